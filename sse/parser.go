@@ -1,0 +1,183 @@
+// Package sse turns the bytes of a reply into events, and says what each event means in each of
+// vLLM's APIs. It is pure: it imports no network, metrics or logging package and reads no clock.
+package sse
+
+import "bytes"
+
+const (
+	byteOrderMark = "\xef\xbb\xbf"
+	// keptPrefix is how much of an oversized event is still read. vLLM puts the token before the
+	// fields that make an event large, so the start is enough to classify it.
+	keptPrefix = 64 << 10
+	// keptBuffer is the most memory that a parser holds on to between events.
+	keptBuffer = 4 << 10
+	maxName    = 64
+)
+
+// event is one server-sent event. Its slices are valid until the parser is next used.
+type event struct {
+	name []byte
+	data []byte
+	cut  bool // data is only the start of an event that passed the size limit
+}
+
+type field uint8
+
+const (
+	inFieldName field = iota
+	inData
+	inEventName
+	inIgnored // comments, id, retry and unknown fields
+)
+
+// parser reads the event stream format of the HTML standard (section 9.2.6) from pieces that may
+// be cut anywhere. It keeps at most limit bytes of one event.
+type parser struct {
+	limit     int
+	data      []byte
+	name      []byte
+	fieldName []byte
+	field     field
+	skipSpace bool // the next byte is the first of a value
+	afterCR   bool
+	started   bool // a line has begun, so a byte order mark is no longer special
+	hasData   bool
+	cut       bool
+}
+
+// next consumes p up to the end of the next event and returns the rest.
+func (s *parser) next(p []byte) (ev event, rest []byte, ok bool) {
+	if ev, rest, ok = s.wholeEvent(p); ok {
+		return ev, rest, true
+	}
+	for len(p) > 0 {
+		if s.afterCR {
+			s.afterCR = false
+			if p[0] == '\n' {
+				p = p[1:]
+				continue
+			}
+		}
+		end := lineEnd(p)
+		if end < 0 {
+			s.take(p)
+			break
+		}
+		s.take(p[:end])
+		s.afterCR = p[end] == '\r'
+		p = p[end+1:]
+		if s.endLine() {
+			if ev, ok = s.dispatch(); ok {
+				return ev, p, true
+			}
+		}
+	}
+	return event{}, nil, false
+}
+
+// wholeEvent reads, without copying, the usual case: one complete "data: …\n\n".
+func (s *parser) wholeEvent(p []byte) (event, []byte, bool) {
+	const prefix = "data: "
+	between := s.field == inFieldName && len(s.fieldName) == 0 && !s.hasData && len(s.name) == 0
+	if !between || !bytes.HasPrefix(p, []byte(prefix)) {
+		return event{}, nil, false
+	}
+	end := lineEnd(p)
+	if end < 0 || end-len(prefix) > s.limit || !bytes.HasPrefix(p[end:], []byte("\n\n")) {
+		return event{}, nil, false
+	}
+	s.started, s.afterCR = true, false
+	return event{data: p[len(prefix):end]}, p[end+2:], true
+}
+
+func lineEnd(p []byte) int {
+	lf := bytes.IndexByte(p, '\n')
+	if lf >= 0 {
+		p = p[:lf]
+	}
+	if cr := bytes.IndexByte(p, '\r'); cr >= 0 {
+		return cr
+	}
+	return lf
+}
+
+// take consumes a part of the current line.
+func (s *parser) take(p []byte) {
+	if s.field == inFieldName {
+		name, value, found := bytes.Cut(p, []byte(":"))
+		s.fieldName = appendCapped(s.fieldName, name, len(byteOrderMark)+len("event")+1)
+		if !found {
+			return
+		}
+		s.beginValue()
+		p = value
+	}
+	if s.skipSpace && len(p) > 0 {
+		s.skipSpace = false
+		p = bytes.TrimPrefix(p, []byte(" "))
+	}
+	switch s.field {
+	case inData:
+		s.appendData(p)
+	case inEventName:
+		s.name = appendCapped(s.name, p, maxName)
+	case inFieldName, inIgnored:
+	}
+}
+
+func (s *parser) currentFieldName() []byte {
+	if s.started {
+		return s.fieldName
+	}
+	return bytes.TrimPrefix(s.fieldName, []byte(byteOrderMark))
+}
+
+func (s *parser) beginValue() {
+	s.skipSpace = true
+	switch string(s.currentFieldName()) {
+	case "data":
+		if s.hasData {
+			s.appendData([]byte("\n"))
+		}
+		s.field, s.hasData = inData, true
+	case "event":
+		s.field, s.name = inEventName, s.name[:0]
+	default:
+		s.field = inIgnored
+	}
+}
+
+func (s *parser) appendData(p []byte) {
+	switch {
+	case s.cut:
+	case len(s.data)+len(p) <= s.limit:
+		s.data = append(s.data, p...)
+	default:
+		keep := min(keptPrefix, s.limit)
+		start := appendCapped(make([]byte, 0, keep), s.data, keep)
+		s.data, s.cut = appendCapped(start, p, keep), true
+	}
+}
+
+// endLine finishes the current line and reports whether it was blank.
+func (s *parser) endLine() bool {
+	blank := s.field == inFieldName && len(s.currentFieldName()) == 0
+	if s.field == inFieldName && !blank {
+		s.beginValue()
+	}
+	s.field, s.fieldName, s.started = inFieldName, s.fieldName[:0], true
+	return blank
+}
+
+func (s *parser) dispatch() (event, bool) {
+	ev, ok := event{name: s.name, data: s.data, cut: s.cut}, s.hasData
+	s.name, s.data, s.hasData, s.cut = s.name[:0], s.data[:0], false, false
+	if cap(s.data) > keptBuffer {
+		s.data = nil
+	}
+	return ev, ok
+}
+
+func appendCapped(dst, p []byte, limit int) []byte {
+	return append(dst, p[:min(len(p), max(0, limit-len(dst)))]...)
+}

@@ -1,0 +1,121 @@
+package sse
+
+import "bytes"
+
+// Unknown stands for a count or time that the reply did not give.
+const Unknown = -1
+
+// maxChoices bounds the memory that one reply can claim through its choice indexes.
+const maxChoices = 4096
+
+// Kind is what an event shows of one choice.
+type Kind uint8
+
+// The kinds. Those from Finish on are deltas: the output of one engine step for one choice.
+const (
+	Lost      Kind = iota // an event that could not be read; it belongs to no choice
+	Preamble              // shows that the engine produced output, but carries none: chat's role chunk
+	Finish                // only a finish reason
+	Empty                 // a token that ends inside a character
+	Reasoning             // reasoning text
+	Answer                // text, a tool call or token ids
+)
+
+// Output is one choice's part in one event.
+type Output struct {
+	Kind   Kind
+	Choice int32
+	Tokens int32 // the choice's running total under continuous usage, else 0
+}
+
+// Reply is what the events so far said of the reply as a whole. It holds no generated text.
+type Reply struct {
+	ID, Model                                string
+	PromptTokens, CachedTokens, OutputTokens int     // or Unknown
+	QueueMs, PrefillMs                       float64 // from vLLM's metrics object, or Unknown
+	Choices                                  int     // of a non-streaming reply
+	Done                                     bool    // the API's closing event came
+	Failed                                   bool    // an error event came
+	Unread                                   string  // why some event could not be read, if any
+}
+
+// NoReply returns a Reply of which nothing is known.
+func NoReply() Reply {
+	return Reply{PromptTokens: Unknown, CachedTokens: Unknown, OutputTokens: Unknown, QueueMs: Unknown, PrefillMs: Unknown}
+}
+
+// Reader reads one reply. It tells the APIs apart by the shape of each event, not by the path,
+// since /invocations and gateways serve several on one path.
+type Reader struct {
+	Reply   Reply
+	parser  parser
+	outputs []Output
+	whole   bool // the reply is not a stream
+}
+
+// NewReader returns a Reader that keeps at most maxEvent bytes of one event or whole reply.
+func NewReader(maxEvent int) *Reader {
+	return &Reader{Reply: NoReply(), parser: parser{limit: maxEvent}}
+}
+
+// Feed consumes the next piece of a stream, and appends to dst what the events that end in it show.
+func (r *Reader) Feed(dst []Output, p []byte) []Output {
+	r.outputs = dst
+	for len(p) > 0 {
+		ev, rest, ok := r.parser.next(p)
+		if !ok {
+			break
+		}
+		r.read(ev)
+		p = rest
+	}
+	dst, r.outputs = r.outputs, nil
+	return dst
+}
+
+// FeedBody consumes the next piece of a non-streaming reply.
+func (r *Reader) FeedBody(p []byte) {
+	r.parser.appendData(p)
+}
+
+// EndBody reads what FeedBody collected.
+func (r *Reader) EndBody() {
+	r.whole = true
+	r.read(event{data: r.parser.data, cut: r.parser.cut})
+	for _, out := range r.outputs {
+		if out.Kind != Lost {
+			r.Reply.Choices++
+		}
+	}
+	r.parser.data, r.outputs = nil, nil
+}
+
+func (r *Reader) read(ev event) {
+	data := bytes.TrimSpace(ev.data)
+	if string(ev.name) == "error" {
+		r.Reply.Failed = true
+		return
+	}
+	if string(data) == "[DONE]" {
+		r.Reply.Done = true
+		return
+	}
+	if len(data) == 0 {
+		return
+	}
+	before := len(r.outputs)
+	s := scanner{b: data}
+	r.readObject(&s, ev.name)
+	switch {
+	case ev.cut:
+		r.Reply.Unread = "event_too_large"
+		if len(r.outputs) > before {
+			return
+		}
+	case s.bad || data[0] != '{' || s.peek() != 0:
+		r.Reply.Unread = "bad_event"
+	default:
+		return
+	}
+	r.outputs = append(r.outputs[:before], Output{Kind: Lost})
+}

@@ -1,0 +1,164 @@
+// Package timing turns instants into records: a stopwatch for each request, the step clock, and the
+// joins with vLLM's own figures. It is pure: it is told every instant, and imports no network,
+// metrics or logging package.
+package timing
+
+import (
+	"math"
+	"time"
+)
+
+// Version is the format of the records that this package makes.
+const Version = 1
+
+// Outcome is how a request ended.
+type Outcome string
+
+// The outcomes. A record has none while its request is running.
+const (
+	OK          Outcome = "ok"
+	HTTPError   Outcome = "http_error"   // the upstream answered 400 or above
+	StreamError Outcome = "stream_error" // a stream carried an error event
+	Truncated   Outcome = "truncated"    // the reply broke off
+	ClientGone  Outcome = "client_gone"
+	Unreachable Outcome = "unreachable" // no reply could be had from the upstream
+	Timeout     Outcome = "timeout"
+	Refused     Outcome = "refused" // the proxy turned the request down
+	Shutdown    Outcome = "shutdown"
+)
+
+// Record is all that is known of one request. Times are in milliseconds, and nil is unknown.
+// A record is not changed once it has been handed out.
+type Record struct {
+	V          int       `json:"v"`
+	Kind       string    `json:"kind"`
+	ID         string    `json:"id"`
+	Time       time.Time `json:"time"`
+	ResponseID string    `json:"response_id,omitempty"`
+	Endpoint   string    `json:"endpoint"`
+	Model      string    `json:"model,omitempty"`
+	Stream     bool      `json:"stream"`
+	Status     int       `json:"status,omitempty"`
+	Outcome    Outcome   `json:"outcome,omitempty"`
+	InFlight   int       `json:"in_flight"`
+
+	TTFT        *float64 `json:"ttft_ms,omitempty"`
+	FirstChunk  *float64 `json:"first_chunk_ms,omitempty"`
+	FirstAnswer *float64 `json:"first_answer_ms,omitempty"`
+	Duration    *float64 `json:"duration_ms,omitempty"`
+	TPOT        *float64 `json:"tpot_ms,omitempty"`
+	ITL         *ITL     `json:"itl_ms,omitempty"`
+	Tokens      *Tokens  `json:"tokens,omitempty"`
+	Choices     []Choice `json:"choices,omitempty"`
+
+	Phases    *Phases        `json:"phases_ms,omitempty"`
+	FirstStep *float64       `json:"first_step_ms,omitempty"`
+	Gap       *float64       `json:"gap_ms,omitempty"`
+	Inferred  []string       `json:"inferred,omitempty"`
+	StepClock string         `json:"step_clock,omitempty"` // why step_wait or first_step_ms is absent
+	Engine    *EngineTimings `json:"engine,omitempty"`
+	Stall     *Stall         `json:"stall,omitempty"`
+
+	Blocked    *float64 `json:"client_blocked_ms,omitempty"`
+	RTT        *float64 `json:"client_rtt_ms,omitempty"`
+	ProxyDelay *Delay   `json:"proxy_delay_ms,omitempty"`
+	Unmeasured string   `json:"unmeasured,omitempty"`
+}
+
+// Tokens are a request's token counts. Source is where Output came from: usage, span or chunks.
+type Tokens struct {
+	Prompt *int   `json:"prompt,omitempty"`
+	Cached *int   `json:"cached,omitempty"`
+	Output *int   `json:"output,omitempty"`
+	Source string `json:"source,omitempty"`
+}
+
+// Choice holds the figures of one of several choices.
+type Choice struct {
+	Index  int      `json:"index"`
+	TTFT   *float64 `json:"ttft_ms,omitempty"`
+	TPOT   *float64 `json:"tpot_ms,omitempty"`
+	Tokens int      `json:"tokens"`
+	Source string   `json:"source"`
+}
+
+// EngineTimings is what vLLM reported of this request. Source is span or body.
+type EngineTimings struct {
+	Source  string   `json:"source"`
+	TTFT    *float64 `json:"ttft_ms,omitempty"`
+	Queue   *float64 `json:"queue_ms,omitempty"`
+	Prefill *float64 `json:"prefill_ms,omitempty"`
+	Decode  *float64 `json:"decode_ms,omitempty"`
+	E2E     *float64 `json:"e2e_ms,omitempty"`
+	Unfit   bool     `json:"unfit,omitempty"` // queue and prefill exceed what the edge saw
+}
+
+// Stall is a request's longest gap between deltas. Cause is engine when the other streams stalled
+// too, request when they ran on, client when the client was not reading, and absent when unknown.
+type Stall struct {
+	Length float64 `json:"ms"`
+	At     float64 `json:"at_ms"`
+	Cause  string  `json:"cause,omitempty"`
+}
+
+// Delay is how long a stream's bytes waited for the proxy.
+type Delay struct {
+	Mean float64 `json:"mean"`
+	Max  float64 `json:"max"`
+}
+
+// Phases are the parts of TTFT.
+type Phases struct {
+	Receive  *float64 `json:"receive,omitempty"`
+	Forward  *float64 `json:"forward,omitempty"`
+	Frontend *float64 `json:"frontend,omitempty"`
+	StepWait *float64 `json:"step_wait,omitempty"`
+	Engine   *float64 `json:"engine,omitempty"`
+	Queue    *float64 `json:"queue,omitempty"`
+	Prefill  *float64 `json:"prefill,omitempty"`
+	Other    *float64 `json:"other,omitempty"`
+	Withheld *float64 `json:"withheld,omitempty"`
+	Deliver  *float64 `json:"deliver,omitempty"`
+}
+
+// All yields the name and length of each known phase, in the order in which they pass.
+func (p *Phases) All(yield func(name string, ms float64) bool) {
+	if p == nil {
+		return
+	}
+	values := p.Values()
+	for i, name := range PhaseNames() {
+		if values[i] != nil && !yield(name, *values[i]) {
+			return
+		}
+	}
+}
+
+// Values returns the phases in the order of PhaseNames.
+func (p *Phases) Values() []*float64 {
+	return []*float64{p.Receive, p.Forward, p.Frontend, p.StepWait, p.Engine, p.Queue, p.Prefill, p.Other, p.Withheld, p.Deliver}
+}
+
+// PhaseNames lists the phases in the order in which they pass.
+func PhaseNames() []string {
+	return []string{"receive", "forward", "frontend", "step_wait", "engine", "queue", "prefill", "other", "withheld", "deliver"}
+}
+
+// never marks an offset or a length that is not known.
+const never = time.Duration(math.MinInt64)
+
+// millis converts to milliseconds, to the microsecond.
+func millis(d time.Duration) float64 {
+	return float64(d.Round(time.Microsecond).Microseconds()) / 1e3
+}
+
+func known(d time.Duration) *float64 {
+	if d < 0 {
+		return nil
+	}
+	return new(millis(d))
+}
+
+func fromMillis(ms float64) time.Duration {
+	return time.Duration(math.Round(ms*1e3)) * time.Microsecond
+}
