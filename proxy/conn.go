@@ -1,0 +1,213 @@
+package proxy
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"ttftproxy/timing"
+)
+
+// A client that is still sending would be reset, and lose its reply, if the connection were just
+// closed. What it sends is discarded instead, within these limits.
+const (
+	lingerSilence = 2 * time.Second
+	lingerTotal   = 30 * time.Second
+)
+
+type connState uint8
+
+const (
+	idle connState = iota
+	readingHead
+	replying // the proxy's own reply, or lingering; both set their own deadlines
+)
+
+// next is what to do with a connection after a request.
+type next uint8
+
+const (
+	keepOpen next = iota
+	closeNow
+	closeGently
+)
+
+// conn is a client's connection.
+type conn struct {
+	server  *Server
+	client  *socket
+	address string
+	excess  bool   // over the connection limit
+	pending []byte // read, and not yet part of a request
+
+	mu       sync.Mutex // also guards the exchange's upstream
+	state    connState
+	since    time.Time
+	expired  bool // the patrol has set a past deadline
+	isCut    bool
+	used     bool // it has carried a request
+	exchange *exchange
+}
+
+func (c *conn) serve() {
+	defer c.server.forget(c)
+	defer c.client.close()
+	defer c.server.survive(nil)
+	if c.address, _, _ = net.SplitHostPort(c.client.RemoteAddr().String()); c.address == "" {
+		c.address = "unknown"
+	}
+	then := keepOpen
+	if c.server.opts.TLS != nil {
+		then = c.handshake()
+	}
+	for then == keepOpen {
+		then = c.serveRequest()
+	}
+	if then == closeGently {
+		c.linger()
+	}
+}
+
+// survive, deferred, keeps a panic from ending the process.
+func (s *Server) survive(after func()) {
+	if p := recover(); p != nil {
+		s.log.Error("recovered from a panic", zap.Any("panic", p), zap.StackSkip("stack", 1))
+		if after != nil {
+			after()
+		}
+	}
+}
+
+func (c *conn) handshake() next {
+	c.enter(readingHead, time.Now(), nil)
+	secure := tls.Server(c.client.raw, c.server.opts.TLS)
+	err := secure.Handshake()
+	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
+		return c.refuse(time.Now(), request{endpoint: otherEndpoint}, badRequest("this port speaks TLS: use https://"))
+	}
+	if err != nil {
+		c.server.log.Debug("TLS handshake failed", zap.Error(err))
+		return closeNow
+	}
+	c.client.useTLS(secure)
+	return keepOpen
+}
+
+// enter changes what the patrol watches for, and reports whether the connection may go on.
+func (c *conn) enter(state connState, now time.Time, x *exchange) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.state, c.since, c.exchange, c.used = state, now, x, c.used || state == replying
+	if c.expired && !c.isCut {
+		c.expired = false
+		_ = c.client.SetDeadline(time.Time{})
+	}
+	return !c.isCut
+}
+
+// cut ends the connection because the time for draining is up.
+func (c *conn) cut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isCut = true; c.exchange != nil {
+		c.exchange.abortLocked(errShutdown)
+	} else {
+		go c.client.close() // it waits for a read in progress, which may want this lock
+	}
+}
+
+func (c *conn) serveRequest() next {
+	if !c.enter(idle, time.Now(), nil) {
+		return closeNow
+	}
+	head, start, read, f := c.readHead()
+	switch {
+	case f != nil:
+		return c.refuse(start, request{endpoint: otherEndpoint}, f)
+	case head == nil:
+		return closeNow
+	}
+	p := c.server.parser(head)
+	r, f := c.server.parseRequest(p)
+	if f == nil && c.excess {
+		f = errTooManyConns
+	}
+	if f != nil {
+		return c.refuse(start, r, f)
+	}
+	if local := c.server.localHandler(p); local != nil {
+		c.server.parsers.Put(p)
+		return c.serveLocal(local, head, r)
+	}
+	x := c.newExchange(r, start, read)
+	x.head = c.appendRequest(make([]byte, 0, len(head)+128), p, &r)
+	c.server.parsers.Put(p)
+	return x.run()
+}
+
+// readHead returns the next request's head and when its first and last bytes were read. It leaves
+// what follows in pending. With neither a head nor a failure, the client has gone or idled too long.
+func (c *conn) readHead() (head []byte, start, read time.Time, f *failure) {
+	var collector headCollector
+	take := func(p piece) bool {
+		data := p.data
+		if start.IsZero() {
+			if data = bytes.TrimLeft(data, crlf); len(data) == 0 {
+				return true
+			}
+			if start = p.arrived; data[0] < ' ' {
+				f = badRequest("this port speaks plain HTTP: use http://, or set tls.cert_file")
+				return false
+			}
+		}
+		first := len(collector.partial) == 0
+		whole, rest, err := collector.take(data, c.server.opts.MaxHeaderBytes)
+		switch {
+		case err != nil:
+			f = headTooLarge(c.server.opts.MaxHeaderBytes)
+		case whole == nil:
+			return !first || c.enter(readingHead, p.now, nil)
+		default:
+			head, c.pending, read = bytes.Clone(whole), append([]byte(nil), rest...), p.arrived
+		}
+		return false
+	}
+	if early := c.pending; len(early) > 0 {
+		c.pending = nil
+		if now := time.Now(); !take(piece{data: early, arrived: now, now: now}) {
+			return head, start, read, f
+		}
+	}
+	if err := c.client.receive(take); isTimeout(err) && !start.IsZero() {
+		f = errHeadTimeout
+	}
+	return head, start, read, f
+}
+
+// refuse answers a request that is not forwarded.
+func (c *conn) refuse(start time.Time, r request, f *failure) next {
+	m := c.server.measure(start, r)
+	c.server.log.Info("request refused", zap.Int("status", f.status), zap.String("cause", f.message))
+	m.finish(timing.Ending{Outcome: f.outcome, Status: f.status})
+	r.keepAlive = false
+	return c.reply(f.response(m.watch.ID()), r)
+}
+
+func (c *conn) linger() {
+	if !c.enter(replying, time.Now(), nil) {
+		return
+	}
+	c.client.closeWrite()
+	end := time.Now().Add(lingerTotal)
+	extend := func(p piece) bool {
+		return p.now.Before(end) && c.client.SetReadDeadline(p.now.Add(lingerSilence)) == nil
+	}
+	if extend(piece{now: time.Now()}) {
+		_ = c.client.receive(extend) // however it ends, the connection is closed next
+	}
+}

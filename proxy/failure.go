@@ -1,0 +1,111 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"syscall"
+
+	"github.com/valyala/fasthttp"
+
+	"ttftproxy/timing"
+)
+
+// failure is why the proxy ended a request. With a status, it is sent to a client that has had no
+// reply yet. The message holds nothing of the request and no address.
+type failure struct {
+	outcome timing.Outcome
+	status  int
+	code    string
+	message string
+}
+
+var (
+	errClientGone     = &failure{outcome: timing.ClientGone}
+	errClientStalled  = &failure{timing.Timeout, http.StatusRequestTimeout, "client_timeout", "the client was silent for longer than client.idle_timeout"}
+	errHeadTimeout    = &failure{timing.Timeout, http.StatusRequestTimeout, "client_timeout", "the request's headers took longer than client.header_timeout"}
+	errUpstreamSilent = &failure{timing.Timeout, http.StatusGatewayTimeout, "upstream_timeout", "the upstream was silent for longer than upstream.idle_timeout"}
+	errConnectTimeout = &failure{timing.Timeout, http.StatusGatewayTimeout, "upstream_timeout", "connecting to the upstream took longer than upstream.connect_timeout"}
+	errShutdown       = &failure{timing.Shutdown, http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
+	errTooManyConns   = &failure{timing.Refused, http.StatusServiceUnavailable, "too_many_connections", "more connections are open than limits.connections allows"}
+	errNoDescriptors  = &failure{timing.Refused, http.StatusServiceUnavailable, "out_of_descriptors", "the proxy has run out of file descriptors"}
+	errLoop           = &failure{timing.Refused, http.StatusLoopDetected, "proxy_loop", "the request came back to this proxy: upstream.url points at the proxy itself"}
+	errInternal       = &failure{timing.Refused, http.StatusInternalServerError, "internal_error", "the proxy failed; its log has the details"}
+)
+
+func badRequest(message string) *failure {
+	return &failure{timing.Refused, http.StatusBadRequest, "bad_request", message}
+}
+
+func requestTooLarge(limit int64) *failure {
+	return &failure{
+		timing.Refused, http.StatusRequestEntityTooLarge, "request_too_large",
+		fmt.Sprintf("the request's body is larger than limits.request_size (%d bytes)", limit),
+	}
+}
+
+func headTooLarge(limit int) *failure {
+	return &failure{
+		timing.Refused, http.StatusRequestHeaderFieldsTooLarge, "headers_too_large",
+		fmt.Sprintf("the request's headers are larger than limits.header_size (%d bytes)", limit),
+	}
+}
+
+func badUpstream(message string) *failure {
+	return &failure{timing.Unreachable, http.StatusBadGateway, "bad_upstream_reply", message}
+}
+
+func dialFailure(err error) *failure {
+	switch {
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		return errNoDescriptors
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
+		return errConnectTimeout
+	}
+	return &failure{timing.Unreachable, http.StatusBadGateway, "upstream_unreachable", "cannot connect to the upstream: " + cause(err)}
+}
+
+// cause names a network error without the addresses in it.
+func cause(err error) string {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno.Error()
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok {
+		return "its name does not resolve: " + dns.Err
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return "its TLS certificate is not trusted, or is for another name (see upstream.ca_file)"
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Err.Error()
+	}
+	if errors.Is(err, io.EOF) {
+		return "connection closed"
+	}
+	return err.Error()
+}
+
+// response is the failure in the shape of OpenAI's errors.
+func (f *failure) response(timingID string) *fasthttp.Response {
+	kind := "proxy_error"
+	if f.status < http.StatusInternalServerError {
+		kind = "invalid_request_error"
+	}
+	body, _ := json.Marshal(map[string]any{"error": map[string]any{
+		"message": "ttftproxy: " + f.message, "type": kind, "param": nil, "code": f.code,
+	}})
+	r := &fasthttp.Response{}
+	r.SetStatusCode(f.status)
+	r.Header.SetContentType("application/json")
+	if timingID != "" {
+		r.Header.Set("X-Timing-Id", timingID)
+	}
+	r.SetBody(body)
+	return r
+}

@@ -1,0 +1,168 @@
+// Package proxy moves bytes between clients and one upstream, and says when things happened.
+// It imports sse and timing, and no metrics package.
+//
+// fasthttp parses the heads and writes the proxy's own replies. Its Server and HostClient are not
+// used, because a relay must own both sockets: docs/internals.md has the reasons.
+package proxy
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"ttftproxy/timing"
+)
+
+// maxTurnedAway bounds the connections that are being told of the connection limit.
+const maxTurnedAway = 256
+
+// Options configure a Server. Every size and timeout must be positive; a hold may be 0.
+type Options struct {
+	// Dial connects to the upstream; UpstreamTLS, if set, is then spoken over the connection.
+	Dial        func(context.Context) (net.Conn, error)
+	UpstreamTLS *tls.Config
+	// Host is the upstream's name, sent when the client gave none or RewriteHost is set.
+	Host        string
+	RewriteHost bool
+	// PathPrefix is put before every path.
+	PathPrefix string
+	// TLS, if set, is spoken to clients.
+	TLS *tls.Config
+	// Local returns the handler of a GET or HEAD that the proxy answers itself, or nil.
+	Local func(path string) http.Handler
+
+	ConnectTimeout, UpstreamIdleTimeout     time.Duration
+	ClientHeaderTimeout, ClientIdleTimeout  time.Duration
+	HoldHeaders, HoldPreamble               time.Duration
+	MaxHeaderBytes, MaxEventBytes, MaxConns int
+	MaxRequestBytes                         int64
+}
+
+// Server is a reverse proxy to one upstream.
+type Server struct {
+	opts     Options
+	meter    *timing.Meter
+	log      *zap.Logger
+	name     string // in Via; unique, so that a chain of proxies is no loop
+	epoch    time.Time
+	portable bool // never take the fast path
+	buffers  bufferPool
+	parsers  sync.Pool
+	pool     upstreamPool
+	draining atomic.Bool
+
+	mu         sync.Mutex
+	listener   net.Listener
+	conns      map[*conn]struct{}
+	turnedAway int
+	running    sync.WaitGroup
+}
+
+// New returns a Server that times its requests with meter.
+func New(o Options, meter *timing.Meter, log *zap.Logger) *Server {
+	return &Server{
+		opts: o, meter: meter, log: log, epoch: time.Now(), conns: map[*conn]struct{}{},
+		name: "ttftproxy-" + strings.ToLower(rand.Text()[:8]),
+	}
+}
+
+// Serve accepts connections until Shutdown is called. It is called once.
+func (s *Server) Serve(ln net.Listener) error {
+	s.mu.Lock()
+	if s.draining.Load() {
+		s.mu.Unlock()
+		return ln.Close()
+	}
+	s.listener = ln
+	s.running.Go(s.patrol)
+	s.mu.Unlock()
+
+	for pause := time.Duration(0); ; {
+		raw, err := ln.Accept()
+		switch {
+		case err == nil:
+			pause = 0
+			s.admit(raw)
+		case s.draining.Load():
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return err
+		default:
+			// Most likely out of descriptors. Clients wait in the backlog until some are free.
+			s.log.Warn("cannot accept a connection", zap.Error(err))
+			s.pool.closeIdle(time.Now())
+			pause = min(2*pause+5*time.Millisecond, 250*time.Millisecond)
+			time.Sleep(pause)
+		}
+	}
+}
+
+func (s *Server) admit(raw net.Conn) {
+	c := &conn{server: s, client: s.newSocket(raw, false), since: time.Now()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.excess = len(s.conns)-s.turnedAway >= s.opts.MaxConns
+	if s.draining.Load() || (c.excess && s.turnedAway >= maxTurnedAway) {
+		c.client.close()
+		return
+	}
+	if c.excess {
+		s.turnedAway++
+	}
+	s.conns[c] = struct{}{}
+	s.running.Go(c.serve)
+}
+
+func (s *Server) forget(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if delete(s.conns, c); c.excess {
+		s.turnedAway--
+	}
+}
+
+// Shutdown stops accepting and waits for open requests. When ctx ends it cuts those that are left,
+// and returns ctx's error once they have been recorded.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	s.draining.Store(true)
+	if s.listener != nil {
+		_ = s.listener.Close() // Serve reports what matters
+	}
+	s.mu.Unlock()
+
+	done := make(chan struct{})
+	go func() {
+		s.running.Wait()
+		s.pool.closeIdle(time.Now())
+		close(done)
+	}()
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+	}
+	for _, c := range s.appendConns(nil) {
+		c.cut()
+	}
+	<-done
+	return ctx.Err()
+}
+
+func (s *Server) appendConns(dst []*conn) []*conn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		dst = append(dst, c)
+	}
+	return dst
+}

@@ -1,0 +1,68 @@
+package proxy
+
+import (
+	"strconv"
+
+	"ttftproxy/timing"
+)
+
+// serverTiming builds one Server-Timing field. It has a line of its own, so an upstream's is kept.
+type serverTiming struct {
+	line    []byte
+	metrics int
+}
+
+func newServerTiming(dst []byte) serverTiming {
+	return serverTiming{line: append(dst, "Server-Timing: "...)}
+}
+
+func (t *serverTiming) add(name string, ms *float64) {
+	if ms == nil {
+		return
+	}
+	if t.metrics++; t.metrics > 1 {
+		t.line = append(t.line, ", "...)
+	}
+	t.line = appendMillis(append(append(t.line, name...), ";dur="...), *ms)
+	if name == "step_wait" || name == "first-step" || name == "gap" {
+		t.line = append(t.line, ";desc=inferred"...)
+	}
+}
+
+func (t *serverTiming) end() []byte { return append(t.line, crlf...) }
+
+func appendMillis(dst []byte, ms float64) []byte { return strconv.AppendFloat(dst, ms, 'f', 3, 64) }
+
+func appendStreamTiming(dst []byte, r *timing.Record, phases *timing.Phases) []byte {
+	if r.TTFT != nil {
+		dst = append(appendMillis(append(dst, "X-TTFT-Ms: "...), *r.TTFT), crlf...)
+	}
+	t := newServerTiming(dst)
+	t.add("ttft", r.TTFT)
+	t.add("first-chunk", r.FirstChunk)
+	for name, ms := range phases.All {
+		t.add(name, &ms)
+	}
+	t.add("first-step", r.FirstStep)
+	t.add("gap", r.Gap)
+	return t.end()
+}
+
+func appendReplyTiming(dst []byte, phases *timing.Phases) []byte {
+	t := newServerTiming(dst)
+	t.add("receive", phases.Receive)
+	t.add("forward", phases.Forward)
+	t.add("upstream", phases.Frontend)
+	return t.end()
+}
+
+func appendTimingTrailer(dst []byte, r *timing.Record) []byte {
+	t := newServerTiming(dst)
+	t.add("ttft", r.TTFT)
+	t.add("tpot", r.TPOT)
+	if r.ITL != nil {
+		t.add("itl-max", &r.ITL.Max)
+	}
+	t.add("total", r.Duration)
+	return t.end()
+}

@@ -1,0 +1,171 @@
+package proxy
+
+import (
+	"io"
+	"net"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// unsentLimit bounds what the kernel keeps for a client that is not reading. Without it, minutes of
+// a stream would count as delivered.
+const unsentLimit = 64 << 10
+
+// sysSocket is the fast path. It reads and writes with raw, non-blocking system calls, because
+// ordinary ones wake the runtime's monitor for every event.
+type sysSocket struct {
+	conn syscall.RawConn
+
+	write  func(fd uintptr) bool // made once, so that send allocates nothing
+	unsent []byte
+	waited bool
+	errno  syscall.Errno
+}
+
+// control is the ancillary data of a read: its receive time, then the bytes still queued.
+type control struct {
+	stampHeader unix.Cmsghdr
+	stamp       unix.Timespec
+	queueHeader unix.Cmsghdr
+	queued      int32
+}
+
+func (s *sysSocket) init(c net.Conn, upstream bool) bool {
+	sc, ok := c.(syscall.Conn)
+	if !ok {
+		return false
+	}
+	conn, err := sc.SyscallConn()
+	if err != nil {
+		return false
+	}
+	s.conn, s.write = conn, s.writeSome
+	// Each option only sharpens a figure or saves a call, so one that is refused is done without.
+	return conn.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1)
+		if upstream {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_INQ, 1)
+		} else {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
+		}
+	}) == nil
+}
+
+// receive relays inside one long RawConn.Read, and borrows a buffer only while there is data.
+func (s *sysSocket) receive(buffers *bufferPool, take func(piece) bool) error {
+	var failure error
+	err := s.conn.Read(func(fd uintptr) (done bool) {
+		b := buffers.get()
+		defer buffers.put(b)
+		for {
+			p, drained, errno := readPiece(fd, b)
+			switch {
+			case errno == unix.EINTR:
+			case errno == unix.EAGAIN:
+				return false
+			case errno != 0:
+				failure = errno
+				return true
+			case len(p.data) == 0:
+				failure = io.EOF
+				return true
+			case !take(p):
+				return true
+			case drained:
+				// The read that would return EAGAIN is skipped. A queued FIN counts as a byte; a
+				// reset does not, and is found by the patrol.
+				return false
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return failure
+}
+
+func readPiece(fd uintptr, b *buffer) (p piece, drained bool, errno syscall.Errno) {
+	var ctl control
+	iov := unix.Iovec{Base: &b.in[0]}
+	iov.SetLen(len(b.in))
+	msg := unix.Msghdr{Iov: &iov, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&ctl))}
+	msg.SetControllen(int(unsafe.Sizeof(ctl)))
+	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&msg)), 0)
+	if errno != 0 {
+		return p, false, errno
+	}
+	now := time.Now()
+	p = piece{data: b.in[:n], buf: b, arrived: now, now: now, more: int(n) == len(b.in)}
+	if h := ctl.stampHeader; h.Level == unix.SOL_SOCKET && h.Type == unix.SCM_TIMESTAMPNS {
+		// The stamp is wall time. Only its distance from now is used, unless the clock was set meanwhile.
+		if wait := time.Duration(now.UnixNano() - ctl.stamp.Nano()); wait >= 0 && wait < time.Minute {
+			p.arrived, p.stamped = now.Add(-wait), true
+		}
+	}
+	h := ctl.queueHeader
+	return p, h.Level == unix.IPPROTO_TCP && h.Type == unix.TCP_CM_INQ && ctl.queued == 0, 0
+}
+
+// send writes all of p and reports whether it had to wait for room.
+func (s *sysSocket) send(p []byte) (waited bool, err error) {
+	s.unsent, s.waited, s.errno = p, false, 0
+	err = s.conn.Write(s.write)
+	if s.unsent = nil; s.errno != 0 {
+		err = s.errno
+	}
+	return s.waited, err
+}
+
+func (s *sysSocket) writeSome(fd uintptr) (done bool) {
+	for len(s.unsent) > 0 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd,
+			uintptr(unsafe.Pointer(&s.unsent[0])), uintptr(len(s.unsent)), unix.MSG_NOSIGNAL, 0, 0)
+		switch errno {
+		case 0:
+			s.unsent = s.unsent[n:]
+		case unix.EINTR:
+		case unix.EAGAIN:
+			s.waited = true
+			return false
+		default:
+			s.errno = errno
+			return true
+		}
+	}
+	return true
+}
+
+// poll reports whether any of the events, an error or a hang-up is pending. It consumes nothing.
+func (s *sysSocket) poll(events int16) (pending bool) {
+	if s.conn == nil {
+		return false
+	}
+	return s.conn.Control(func(fd uintptr) {
+		var now unix.Timespec
+		p := unix.PollFd{Fd: int32(fd), Events: events}
+		_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&p)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+		pending = p.Revents != 0
+	}) != nil || pending
+}
+
+func (s *sysSocket) hungUp() bool { return s.poll(unix.POLLRDHUP) }
+
+// quiet reports whether an idle connection is open and has nothing to read.
+func (s *sysSocket) quiet() bool { return !s.poll(unix.POLLIN | unix.POLLRDHUP) }
+
+// rtt is the kernel's smoothed round-trip time, or 0.
+func (s *sysSocket) rtt() (rtt time.Duration) {
+	if s.conn != nil {
+		_ = s.conn.Control(func(fd uintptr) {
+			var info unix.TCPInfo
+			size := uint32(unsafe.Sizeof(info))
+			_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, fd, unix.IPPROTO_TCP, unix.TCP_INFO,
+				uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+			rtt = time.Duration(info.Rtt) * time.Microsecond
+		})
+	}
+	return rtt
+}

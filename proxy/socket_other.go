@@ -1,0 +1,33 @@
+//go:build !linux
+
+package proxy
+
+import (
+	"errors"
+	"net"
+	"os"
+	"time"
+)
+
+// sysSocket has no fast path outside Linux.
+type sysSocket struct{ conn net.Conn }
+
+func (s *sysSocket) init(c net.Conn, _ bool) bool {
+	s.conn = c
+	return false
+}
+
+func (*sysSocket) receive(*bufferPool, func(piece) bool) error { return errors.ErrUnsupported }
+
+func (*sysSocket) send([]byte) (bool, error) { return false, errors.ErrUnsupported }
+
+func (*sysSocket) hungUp() bool { return false }
+
+func (*sysSocket) rtt() time.Duration { return 0 }
+
+// quiet reports whether an idle connection is open and has nothing to read.
+func (s *sysSocket) quiet() bool {
+	_ = s.conn.SetReadDeadline(time.Now().Add(200 * time.Microsecond))
+	_, err := s.conn.Read(make([]byte, 1))
+	return errors.Is(err, os.ErrDeadlineExceeded) && s.conn.SetReadDeadline(time.Time{}) == nil
+}
