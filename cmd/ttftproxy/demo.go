@@ -1,0 +1,183 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"ttftproxy/internal/config"
+	"ttftproxy/internal/load"
+	"ttftproxy/internal/sim"
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+func demoCommand() *cobra.Command {
+	var duration time.Duration
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Run the proxy in front of a simulated engine, with a little traffic",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if duration < 0 {
+				return errors.New("--duration must not be negative")
+			}
+			return runDemo(cmd, duration)
+		},
+	}
+	addSettingFlags(cmd, false)
+	cmd.Flags().DurationVar(&duration, "duration", 0, "stop after this long (default: at Ctrl-C)")
+	return cmd
+}
+
+func runDemo(cmd *cobra.Command, duration time.Duration) error {
+	options := sim.Defaults()
+	options.BodyMetrics = true
+	engine := sim.New(options)
+	defer engine.Close()
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: engine, ReadHeaderTimeout: time.Minute}
+	defer server.Close()
+	go func() { _ = server.Serve(ln) }() // it ends with Close
+
+	cfg, _, err := loadSettings(cmd, map[string]any{
+		"upstream.url": ln.Addr().String(), "engine.metrics_url": "", "engine.poll_interval": "1s",
+		"tls.cert_file": "", "tls.key_file": "", "log.level": "warn", "drain_timeout": "5s",
+	})
+	if err != nil {
+		return err
+	}
+	avoidTakenPorts(cmd, cfg)
+	log, flush := newLogger(cfg, cmd.ErrOrStderr())
+	defer flush()
+	s, err := newService(cfg, log, cmd.OutOrStdout())
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	if cfg.Record.Path == "-" {
+		out = cmd.ErrOrStderr()
+	}
+	s.introduceDemo(out)
+
+	demo, draining, release := untilSignal(cmd.Context())
+	defer release()
+	if duration > 0 {
+		var cancel context.CancelFunc
+		demo, cancel = context.WithTimeout(demo, duration)
+		defer cancel()
+	}
+	s.scraper.Fetch(demo)
+	var tasks sync.WaitGroup
+	tasks.Go(func() { demoTraffic(demo, localURL(s.main)) })
+	tasks.Go(func() { s.narrateDemo(demo, out) })
+	err = s.run(demo, draining)
+	release()
+	tasks.Wait()
+	s.printDemo(out)
+	return err
+}
+
+// avoidTakenPorts lets the demo start beside whatever has the default ports.
+func avoidTakenPorts(cmd *cobra.Command, cfg *config.Config) {
+	for flag, address := range map[string]*string{"listen": &cfg.Listen, "admin-listen": &cfg.Admin.Listen} {
+		if *address == "" || cmd.Flag(flag).Changed {
+			continue
+		}
+		if ln, err := net.Listen("tcp", *address); err != nil {
+			*address = "127.0.0.1:0"
+		} else {
+			_ = ln.Close()
+		}
+	}
+}
+
+func localURL(ln net.Listener) string {
+	address := *ln.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "http://" + address.String()
+}
+
+func demoTraffic(ctx context.Context, baseURL string) {
+	shared := load.Words(rand.New(rand.NewPCG(1, 1)), 48)
+	load.Run(ctx, 1, math.MaxInt, 4, func(_ int, random *rand.Rand) load.Request {
+		return load.Request{BaseURL: baseURL, Prompt: shared + load.Words(random, 10+random.IntN(20)), MaxTokens: 30 + random.IntN(40)}
+	})
+}
+
+func (s *service) introduceDemo(out io.Writer) {
+	fmt.Fprintf(out, `This is the real proxy in front of a simulated engine: no model runs, and the step costs are made up.
+
+Try a request, and look at its X-TTFT-Ms and Server-Timing headers:
+  curl -iN %[1]s/v1/chat/completions -H 'Content-Type: application/json' -d '{"model":"simulated","stream":true,"max_tokens":5,"messages":[{"role":"user","content":"Hello"}]}'
+
+Metrics:    %[1]s/metrics
+`, localURL(s.main))
+	if s.admin != nil {
+		fmt.Fprintf(out, "Live page:  %s/\n", localURL(s.admin))
+	}
+}
+
+func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
+	for wait := 3500 * time.Millisecond; ; wait = 30 * time.Second {
+		select {
+		case <-time.After(wait):
+			s.printDemo(out)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *service) printDemo(out io.Writer) {
+	requests, _ := s.exporter.Kept(time.Time{})
+	var waterfall stats.Waterfall
+	var ttft, steps, gaps []float64
+	for _, r := range requests {
+		if r.Outcome == timing.OK && r.TTFT != nil {
+			ttft = append(ttft, *r.TTFT)
+			waterfall.Add(r.Phases)
+			if r.Gap != nil {
+				steps, gaps = append(steps, *r.FirstStep), append(gaps, *r.Gap)
+			}
+		}
+	}
+	if len(ttft) > 0 {
+		fmt.Fprintf(out, "\nMean TTFT of %d finished requests (simulated engine): %.1f ms\n", len(ttft), stats.Mean(ttft))
+		means := waterfall.Means()
+		for _, name := range timing.PhaseNames() {
+			if ms, ok := means[name]; ok {
+				fmt.Fprintf(out, "  %-10s %6.1f ms  %s\n", name, ms, strings.Repeat("█", int(40*ms/stats.Mean(ttft)+0.5)))
+			}
+		}
+	} else {
+		fmt.Fprintln(out, "\nNo request has finished yet.")
+	}
+	if len(gaps) > 0 {
+		fmt.Fprintf(out, "  gap to the step that made the first token (%.1f ms): %.1f ms\n", stats.Mean(steps), stats.Mean(gaps))
+	}
+	totals := s.meter.Stats()
+	for _, gap := range []struct {
+		versus string
+		timing.Total
+	}{{"inter-token latency", totals.GapIteration}, {"own TTFT", totals.GapTTFT}} {
+		if gap.Count > 0 {
+			fmt.Fprintf(out, "  gap to the engine's %s: %.1f ms\n", gap.versus, 1e3*gap.Sum/float64(gap.Count))
+		}
+	}
+}

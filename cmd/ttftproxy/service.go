@@ -1,0 +1,199 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+	"go.uber.org/zap"
+
+	"ttftproxy/export"
+	"ttftproxy/internal/config"
+	"ttftproxy/internal/rotate"
+	"ttftproxy/internal/vllm"
+	"ttftproxy/proxy"
+	"ttftproxy/timing"
+)
+
+// flushTimeout bounds the wait for a slow disk at exit.
+const flushTimeout = 10 * time.Second
+
+// service is the running proxy: every package, wired together.
+type service struct {
+	cfg         *config.Config
+	log         *zap.Logger
+	main, admin net.Listener // admin is nil when it is off
+	file        *export.File
+	exporter    *export.Exporter
+	meter       *timing.Meter
+	engine      *vllm.Client
+	scraper     *vllm.Scraper
+	proxy       *proxy.Server
+}
+
+// newService opens the listeners and the record file, so that whatever is wrong stops the start.
+func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service, error) {
+	up, err := newUpstream(cfg)
+	if err != nil {
+		return nil, err
+	}
+	secure, err := listenerTLS(cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	s := &service{cfg: cfg, log: log, engine: up.client()}
+	if err := s.open(stdout); err != nil {
+		s.closeListeners()
+		return nil, err
+	}
+	s.exporter = export.New(export.Options{
+		Version: buildVersion(), MaxModels: cfg.Limits.Models, KeepRequests: cfg.Admin.KeepRequests, File: s.file, Now: time.Now,
+	}, prometheus.NewRegistry())
+	var spans timing.Options
+	if s.admin != nil {
+		spans = timing.Options{SpanWait: cfg.Spans.Wait, ExpectSpans: cfg.Spans.Expected}
+	}
+	s.meter = timing.NewMeter(time.Now(), s.exporter, spans)
+	s.exporter.Watch(s.meter)
+	s.scraper = vllm.NewScraper(s.engine, s.meter, log)
+	s.proxy = proxy.New(proxy.Options{
+		Dial: up.dial, UpstreamTLS: up.tls(), Host: cfg.Target.Host, PathPrefix: cfg.Target.Prefix,
+		RewriteHost: cfg.Upstream.HostHeader == "upstream" || (cfg.Upstream.HostHeader == "auto" && cfg.Target.TLS),
+		TLS:         secure, Local: s.localRoutes(),
+		ConnectTimeout: cfg.Upstream.ConnectTimeout, UpstreamIdleTimeout: cfg.Upstream.IdleTimeout,
+		ClientHeaderTimeout: cfg.Client.HeaderTimeout, ClientIdleTimeout: cfg.Client.IdleTimeout,
+		HoldHeaders: cfg.Timing.HoldHeaders, HoldPreamble: cfg.Timing.HoldPreamble,
+		MaxHeaderBytes: int(cfg.Limits.HeaderSize), MaxEventBytes: int(cfg.Limits.EventSize),
+		MaxConns: cfg.Limits.Connections, MaxRequestBytes: int64(cfg.Limits.RequestSize),
+	}, s.meter, log)
+	return s, nil
+}
+
+func (s *service) open(stdout io.Writer) (err error) {
+	if s.main, err = net.Listen("tcp", s.cfg.Listen); err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	if s.cfg.Admin.Listen != "" {
+		if s.admin, err = net.Listen("tcp", s.cfg.Admin.Listen); err != nil {
+			return fmt.Errorf("%w; choose another address with --admin-listen, or turn it off with --admin-listen=", err)
+		}
+	}
+	switch r := s.cfg.Record; r.Path {
+	case "":
+	case "-":
+		s.file = export.NewFile(unclosed{stdout}, s.log)
+	default:
+		file, err := rotate.Open(r.Path, int64(r.MaxSize), r.MaxFiles)
+		if err != nil {
+			return fmt.Errorf("record.path: %w", err)
+		}
+		s.file = export.NewFile(file, s.log)
+	}
+	return nil
+}
+
+type unclosed struct{ io.Writer }
+
+func (unclosed) Close() error { return nil }
+
+func (s *service) closeListeners() {
+	for _, ln := range []net.Listener{s.main, s.admin} {
+		if ln != nil {
+			_ = ln.Close()
+		}
+	}
+}
+
+func (s *service) metricsHandler(exemplars bool) http.Handler {
+	return s.exporter.MetricsHandler(export.Scrape{
+		Exemplars: exemplars, EngineSeries: s.cfg.Engine.IncludeSeries,
+		Fetch: func(ctx context.Context) ([]byte, map[string]*dto.MetricFamily) {
+			if m := s.scraper.Fetch(ctx); m != nil {
+				return m.Text, m.Families
+			}
+			return nil, nil
+		},
+	})
+}
+
+// localRoutes are the only paths on the main listener that are not proxied.
+func (s *service) localRoutes() func(path string) http.Handler {
+	metrics, lookup := s.metricsHandler(false), s.exporter.LookupHandler()
+	health := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	return func(path string) http.Handler {
+		switch {
+		case path == "/metrics":
+			return metrics
+		case path == "/_ttft/healthz":
+			return health
+		case strings.HasPrefix(path, "/_ttft/requests/"):
+			return lookup
+		default:
+			return nil
+		}
+	}
+}
+
+// run serves until serving ends, then drains until the streams are done, the time is up or draining ends.
+func (s *service) run(serving, draining context.Context) error {
+	background, stop := context.WithCancel(context.WithoutCancel(serving))
+	var tasks sync.WaitGroup
+	if interval := s.cfg.Engine.PollInterval; interval > 0 {
+		tasks.Go(func() { s.scraper.Poll(background, interval) })
+	}
+	fields := []zap.Field{zap.String("version", buildVersion()), zap.Stringer("listen", s.main.Addr()), zap.String("upstream", s.cfg.Upstream.URL)}
+	if s.admin != nil {
+		fields = append(fields, zap.Stringer("admin", s.admin.Addr()))
+		tasks.Go(func() { s.serveAdmin(background) })
+	}
+	s.log.Info("serving", fields...)
+	served := make(chan error, 1)
+	go func() { served <- s.proxy.Serve(s.main) }()
+
+	var err error
+	select {
+	case err = <-served:
+	case <-serving.Done():
+	}
+	s.drain(draining)
+	stop()
+	tasks.Wait()
+	s.meter.Flush()
+	s.engine.HTTP.CloseIdleConnections()
+	if s.file != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(serving), flushTimeout)
+		defer cancel()
+		err = errors.Join(err, s.file.Close(ctx))
+	}
+	return err
+}
+
+func (s *service) drain(draining context.Context) {
+	ctx, cancel := context.WithTimeout(draining, s.cfg.DrainTimeout)
+	defer cancel()
+	s.log.Info("draining", zap.Int("requests", s.meter.Stats().InFlight), zap.Duration("limit", s.cfg.DrainTimeout))
+	if s.proxy.Shutdown(ctx) != nil {
+		s.log.Warn("cut the requests that were still open")
+	}
+	if s.file == nil {
+		return
+	}
+	// The file's last interval, and the spans of its last requests, are still to come. vLLM sends
+	// those every 5 s, unless it has gone.
+	last, cancelLast := context.WithTimeout(ctx, time.Second)
+	defer cancelLast()
+	if s.scraper.Fetch(last) == nil {
+		return
+	}
+	for end := time.Now().Add(6 * time.Second); s.meter.Stats().WaitingForSpans > 0 && time.Now().Before(end) && ctx.Err() == nil; {
+		time.Sleep(20 * time.Millisecond)
+	}
+}

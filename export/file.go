@@ -1,0 +1,95 @@
+package export
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+)
+
+const (
+	fileQueue  = 16 << 10 // records; more than a batch of spans releases at once
+	batchBytes = 64 << 10
+)
+
+// File writes records as JSON Lines. It never makes a request wait: what the disk cannot take in
+// time is dropped and counted.
+type File struct {
+	out   io.WriteCloser
+	log   *zap.Logger
+	queue chan any
+	stop  chan struct{}
+	done  chan error
+
+	written, overflowed, failed atomic.Int64
+}
+
+// NewFile starts writing to out, which gets whole lines in each write and is closed by Close.
+func NewFile(out io.WriteCloser, log *zap.Logger) *File {
+	f := &File{out: out, log: log, queue: make(chan any, fileQueue), stop: make(chan struct{}), done: make(chan error, 1)}
+	go f.run()
+	return f
+}
+
+func (f *File) write(record any) {
+	if f == nil {
+		return
+	}
+	select {
+	case f.queue <- record:
+	default:
+		f.overflowed.Add(1)
+	}
+}
+
+func (f *File) run() {
+	var batch bytes.Buffer
+	failing := false
+	for {
+		var first any
+		select {
+		case first = <-f.queue:
+		case <-f.stop:
+			if len(f.queue) == 0 {
+				f.done <- f.out.Close()
+				return
+			}
+			continue
+		}
+		lines := f.fill(&batch, first)
+		n, err := f.out.Write(batch.Bytes())
+		whole := int64(bytes.Count(batch.Bytes()[:n], []byte("\n")))
+		f.written.Add(whole)
+		f.failed.Add(lines - whole)
+		if err != nil && !failing {
+			f.log.Error("cannot write records; dropping them until that works again", zap.Error(err))
+		}
+		failing = err != nil
+	}
+}
+
+// fill encodes a record and those that are waiting behind it, and returns their number.
+func (f *File) fill(batch *bytes.Buffer, record any) (lines int64) {
+	batch.Reset()
+	for encoder := json.NewEncoder(batch); ; record = <-f.queue {
+		_ = encoder.Encode(record) // a record that cannot be encoded is counted as not written
+		if lines++; len(f.queue) == 0 || batch.Len() >= batchBytes {
+			return lines
+		}
+	}
+}
+
+// Close writes what is waiting, unless ctx ends first.
+func (f *File) Close(ctx context.Context) error {
+	close(f.stop)
+	select {
+	case err := <-f.done:
+		return err
+	case <-ctx.Done():
+		return errors.New("the record file is not taking writes; its last records are lost")
+	}
+}

@@ -1,0 +1,227 @@
+package export
+
+import (
+	"cmp"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"ttftproxy/timing"
+)
+
+const (
+	prefix       = "ttftproxy_"
+	unknownModel = "unknown"
+	otherModel   = "other"
+)
+
+// latencyBuckets are 12% apart from 10 ms to 10 s (the R20 series), so that 0.770 s and 0.899 s, or
+// 33 ms and 45 ms, never share one. They include 2, 4 and 8 s, the usual TTFT targets.
+func latencyBuckets() []float64 {
+	bounds := []float64{0.0001, 0.00025, 0.0005, 0.001, 0.002, 0.003, 0.004, 0.005, 0.0063, 0.008}
+	for _, exponent := range []string{"e-4", "e-3", "e-2"} {
+		for _, digits := range []int{100, 112, 125, 140, 160, 180, 200, 224, 250, 280, 315, 355, 400, 450, 500, 560, 630, 710, 800, 900} {
+			bound, _ := strconv.ParseFloat(strconv.Itoa(digits)+exponent, 64) // by way of text, to print short
+			bounds = append(bounds, bound)
+		}
+	}
+	return append(bounds, 10, 12.5, 16, 20, 25, 31.5, 40, 50, 63, 80, 100, 160, 250, 400, 630)
+}
+
+func histogram(name, help string, buckets []float64) prometheus.HistogramOpts {
+	return prometheus.HistogramOpts{
+		Name: prefix + name, Help: help, Buckets: buckets,
+		NativeHistogramBucketFactor: 1.05, NativeHistogramZeroThreshold: 1e-6,
+	}
+}
+
+// series are the metrics that are observed as things happen.
+type series struct {
+	ttft, firstChunk, itl, tpot, duration, phase *prometheus.HistogramVec
+	step, delay, rtt                             prometheus.Histogram
+	requests, tokens, unmeasured, placements     *prometheus.CounterVec
+	unfit, blocked                               prometheus.Counter
+
+	mu        sync.RWMutex
+	models    map[string]bool
+	maxModels int
+	streams   map[[2]string]*latencies
+	firstStep timing.Total
+}
+
+func newSeries(registry *prometheus.Registry, o Options) *series {
+	auto, buckets := promauto.With(registry), latencyBuckets()
+	latency := func(name, help string) *prometheus.HistogramVec {
+		return auto.NewHistogramVec(histogram(name, help, buckets), []string{"model", "endpoint"})
+	}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return auto.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
+	}
+	short := []float64{0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1}
+	s := &series{
+		ttft:       latency("time_to_first_token_seconds", "From a request's first byte to its first token being handed to the client."),
+		firstChunk: latency("time_to_first_chunk_seconds", "From a request's first byte to the first event that shows engine output."),
+		itl:        latency("inter_token_latency_seconds", "Between two deltas of one choice."),
+		tpot:       latency("time_per_output_token_seconds", "A choice's time from first to last token, over its tokens less one."),
+		duration:   latency("request_duration_seconds", "From a request's first byte to its end."),
+		phase:      auto.NewHistogramVec(histogram("ttft_phase_seconds", "The parts of TTFT. step_wait is inferred.", buckets), []string{"phase"}),
+		step:       auto.NewHistogram(histogram("engine_step_seconds", "Engine steps, inferred from the streams by the step clock.", buckets)),
+		delay:      auto.NewHistogram(histogram("delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short)),
+		rtt:        auto.NewHistogram(histogram("client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short)),
+		requests:   counter("requests_total", "Requests that have ended.", "model", "endpoint", "outcome"),
+		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", "model", "endpoint", "source"),
+		unmeasured: counter("unmeasured_total", "Replies relayed with some or all of them unread.", "reason"),
+		placements: counter("step_clock_requests_total", "Streams by whether the step clock placed them, or why not.", "result"),
+		unfit:      counter("engine_timings_unfit_total", "Requests whose queue and prefill times exceeded what the edge saw.").WithLabelValues(),
+		blocked:    counter("client_blocked_seconds_total", "Time for which replies waited for clients to read.").WithLabelValues(),
+		models:     map[string]bool{}, maxModels: o.MaxModels, streams: map[[2]string]*latencies{},
+	}
+	auto.NewGauge(prometheus.GaugeOpts{
+		Name: prefix + "build_info", Help: "The proxy's version.", ConstLabels: prometheus.Labels{"version": o.Version},
+	}).Set(1)
+	// With the prefix, so that process_* remain vLLM's.
+	prometheus.WrapRegistererWithPrefix(prefix, registry).MustRegister(
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
+	return s
+}
+
+// admit makes room for the models that vLLM says it serves, whatever other names replies have had.
+func (s *series) admit(models []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, model := range models {
+		if len(s.models) < 2*s.maxModels {
+			s.models[model] = true
+		}
+	}
+}
+
+// label is what a model that a reply has named is called in the outputs.
+func (s *series) label(model string) string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.models[model] {
+		return model
+	}
+	return otherModel
+}
+
+// latencies returns the histograms of one model and endpoint.
+func (s *series) latencies(model, endpoint string) *latencies {
+	model = cmp.Or(model, unknownModel)
+	s.mu.RLock()
+	l := s.streams[[2]string{model, endpoint}]
+	s.mu.RUnlock()
+	if l != nil {
+		return l
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case model == unknownModel || s.models[model]:
+	case len(s.models) < s.maxModels:
+		s.models[model] = true
+	default:
+		model = otherModel
+	}
+	key := [2]string{model, endpoint}
+	if s.streams[key] == nil {
+		s.streams[key] = newLatencies(s, model, endpoint)
+	}
+	return s.streams[key]
+}
+
+func (s *series) ended(r *timing.Record) {
+	l := s.latencies(r.Model, r.Endpoint)
+	s.requests.WithLabelValues(l.model, r.Endpoint, string(r.Outcome)).Inc()
+	if r.ID != "" && r.Outcome == timing.OK {
+		l.duration().Observe(*r.Duration / 1e3)
+	}
+	if r.Unmeasured != "" {
+		s.unmeasured.WithLabelValues(r.Unmeasured).Inc()
+	}
+	if r.Blocked != nil {
+		s.blocked.Add(*r.Blocked / 1e3)
+	}
+	if r.RTT != nil {
+		s.rtt.Observe(*r.RTT / 1e3)
+	}
+}
+
+// settled observes what a span can still change.
+func (s *series) settled(r *timing.Record) {
+	l := s.latencies(r.Model, r.Endpoint)
+	if r.Tokens != nil && r.Tokens.Output != nil {
+		s.tokens.WithLabelValues(l.model, r.Endpoint, r.Tokens.Source).Add(float64(*r.Tokens.Output))
+	}
+	if r.TPOT != nil && r.Choices == nil {
+		l.tpot().Observe(*r.TPOT / 1e3)
+	}
+	for _, c := range r.Choices {
+		if c.TPOT != nil {
+			l.tpot().Observe(*c.TPOT / 1e3)
+		}
+	}
+	if r.TTFT == nil {
+		return
+	}
+	id := exemplar(r.ID)
+	for name, ms := range r.Phases.All {
+		// A phase leads to its request only where it is a real part of the wait.
+		if phase := s.phase.WithLabelValues(name); ms >= *r.TTFT/4 && ms >= 1 {
+			observeWith(phase, ms/1e3, id)
+		} else {
+			phase.Observe(ms / 1e3)
+		}
+	}
+	s.placements.WithLabelValues(cmp.Or(r.StepClock, "placed")).Inc()
+	if r.Engine != nil && r.Engine.Unfit {
+		s.unfit.Inc()
+	}
+	if r.Gap != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.firstStep = timing.Total{Sum: s.firstStep.Sum + *r.Gap/1e3, Count: s.firstStep.Count + 1}
+	}
+}
+
+func (s *series) firstStepGap() timing.Total {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.firstStep
+}
+
+// latencies are the histograms of one model and endpoint. Each appears with its first value.
+type latencies struct {
+	model                                 string
+	ttft, firstChunk, itl, tpot, duration func() prometheus.Observer
+	delay                                 prometheus.Observer
+}
+
+func newLatencies(s *series, model, endpoint string) *latencies {
+	lazy := func(v *prometheus.HistogramVec) func() prometheus.Observer {
+		return sync.OnceValue(func() prometheus.Observer { return v.WithLabelValues(model, endpoint) })
+	}
+	return &latencies{model, lazy(s.ttft), lazy(s.firstChunk), lazy(s.itl), lazy(s.tpot), lazy(s.duration), s.delay}
+}
+
+// stream is the timing.Observer of one request.
+type stream struct {
+	*latencies
+	id string
+}
+
+func (s *stream) FirstChunk(d time.Duration) { s.firstChunk().Observe(d.Seconds()) }
+func (s *stream) FirstToken(d time.Duration) { observeWith(s.ttft(), d.Seconds(), exemplar(s.id)) }
+func (s *stream) Gap(d time.Duration)        { s.itl().Observe(d.Seconds()) }
+func (s *stream) Delay(d time.Duration)      { s.delay.Observe(d.Seconds()) }
+
+func exemplar(id string) prometheus.Labels { return prometheus.Labels{"timing_id": id} }
+
+func observeWith(o prometheus.Observer, v float64, labels prometheus.Labels) {
+	o.(prometheus.ExemplarObserver).ObserveWithExemplar(v, labels)
+}

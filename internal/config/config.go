@@ -1,0 +1,80 @@
+// Package config reads and checks the proxy's settings. config.yaml describes each of them.
+package config
+
+import "time"
+
+// Size is a number of bytes.
+type Size int64
+
+// Config holds every setting. A field's tags give its key, its default, and what it may hold:
+// "zero" lets a number be 0, and words between bars are the only values allowed.
+type Config struct {
+	Listen       string        `key:"listen" default:"127.0.0.1:8080"`
+	DrainTimeout time.Duration `key:"drain_timeout" default:"1m" allow:"zero"`
+
+	TLS struct {
+		CertFile string `key:"cert_file"`
+		KeyFile  string `key:"key_file"`
+	} `key:"tls"`
+
+	Upstream struct {
+		URL            string        `key:"url" default:"http://127.0.0.1:8000"`
+		CAFile         string        `key:"ca_file"`
+		HostHeader     string        `key:"host_header" default:"auto" allow:"auto|client|upstream"`
+		ConnectTimeout time.Duration `key:"connect_timeout" default:"10s"`
+		IdleTimeout    time.Duration `key:"idle_timeout" default:"10m"`
+	} `key:"upstream"`
+
+	Client struct {
+		HeaderTimeout time.Duration `key:"header_timeout" default:"1m"`
+		IdleTimeout   time.Duration `key:"idle_timeout" default:"10m"`
+	} `key:"client"`
+
+	Timing struct {
+		HoldHeaders  time.Duration `key:"hold_headers" default:"10s" allow:"zero"`
+		HoldPreamble time.Duration `key:"hold_preamble" default:"5ms" allow:"zero"`
+	} `key:"timing"`
+
+	Engine struct {
+		MetricsURL    string        `key:"metrics_url"`
+		BearerToken   string        `key:"bearer_token"`
+		PollInterval  time.Duration `key:"poll_interval" default:"2s" allow:"zero"`
+		Timeout       time.Duration `key:"timeout" default:"3s"`
+		IncludeSeries bool          `key:"include_series" default:"true"`
+	} `key:"engine"`
+
+	Spans struct {
+		Wait     time.Duration `key:"wait" default:"15s" allow:"zero"`
+		Expected bool          `key:"expected" default:"false"`
+	} `key:"spans"`
+
+	Admin struct {
+		Listen       string `key:"listen" default:"127.0.0.1:8081"`
+		BearerToken  string `key:"bearer_token"`
+		KeepRequests int    `key:"keep_requests" default:"10000"`
+	} `key:"admin"`
+
+	Record struct {
+		Path     string `key:"path"`
+		MaxSize  Size   `key:"max_size" default:"256MiB"`
+		MaxFiles int    `key:"max_files" default:"4"`
+	} `key:"record"`
+
+	Limits struct {
+		HeaderSize        Size `key:"header_size" default:"64KiB"`
+		RequestSize       Size `key:"request_size" default:"1GiB"`
+		Connections       int  `key:"connections" default:"16384"`
+		EventSize         Size `key:"event_size" default:"16MiB"`
+		SpanBatchSize     Size `key:"span_batch_size" default:"4MiB"`
+		EngineMetricsSize Size `key:"engine_metrics_size" default:"16MiB"`
+		Models            int  `key:"models" default:"32"`
+	} `key:"limits"`
+
+	Log struct {
+		Level  string `key:"level" default:"info" allow:"debug|info|warn|error"`
+		Format string `key:"format" default:"console" allow:"console|json"`
+	} `key:"log"`
+
+	// Target is what upstream.url means.
+	Target Target
+}

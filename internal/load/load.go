@@ -1,0 +1,96 @@
+// Package load sends chat requests at random times, for the demo, the tests and the experiments.
+package load
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Request is one chat request.
+type Request struct {
+	BaseURL   string // without /v1
+	Prompt    string
+	MaxTokens int
+	Whole     bool           // not streaming
+	Extra     map[string]any // further fields of the body
+}
+
+// Result counts what became of the requests.
+type Result struct {
+	Sent, Failed int
+	Err          error // of one that failed
+}
+
+// Words returns n random words, each one token for the simulator and the lab.
+func Words(random *rand.Rand, n int) string {
+	words := strings.Fields("the of a is to in and for be an by or as it if not are that with on from this can name type class object value function method")
+	var text strings.Builder
+	for range n {
+		text.WriteString(" " + words[random.IntN(len(words))])
+	}
+	return text.String()
+}
+
+// Run sends count requests with Poisson arrivals, and waits for them. It stops early when ctx ends.
+func Run(ctx context.Context, seed uint64, count int, perSecond float64, next func(i int, random *rand.Rand) Request) (result Result) {
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024, IdleConnTimeout: 3 * time.Second}}
+	defer client.CloseIdleConnections()
+	var running sync.WaitGroup
+	var mu sync.Mutex
+	random, at := rand.New(rand.NewPCG(seed, 0)), time.Now()
+	for i := 0; i < count && ctx.Err() == nil; i++ {
+		request := next(i, random)
+		result.Sent++
+		running.Go(func() {
+			if err := Send(ctx, client, request); err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				result.Failed, result.Err = result.Failed+1, err
+			}
+		})
+		at = at.Add(time.Duration(random.ExpFloat64() / perSecond * float64(time.Second)))
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Until(at)):
+		}
+	}
+	running.Wait()
+	return result
+}
+
+// Send makes one request and reads its reply to the end.
+func Send(ctx context.Context, client *http.Client, r Request) error {
+	fields := map[string]any{"messages": []any{map[string]any{"role": "user", "content": r.Prompt}}, "max_tokens": r.MaxTokens}
+	if !r.Whole {
+		fields["stream"], fields["stream_options"] = true, map[string]any{"include_usage": true}
+	}
+	for key, value := range r.Extra {
+		fields[key] = value
+	}
+	body, err := json.Marshal(fields)
+	if err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, r.BaseURL+"/v1/chat/completions", bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if _, err = io.Copy(io.Discard, resp.Body); err == nil && resp.StatusCode != http.StatusOK {
+		err = fmt.Errorf("status %d", resp.StatusCode)
+	}
+	return err
+}

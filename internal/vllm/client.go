@@ -1,0 +1,67 @@
+package vllm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// Client reads vLLM's own routes.
+type Client struct {
+	HTTP       *http.Client
+	MetricsURL string
+	Token      string
+	Timeout    time.Duration
+	MaxBytes   int64
+}
+
+// Get returns the body of a successful GET.
+func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	body, err := c.get(ctx, address)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("no whole answer within engine.timeout (%v)", c.Timeout)
+	}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return nil, wrapped.Err // the URL may hold a credential
+	}
+	return body, err
+}
+
+func (c *Client) get(ctx context.Context, address string) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Accept", "text/plain;version=0.0.4, */*;q=0.1")
+	if c.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.Token)
+	}
+	resp, err := c.HTTP.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("status %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+	}
+	body, err := io.ReadAll(io.LimitReader(resp.Body, c.MaxBytes+1))
+	if int64(len(body)) > c.MaxBytes {
+		return nil, fmt.Errorf("the reply is larger than limits.engine_metrics_size (%d bytes)", c.MaxBytes)
+	}
+	return body, err
+}
+
+// Metrics fetches and parses vLLM's /metrics.
+func (c *Client) Metrics(ctx context.Context) (*Metrics, error) {
+	text, err := c.Get(ctx, c.MetricsURL)
+	if err != nil {
+		return nil, err
+	}
+	return ParseMetrics(text)
+}

@@ -1,0 +1,122 @@
+// Package vllm reads what vLLM says of itself, in every version: its /metrics and its spans.
+// It hands timing plain values, and knows nothing of the proxy.
+package vllm
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+
+	"ttftproxy/timing"
+)
+
+// Metrics is one reply of vLLM's /metrics.
+type Metrics struct {
+	Text     []byte
+	Families map[string]*dto.MetricFamily
+}
+
+// ParseMetrics reads the Prometheus text format.
+func ParseMetrics(text []byte) (m *Metrics, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			m, err = nil, fmt.Errorf("not Prometheus text: %v", p)
+		}
+	}()
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
+	if parse, ok := errors.AsType[expfmt.ParseError](err); ok {
+		return nil, fmt.Errorf("not Prometheus text, at line %d", parse.Line)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(families) == 0 {
+		return nil, errors.New("the reply has no series")
+	}
+	return &Metrics{Text: text, Families: families}, nil
+}
+
+// Snapshot adds up the series over engines. Of a renamed series it reads one name only, since some
+// versions export both.
+func (m *Metrics) Snapshot() *timing.Snapshot {
+	s := &timing.Snapshot{
+		Started:       m.sum("process_start_time_seconds"),
+		TTFT:          m.total("vllm:time_to_first_token_seconds"),
+		ITL:           m.total("vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"),
+		Queue:         m.total("vllm:request_queue_time_seconds"),
+		Prefill:       m.total("vllm:request_prefill_time_seconds"),
+		TPOT:          m.total("vllm:request_time_per_output_token_seconds"),
+		E2E:           m.total("vllm:e2e_request_latency_seconds"),
+		Steps:         math.NaN(),
+		PrefixQueries: m.sum("vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"),
+		PrefixHits:    m.sum("vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"),
+		Preemptions:   m.sum("vllm:num_preemptions_total"),
+		PromptTokens:  m.sum("vllm:prompt_tokens_total"),
+		OutputTokens:  m.sum("vllm:generation_tokens_total"),
+		Running:       m.sum("vllm:num_requests_running"),
+		Waiting:       m.sum("vllm:num_requests_waiting"),
+	}
+	kv := []string{"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"}
+	s.KVUsage = m.sum(kv...) / float64(len(m.series(kv...)))
+	if steps := "vllm:iteration_tokens_total"; m.series(steps) != nil {
+		s.Steps = float64(m.total(steps).Count)
+	}
+	engines, models := map[string]bool{}, map[string]bool{}
+	for _, series := range m.series("vllm:time_to_first_token_seconds") {
+		if series.Histogram != nil {
+			engines[label(series, "engine")], models[label(series, "model_name")] = true, true
+		}
+	}
+	delete(models, "")
+	if sum := s.TTFT.Sum + s.ITL.Sum; !math.IsNaN(sum) && !math.IsInf(sum, 0) {
+		s.Engines, s.Models = len(engines), slices.Sorted(maps.Keys(models))
+	}
+	return s
+}
+
+// series returns those of the first name that has any.
+func (m *Metrics) series(names ...string) []*dto.Metric {
+	for _, name := range names {
+		if series := m.Families[name].GetMetric(); len(series) > 0 {
+			return series
+		}
+	}
+	return nil
+}
+
+func (m *Metrics) sum(names ...string) float64 {
+	all := m.series(names...)
+	if all == nil {
+		return math.NaN()
+	}
+	var sum float64
+	for _, series := range all {
+		sum += series.GetGauge().GetValue() + series.GetCounter().GetValue() + series.GetUntyped().GetValue()
+	}
+	return sum
+}
+
+func (m *Metrics) total(names ...string) (t timing.Total) {
+	for _, series := range m.series(names...) {
+		h := series.GetHistogram()
+		t.Sum, t.Count = t.Sum+h.GetSampleSum(), t.Count+int(h.GetSampleCount())+int(h.GetSampleCountFloat())
+	}
+	return t
+}
+
+func label(series *dto.Metric, name string) string {
+	for _, pair := range series.GetLabel() {
+		if pair.GetName() == name {
+			return pair.GetValue()
+		}
+	}
+	return ""
+}
