@@ -2,6 +2,7 @@ package export
 
 import (
 	"cmp"
+	"regexp"
 	"strconv"
 	"sync"
 	"time"
@@ -85,7 +86,12 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 	}).Set(1)
 	// With the prefix, so that process_* remain vLLM's.
 	prometheus.WrapRegistererWithPrefix(prefix, registry).MustRegister(
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector(
+			// Two of the memstats names clash in OpenMetrics.
+			collectors.WithGoCollectorMemStatsMetricsDisabled(),
+			collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{
+				Matcher: regexp.MustCompile(`^/gc/heap/(allocs:objects|live:bytes)$|^/memory/classes/heap/stacks:bytes$`),
+			})))
 	return s
 }
 

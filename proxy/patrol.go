@@ -24,8 +24,14 @@ func (s *Server) patrol() {
 	ticker := time.NewTicker(max(time.Millisecond, min(patrolPeriod, shortest/4)))
 	defer ticker.Stop()
 	var conns []*conn
-	for now := range ticker.C {
-		draining := s.draining.Load()
+	for stopping := s.stopping; ; {
+		select {
+		case <-ticker.C:
+		case <-stopping:
+			stopping = nil
+			ticker.Reset(drainGrace / 5)
+		}
+		now, draining := time.Now(), s.draining.Load()
 		if conns = s.appendConns(conns[:0]); draining && len(conns) == 0 {
 			return
 		}

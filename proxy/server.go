@@ -59,6 +59,7 @@ type Server struct {
 	parsers  sync.Pool
 	pool     upstreamPool
 	draining atomic.Bool
+	stopping chan struct{} // closed when draining is set
 
 	mu         sync.Mutex
 	listener   net.Listener
@@ -70,7 +71,7 @@ type Server struct {
 // New returns a Server that times its requests with meter.
 func New(o Options, meter *timing.Meter, log *zap.Logger) *Server {
 	return &Server{
-		opts: o, meter: meter, log: log, epoch: time.Now(), conns: map[*conn]struct{}{},
+		opts: o, meter: meter, log: log, epoch: time.Now(), conns: map[*conn]struct{}{}, stopping: make(chan struct{}),
 		name: "ttftproxy-" + strings.ToLower(rand.Text()[:8]),
 	}
 }
@@ -134,7 +135,9 @@ func (s *Server) forget(c *conn) {
 // and returns ctx's error once they have been recorded.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.mu.Lock()
-	s.draining.Store(true)
+	if !s.draining.Swap(true) {
+		close(s.stopping)
+	}
 	if s.listener != nil {
 		_ = s.listener.Close() // Serve reports what matters
 	}

@@ -33,7 +33,8 @@ func (p *upstreamPool) pop() (s idleSocket) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := len(p.idle); n > 0 {
-		s, p.idle = p.idle[n-1], slices.Delete(p.idle, n-1, n)
+		s = p.idle[n-1]
+		p.idle = slices.Delete(p.idle, n-1, n)
 	}
 	return s
 }

@@ -85,7 +85,7 @@ func (w *Stopwatch) countTokens(r *Record) {
 		}
 	}
 	// Counting chunks means nothing once some were not read.
-	if source != "" && (source != "chunks" || w.unmeasured == "") {
+	if source != "" && (source != "chunks" || r.Unmeasured == "") {
 		tokens.Output, tokens.Source = &total, source
 		if w.unmeasured == "" {
 			r.TPOT = perToken(decoding, intervals)

@@ -21,8 +21,9 @@ const (
 	// headers to the engine. Headers this close before a boundary have surely missed it.
 	leastLag = 500 * time.Microsecond
 	// usualLag is the most that those two take when the API server has little else to write.
-	usualLag   = 3 * time.Millisecond
-	keptDepths = 16
+	usualLag    = 3 * time.Millisecond
+	keptDepths  = 16
+	judgedSteps = 16
 )
 
 // placement is where a request's start fell among the engine's steps.
@@ -79,14 +80,15 @@ func (c *stepClock) place(headers, chunk time.Duration, recent depths) placement
 	}
 	p := unplaced(reasonNoTicks)
 	if c.step(own).linked {
-		if p.reason = reasonBlurred; c.sharp(own) {
+		if p.reason = reasonBlurred; c.sharp(own, 0) {
 			p.firstStep, p.reason = c.length(own), reasonNoTicks
 		}
 	}
 	if !c.step(running).linked {
 		return p
 	}
-	if !c.sharp(running) {
+	// The lag is in the wait, while in a step's length it cancels.
+	if !c.sharp(running, 2*usualLag) {
 		p.reason = reasonBlurred
 		return p
 	}
@@ -98,7 +100,7 @@ func (c *stepClock) place(headers, chunk time.Duration, recent depths) placement
 	// number of steps to the first chunk then tells, if requests all take the same number.
 	usual, steady := recent.usual()
 	switch depth := own - running; {
-	case p.ends[0] > usualLag+c.spread(running):
+	case p.ends[0] > usualLag+2*c.spread(running):
 		p.wait, p.depth = p.ends[0], depth
 	case depth <= usual:
 		p.wait = p.ends[0]
@@ -124,7 +126,17 @@ func (c *stepClock) containing(t time.Duration) int {
 	return best
 }
 
-// sharp reports whether step i is long against the uncertainty of its two boundaries.
-func (c *stepClock) sharp(i int) bool {
-	return 2*max(c.spread(i-1), usualLag) < c.length(i)
+// sharp reports whether step i, and nearly all just before it, are mostly silence and longer than
+// shortest. An API server that is writing most of the time sets the pace of the ticks itself, and
+// then the one step that looks sharp is the one that it was late for.
+func (c *stepClock) sharp(i int, shortest time.Duration) bool {
+	blurred := 0
+	for j := i; j > max(i-judgedSteps, c.oldest()) && c.step(j).linked; j-- {
+		if c.length(j) <= max(shortest, 3*c.spread(j-1)) {
+			if blurred++; j == i || blurred > judgedSteps/8 {
+				return false
+			}
+		}
+	}
+	return true
 }

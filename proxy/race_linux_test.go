@@ -1,0 +1,6 @@
+//go:build race
+
+package proxy
+
+// raceDetector makes sync.Pool drop buffers at random.
+const raceDetector = true

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sort"
+	"strings"
+
+	"ttftproxy/internal/sim"
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+const tableHead = `| Situation | Spans | Streams | TTFT | Largest phase | With both figures | step_wait error | first_step error | Out by half a step | Joined | Why absent |
+|---|---|---|---|---|---|---|---|---|---|---|`
+
+// truth is what the engine logged of itself.
+type truth struct {
+	steps []sim.Step
+	spans []timing.Span
+}
+
+type score struct {
+	streams, both, placed, far, joined, misjoined, broken, unexplained int
+	ttft, waitErrors, stepErrors                                       []float64
+	waterfall                                                          stats.Waterfall
+	reasons                                                            map[string]int
+}
+
+func (t truth) score(records []*timing.Record, verbose bool) *score {
+	own, spans := map[string]sim.Step{}, map[string]timing.Span{}
+	for _, step := range t.steps {
+		for _, id := range step.FirstToken {
+			own[id] = step
+		}
+	}
+	for _, span := range t.spans {
+		spans[span.RequestID] = span
+	}
+	s := &score{reasons: map[string]int{}}
+	for _, r := range records {
+		if s.streams++; r.TTFT == nil || !addsUp(r) {
+			s.broken++
+			continue
+		}
+		s.ttft = append(s.ttft, *r.TTFT)
+		s.waterfall.Add(r.Phases)
+		span, step := spans[r.ResponseID], own[r.ResponseID]
+		if r.Engine != nil && r.Engine.Source == "span" {
+			if s.joined++; math.Abs(*r.Engine.TTFT-span.TTFT.Seconds()*1e3) > 0.002 {
+				s.misjoined++
+			}
+		}
+		wait, running := t.wait(r, step, span)
+		length := (step.End - step.Start) * 1e3
+		s.compare(r, wait, running, length)
+		if verbose {
+			fmt.Printf("in flight %3d  wait %8s true %8.2f of %7.2f  first step %8s true %7.2f  %s\n",
+				r.InFlight, show(r.Phases.StepWait), wait, running, show(r.FirstStep), length, r.StepClock)
+		}
+	}
+	return s
+}
+
+func show(ms *float64) string {
+	if ms == nil {
+		return "-"
+	}
+	return fmt.Sprintf("%.2f", *ms)
+}
+
+func addsUp(r *timing.Record) bool {
+	var sum float64
+	for _, ms := range r.Phases.All {
+		if sum += ms; ms < 0 {
+			return false
+		}
+	}
+	return math.Abs(sum-*r.TTFT) <= 0.01
+}
+
+// wait returns how long a request truly waited for a running step after its headers, and that
+// step's length. The engine took the request in its span's queue and prefill time before its own
+// step ended, and it does that only at the end of a step, or at once when idle.
+func (t truth) wait(r *timing.Record, own sim.Step, span timing.Span) (wait, length float64) {
+	headers := float64(r.Time.UnixMicro())/1e6 + (*r.Phases.Receive+*r.Phases.Forward+*r.Phases.Frontend)/1e3
+	taken := own.End - span.Prefill.Seconds() - span.Queue.Seconds()
+	i := sort.Search(len(t.steps), func(i int) bool { return t.steps[i].End >= taken })
+	if i > 0 && (i == len(t.steps) || taken-t.steps[i-1].End < t.steps[i].End-taken) {
+		i--
+	}
+	step := t.steps[i]
+	if step.End <= own.Start {
+		wait = max(0, step.End-headers) * 1e3
+	}
+	return wait, (step.End - step.Start) * 1e3
+}
+
+func (s *score) compare(r *timing.Record, wait, running, length float64) {
+	var far bool
+	if r.Phases.StepWait != nil {
+		off := math.Abs(*r.Phases.StepWait - wait)
+		s.waitErrors, far = append(s.waitErrors, off), off > running/2
+	}
+	if r.FirstStep != nil {
+		off := math.Abs(*r.FirstStep - length)
+		s.stepErrors, far = append(s.stepErrors, off), far || off > length/2
+	}
+	if far {
+		s.far++
+	}
+	if r.Phases.StepWait != nil || r.FirstStep != nil {
+		s.placed++
+	}
+	switch {
+	case r.Phases.StepWait != nil && r.FirstStep != nil:
+		s.both++
+	case r.StepClock == "":
+		s.unexplained++
+	default:
+		s.reasons[r.StepClock]++
+	}
+}
+
+func (s *score) largestPhase() string {
+	means := s.waterfall.Means()
+	return slices.MaxFunc(timing.PhaseNames(), func(a, b string) int { return int(1e3 * (means[a] - means[b])) })
+}
+
+func (s *score) row(name string, spans bool) string {
+	median := func(errors []float64) string {
+		if summary := stats.Summarize(errors); summary != nil {
+			return fmt.Sprintf("%.1f ms", summary.P50)
+		}
+		return "–"
+	}
+	var reasons []string
+	for _, reason := range slices.Sorted(maps.Keys(s.reasons)) {
+		reasons = append(reasons, fmt.Sprintf("%s %d", reason, s.reasons[reason]))
+	}
+	joined := "–"
+	if spans {
+		joined = fmt.Sprint(s.joined)
+	}
+	return fmt.Sprintf("| %s | %s | %d | %.0f ms | %s | %.0f%% | %s | %s | %d of %d | %s | %s |",
+		name, onOff(spans), s.streams, stats.Mean(s.ttft), s.largestPhase(), 100*float64(s.both)/float64(s.streams),
+		median(s.waitErrors), median(s.stepErrors), s.far, s.placed, joined, strings.Join(reasons, ", "))
+}
+
+func (s *score) check(want situation, spans bool) error {
+	var missed []error
+	expect := func(ok bool, problem string) {
+		if !ok {
+			missed = append(missed, errors.New(problem))
+		}
+	}
+	wait, step := stats.Summarize(s.waitErrors), stats.Summarize(s.stepErrors)
+	expect(s.streams > 0 && s.broken == 0, "some phases are negative or do not add up to TTFT")
+	expect(s.unexplained == 0, "a figure is absent without a reason")
+	expect(!want.covered || 4*s.both >= 3*s.streams, "fewer than 75% of streams have both figures")
+	expect(wait == nil || wait.P50 <= 4, "the median error of step_wait is above 4 ms")
+	expect(step == nil || step.P50 <= 2, "the median error of first_step_ms is above 2 ms")
+	expect(20*s.far <= s.placed, "more than 5% are out by half a step")
+	expect(!spans || (100*s.joined >= 99*s.streams && s.misjoined == 0), "fewer than 99% are joined, or one is joined to the wrong span")
+	expect(want.dominant == "" || s.largestPhase() == want.dominant, want.dominant+" is not the largest phase")
+	return errors.Join(missed...)
+}

@@ -1,0 +1,128 @@
+package rig
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"ttftproxy/internal/sim"
+	"ttftproxy/internal/vllm"
+	"ttftproxy/timing"
+)
+
+// Lab is a running vllm-lab. It always sends its spans to the rig, which keeps them as the truth
+// and passes them to a proxy only when asked.
+type Lab struct {
+	*Process
+	URL string
+	dir string
+	tap *httptest.Server
+
+	mu     sync.Mutex
+	spans  []timing.Span
+	target string
+}
+
+// LabCommand runs the lab's script to its end.
+func LabCommand(args ...string) ([]byte, error) {
+	out, err := exec.Command(Root("test", "vllm-lab", "vllm-lab"), args...).CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("vllm-lab %s: %w\n%s", args[0], err, out)
+	}
+	return out, err
+}
+
+// StartLab starts vLLM with the given flags, keeping its files in a new folder under dir.
+func StartLab(dir string, flags ...string) (l *Lab, err error) {
+	if _, err := LabCommand("install"); err != nil {
+		return nil, err
+	}
+	address := FreeAddress()
+	_, port, _ := net.SplitHostPort(address)
+	l = &Lab{URL: "http://" + address, dir: filepath.Join(dir, "lab-"+port)}
+	l.tap = httptest.NewServer(http.HandlerFunc(l.receiveSpans))
+	l.Process, err = Start([]string{"LAB_RUN=" + l.dir, "OTEL_BSP_SCHEDULE_DELAY=500"}, Root("test", "vllm-lab", "vllm-lab"),
+		append([]string{"serve", port, "--otlp-traces-endpoint", l.tap.URL + "/v1/traces"}, flags...)...)
+	if err == nil {
+		err = l.Ready(l.URL+"/health", 4*time.Minute)
+	}
+	if err != nil {
+		l.tap.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// Close stops the lab.
+func (l *Lab) Close() {
+	_ = l.Stop() // its status at SIGTERM says nothing
+	l.tap.Close()
+}
+
+func (l *Lab) receiveSpans(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	vllm.SpanHandler(1<<30, func(spans []timing.Span) { l.spans = append(l.spans, spans...) }, zap.NewNop()).ServeHTTP(w, r)
+	if l.target != "" {
+		forward, _ := http.NewRequest(http.MethodPost, l.target, bytes.NewReader(body))
+		forward.Header = r.Header
+		if resp, err := http.DefaultClient.Do(forward); err == nil {
+			resp.Body.Close()
+		}
+	}
+}
+
+// SendSpans passes the spans on to a proxy, or to none.
+func (l *Lab) SendSpans(to *Proxy) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.target = ""; to != nil {
+		l.target = to.Admin + "/v1/traces"
+	}
+}
+
+// Spans returns all that the lab has sent.
+func (l *Lab) Spans() []timing.Span {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.spans)
+}
+
+// Knobs are the lab's step costs that differ from its defaults.
+type Knobs map[string]float64
+
+// Turn sets the step costs.
+func (l *Lab) Turn(knobs Knobs) error {
+	text := []byte("{}")
+	if knobs != nil {
+		text, _ = json.Marshal(knobs)
+	}
+	return os.WriteFile(filepath.Join(l.dir, "knobs.json"), text, 0o600)
+}
+
+// Steps returns the engine's steps so far.
+func (l *Lab) Steps() (steps []sim.Step, err error) {
+	text, err := os.ReadFile(filepath.Join(l.dir, "steps.jsonl"))
+	for line := range bytes.Lines(text[:bytes.LastIndexByte(text, '\n')+1]) {
+		var s sim.Step
+		if err := json.Unmarshal(line, &s); err != nil {
+			return nil, err
+		}
+		steps = append(steps, s)
+	}
+	return steps, err
+}

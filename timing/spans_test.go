@@ -1,0 +1,132 @@
+package timing
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+var withSpans = Options{SpanWait: 15 * time.Second, ExpectSpans: true}
+
+func span(id string, start, ttft float64) Span {
+	s := Span{
+		RequestID: id, Start: at(start), TTFT: fromMillis(ttft), Queue: time.Millisecond, Prefill: fromMillis(ttft - 10),
+		Decode: -1, E2E: fromMillis(ttft), PromptTokens: 7, OutputTokens: 3,
+	}
+	copy(s.Key[:], fmt.Sprint(start, id))
+	return s
+}
+
+func (b *harness) stream(start float64) request {
+	return b.open(start, start+4).send(start+45, text("a")).send(start+75, text("bc"))
+}
+
+func TestASpanIsJoinedLateEarlyOrTwice(t *testing.T) {
+	for _, early := range []bool{false, true} {
+		b := newHarness(t, withSpans)
+		r, spans := b.stream(0), []Span{span("chatcmpl-x", 4, 40), span("chatcmpl-x", 4, 40)}
+		if early {
+			b.AddSpans(at(76), spans)
+		}
+		if r.end(80); (len(b.settled) == 1) != early {
+			t.Fatalf("early %v: %d records before the span", early, len(b.settled))
+		}
+		b.AddSpans(at(5000), spans)
+		got := b.settled[0]
+		expect(t, "prefill", got.Phases.Prefill, 30)
+		expect(t, "TPOT by the span's tokens", got.TPOT, 15)
+		if s := b.Stats(); len(b.settled) != 1 || got.Tokens.Source != "span" || s.Spans["joined"] != 1 || s.WaitingForSpans != 0 {
+			t.Errorf("%d records, %+v, %+v", len(b.settled), got.Tokens, s)
+		}
+		b.count(40)
+		b.fetch(6000)
+		b.expectGap(1, 5, nil)
+	}
+}
+
+func TestRepeatedIDsGoToTheRightRequests(t *testing.T) {
+	b := newHarness(t, withSpans)
+	for _, start := range []float64{0, 100, 120, 3000} {
+		b.stream(start).end(start + 80)
+	}
+	b.AddSpans(at(5000), []Span{span("chatcmpl-x", 3004, 33), span("chatcmpl-x", 124, 32), span("chatcmpl-x", 104, 31), span("chatcmpl-x", 2000, 20)})
+	b.Flush()
+	want := map[time.Time]float64{at(0): absent, at(100): 31, at(120): 32, at(3000): 33}
+	for _, r := range b.settled {
+		var got *float64
+		if r.Engine != nil {
+			got = r.Engine.TTFT
+		}
+		expect(t, r.Time.String(), got, want[r.Time])
+	}
+	if len(b.settled) != 4 || b.Stats().Spans["unmatched"] != 1 {
+		t.Errorf("%d records, %v", len(b.settled), b.Stats().Spans)
+	}
+}
+
+func TestARecordWaitsForEveryChoicesSpan(t *testing.T) {
+	b := newHarness(t, withSpans)
+	b.stream(0).send(75, choiceText(1, "a")).end(80)
+	if b.AddSpans(at(100), []Span{span("1_chatcmpl-x", 4, 70)}); len(b.settled) != 0 {
+		t.Fatal("settled with one span of two")
+	}
+	b.AddSpans(at(200), []Span{span("0_chatcmpl-x", 4, 40)})
+	expect(t, "the earlier choice's TTFT", b.settled[0].Engine.TTFT, 40)
+	b.expectGap(2, 5, nil)
+}
+
+func TestResponseIDsAreFoundInSpanIDs(t *testing.T) {
+	for id, want := range map[string]string{
+		"chatcmpl-bench-7": "chatcmpl-bench-7", "12_chatcmpl-a": "chatcmpl-a", "cmpl-bench-7-0": "cmpl-bench-7", "1_cmpl-a-10": "cmpl-a", "resp_1": "resp_1",
+	} {
+		if got := (&Span{RequestID: id}).responseID(); got != want {
+			t.Errorf("%s gives %s, want %s", id, got, want)
+		}
+	}
+}
+
+func TestRecordsWaitOnlyWhileSpansArrive(t *testing.T) {
+	b := newHarness(t, Options{SpanWait: 15 * time.Second})
+	settled := func(want int) {
+		t.Helper()
+		if len(b.settled) != want {
+			t.Fatalf("%d records are settled, want %d", len(b.settled), want)
+		}
+	}
+	b.stream(0).end(80)
+	settled(1)
+	if b.AddSpans(at(1000), []Span{span("chatcmpl-x", 4, 40)}); b.revised[0].Engine == nil {
+		t.Error("the first span did not revise its record")
+	}
+	b.stream(2000).end(2080)
+	b.Expire(at(17000))
+	settled(1)
+	b.Expire(at(17100))
+	settled(2)
+	b.stream(20000).end(20080)
+	settled(3)
+}
+
+func TestAGapIsNotCountedByBothItsIntervalAndItsSpan(t *testing.T) {
+	b := newHarness(t, Options{SpanWait: 15 * time.Second})
+	b.serve(0)
+	b.fetch(1000)
+	b.AddSpans(at(2000), []Span{span("chatcmpl-x", 4, 40)})
+	b.expectGap(1, 5, nil)
+}
+
+func TestWaitingTakesBoundedMemory(t *testing.T) {
+	b := newHarness(t, withSpans)
+	for i := range maxAwaited + 10 {
+		r := b.open(0, 1)
+		r.reader.Reply.ID = fmt.Sprint("r", i)
+		r.end(2)
+		b.AddSpans(at(3), []Span{span(fmt.Sprint("s", i), 0, 20)})
+	}
+	if j := &b.spans; len(b.settled) != 10 || len(j.requests) != maxAwaited || len(j.early) != maxEarly || len(j.seen)+len(j.old) > maxSeen {
+		t.Errorf("%d settled, %d requests, %d spans", len(b.settled), len(j.requests), len(j.early))
+	}
+	if b.Flush(); len(b.settled) != maxAwaited+10 || len(b.spans.requests)+len(b.spans.early) != 0 {
+		t.Errorf("%d settled after the flush", len(b.settled))
+	}
+}
