@@ -148,3 +148,13 @@ func TestSpansGiveTheGapInAnyMix(t *testing.T) {
 	check(t, err)
 	checkJoins(t, records)
 }
+
+// BenchmarkPolling reports what one fetch of /metrics costs vLLM's API server.
+func BenchmarkPolling(b *testing.B) {
+	before, _ := rig.Scrape(lab.URL)
+	after := before
+	for b.Loop() {
+		after, _ = rig.Scrape(lab.URL)
+	}
+	b.ReportMetric(1e3*after.Since(before)["process_cpu_seconds_total"]/float64(b.N), "vllm-cpu-ms/op")
+}

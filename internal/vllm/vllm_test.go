@@ -1,0 +1,180 @@
+package vllm
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	common "go.opentelemetry.io/proto/otlp/common/v1"
+	trace "go.opentelemetry.io/proto/otlp/trace/v1"
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/proto"
+
+	"ttftproxy/timing"
+)
+
+func snapshot(t *testing.T, text string) *timing.Snapshot {
+	t.Helper()
+	m, err := ParseMetrics([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m.Snapshot()
+}
+
+func TestSeriesExportedUnderTwoNamesAreNotAdded(t *testing.T) {
+	text, _ := os.ReadFile("testdata/0.10.2.prom")
+	s := snapshot(t, string(text))
+	if s.Engines != 1 || !slices.Equal(s.Models, []string{"lab"}) || s.TTFT.Count != 10 || s.ITL.Count != 70 || s.Steps != 74 || s.PrefixHits != 64 || s.PrefixQueries != 195 {
+		t.Errorf("%+v", s)
+	}
+}
+
+func histogram(name, labels string, count int, sum float64) string {
+	return fmt.Sprintf("vllm:%[1]s_bucket{%[2]s,le=\"0.3\"} %[3]d\nvllm:%[1]s_count{%[2]s} %[3]d\nvllm:%[1]s_sum{%[2]s} %[4]v\n", name, labels, count, sum)
+}
+
+func family(name string) string { return "# TYPE vllm:" + name + " histogram\n" }
+
+const ttft = "time_to_first_token_seconds"
+
+// These expositions are written, not captured: the lab runs one version and one engine.
+func TestOldNamesAndSeveralEngines(t *testing.T) {
+	old := snapshot(t, family(ttft)+histogram(ttft, `model_name="m"`, 2, 1)+family("time_per_output_token_seconds")+
+		histogram("time_per_output_token_seconds", `model_name="m"`, 5, 1)+"vllm:gpu_cache_usage_perc 0.5\nvllm:gpu_prefix_cache_hits_total 3\n")
+	if old.Engines != 1 || old.ITL.Count != 5 || old.KVUsage != 0.5 || old.PrefixHits != 3 || !math.IsNaN(old.Steps) || !math.IsNaN(old.Waiting) {
+		t.Errorf("%+v", old)
+	}
+	two := snapshot(t, family(ttft)+histogram(ttft, `engine="0"`, 2, 1)+histogram(ttft, `engine="1"`, 3, 2)+
+		"vllm:kv_cache_usage_perc{engine=\"0\"} 0.2\nvllm:kv_cache_usage_perc{engine=\"1\"} 0.6\n")
+	if two.Engines != 2 || two.TTFT != (timing.Total{Sum: 3, Count: 5}) || two.KVUsage != 0.4 {
+		t.Errorf("%+v", two)
+	}
+	if s := snapshot(t, family(ttft)+histogram(ttft, `engine="0"`, 2, math.NaN())); s.Engines != 0 {
+		t.Error("a NaN sum would spoil the gap for good")
+	}
+}
+
+type lines struct {
+	timing.Sink
+	engine chan *timing.EngineRecord
+}
+
+func (l lines) Engine(r *timing.EngineRecord) { l.engine <- r }
+
+func newScraper(t *testing.T, timeout time.Duration, h http.HandlerFunc) (*Scraper, chan *timing.EngineRecord) {
+	server := httptest.NewServer(h)
+	t.Cleanup(server.Close)
+	sink := lines{engine: make(chan *timing.EngineRecord, 10)}
+	client := &Client{HTTP: server.Client(), MetricsURL: server.URL, Token: "t", Timeout: timeout, MaxBytes: 1 << 10}
+	return NewScraper(client, timing.NewMeter(time.Now(), sink, timing.Options{}), zap.NewNop()), sink.engine
+}
+
+func TestShortQueueWaitsGiveAMeanAndNoPercentile(t *testing.T) {
+	const queue = "request_queue_time_seconds"
+	count := 0
+	s, records := newScraper(t, time.Minute, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "Bearer t" {
+			fmt.Fprint(w, family(ttft), histogram(ttft, `engine="0"`, 0, 0), family(queue), histogram(queue, `engine="0"`, count, 0.002*float64(count)))
+		}
+		count += 100
+	})
+	s.Fetch(t.Context())
+	s.Fetch(t.Context())
+	if <-records; *(<-records).Queue != (timing.Mean{Count: 100, Mean: 2}) {
+		t.Error("the mean is not 2 ms")
+	}
+}
+
+func TestABadReplyIsAFailedFetch(t *testing.T) {
+	for name, h := range map[string]http.HandlerFunc{
+		"error":   func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "a 1", http.StatusInternalServerError) },
+		"empty":   func(http.ResponseWriter, *http.Request) {},
+		"garbage": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>\x00") },
+		"huge":    func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat("a 1\n", 1000)) },
+		"slow":    func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+	} {
+		if s, records := newScraper(t, 100*time.Millisecond, h); s.Fetch(t.Context()) != nil || (<-records).Up {
+			t.Errorf("%s: the fetch succeeded", name)
+		}
+	}
+}
+
+func TestConcurrentScrapesShareAFetch(t *testing.T) {
+	fetches, answer := make(chan bool, 10), make(chan bool)
+	s, records := newScraper(t, time.Minute, func(w http.ResponseWriter, _ *http.Request) {
+		fetches <- true
+		<-answer
+		fmt.Fprintln(w, "a 1")
+	})
+	impatient, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 3 {
+		s.Fetch(impatient)
+	}
+	close(answer)
+	if !(<-records).Up || len(fetches) != 1 {
+		t.Errorf("%d fetches", len(fetches))
+	}
+}
+
+func batch() []byte {
+	attribute := func(key string, v *common.AnyValue) *common.KeyValue {
+		return &common.KeyValue{Key: "gen_ai." + key, Value: v}
+	}
+	double := func(v float64) *common.AnyValue {
+		return &common.AnyValue{Value: &common.AnyValue_DoubleValue{DoubleValue: v}}
+	}
+	attributes := []*common.KeyValue{
+		attribute("request.id", &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: "chatcmpl-1"}}),
+		attribute("usage.completion_tokens", &common.AnyValue{Value: &common.AnyValue_IntValue{IntValue: 7}}),
+		attribute("latency.time_in_queue", double(0.25)), attribute("latency.e2e", double(math.NaN())),
+	}
+	spans := []*trace.Span{{Name: "llm_request", StartTimeUnixNano: 5e9, Attributes: attributes}, {Name: "other", Attributes: attributes}}
+	body, _ := proto.Marshal(&trace.TracesData{ResourceSpans: []*trace.ResourceSpans{{ScopeSpans: []*trace.ScopeSpans{{Spans: spans}}}}})
+	return body
+}
+
+func zipped(body []byte) []byte {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write(body)
+	w.Close()
+	return out.Bytes()
+}
+
+func TestSpanBatches(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind, coding string
+		body         []byte
+		status       int
+	}{
+		"plain":   {protobufType, "", batch(), http.StatusOK},
+		"gzip":    {protobufType, "gzip", zipped(batch()), http.StatusOK},
+		"bomb":    {protobufType, "gzip", zipped(make([]byte, 1<<20)), http.StatusRequestEntityTooLarge},
+		"garbage": {protobufType, "", []byte("\xff\xff"), http.StatusBadRequest},
+		"json":    {"application/json", "", []byte("{}"), http.StatusUnsupportedMediaType},
+	} {
+		var got []timing.Span
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/v1/traces", bytes.NewReader(c.body))
+		r.Header = http.Header{"Content-Type": {c.kind}, "Content-Encoding": {c.coding}}
+		SpanHandler(4096, func(spans []timing.Span) { got = spans }, zap.NewNop()).ServeHTTP(w, r)
+		if w.Code != c.status || (len(got) == 1) != (c.status == http.StatusOK) {
+			t.Errorf("%s: status %d, %d spans", name, w.Code, len(got))
+		}
+		for _, s := range got {
+			if s.RequestID != "chatcmpl-1" || s.Start.Unix() != 5 || s.Queue != 250*time.Millisecond || s.OutputTokens != 7 || s.E2E >= 0 || s.Prefill >= 0 {
+				t.Errorf("%s: %+v", name, s)
+			}
+		}
+	}
+}
