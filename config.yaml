@@ -70,7 +70,7 @@ limits:
   header_size: 64KiB
   request_size: 1GiB
   connections: 16384
-  # A larger event, or non-streaming reply, is relayed but only its start is read.
+  # A larger event is relayed, but only its start is read.
   event_size: 16MiB
   # A larger batch of spans is refused.
   span_batch_size: 4MiB

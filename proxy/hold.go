@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"time"
 
 	"ttftproxy/sse"
@@ -23,6 +24,8 @@ type heldPiece struct {
 	stamped bool
 }
 
+func isToken(out sse.Output) bool { return out.Kind >= sse.Reasoning }
+
 // holdPiece adds a piece to what is waiting, and sends it all if there is no more reason to wait.
 func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 	h, until := x.hold, x.hold.until
@@ -32,7 +35,7 @@ func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 		h.pieces = append(h.pieces, heldPiece{outputs, p.arrived, p.stamped})
 	}
 	for _, out := range outputs {
-		if out.Kind >= sse.Reasoning || out.Kind == sse.Lost {
+		if isToken(out) || out.Kind == sse.Lost {
 			last = true
 		} else if end := p.now.Add(x.server.opts.HoldPreamble); end.Before(h.until) {
 			h.until = end
@@ -82,7 +85,7 @@ func (m *measure) stamp(head []byte, held []heldPiece, now time.Time) (stamped [
 	for i, p := range held {
 		if m.events != nil {
 			// Only the piece that ended the hold was meant to pass at once.
-			prompt := p.stamped && i == len(held)-1 && p.outputs[len(p.outputs)-1].Kind >= sse.Reasoning
+			prompt := p.stamped && i == len(held)-1 && slices.ContainsFunc(p.outputs, isToken)
 			m.watch.Deliver(p.outputs, &m.events.Reply, timing.Delivery{Read: p.read, Sent: now, Prompt: prompt})
 		}
 	}

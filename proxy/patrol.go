@@ -24,19 +24,20 @@ func (s *Server) patrol() {
 	ticker := time.NewTicker(max(time.Millisecond, min(patrolPeriod, shortest/4)))
 	defer ticker.Stop()
 	var conns []*conn
+	var drainFrom time.Time
 	for stopping := s.stopping; ; {
 		select {
 		case <-ticker.C:
 		case <-stopping:
-			stopping = nil
+			stopping, drainFrom = nil, time.Now()
 			ticker.Reset(drainGrace / 5)
 		}
-		now, draining := time.Now(), s.draining.Load()
+		now, draining := time.Now(), stopping == nil
 		if conns = s.appendConns(conns[:0]); draining && len(conns) == 0 {
 			return
 		}
 		for _, c := range conns {
-			c.check(now, draining)
+			c.check(now, draining && now.Sub(drainFrom) > drainGrace)
 		}
 		clear(conns)
 		s.pool.closeIdle(now.Add(-maxIdle))

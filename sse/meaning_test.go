@@ -61,6 +61,20 @@ func TestNonStreamingReplies(t *testing.T) {
 	}
 }
 
+func TestALargeReplyGivesItsModelAndUsageFromLittleMemory(t *testing.T) {
+	r := NewReader(16 << 20)
+	r.FeedBody([]byte(`{"id":"embd-1","model":"m","data":[{"embedding":[0`))
+	for range 1000 {
+		r.FeedBody([]byte(strings.Repeat(",0.125", 1000)))
+	}
+	r.FeedBody([]byte(`]}],"usa`))
+	r.FeedBody([]byte(`ge":{"prompt_tokens":9}}`))
+	held := cap(r.parser.data) + cap(r.tail)
+	if r.EndBody(); r.Reply.Model != "m" || r.Reply.PromptTokens != 9 || r.Reply.Unread != "" || held > 100<<10 {
+		t.Errorf("%+v from %d bytes", r.Reply, held)
+	}
+}
+
 func TestOnlyStructureHasMeaning(t *testing.T) {
 	for event, want := range map[string]string{
 		`{"choices":[{"delta":{"reasoning":"\",\"content\":\"x\",\"error\":{\"a\":1}"}}]}`:           "R0",

@@ -8,6 +8,12 @@ const Unknown = -1
 // maxChoices bounds the memory that one reply can claim through its choice indexes.
 const maxChoices = 4096
 
+// A non-streaming reply is read whole up to one size. Beyond it, its last bytes are kept as well as its first.
+const (
+	wholeBody = 256 << 10
+	keptTail  = 8 << 10
+)
+
 // Kind is what an event shows of one choice.
 type Kind uint8
 
@@ -50,7 +56,8 @@ type Reader struct {
 	Reply   Reply
 	parser  parser
 	outputs []Output
-	whole   bool // the reply is not a stream
+	whole   bool   // the reply is not a stream
+	tail    []byte // its last bytes
 }
 
 // NewReader returns a Reader that keeps at most maxEvent bytes of one event or whole reply.
@@ -73,9 +80,14 @@ func (r *Reader) Feed(dst []Output, p []byte) []Output {
 	return dst
 }
 
-// FeedBody consumes the next piece of a non-streaming reply.
+// FeedBody consumes the next piece of a non-streaming reply. Of a large one, such as a batch of
+// embeddings, it keeps only the start and the end, which have the model and the usage.
 func (r *Reader) FeedBody(p []byte) {
-	r.parser.appendData(p)
+	r.parser.limit = min(r.parser.limit, wholeBody)
+	if r.parser.appendData(p); r.parser.cut {
+		p = p[max(0, len(p)-keptTail):]
+		r.tail = append(r.tail[:copy(r.tail, r.tail[max(0, len(r.tail)+len(p)-keptTail):])], p...)
+	}
 }
 
 // EndBody reads what FeedBody collected.
@@ -87,7 +99,12 @@ func (r *Reader) EndBody() {
 			r.Reply.Choices++
 		}
 	}
-	r.parser.data, r.outputs = nil, nil
+	// A quote in a string is escaped, so this can only be a key.
+	if i := bytes.LastIndex(r.tail, []byte(`,"usage":`)); i >= 0 {
+		r.tail[i], r.Reply.Unread = '{', ""
+		r.read(event{data: r.tail[i:]})
+	}
+	r.parser.data, r.outputs, r.tail = nil, nil, nil
 }
 
 func (r *Reader) read(ev event) {

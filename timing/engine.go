@@ -88,19 +88,19 @@ func (m *Meter) endFetch(at time.Time, s *Snapshot) *EngineRecord {
 	now, e := at.Sub(m.epoch), &m.engine
 	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Up: s != nil}
 	if s == nil || s.Engines == 0 {
-		m.join.lose(dropFetchFailed, m.spans.arriving)
+		m.join.lose(dropFetchFailed, m.spans.matching)
 		m.trust.doubt(now, reasonUnchecked)
 		e.last, e.tokens, r.StepClock = nil, Total{}, reasonUnchecked
 		return r
 	}
 	r.describe(s)
 	if r.Restarted = e.last != nil && s.restartedSince(e.last); r.Restarted {
-		m.join.lose(dropRestart, m.spans.arriving)
+		m.join.lose(dropRestart, m.spans.matching)
 		e.last, e.tokens = nil, Total{}
 	}
 	bypasses := m.join.bypasses
 	m.join.endFetch(fetch{
-		began: e.began, ended: now, engine: s.TTFT, bySpan: m.spans.arriving,
+		began: e.began, ended: now, engine: s.TTFT, bySpan: m.spans.matching,
 		unanswered: m.stages[unanswered] > 0, pending: m.stages[waiting]+m.stages[ticking] > 0,
 	})
 	if m.join.bypasses > bypasses || (m.unfinished() == 0 && m.lastEnd < e.began-time.Second && s.Running+s.Waiting > 0) {

@@ -56,28 +56,29 @@ func (w *Stopwatch) countTokens(r *Record) {
 	}
 	several := w.sequences() > 1
 	var decoding time.Duration
-	var counted, timed, intervals int
+	var counted, intervals int
+	var all tokensSeen
 	for i := range w.choices {
 		c := &w.choices[i]
 		if !c.seen {
 			continue
 		}
 		one := Choice{Index: i, TTFT: known(c.first), Tokens: int(c.deltas), Source: "chunks"}
-		after := one.Tokens - int(c.withheld) - 1
 		if c.reported > 0 {
-			one.Tokens, one.Source, after = int(c.reported), "usage", int(c.reported)-1
+			one.Tokens, one.Source = int(c.reported), "usage"
 		}
-		counted += one.Tokens
+		seen := c.seenTokens()
+		counted, all = counted+one.Tokens, tokensSeen{all.deltas + seen.deltas, all.untimed + seen.untimed, all.finishes + seen.finishes}
 		if c.first != never {
-			decoding, timed, intervals = decoding+c.last-c.first, timed+1, intervals+after
-			one.TPOT = perToken(c.last-c.first, after)
+			decoding, intervals = decoding+c.last-c.first, intervals+seen.intervals(one.Tokens)
+			one.TPOT = perToken(c.last-c.first, seen.intervals(one.Tokens))
 		}
 		if several {
 			r.Choices = append(r.Choices, one)
 		}
 	}
 	if source != "" {
-		intervals = total - timed
+		intervals = all.intervals(total)
 	} else if len(w.choices) > 0 {
 		total, source = counted, "chunks"
 		if w.choices[0].reported > 0 {
@@ -94,6 +95,30 @@ func (w *Stopwatch) countTokens(r *Record) {
 	if tokens != (Tokens{}) {
 		r.Tokens = &tokens
 	}
+}
+
+// tokensSeen is what the deltas show of a count of tokens.
+type tokensSeen struct {
+	deltas   int
+	untimed  int // the first token, and the empty deltas before it
+	finishes int // deltas with only a finish reason
+}
+
+func (c *choice) seenTokens() tokensSeen {
+	seen := tokensSeen{deltas: int(c.deltas), untimed: min(int(c.deltas), int(c.withheld)+1)}
+	if c.finished {
+		seen.finishes = 1
+	}
+	return seen
+}
+
+// intervals is how many of a count of tokens came after the first token and up to the last one.
+// One more than the deltas, for a finish reason that came alone, is the end-of-sequence token.
+func (s tokensSeen) intervals(tokens int) int {
+	if tokens == s.deltas+s.finishes {
+		tokens = s.deltas
+	}
+	return tokens - s.untimed
 }
 
 // reportedOutput returns vLLM's count of all output tokens and its source, or no source.

@@ -68,12 +68,14 @@ func (b *harness) open(start, headers float64) request {
 }
 
 func (r request) deliver(d Delivery, events ...string) request {
+	var outputs []sse.Output
 	for _, event := range events {
 		if event[0] != ':' {
 			event = "data: " + event
 		}
-		r.Deliver(r.reader.Feed(nil, []byte(event+"\n\n")), &r.reader.Reply, d)
+		outputs = r.reader.Feed(outputs, []byte(event+"\n\n"))
 	}
+	r.Deliver(outputs, &r.reader.Reply, d)
 	return r
 }
 

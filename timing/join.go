@@ -10,6 +10,7 @@ const (
 	dropRestart      = "restart"
 	dropFetchFailed  = "fetch_failed"
 	dropMismatch     = "mismatch"
+	dropNoSpan       = "no_span"
 )
 
 const (
@@ -160,6 +161,7 @@ func (j *ttftJoin) rebase(to *cut) {
 type firstChunks struct {
 	Total
 	firstSerial, lastSerial int
+	bySpan                  bool // spans were giving the gap, so no interval takes or drops these
 }
 
 // claim takes a request's gap from its spans, unless an interval may have taken it already.

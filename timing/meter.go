@@ -86,7 +86,7 @@ type Meter struct {
 func NewMeter(now time.Time, sink Sink, o Options) *Meter {
 	m := &Meter{sink: sink, epoch: now, live: map[string]*Stopwatch{}, lastEnd: -time.Hour}
 	m.join.dropped, m.join.lost = map[string]int{}, dropFetchFailed
-	for _, reason := range []string{dropNonStreaming, dropBypass, dropClientLeft, dropRestart, dropFetchFailed, dropMismatch} {
+	for _, reason := range []string{dropNonStreaming, dropBypass, dropClientLeft, dropRestart, dropFetchFailed, dropMismatch, dropNoSpan} {
 		m.join.dropped[reason] = 0
 	}
 	m.trust.doubt(0, reasonUnchecked)
@@ -141,6 +141,7 @@ func (m *Meter) firstChunk(w *Stopwatch, at passage) {
 	defer m.mu.Unlock()
 	w.firsts.lastSerial = m.join.firstChunk(w.origin+at.read, at.sent)
 	if w.firsts.add(at.sent); w.firsts.Count == 1 {
+		w.firsts.bySpan = m.spans.matching
 		w.firsts.firstSerial, w.arrival.steps = w.firsts.lastSerial, m.clock.count
 	}
 }
@@ -152,11 +153,7 @@ func (m *Meter) firstToken(ttft time.Duration) {
 }
 
 // tick gives the step clock one delta, and returns the cause of the gap before it.
-func (m *Meter) tick(w *Stopwatch, c *choice, read time.Duration, heldUp bool) (cause string) {
-	if heldUp {
-		c.tick = never
-		return "client"
-	}
+func (m *Meter) tick(w *Stopwatch, c *choice, read time.Duration) (cause string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	alone, at := m.stages[ticking] == 0, w.origin+read
@@ -178,6 +175,18 @@ func (m *Meter) tick(w *Stopwatch, c *choice, read time.Duration, heldUp bool) (
 		m.fixPlacement(w)
 	}
 	return cause
+}
+
+// stepLength is the shortest of the last few steps, or 0 if none was seen.
+func (m *Meter) stepLength() (length time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i := m.clock.count - 1; i > max(m.clock.oldest(), m.clock.count-5); i-- {
+		if m.clock.step(i).linked && (length == 0 || m.clock.length(i) < length) {
+			length = m.clock.length(i)
+		}
+	}
+	return length
 }
 
 func (m *Meter) fixPlacement(w *Stopwatch) {

@@ -14,6 +14,7 @@ const (
 	reasonNoTicks   = "no_running_stream"
 	reasonBlurred   = "blurred_steps"
 	reasonAmbiguous = "near_boundary"
+	reasonProxyLate = "proxy_late"
 )
 
 const (
@@ -80,15 +81,14 @@ func (c *stepClock) place(headers, chunk time.Duration, recent depths) placement
 	}
 	p := unplaced(reasonNoTicks)
 	if c.step(own).linked {
-		if p.reason = reasonBlurred; c.sharp(own, 0) {
+		if p.reason = reasonBlurred; c.sharp(own) {
 			p.firstStep, p.reason = c.length(own), reasonNoTicks
 		}
 	}
 	if !c.step(running).linked {
 		return p
 	}
-	// The lag is in the wait, while in a step's length it cancels.
-	if !c.sharp(running, 2*usualLag) {
+	if !c.sharp(running) {
 		p.reason = reasonBlurred
 		return p
 	}
@@ -126,13 +126,13 @@ func (c *stepClock) containing(t time.Duration) int {
 	return best
 }
 
-// sharp reports whether step i, and nearly all just before it, are mostly silence and longer than
-// shortest. An API server that is writing most of the time sets the pace of the ticks itself, and
+// sharp reports whether step i, and nearly all just before it, are mostly silence and long against
+// the lag. An API server that is writing most of the time sets the pace of the ticks itself, and
 // then the one step that looks sharp is the one that it was late for.
-func (c *stepClock) sharp(i int, shortest time.Duration) bool {
+func (c *stepClock) sharp(i int) bool {
 	blurred := 0
-	for j := i; j > max(i-judgedSteps, c.oldest()) && c.step(j).linked; j-- {
-		if c.length(j) <= max(shortest, 3*c.spread(j-1)) {
+	for j := i; j > max(i-judgedSteps, c.oldest()); j-- {
+		if c.length(j) <= max(2*usualLag, 3*c.spread(j-1)) {
 			if blurred++; j == i || blurred > judgedSteps/8 {
 				return false
 			}

@@ -94,7 +94,7 @@ type EngineTimings struct {
 }
 
 // Stall is a request's longest gap between deltas. Cause is engine when the other streams stalled
-// too, request when they ran on, client when the client was not reading, and absent when unknown.
+// too, request when they ran on, client or proxy when that was not reading, and absent when unknown.
 type Stall struct {
 	Length float64 `json:"ms"`
 	At     float64 `json:"at_ms"`

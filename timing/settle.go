@@ -13,19 +13,18 @@ func (m *Meter) settle(w *Stopwatch, r *Record, at time.Time) {
 	if m.spans.SpanWait > 0 && r.ResponseID != "" && r.Outcome == OK && generated {
 		a = w.awaited()
 	}
-	m.mu.Lock()
 	var complete, held bool
-	if a != nil {
-		m.spans.await(a)
-		complete, held = a.done, a.held
-	}
-	given := m.spans.expire(at.Sub(m.epoch))
-	m.mu.Unlock()
-
+	given := m.changeSpans(at.Sub(m.epoch), func() {
+		if a != nil {
+			m.spans.await(a)
+			complete, held = a.done, a.held
+		}
+	})
 	switch {
 	case complete:
 		m.release(a, true)
 	case !held:
+		m.withoutSpan(w)
 		m.sink.Settled(r)
 	}
 	m.releaseAll(given)
@@ -42,9 +41,12 @@ func (w *Stopwatch) awaited() *awaited {
 
 // release gives a request its spans, if all came, and hands on its record.
 func (m *Meter) release(a *awaited, settle bool) {
-	complete := len(a.spans) == a.want
-	record := a.watch.withSpans(a.spans, complete)
-	a.watch, a.spans = nil, nil
+	w, spans := a.watch, a.spans
+	if a.watch, a.spans = nil, nil; len(spans) < a.want {
+		m.withoutSpan(w)
+		spans = nil
+	}
+	record := w.withSpans(spans)
 	m.sink.Revised(record)
 	if settle {
 		m.sink.Settled(record)
@@ -57,11 +59,10 @@ func (m *Meter) releaseAll(requests []*awaited) {
 	}
 }
 
-func (w *Stopwatch) withSpans(spans []Span, complete bool) *Record {
+func (w *Stopwatch) withSpans(spans []Span) *Record {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if complete {
-		w.spans = spans
+	if w.spans = spans; spans != nil {
 		w.meter.claimGap(w)
 	}
 	return w.record()
@@ -89,10 +90,8 @@ func (m *Meter) AddSpans(at time.Time, spans []Span) {
 	}
 	for _, s := range spans {
 		// The lock is taken for each span, so that a large batch delays no token.
-		m.mu.Lock()
-		a := m.spans.add(s, at.Sub(m.epoch))
-		ready := m.spans.expire(at.Sub(m.epoch))
-		m.mu.Unlock()
+		var a *awaited
+		ready := m.changeSpans(at.Sub(m.epoch), func() { a = m.spans.add(s, at.Sub(m.epoch)) })
 		if a != nil {
 			ready = append(ready, a)
 		}
@@ -106,9 +105,21 @@ func (m *Meter) Expire(now time.Time) { m.expire(now.Sub(m.epoch)) }
 // Flush settles every record that is waiting.
 func (m *Meter) Flush() { m.expire(forever) }
 
-func (m *Meter) expire(now time.Duration) {
+func (m *Meter) expire(now time.Duration) { m.releaseAll(m.changeSpans(now, func() {})) }
+
+// changeSpans runs change under the lock, and returns the requests that have then waited long enough.
+func (m *Meter) changeSpans(now time.Duration, change func()) []*awaited {
 	m.mu.Lock()
-	given := m.spans.expire(now)
-	m.mu.Unlock()
-	m.releaseAll(given)
+	defer m.mu.Unlock()
+	change()
+	return m.spans.expire(now)
+}
+
+// withoutSpan counts the first chunks of an ended request that were left to a span that never came.
+func (m *Meter) withoutSpan(w *Stopwatch) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if w.firsts.bySpan {
+		m.join.dropped[dropNoSpan] += w.firsts.Count
+	}
 }

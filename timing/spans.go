@@ -78,20 +78,20 @@ type earlySpan struct {
 // spanJoin pairs spans with requests, whichever comes first, in bounded time and memory.
 type spanJoin struct {
 	Options
-	arriving   bool
-	lastSpan   time.Duration
-	held       int
-	requests   map[string][]*awaited
-	order      []*awaited
-	early      map[string][]*earlySpan
-	earlyOrder []*earlySpan
-	seen, old  map[[24]byte]struct{}
-	results    map[string]int
+	arriving, matching   bool // spans come; they also find their requests
+	lastSpan, lastJoined time.Duration
+	held                 int
+	requests             map[string][]*awaited
+	order                []*awaited
+	early                map[string][]*earlySpan
+	earlyOrder           []*earlySpan
+	seen, old            map[[24]byte]struct{}
+	results              map[string]int
 }
 
 func (j *spanJoin) init(o Options) {
 	*j = spanJoin{
-		Options: o, arriving: o.ExpectSpans && o.SpanWait > 0,
+		Options: o, arriving: o.ExpectSpans && o.SpanWait > 0, matching: o.ExpectSpans && o.SpanWait > 0,
 		requests: map[string][]*awaited{}, early: map[string][]*earlySpan{}, seen: map[[24]byte]struct{}{},
 		results: map[string]int{"joined": 0, "duplicate": 0, "unmatched": 0},
 	}
@@ -106,8 +106,7 @@ func (j *spanJoin) await(a *awaited) {
 		}
 		early.taken = true
 		remove(j.early, a.id, early)
-		a.spans = append(a.spans, early.Span)
-		j.results["joined"]++
+		j.give(a, early.Span, a.deadline-j.SpanWait)
 	}
 	if a.done = len(a.spans) == a.want; a.done {
 		return
@@ -132,12 +131,16 @@ func (j *spanJoin) add(s Span, now time.Duration) *awaited {
 		j.early[id], j.earlyOrder = append(j.early[id], early), append(j.earlyOrder, early)
 		return nil
 	}
-	j.results["joined"]++
-	if a.spans = append(a.spans, s); len(a.spans) < a.want {
+	if j.give(a, s, now); len(a.spans) < a.want {
 		return nil
 	}
 	j.close(a)
 	return a
+}
+
+func (j *spanJoin) give(a *awaited, s Span, now time.Duration) {
+	a.spans, j.matching, j.lastJoined = append(a.spans, s), true, now
+	j.results["joined"]++
 }
 
 func (j *spanJoin) repeated(key [24]byte) bool {
@@ -171,9 +174,10 @@ func (j *spanJoin) expire(now time.Duration) (given []*awaited) {
 			if j.close(a); a.held {
 				given = append(given, a)
 			}
-			// A whole wait without any span: they have stopped.
-			if a.held && a.deadline <= now && j.lastSpan < a.deadline-j.SpanWait && !j.ExpectSpans {
-				j.arriving = false
+			// After a whole wait without any span, they have stopped; without any that fits, they are of no use.
+			if ended := a.deadline - j.SpanWait; a.held && a.deadline <= now {
+				j.arriving = j.arriving && (j.ExpectSpans || j.lastSpan >= ended)
+				j.matching = j.matching && j.lastJoined >= ended
 			}
 		}
 		j.order[0], j.order = nil, j.order[1:]

@@ -115,6 +115,17 @@ func TestAGapIsNotCountedByBothItsIntervalAndItsSpan(t *testing.T) {
 	b.expectGap(1, 5, nil)
 }
 
+func TestSpansThatFitNothingGiveTheGapBackToTheIntervals(t *testing.T) {
+	b := newHarness(t, withSpans)
+	b.serve(0)
+	b.AddSpans(at(1000), []Span{span("chatcmpl-x", 500, 40)}) // by a clock that is out
+	b.fetch(2000)
+	b.Expire(at(16000))
+	b.serve(17000)
+	b.fetch(18000)
+	b.expectGap(1, 5, map[string]int{dropNoSpan: 1})
+}
+
 func TestWaitingTakesBoundedMemory(t *testing.T) {
 	b := newHarness(t, withSpans)
 	for i := range maxAwaited + 10 {

@@ -144,6 +144,30 @@ func TestTheClockIsDistrustedWhileItsCountDiffers(t *testing.T) {
 	expect(t, "step_wait once they agree", e.arrive(13, 1).Phases.StepWait, 13)
 }
 
+func TestAFailedFetchDoesNotLiftAMismatch(t *testing.T) {
+	e := newTicker(t)
+	e.engine.Steps += 300
+	e.fetch(e.now)
+	e.BeginFetch(at(e.now + 2))
+	e.EndFetch(at(e.now+3), nil)
+	if e.fetch(e.now + 4); e.Stats().StepClockDoubt != reasonMismatch {
+		t.Errorf("the doubt is %q", e.Stats().StepClockDoubt)
+	}
+}
+
+func TestAStalledProxyBlamesItself(t *testing.T) {
+	e := newTicker(t)
+	arriving := e.open(95, 100) // its tokens come at 150, 180, 210 and 240, and are read at 250
+	late := Delivery{Read: at(240), Sent: at(250), Prompt: true}
+	r := arriving.deliver(late, text("a"), text("b"), text("c"), text("d")).end(251)
+	expect(t, "engine", r.Phases.Engine, 50)
+	expect(t, "deliver", r.Phases.Deliver, 100)
+	running := e.running.deliver(late, slices.Repeat([]string{text("a")}, 5)...).end(251)
+	if !slices.Equal(r.Inferred, []string{"deliver"}) || running.Stall.Cause != "proxy" || running.ProxyDelay.Max != 130 {
+		t.Errorf("inferred %q, stall %+v, delay %+v", r.Inferred, running.Stall, running.ProxyDelay)
+	}
+}
+
 func TestTheClockNeedsOneEngineAndItsMetrics(t *testing.T) {
 	for reason, snapshot := range map[string]*Snapshot{reasonEngines: {Engines: 2}, reasonUnchecked: nil} {
 		e := newTicker(t)

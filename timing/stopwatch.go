@@ -7,6 +7,9 @@ import (
 	"ttftproxy/sse"
 )
 
+// noticeableDelay is a wait for the proxy that a healthy one does not cause.
+const noticeableDelay = 2 * time.Millisecond
+
 // Stopwatch times one request. Its instants are offsets from the request's start.
 // It is safe for concurrent use; its lock is taken before its Meter's.
 type Stopwatch struct {
@@ -29,6 +32,8 @@ type Stopwatch struct {
 	answer                         time.Duration
 	firstDelta                     time.Duration // when the first delta of any choice was sent
 	end                            time.Duration
+	lastRead                       time.Duration
+	backdated                      bool // the first token's read time is an estimate
 	blocked, rtt                   time.Duration
 
 	id, endpoint string
@@ -57,6 +62,7 @@ type choice struct {
 	reported    int32 // tokens by continuous usage
 	seen        bool
 	begun       bool // a delta came
+	finished    bool // a delta came with only the finish reason
 	broken      bool // an unreadable event came since last
 }
 
@@ -123,6 +129,13 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 	defer w.mu.Unlock()
 	at := passage{sent: w.since(d.Sent)}
 	at.read = min(w.since(d.Read), at.sent)
+	var heldBy string
+	if d.HeldUp {
+		heldBy = "client"
+	} else if d.Prompt && w.backdate(&at, outputs) {
+		heldBy, w.backdated = "proxy", w.backdated || w.token.sent == never
+	}
+	w.lastRead = at.sent
 	for _, out := range outputs {
 		if out.Kind == sse.Lost {
 			for i := range w.choices {
@@ -139,7 +152,7 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 		c := w.choice(int(out.Choice))
 		c.reported = max(c.reported, out.Tokens)
 		if out.Kind >= sse.Finish {
-			w.delta(c, out.Kind, at, d.HeldUp)
+			w.delta(c, out.Kind, at, heldBy)
 		}
 	}
 	if d.Prompt && !d.HeldUp && w.observer != nil {
@@ -147,6 +160,30 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 		w.delay.sum, w.delay.max, w.delay.count = w.delay.sum+delay, max(w.delay.max, delay), w.delay.count+1
 		w.observer.Delay(delay)
 	}
+}
+
+// backdate corrects the read time of a backlog. The kernel gives a read the time of its last bytes.
+// If even those had to wait, and several of a choice's deltas came together, the first has waited
+// for the proxy a step longer for each. Otherwise a stalled proxy would blame the engine.
+func (w *Stopwatch) backdate(at *passage, outputs []sse.Output) bool {
+	if at.sent-at.read < noticeableDelay {
+		return false
+	}
+	steps := -1
+	for _, out := range outputs {
+		if out.Kind >= sse.Empty && out.Choice == outputs[len(outputs)-1].Choice {
+			steps++
+		}
+	}
+	if steps < 1 {
+		return false
+	}
+	earliest := min(max(0, w.lastRead, w.forwarded), at.read)
+	if step := w.meter.stepLength(); step > 0 {
+		earliest = max(earliest, at.read-time.Duration(steps)*step.Round(time.Microsecond))
+	}
+	at.read = earliest
+	return true
 }
 
 func (w *Stopwatch) choice(index int) *choice {
@@ -157,13 +194,19 @@ func (w *Stopwatch) choice(index int) *choice {
 	return &w.choices[index]
 }
 
-func (w *Stopwatch) delta(c *choice, kind sse.Kind, at passage, heldUp bool) {
+func (w *Stopwatch) delta(c *choice, kind sse.Kind, at passage, heldBy string) {
 	if !c.begun {
 		c.begun = true
 		w.firstDeltaOf(at)
 	}
-	cause := w.meter.tick(w, c, at.read, heldUp)
+	cause := heldBy
+	if heldBy == "" {
+		cause = w.meter.tick(w, c, at.read)
+	} else {
+		c.tick = never
+	}
 	if kind == sse.Finish {
+		c.finished = true
 		return
 	}
 	c.deltas++

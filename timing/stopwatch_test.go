@@ -63,6 +63,11 @@ func TestEmptyDeltasCountFromTheFirstTokenOn(t *testing.T) {
 	}
 }
 
+func TestUsageAddsNoTokenFromOutsideTheTimedInterval(t *testing.T) {
+	r := stream(t).send(30, text("")).send(60, text("")).send(90, text("a")).send(120, text("b")).send(150, finish, usage(5)).end(151)
+	expect(t, "TPOT", r.TPOT, 30)
+}
+
 func TestChoicesAreTimedApart(t *testing.T) {
 	r := stream(t).send(10, choiceText(0, "a")).send(11, choiceText(1, "a")).
 		send(30, choiceText(0, "b")).send(51, choiceText(1, "b")).send(52, usage(4)).end(60)

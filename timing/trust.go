@@ -44,7 +44,8 @@ func (t *trust) during(from, to time.Duration) string {
 
 // doubt distrusts the clock from the start of the steps being compared until further notice.
 func (t *trust) doubt(now time.Duration, reason string) {
-	if t.current() != reason {
+	// Only a comparison lifts a mismatch; a failed fetch, which a fresh start would lift, must not replace it.
+	if current := t.current(); current != reason && (current != reasonMismatch || reason != reasonUnchecked) {
 		t.lift(t.since)
 		if len(t.doubts) == keptDoubts {
 			t.doubts[1].from = t.doubts[0].from

@@ -24,6 +24,9 @@ func (w *Stopwatch) explain(r *Record) {
 	if len(r.Inferred) < 2 {
 		r.StepClock = place.reason
 	}
+	if w.backdated {
+		r.Inferred = append(r.Inferred, "deliver")
+	}
 }
 
 // waterfall cuts the time to the first token at each instant. The instants are whole microseconds,
@@ -46,7 +49,10 @@ func (w *Stopwatch) waterfall(reported *EngineTimings) (*Phases, placement) {
 		p.Withheld, p.Deliver = known(w.token.read-chunk), known(w.token.sent-w.token.read)
 	}
 
-	place := w.meter.placement(w)
+	place := unplaced(reasonProxyLate)
+	if !w.backdated {
+		place = w.meter.placement(w)
+	}
 	rest, wait, whole := chunk-responded, place.wait, true
 	if reported != nil && reported.Queue != nil && reported.Prefill != nil {
 		room := rest - fromMillis(*reported.Queue) - fromMillis(*reported.Prefill)

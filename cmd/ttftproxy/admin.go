@@ -30,6 +30,16 @@ func (s *service) adminRoutes() http.Handler {
 	return admin.Guard(s.cfg.Admin.BearerToken, mux)
 }
 
+// surviving keeps a panic in measuring from ending the process.
+func (s *service) surviving(measure func()) {
+	defer func() {
+		if p := recover(); p != nil {
+			s.log.Error("recovered from a panic", zap.Any("panic", p), zap.Stack("stack"))
+		}
+	}()
+	measure()
+}
+
 // serveAdmin runs the admin listener, and the expiry of records that wait for its spans, until ctx ends.
 func (s *service) serveAdmin(ctx context.Context) {
 	server := &http.Server{
@@ -47,7 +57,7 @@ func (s *service) serveAdmin(ctx context.Context) {
 	for {
 		select {
 		case now := <-ticker.C:
-			s.meter.Expire(now)
+			s.surviving(func() { s.meter.Expire(now) })
 		case <-ctx.Done():
 			return
 		}

@@ -166,7 +166,7 @@ func (s *service) run(serving, draining context.Context) error {
 	s.drain(draining)
 	stop()
 	tasks.Wait()
-	s.meter.Flush()
+	s.surviving(s.meter.Flush)
 	s.engine.HTTP.CloseIdleConnections()
 	if s.file != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(serving), flushTimeout)
