@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,7 +41,7 @@ const (
 // conn is a client's connection.
 type conn struct {
 	server  *Server
-	client  *socket
+	client  socket
 	address string
 	excess  bool   // over the connection limit
 	pending []byte // read, and not yet part of a request
@@ -173,7 +174,8 @@ func (c *conn) readHead() (head []byte, start, read time.Time, f *failure) {
 		case whole == nil:
 			return !first || c.enter(readingHead, p.now, nil)
 		default:
-			head, c.pending, read = bytes.Clone(whole), append([]byte(nil), rest...), p.arrived
+			kept := slices.Concat(whole, rest)
+			head, c.pending, read = kept[:len(whole)], kept[len(whole):], p.arrived
 		}
 		return false
 	}

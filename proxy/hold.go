@@ -29,7 +29,6 @@ func isToken(out sse.Output) bool { return out.Kind >= sse.Reasoning }
 // holdPiece adds a piece to what is waiting, and sends it all if there is no more reason to wait.
 func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 	h, until := x.hold, x.hold.until
-	h.body = append(h.body, p.buf.out...)
 	outputs := x.scan(nil, p.buf.payloads)
 	if len(outputs) > 0 {
 		h.pieces = append(h.pieces, heldPiece{outputs, p.arrived, p.stamped})
@@ -42,12 +41,13 @@ func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 		}
 	}
 	if last || !p.now.Before(h.until) || len(h.body) > maxHeld || x.events == nil || x.sawClosingEvent() {
-		ok := x.releaseHold(time.Now())
+		ok := x.releaseHold(p.buf.out, time.Now())
 		if !until.IsZero() {
 			x.armHold(up)
 		}
 		return ok
 	}
+	h.body = append(h.body, p.buf.out...)
 	x.armHold(up)
 	return true
 }
@@ -62,8 +62,8 @@ func (x *exchange) armHold(up *socket) {
 	_ = up.SetReadDeadline(until)
 }
 
-// releaseHold sends the headers, with the figures known by now, and all that waited with them.
-func (x *exchange) releaseHold(now time.Time) bool {
+// releaseHold sends the headers, with the figures known by now, all that waited with them, and the latest piece.
+func (x *exchange) releaseHold(latest []byte, now time.Time) bool {
 	if x.failed.Load() != nil {
 		return false
 	}
@@ -73,7 +73,10 @@ func (x *exchange) releaseHold(now time.Time) bool {
 	if x.inference {
 		out = x.stamp(out, h.pieces, now)
 	}
-	blocked, ok := x.sendClient(append(append(out, crlf...), h.body...), now)
+	b := x.server.buffers.get()
+	defer x.server.buffers.put(b)
+	b.out = append(append(append(append(b.out[:0], out...), crlf...), h.body...), latest...)
+	blocked, ok := x.sendClient(b.out, now)
 	x.heldUp, x.closed = blocked > 0, ok && x.sawClosingEvent()
 	return ok
 }

@@ -57,7 +57,7 @@ func (c *conn) reply(response *fasthttp.Response, r request) next {
 		response.SetConnectionClose()
 	}
 	_ = c.client.SetWriteDeadline(time.Now().Add(timeout))
-	_, err := response.WriteTo(c.client)
+	_, err := response.WriteTo(c.client.Conn)
 	switch {
 	case err != nil || c.client.SetWriteDeadline(time.Time{}) != nil:
 		return closeNow

@@ -15,6 +15,7 @@ type measure struct {
 	watch  *timing.Stopwatch
 	events *sse.Reader // nil if the reply is not read
 	stream bool
+	reader sse.Reader // what events points to; beside the rest, since an event's cost is mostly cache misses
 }
 
 func (s *Server) measure(start time.Time, r request) measure {
@@ -39,7 +40,7 @@ func (m *measure) responded(at time.Time, status int, f format) {
 	case f.compressed:
 		m.watch.Unmeasured("compressed")
 	default:
-		m.events = sse.NewReader(m.owner.opts.MaxEventBytes)
+		m.reader, m.events = *sse.NewReader(m.owner.opts.MaxEventBytes), &m.reader
 	}
 }
 

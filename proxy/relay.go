@@ -18,7 +18,7 @@ func (x *exchange) relay(up *socket) {
 		case err == nil:
 		case isTimeout(err): // a hold ran out, or the patrol wants a fresh read, or an abort
 			if now := time.Now(); x.hold != nil && !now.Before(x.hold.until) && x.failed.Load() == nil {
-				x.releaseHold(now)
+				x.releaseHold(nil, now)
 			}
 			x.armHold(up)
 		case x.status == 0:
@@ -32,7 +32,7 @@ func (x *exchange) relay(up *socket) {
 // endOfInput ends a reply whose connection gave out. What was read before is still delivered.
 func (x *exchange) endOfInput(err error) {
 	if x.hold != nil {
-		x.releaseHold(time.Now())
+		x.releaseHold(nil, time.Now())
 	}
 	if x.complete = x.body.length == untilClose && errors.Is(err, io.EOF) && x.failed.Load() == nil; !x.complete {
 		x.abort(&failure{outcome: timing.Truncated, message: "the upstream's reply broke off: " + cause(err)})

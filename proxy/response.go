@@ -54,7 +54,7 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 		x.body.length = 0
 	}
 	x.reusable = !h.ConnectionClose() && !switching && x.body.length != untilClose && (x.body.length != chunked || lengths == 0)
-	out := appendResponse(make([]byte, 0, len(head)+1024), p, switching)
+	out := appendResponse(make([]byte, 0, len(head)+512), p, switching)
 	x.inChunks = x.body.length < 0 && !x.http10
 	// A request that is not all read cannot be told from the next one.
 	x.keepAlive = x.keepAlive && x.uploaded.Load() && (x.body.length >= 0 || x.inChunks) && !x.server.draining.Load()

@@ -108,7 +108,8 @@ func (s *Server) Serve(ln net.Listener) error {
 }
 
 func (s *Server) admit(raw net.Conn) {
-	c := &conn{server: s, client: s.newSocket(raw, false), since: time.Now()}
+	c := &conn{server: s, since: time.Now()}
+	c.client.init(s, raw, false)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.excess = len(s.conns)-s.turnedAway >= s.opts.MaxConns

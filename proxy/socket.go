@@ -16,10 +16,10 @@ const slowWrite = 10 * time.Millisecond
 
 // buffer is the memory needed to pass one read on.
 type buffer struct {
-	in       [32 << 10]byte
 	out      []byte
 	payloads [][]byte
 	outputs  []sse.Output
+	in       [32<<10 - 128]byte
 }
 
 type bufferPool struct {
@@ -60,10 +60,9 @@ type socket struct {
 	sys      sysSocket
 }
 
-func (s *Server) newSocket(raw net.Conn, upstream bool) *socket {
-	c := &socket{Conn: raw, raw: raw, buffers: &s.buffers}
-	c.fast = c.sys.init(raw, upstream) && !s.portable
-	return c
+func (s *socket) init(owner *Server, raw net.Conn, upstream bool) {
+	s.Conn, s.raw, s.buffers = raw, raw, &owner.buffers
+	s.fast = s.sys.init(raw, upstream) && !owner.portable
 }
 
 func (s *socket) useTLS(c *tls.Conn) { s.Conn, s.fast = c, false }
@@ -90,17 +89,15 @@ func (s *socket) receive(take func(piece) bool) error {
 // handed over at now plus that: a clock read after the write would count the time for which the
 // woken peer took the processor.
 func (s *socket) send(p []byte, now time.Time) (blocked time.Duration, err error) {
+	if s.fast {
+		if p = p[s.sys.trySend(p):]; len(p) == 0 {
+			return 0, nil
+		}
+	}
 	s.sending.Store(true)
 	defer s.sending.Store(false)
-	if s.fast {
-		waited, err := s.sys.send(p)
-		if waited {
-			blocked = time.Since(now)
-		}
-		return blocked, err
-	}
 	_, err = s.Write(p)
-	if took := time.Since(now); took >= slowWrite {
+	if took := time.Since(now); took >= slowWrite || (s.fast && (err == nil || isTimeout(err))) {
 		blocked = took
 	}
 	return blocked, err

@@ -18,11 +18,7 @@ const unsentLimit = 64 << 10
 // ordinary ones wake the runtime's monitor for every event.
 type sysSocket struct {
 	conn syscall.RawConn
-
-	write  func(fd uintptr) bool // made once, so that send allocates nothing
-	unsent []byte
-	waited bool
-	errno  syscall.Errno
+	fd   uintptr // valid until the socket is closed, which its owner never does during a write
 }
 
 // control is the ancillary data of a read: its receive time, then the bytes still queued.
@@ -42,9 +38,10 @@ func (s *sysSocket) init(c net.Conn, upstream bool) bool {
 	if err != nil {
 		return false
 	}
-	s.conn, s.write = conn, s.writeSome
+	s.conn = conn
 	// Each option only sharpens a figure or saves a call, so one that is refused is done without.
 	return conn.Control(func(fd uintptr) {
+		s.fd = fd
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1)
 		if upstream {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_INQ, 1)
@@ -109,33 +106,13 @@ func readPiece(fd uintptr, b *buffer) (p piece, drained bool, errno syscall.Errn
 	return p, h.Level == unix.IPPROTO_TCP && h.Type == unix.TCP_CM_INQ && ctl.queued == 0, 0
 }
 
-// send writes all of p and reports whether it had to wait for room.
-func (s *sysSocket) send(p []byte) (waited bool, err error) {
-	s.unsent, s.waited, s.errno = p, false, 0
-	err = s.conn.Write(s.write)
-	if s.unsent = nil; s.errno != 0 {
-		err = s.errno
+// trySend writes as much of p as there is room for. Whatever stops it, an ordinary write of the rest finds.
+func (s *sysSocket) trySend(p []byte) int {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, s.fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0
 	}
-	return s.waited, err
-}
-
-func (s *sysSocket) writeSome(fd uintptr) (done bool) {
-	for len(s.unsent) > 0 {
-		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd,
-			uintptr(unsafe.Pointer(&s.unsent[0])), uintptr(len(s.unsent)), unix.MSG_NOSIGNAL, 0, 0)
-		switch errno {
-		case 0:
-			s.unsent = s.unsent[n:]
-		case unix.EINTR:
-		case unix.EAGAIN:
-			s.waited = true
-			return false
-		default:
-			s.errno = errno
-			return true
-		}
-	}
-	return true
+	return int(n)
 }
 
 // poll reports whether any of the events, an error or a hang-up is pending. It consumes nothing.

@@ -48,7 +48,8 @@ func TestAReadSaysWhenTheKernelReceivedIt(t *testing.T) {
 	each(t, func(f *fixture) {
 		raw, err := net.Dial("tcp", f.upstream.Addr().String())
 		f.check(err)
-		s, sender := f.server.newSocket(raw, true), f.accept()
+		s, sender := new(socket), f.accept()
+		s.init(f.server, raw, true)
 		defer s.close()
 		var got piece
 		var before, after time.Time

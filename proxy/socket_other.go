@@ -19,7 +19,7 @@ func (s *sysSocket) init(c net.Conn, _ bool) bool {
 
 func (*sysSocket) receive(*bufferPool, func(piece) bool) error { return errors.ErrUnsupported }
 
-func (*sysSocket) send([]byte) (bool, error) { return false, errors.ErrUnsupported }
+func (*sysSocket) trySend([]byte) int { return 0 }
 
 func (*sysSocket) hungUp() bool { return false }
 

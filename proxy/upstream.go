@@ -70,7 +70,8 @@ func (s *Server) dial(ctx context.Context) (*socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	up := s.newSocket(raw, true)
+	up := new(socket)
+	up.init(s, raw, true)
 	if s.opts.UpstreamTLS != nil {
 		secure := tls.Client(raw, s.opts.UpstreamTLS)
 		if err := secure.HandshakeContext(ctx); err != nil {

@@ -89,9 +89,6 @@ func (g *gaps) add(d time.Duration) {
 		i++
 	}
 	if i == len(g.buckets) || g.buckets[i].Index != index {
-		if g.buckets == nil {
-			g.buckets = make(Buckets, 0, 16)
-		}
 		g.buckets = slices.Insert(g.buckets, i, Bucket{Index: index})
 	}
 	g.buckets[i].Count++

@@ -102,6 +102,7 @@ func (m *Meter) Start(at time.Time, endpoint string, inference bool) *Stopwatch 
 		received: never, forwarded: never, responded: never, answer: never, firstDelta: never, end: never,
 		chunk: passage{never, never}, token: passage{never, never},
 	}
+	w.choices, w.gaps.buckets = w.oneChoice[:0], w.fewBuckets[:0]
 	if inference {
 		var id [16]byte
 		_, _ = rand.Read(id[:]) // never fails

@@ -20,9 +20,13 @@ type Stopwatch struct {
 	origin   time.Duration // start, on the meter's scale
 
 	choices []choice
-	gaps    gaps
-	stall   stall
-	delay   struct {
+	// Room for the usual request, here because an event's cost is mostly cache misses.
+	oneChoice  [1]choice
+	fewBuckets [24]Bucket
+
+	gaps  gaps
+	stall stall
+	delay struct {
 		sum, max time.Duration
 		count    int
 	}

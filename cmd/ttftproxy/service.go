@@ -116,8 +116,8 @@ func (s *service) metricsHandler(exemplars bool) http.Handler {
 	return s.exporter.MetricsHandler(export.Scrape{
 		Exemplars: exemplars, EngineSeries: s.cfg.Engine.IncludeSeries,
 		Fetch: func(ctx context.Context) ([]byte, map[string]*dto.MetricFamily) {
-			if m := s.scraper.Fetch(ctx); m != nil {
-				return m.Text, m.Families
+			if m := s.scraper.Fetch(ctx); m != nil && m.Families() != nil {
+				return m.Text, m.Families()
 			}
 			return nil, nil
 		},

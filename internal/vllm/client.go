@@ -1,6 +1,7 @@
 package vllm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -50,11 +51,12 @@ func (c *Client) get(ctx context.Context, address string) ([]byte, error) {
 	if resp.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("status %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
 	}
-	body, err := io.ReadAll(io.LimitReader(resp.Body, c.MaxBytes+1))
-	if int64(len(body)) > c.MaxBytes {
+	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), c.MaxBytes)+bytes.MinRead))
+	size, err := body.ReadFrom(io.LimitReader(resp.Body, c.MaxBytes+1))
+	if size > c.MaxBytes {
 		return nil, fmt.Errorf("the reply is larger than limits.engine_metrics_size (%d bytes)", c.MaxBytes)
 	}
-	return body, err
+	return body.Bytes(), err
 }
 
 // Metrics fetches and parses vLLM's /metrics.

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
@@ -19,29 +20,47 @@ import (
 
 // Metrics is one reply of vLLM's /metrics.
 type Metrics struct {
-	Text     []byte
-	Families map[string]*dto.MetricFamily
+	Text []byte
+	// Families parses all of Text, the first time that a scrape needs it. It is nil if that fails.
+	Families func() map[string]*dto.MetricFamily
+
+	totals map[string]*dto.MetricFamily
 }
 
-// ParseMetrics reads the Prometheus text format.
-func ParseMetrics(text []byte) (m *Metrics, err error) {
+// ParseMetrics reads the Prometheus text format. It skips the buckets, which are nine tenths of the
+// work and of no use to the join: on one core, tokens wait while this runs.
+func ParseMetrics(text []byte) (*Metrics, error) {
+	var short []byte
+	for line := range bytes.Lines(text) {
+		name, _, _ := bytes.Cut(line, []byte("{"))
+		if !bytes.HasSuffix(name, []byte("_bucket")) && !bytes.Contains(name, []byte("_created")) && !bytes.HasPrefix(line, []byte("# HELP ")) {
+			short = append(short, line...)
+		}
+	}
+	totals, err := parse(short)
+	if err != nil {
+		return nil, err
+	}
+	return &Metrics{Text: text, totals: totals, Families: sync.OnceValue(func() map[string]*dto.MetricFamily {
+		all, _ := parse(text)
+		return all
+	})}, nil
+}
+
+func parse(text []byte) (families map[string]*dto.MetricFamily, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			m, err = nil, fmt.Errorf("not Prometheus text: %v", p)
+			families, err = nil, fmt.Errorf("not Prometheus text: %v", p)
 		}
 	}()
 	parser := expfmt.NewTextParser(model.LegacyValidation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(text))
-	if parse, ok := errors.AsType[expfmt.ParseError](err); ok {
-		return nil, fmt.Errorf("not Prometheus text, at line %d", parse.Line)
-	}
-	if err != nil {
-		return nil, err
+	if families, err = parser.TextToMetricFamilies(bytes.NewReader(text)); err != nil {
+		return nil, errors.New("the reply is not Prometheus text") // the parser's error would quote it
 	}
 	if len(families) == 0 {
 		return nil, errors.New("the reply has no series")
 	}
-	return &Metrics{Text: text, Families: families}, nil
+	return families, nil
 }
 
 // Snapshot adds up the series over engines. Of a renamed series it reads one name only, since some
@@ -85,7 +104,7 @@ func (m *Metrics) Snapshot() *timing.Snapshot {
 // series returns those of the first name that has any.
 func (m *Metrics) series(names ...string) []*dto.Metric {
 	for _, name := range names {
-		if series := m.Families[name].GetMetric(); len(series) > 0 {
+		if series := m.totals[name].GetMetric(); len(series) > 0 {
 			return series
 		}
 	}

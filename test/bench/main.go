@@ -1,0 +1,109 @@
+//go:build linux
+
+// Command bench compares ttftproxy with a direct connection, nginx, HAProxy and httputil.ReverseProxy,
+// or with -soak shows that it holds at scale. It prints the tables in docs/performance.md.
+// It needs Linux, two cores, taskset, nginx and haproxy, and stays on loopback.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	"ttftproxy/test/rig"
+)
+
+const (
+	loadCore  = "0"
+	proxyCore = "1"
+)
+
+func main() {
+	rounds := flag.Int("rounds", 7, "repeat this often, in shuffled order")
+	window := flag.Duration("window", 2*time.Second, "measure each workload for this long")
+	only := flag.String("only", "", "run only the proxies that match this `pattern`, beside the direct connection")
+	soak := flag.Duration("soak", 0, "in place of the benchmark, run the scale checks, with mixed traffic for this long")
+	binary := flag.String("binary", "", "use this build of ttftproxy")
+	httputil := flag.Bool("httputil", false, "be the httputil.ReverseProxy under test: LISTEN UPSTREAM")
+	flag.Parse()
+	var err error
+	if *httputil {
+		err = serveHTTPUtil(flag.Arg(0), flag.Arg(1))
+	} else {
+		err = withLab(*binary, func(l *lab) error {
+			if *soak > 0 {
+				return l.soak(*soak)
+			}
+			return l.benchmark(*rounds, *window, *only)
+		})
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+// lab is what every run shares.
+type lab struct {
+	dir, binary string
+	upstream    *upstream
+}
+
+func withLab(binary string, run func(*lab) error) (err error) {
+	l := &lab{binary: binary}
+	if l.dir, err = os.MkdirTemp("", "bench"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(l.dir)
+	if binary == "" {
+		if l.binary, err = rig.Build(l.dir); err != nil {
+			return err
+		}
+	}
+	if l.upstream, err = startUpstream(); err != nil {
+		return err
+	}
+	defer l.upstream.Close()
+	return run(l)
+}
+
+func (l *lab) benchmark(rounds int, window time.Duration, only string) error {
+	pattern, err := regexp.Compile("direct|" + only)
+	if err != nil {
+		return err
+	}
+	if out, err := exec.Command("taskset", "-apc", loadCore, strconv.Itoa(os.Getpid())).CombinedOutput(); err != nil {
+		return fmt.Errorf("taskset: %w: %s", err, out)
+	}
+	runtime.GOMAXPROCS(2) // the pacer sleeps in a system call, and must not hold up the others
+	debug.SetGCPercent(400)
+	results := results{}
+	for round := range rounds {
+		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)
+		for _, i := range rand.Perm(len(targets)) {
+			if name := targets[i]; pattern.MatchString(name) {
+				if err := l.measure(name, window, results); err != nil {
+					return fmt.Errorf("%s: %w", name, err)
+				}
+			}
+		}
+	}
+	results.print()
+	return nil
+}
+
+func (l *lab) measure(name string, window time.Duration, out results) error {
+	for _, w := range workloads {
+		if err := l.with(name, proxyCore, func(t *target) error { return l.measureStreams(t, w, window, out) }); err != nil {
+			return err
+		}
+	}
+	return l.with(name, proxyCore, func(t *target) error { return measureShort(t, window, out) })
+}
