@@ -96,6 +96,9 @@ func (e *Exporter) Engine(r *timing.EngineRecord) {
 	e.intervals = append(e.intervals[max(0, len(e.intervals)+1-keptIntervals):], r)
 }
 
+// LastFetch returns what the latest fetch of vLLM's metrics said, or nil before the first.
+func (e *Exporter) LastFetch() *timing.EngineRecord { return e.engine.Load() }
+
 func busy(r *timing.EngineRecord) bool {
 	for _, v := range []*float64{r.Running, r.Waiting, r.Steps, r.OutputTokens} {
 		if v != nil && *v > 0 {

@@ -161,7 +161,7 @@ func (m *Meter) tick(w *Stopwatch, c *choice, read time.Duration) (cause string)
 	if w.stage == waiting {
 		m.move(w, ticking)
 	}
-	if length := m.clock.tick(c.tick, at, alone); length > 0 && m.trust.current() == "" {
+	if length := m.clock.tick(c.tick, at, alone); length > 0 && m.trust.current() == "" && m.clock.sharp(m.clock.count-1) {
 		m.sink.Step(length)
 	}
 	switch {
@@ -283,8 +283,8 @@ type Stats struct {
 	FirstChunks     int            // one for each choice
 	Dropped         map[string]int // first chunks left out of GapTTFT, by reason
 	Spans           map[string]int // by what became of them
-	SpansArriving   bool
-	StepClockDoubt  string // why the step clock is distrusted, or ""
+	SpansArriving   bool           // and finding their requests
+	StepClockDoubt  string         // why the step clock is distrusted, or ""
 	WaitingForSpans int
 }
 
@@ -295,7 +295,7 @@ func (m *Meter) Stats() Stats {
 	return Stats{
 		InFlight: m.inFlight, GapTTFT: m.join.gap.Total, GapIteration: m.engine.iteration.Total,
 		FirstChunks: m.join.edge.chunks.Count, Dropped: maps.Clone(m.join.dropped),
-		Spans: maps.Clone(m.spans.results), SpansArriving: m.spans.arriving,
+		Spans: maps.Clone(m.spans.results), SpansArriving: m.spans.matching && m.spans.results["joined"] > 0,
 		StepClockDoubt: m.trust.current(), WaitingForSpans: m.spans.held,
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 func (s *service) adminRoutes() http.Handler {
 	mux := http.NewServeMux()
+	mux.Handle("GET /{$}", s.pageHandler())
 	mux.Handle("GET /metrics", s.metricsHandler(true))
 	mux.Handle("GET /api/summary", s.exporter.SummaryHandler())
 	mux.Handle("GET /api/requests", s.exporter.RequestsHandler())

@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -145,31 +144,21 @@ func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
 }
 
 func (s *service) printDemo(out io.Writer) {
-	requests, _ := s.exporter.Kept(time.Time{})
-	var waterfall stats.Waterfall
-	var ttft, steps, gaps []float64
-	for _, r := range requests {
-		if r.Outcome == timing.OK && r.TTFT != nil {
-			ttft = append(ttft, *r.TTFT)
-			waterfall.Add(r.Phases)
-			if r.Gap != nil {
-				steps, gaps = append(steps, *r.FirstStep), append(gaps, *r.Gap)
-			}
-		}
-	}
-	if len(ttft) > 0 {
-		fmt.Fprintf(out, "\nMean TTFT of %d finished requests (simulated engine): %.1f ms\n", len(ttft), stats.Mean(ttft))
-		means := waterfall.Means()
-		for _, name := range timing.PhaseNames() {
-			if ms, ok := means[name]; ok {
-				fmt.Fprintf(out, "  %-10s %6.1f ms  %s\n", name, ms, strings.Repeat("█", int(40*ms/stats.Mean(ttft)+0.5)))
-			}
-		}
+	if w := s.analyze(time.Time{}).Waterfall; w != nil {
+		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", w.Mean.Requests)
+		w.WriteText(out)
 	} else {
 		fmt.Fprintln(out, "\nNo request has finished yet.")
 	}
+	requests, _ := s.exporter.Kept(time.Time{})
+	var steps, gaps []float64
+	for _, r := range requests {
+		if r.Gap != nil {
+			steps, gaps = append(steps, *r.FirstStep), append(gaps, *r.Gap)
+		}
+	}
 	if len(gaps) > 0 {
-		fmt.Fprintf(out, "  gap to the step that made the first token (%.1f ms): %.1f ms\n", stats.Mean(steps), stats.Mean(gaps))
+		fmt.Fprintf(out, "gap to the step that made the first token (%.1f ms): %.1f ms\n", stats.Mean(steps), stats.Mean(gaps))
 	}
 	totals := s.meter.Stats()
 	for _, gap := range []struct {
@@ -177,7 +166,7 @@ func (s *service) printDemo(out io.Writer) {
 		timing.Total
 	}{{"inter-token latency", totals.GapIteration}, {"own TTFT", totals.GapTTFT}} {
 		if gap.Count > 0 {
-			fmt.Fprintf(out, "  gap to the engine's %s: %.1f ms\n", gap.versus, 1e3*gap.Sum/float64(gap.Count))
+			fmt.Fprintf(out, "gap to the engine's %s: %.1f ms\n", gap.versus, 1e3*gap.Sum/float64(gap.Count))
 		}
 	}
 }

@@ -24,26 +24,29 @@ type Client struct {
 func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	body, err := c.get(ctx, address)
+	body, err := c.do(ctx, http.MethodGet, address, nil)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("no whole answer within engine.timeout (%v)", c.Timeout)
-	}
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return nil, wrapped.Err // the URL may hold a credential
 	}
 	return body, err
 }
 
-func (c *Client) get(ctx context.Context, address string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+func (c *Client) do(ctx context.Context, method, address string, json []byte) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(json))
 	if err != nil {
 		return nil, err
 	}
 	req.Header.Set("Accept", "text/plain;version=0.0.4, */*;q=0.1")
+	if json != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
 	if c.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	resp, err := c.HTTP.Do(req)
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err // the URL may hold a credential
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -36,8 +36,8 @@ func run(only string, modes []string, scale float64, verbose bool) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	e := &experiment{dir: dir, scale: scale}
-	defer e.closeLab()
+	e := &experiment{dir: dir, scale: scale, labs: rig.Labs{Dir: dir}}
+	defer e.labs.Close()
 	if e.binary, err = rig.Build(dir); err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -52,31 +51,13 @@ type experiment struct {
 	dir, binary string
 	scale       float64
 	runs        uint64
-	lab         *rig.Lab
-	flags       []string
-}
-
-func (e *experiment) closeLab() {
-	if e.lab != nil {
-		e.lab.Close()
-		e.lab = nil
-	}
-}
-
-func (e *experiment) prepareLab(s situation) (err error) {
-	if e.lab == nil || !slices.Equal(e.flags, s.flags) {
-		e.closeLab()
-		if e.lab, err = rig.StartLab(e.dir, s.flags...); err != nil {
-			return err
-		}
-		e.flags = s.flags
-	}
-	return e.lab.Turn(s.knobs)
+	labs        rig.Labs
 }
 
 func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
 	var t truth
 	var upstream string
+	var lab *rig.Lab
 	if s.simulated {
 		var mu sync.Mutex
 		options := sim.Defaults()
@@ -91,10 +72,11 @@ func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
 		defer engine.Close()
 		upstream = server.URL
 	} else {
-		if err := e.prepareLab(s); err != nil {
+		var err error
+		if lab, err = e.labs.With(s.flags, s.knobs); err != nil {
 			return nil, err
 		}
-		upstream = e.lab.URL
+		upstream = lab.URL
 	}
 	e.runs++
 	proxy, err := rig.StartProxy(e.binary, upstream, filepath.Join(e.dir, fmt.Sprint(e.runs, ".jsonl")), "TTFTPROXY_SPANS_EXPECTED="+onOff(spans))
@@ -103,8 +85,8 @@ func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
 	}
 	defer proxy.Stop() //nolint:errcheck // Records reports how it ended
 	if spans {
-		e.lab.SendSpans(proxy)
-		defer e.lab.SendSpans(nil)
+		lab.SendSpans(proxy)
+		defer lab.SendSpans(nil)
 	}
 	if err := e.send(s, proxy.URL, upstream); err != nil {
 		return nil, err
@@ -112,8 +94,8 @@ func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
 	time.Sleep(1500 * time.Millisecond) // for the last spans
 	records, err := proxy.Records()
 	if err == nil && !s.simulated {
-		t.spans = e.lab.Spans()
-		t.steps, err = e.lab.Steps()
+		t.spans = lab.Spans()
+		t.steps, err = lab.Steps()
 	}
 	return t.score(records, verbose), err
 }

@@ -137,5 +137,9 @@ func serveHTTPUtil(listen, upstream string) error {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: upstream})
 	proxy.FlushInterval, proxy.BufferPool = -1, &bufferPool{}
 	proxy.Transport = &http.Transport{MaxIdleConnsPerHost: 256, DisableCompression: true}
-	return http.ListenAndServe(listen, proxy)
+	return http.ListenAndServe(listen, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Without this, a reply that begins at once can close the request's body under the transport, which breaks the stream.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		proxy.ServeHTTP(w, r)
+	}))
 }

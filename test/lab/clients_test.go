@@ -24,6 +24,7 @@ import (
 )
 
 func TestOpenAIPythonGetsTheSameBodies(t *testing.T) {
+	hurry(t)
 	p := startProxy(t)
 	out, err := rig.LabCommand("python", rig.Root("test", "lab", "clients.py"), lab.URL, p.URL)
 	check(t, err)
@@ -57,6 +58,7 @@ func streamed[T rawJSON](s *ssestream.Stream[T]) (events []string, err error) {
 }
 
 func TestOpenAIGoGetsTheSameBodies(t *testing.T) {
+	hurry(t)
 	const think = "SAY[[<think>a b</think>c naïve 東京]]"
 	type call func(c openai.Client, stream bool) ([]string, error)
 	ctx := t.Context()

@@ -23,7 +23,9 @@ func runWithLab(m *testing.M) int {
 	dir, err := os.MkdirTemp("", "lab")
 	if err == nil {
 		defer os.RemoveAll(dir)
-		binary, err = rig.Build(dir)
+		if binary = os.Getenv("PROXY_BINARY"); binary == "" {
+			binary, err = rig.Build(dir)
+		}
 	}
 	if err == nil {
 		lab, err = rig.StartLab(dir, "--reasoning-parser", "deepseek_r1", "--enable-auto-tool-choice",
@@ -54,6 +56,12 @@ func startProxy(t *testing.T, env ...string) *rig.Proxy {
 		}
 	})
 	return p
+}
+
+// hurry shortens the lab's steps, for a test that is not about time.
+func hurry(t *testing.T) {
+	check(t, lab.Turn(rig.Knobs{"step_ms": 8}))
+	t.Cleanup(func() { check(t, lab.Turn(nil)) })
 }
 
 func startProxyWithSpans(t *testing.T) *rig.Proxy {

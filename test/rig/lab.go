@@ -126,3 +126,30 @@ func (l *Lab) Steps() (steps []sim.Step, err error) {
 	}
 	return steps, err
 }
+
+// Labs runs one lab at a time, and restarts it only when other flags are wanted.
+type Labs struct {
+	Dir   string
+	lab   *Lab
+	flags []string
+}
+
+// With returns a lab with those flags and knobs.
+func (l *Labs) With(flags []string, knobs Knobs) (_ *Lab, err error) {
+	if l.lab == nil || !slices.Equal(l.flags, flags) {
+		l.Close()
+		if l.lab, err = StartLab(l.Dir, flags...); err != nil {
+			return nil, err
+		}
+		l.flags = flags
+	}
+	return l.lab, l.lab.Turn(knobs)
+}
+
+// Close stops the lab that is running, if any.
+func (l *Labs) Close() {
+	if l.lab != nil {
+		l.lab.Close()
+		l.lab = nil
+	}
+}

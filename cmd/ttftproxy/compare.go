@@ -1,0 +1,69 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"ttftproxy/internal/report"
+)
+
+const (
+	exitRegression   exitStatus = 1
+	exitInconclusive exitStatus = 3
+)
+
+func compareCommand() *cobra.Command {
+	var a analysis
+	var threshold string
+	cmd := &cobra.Command{
+		Use:   "compare BEFORE AFTER",
+		Short: "Say whether one run is worse than another",
+		Long: `Say whether one run is worse than another. Each side is a record file, - or an admin listener's URL.
+
+Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 it cannot tell.`,
+		Example: "  ttftproxy compare yesterday.jsonl.gz tonight.jsonl",
+		RunE: func(cmd *cobra.Command, sides []string) error {
+			if len(sides) != 2 {
+				return errors.New("compare needs two sets of records: BEFORE and AFTER")
+			}
+			percent, err := parseThreshold(threshold)
+			if err != nil {
+				return err
+			}
+			var data [2]*report.Data
+			for i, side := range sides {
+				if data[i], err = a.load(cmd, side); err != nil {
+					return err
+				}
+			}
+			c := report.Compare(data[0], data[1], percent)
+			switch err := a.write(cmd, c, c.Warnings); {
+			case err == nil && c.Verdict == report.Regression:
+				return exitRegression
+			case err == nil && c.Verdict == report.Inconclusive:
+				return exitInconclusive
+			default:
+				return err
+			}
+		},
+	}
+	a.addFlags(cmd)
+	cmd.Flags().StringVar(&threshold, "threshold", "5%", "the `change` that counts as a regression")
+	return cmd
+}
+
+func parseThreshold(text string) (float64, error) {
+	number, marked := strings.CutSuffix(strings.TrimSpace(text), "%")
+	percent, err := strconv.ParseFloat(number, 64)
+	switch {
+	case err != nil || !(percent >= 0 && percent <= 1e6):
+		return 0, fmt.Errorf("--threshold: %q is not a percentage, such as 5%%", text)
+	case !marked && percent > 0 && percent < 1:
+		return 0, fmt.Errorf("--threshold: %s could mean %s%% or %.4g%%; write the %% sign", number, number, 100*percent)
+	}
+	return percent, nil
+}

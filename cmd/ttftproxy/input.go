@@ -1,0 +1,128 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"ttftproxy/internal/report"
+)
+
+const tokenVariable = "TTFTPROXY_ADMIN_BEARER_TOKEN"
+
+// analysis holds the flags that report and compare share.
+type analysis struct {
+	format, since, model string
+	stdinUsed            bool
+}
+
+func (a *analysis) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&a.format, "format", "text", "text, json or html")
+	cmd.Flags().StringVar(&a.since, "since", "", "only requests since this `time`: a duration before now, such as 90m, or 2026-01-31T09:00:00Z")
+	cmd.Flags().StringVar(&a.model, "model", "", "only requests to this `model`")
+}
+
+func (a *analysis) filter(now time.Time) (report.Filter, error) {
+	f := report.Filter{Model: a.model}
+	if a.format != "text" && a.format != "json" && a.format != "html" {
+		return f, fmt.Errorf("--format: %q is not text, json or html", a.format)
+	}
+	if a.since == "" {
+		return f, nil
+	}
+	if ago, err := time.ParseDuration(a.since); err == nil && ago > 0 {
+		f.Since = now.Add(-ago)
+	} else if f.Since, err = time.Parse(time.RFC3339, a.since); err != nil {
+		return f, fmt.Errorf("--since: %q is neither a duration, such as 90m or 48h, nor a time with its zone, such as 2026-01-31T09:00:00Z", a.since)
+	}
+	return f, nil
+}
+
+// load reads files, standard input ("-") and admin listeners into one set.
+func (a *analysis) load(cmd *cobra.Command, sources ...string) (*report.Data, error) {
+	filter, err := a.filter(time.Now())
+	if err != nil {
+		return nil, err
+	}
+	debug.SetGCPercent(25) // what is kept has no pointers, so collecting often is cheap
+	data := report.NewData(filter)
+	for _, source := range sources {
+		if err := a.read(cmd, data, source); err != nil {
+			return nil, err
+		}
+	}
+	if err := data.Check(); err != nil {
+		return nil, fmt.Errorf("%s: %w", strings.Join(sources, ", "), err)
+	}
+	return data, nil
+}
+
+func (a *analysis) read(cmd *cobra.Command, data *report.Data, source string) error {
+	var in io.Reader
+	var size int64
+	switch {
+	case source == "-" && a.stdinUsed:
+		return errors.New("standard input can be read only once")
+	case source == "-":
+		in, source, a.stdinUsed = cmd.InOrStdin(), "standard input", true
+	case strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://"):
+		body, err := fetchRecords(cmd, source)
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		in = body
+	default:
+		file, err := os.Open(source)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if info, err := file.Stat(); err == nil {
+			size = info.Size()
+		}
+		in = file
+	}
+	if isTerminal(cmd.ErrOrStderr()) {
+		bar := &progress{Reader: in, out: cmd.ErrOrStderr(), size: size, now: time.Now}
+		defer bar.clear()
+		in = bar
+	}
+	return data.Read(source, in)
+}
+
+func fetchRecords(cmd *cobra.Command, adminURL string) (io.ReadCloser, error) {
+	address, err := url.Parse(adminURL)
+	if err != nil {
+		return nil, err
+	}
+	address.RawQuery, address.Path = "", strings.TrimSuffix(strings.TrimRight(address.Path, "/"), "/api/records")+"/api/records"
+	req, err := http.NewRequestWithContext(cmd.Context(), http.MethodGet, address.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	if token := os.Getenv(tokenVariable); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := (&http.Client{Timeout: time.Minute}).Do(req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode == http.StatusOK {
+		return resp.Body, nil
+	}
+	resp.Body.Close()
+	hint := "is that the admin listener (port 8081 by default), not the main one?"
+	if resp.StatusCode == http.StatusUnauthorized {
+		hint = "set " + tokenVariable + " to its token"
+	}
+	return nil, fmt.Errorf("%s answered %s: %s", address.Redacted(), resp.Status, hint)
+}

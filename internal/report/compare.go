@@ -1,0 +1,207 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+// The verdicts.
+const (
+	Regression   = "regression"
+	Improvement  = "improvement"
+	NoChange     = "no_change"
+	Inconclusive = "inconclusive"
+)
+
+const (
+	// alpha is the chance that one of the four intervals misses, so that all hold with 95% confidence.
+	alpha        = 0.05 / 4
+	leastToJudge = 8
+	fewRequests  = 30
+)
+
+// Comparison says how a second run differs from a first.
+type Comparison struct {
+	Verdict     string        `json:"verdict"`
+	Phase       string        `json:"phase,omitempty"`
+	Cause       string        `json:"cause,omitempty"` // the difference in workload that accounts for the change
+	Explanation string        `json:"explanation"`
+	Threshold   float64       `json:"threshold_percent"`
+	Metrics     []Metric      `json:"metrics"`
+	Phases      []PhaseChange `json:"phases"`
+	Before      Workload      `json:"before"`
+	After       Workload      `json:"after"`
+	Warnings    []string      `json:"warnings"`
+}
+
+// Metric is the change in one mean.
+type Metric struct {
+	Name    string   `json:"name"`
+	Before  float64  `json:"before_ms"`
+	After   float64  `json:"after_ms"`
+	Change  float64  `json:"change_percent"`
+	Low     *float64 `json:"low_percent,omitempty"`
+	High    *float64 `json:"high_percent,omitempty"`
+	Verdict string   `json:"verdict"`
+}
+
+// PhaseChange is the change in one phase's mean.
+type PhaseChange struct {
+	Name   string  `json:"name"`
+	Before float64 `json:"before_ms"`
+	After  float64 `json:"after_ms"`
+	Change float64 `json:"change_ms"`
+}
+
+// Compare judges after against before. threshold is the change, in percent, that matters.
+func Compare(before, after *Data, threshold float64) *Comparison {
+	before.order()
+	after.order()
+	c := &Comparison{
+		Threshold: threshold, Before: before.workload(), After: after.workload(), Metrics: []Metric{},
+		Phases: comparePhases(before, after), Warnings: append(before.warnings(), after.warnings()...),
+	}
+	for _, m := range []struct {
+		name       string
+		of, weight func(*row) value
+	}{
+		{"ttft", ttftOf, nil},
+		{"tpot", tpotOf, nil},
+		{"itl", func(r *row) value { return r.itlMean }, func(r *row) value { return r.itlCount }},
+		{"e2e", endToEndOf, nil},
+	} {
+		a, b := before.estimate(m.of, m.weight), after.estimate(m.of, m.weight)
+		if a.Mean > 0 && b.Mean > 0 {
+			c.Metrics = append(c.Metrics, judge(m.name, a, b, threshold))
+		} else if a.Mean > 0 || b.Mean > 0 {
+			c.warn("only one side has %s, so it is not compared", m.name)
+		}
+	}
+	if least := min(c.Before.Requests, c.After.Requests); least < fewRequests {
+		c.warn("%d requests are too few to tell any but a large change; 200 a side are a good start", least)
+	}
+	c.conclude()
+	return c
+}
+
+func (c *Comparison) warn(format string, args ...any) {
+	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (d *Data) estimate(of, weight func(*row) value) stats.Estimate {
+	weights := d.column(func(r *row) value {
+		if weight == nil {
+			return of(r)*0 + 1
+		}
+		return of(r)*0 + weight(r)
+	})
+	return stats.EstimateMean(d.column(of), weights)
+}
+
+func judge(name string, before, after stats.Estimate, threshold float64) Metric {
+	m := Metric{
+		Name: name, Before: stats.Round(before.Mean), After: stats.Round(after.Mean),
+		Change: stats.Round(100 * (after.Mean/before.Mean - 1)), Verdict: Inconclusive,
+	}
+	if min(before.Count, after.Count) < leastToJudge {
+		return m
+	}
+	_, low, high := stats.Change(before, after, alpha)
+	switch m.Low, m.High = figure(100*low), figure(100*high); {
+	case low > 0 && m.Change > threshold:
+		m.Verdict = Regression
+	case high < 0 && m.Change < -threshold:
+		m.Verdict = Improvement
+	case 100*high <= threshold:
+		m.Verdict = NoChange
+	}
+	return m
+}
+
+// comparePhases returns the phases, those that moved most first. One that the two sides know for
+// different shares of their requests is merged into engine, where it would otherwise seem to move.
+func comparePhases(before, after *Data) []PhaseChange {
+	sides, changes := [2]map[string]float64{before.waterfall(0).Phases, after.waterfall(0).Phases}, []PhaseChange{}
+	if len(sides[0]) == 0 || len(sides[1]) == 0 {
+		return changes
+	}
+	differs := func(phase int) bool {
+		of := func(r *row) value { return r.phases[phase] }
+		return math.Abs(before.share(of)-after.share(of)) > 0.1
+	}
+	var merged []string
+	if differs(prefill) {
+		merged = []string{"queue", "prefill", "other"}
+	}
+	for _, side := range sides {
+		for _, name := range merged {
+			move(side, name, "engine")
+		}
+		if _, split := side["other"]; differs(stepWait) && split {
+			move(side, "step_wait", "other")
+		} else if differs(stepWait) {
+			move(side, "step_wait", "engine")
+		}
+	}
+	for _, name := range timing.PhaseNames() {
+		a, inBefore := sides[0][name]
+		if b, inAfter := sides[1][name]; inBefore || inAfter {
+			changes = append(changes, PhaseChange{name, stats.Round(a), stats.Round(b), stats.Round(b - a)})
+		}
+	}
+	slices.SortStableFunc(changes, func(a, b PhaseChange) int { return cmp.Compare(math.Abs(b.Change), math.Abs(a.Change)) })
+	return changes
+}
+
+func move(phases map[string]float64, from, to string) {
+	if ms, ok := phases[from]; ok {
+		phases[to] += ms
+		delete(phases, from)
+	}
+}
+
+func (c *Comparison) first(verdict string) *Metric {
+	if i := slices.IndexFunc(c.Metrics, func(m Metric) bool { return m.Verdict == verdict }); i >= 0 {
+		return &c.Metrics[i]
+	}
+	return nil
+}
+
+func (c *Comparison) conclude() {
+	mayBeWorse := slices.ContainsFunc(c.Metrics, func(m Metric) bool { return m.Change > c.Threshold })
+	var moved *Metric
+	switch {
+	case c.first(Regression) != nil:
+		c.Verdict, moved = Regression, c.first(Regression)
+	case c.After.Failed-c.Before.Failed > 0.05:
+		c.Verdict, c.Explanation = Inconclusive, "Many more requests failed, and the latencies are only of those that did not."
+	case len(c.Metrics) == 0:
+		c.Verdict, c.Explanation = Inconclusive, "The two sides have no figure in common."
+	case c.first(Improvement) != nil && !mayBeWorse:
+		c.Verdict, moved = Improvement, c.first(Improvement)
+	case c.first(Inconclusive) != nil:
+		c.Verdict = Inconclusive
+		c.Explanation = fmt.Sprintf("There are too few requests to tell whether %s is more than %g%% worse.", titles[c.first(Inconclusive).Name], c.Threshold)
+	default:
+		c.Verdict, c.Explanation = NoChange, fmt.Sprintf("Nothing is more than %g%% worse.", c.Threshold)
+	}
+	if len(c.Phases) > 0 {
+		c.Phase = c.Phases[0].Name
+	}
+	if moved != nil {
+		c.Explanation = fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", titles[moved.Name], moved.Before, moved.After, moved.Change)
+		if moved.Name == "ttft" && len(c.Phases) > 0 {
+			c.Explanation += fmt.Sprintf(" The phase that moved most is %s, by %+.1f ms.", c.Phase, c.Phases[0].Change)
+		} else if moved.Name != "e2e" {
+			c.Phase = "decode"
+		}
+	}
+	c.compareWorkloads()
+}
+
+var titles = map[string]string{"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "End-to-end"}

@@ -1,0 +1,130 @@
+package report
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"ttftproxy/timing"
+)
+
+// sample was recorded from the lab. It is frozen: every release must read it, whole.
+func sample(t *testing.T) string {
+	text, err := os.ReadFile("testdata/format-1.jsonl")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func analyze(t *testing.T, f Filter, text string) (report string, warnings []string) {
+	t.Helper()
+	d := NewData(f)
+	if err := d.Read("f", strings.NewReader(text)); err != nil {
+		t.Fatal(err)
+	}
+	r := Analyze(d, SLO{})
+	warnings, r.Warnings = r.Warnings, nil
+	out, _ := json.Marshal(r)
+	return string(out), warnings
+}
+
+func TestFormat1IsReadWhole(t *testing.T) {
+	for line := range strings.Lines(sample(t)) {
+		var record any = &timing.Record{}
+		if strings.Contains(line, `"kind":"engine"`) {
+			record = &timing.EngineRecord{}
+		}
+		var before, after any
+		_ = json.Unmarshal([]byte(line), &before)
+		err := decode([]byte(line), record)
+		again, _ := json.Marshal(record)
+		if _ = json.Unmarshal(again, &after); err != nil || !reflect.DeepEqual(before, after) {
+			t.Errorf("%v\nwritten %s   read %s", err, line, again)
+		}
+	}
+	got, warnings := analyze(t, Filter{}, sample(t))
+	for _, want := range []string{"WANT"} {
+		if !strings.Contains(got, want) || len(warnings) > 0 {
+			t.Errorf("no %s in %s; warnings %q", want, got, warnings)
+		}
+	}
+}
+
+func gzipped(text string) string {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write([]byte(text))
+	w.Close()
+	return out.String()
+}
+
+func TestEveryFormOfAFileGivesTheSameReport(t *testing.T) {
+	text := sample(t)
+	want, _ := analyze(t, Filter{}, text)
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	for name, c := range map[string]struct{ text, warning string }{
+		"gzip":            {gzipped(text[:999]) + gzipped(text[999:]), ""},
+		"from Windows":    {"\ufeff" + strings.ReplaceAll(text, "\n", "\r\n\r\n"), ""},
+		"UTF-16":          {utf16, ""},
+		"no last newline": {strings.TrimSpace(text), ""},
+		"later additions": {`{"v":2,"kind":"new","time":5}` + "\n" + strings.ReplaceAll(text, `{"v":1,`, `{"v":1,"new":{"a":[1]},`), ""},
+		"torn":            {text + text[:50], "skipped the last line"},
+		"torn gzip":       {strings.TrimSuffix(gzipped(text), gzipped(text)[len(gzipped(text))-4:]), "breaks off"},
+		"twice":           {text + text, "twice"},
+	} {
+		got, warnings := analyze(t, Filter{}, c.text)
+		if all := strings.Join(warnings, ""); got != want || !strings.Contains(all, c.warning) || (all == "") != (c.warning == "") {
+			t.Errorf("%s: same report %v, warnings %q", name, got == want, warnings)
+		}
+	}
+}
+
+func TestALineTornAnywhereIsSkippedIfItIsTheLast(t *testing.T) {
+	for line := range strings.Lines(sample(t)) {
+		for i := 1; i < len(line)-1; i += 3 {
+			if d := NewData(Filter{}); d.Read("f", strings.NewReader(line[:i])) != nil || len(d.Warnings) != 1 {
+				t.Fatalf("%s gave %q", line[:i], d.Warnings)
+			}
+		}
+	}
+}
+
+func TestWhatIsWrongIsNamedWithItsFileAndLine(t *testing.T) {
+	const head = `{"v":1,"kind":"request","time":"2026-01-01T00:00:00Z","outcome":"ok"`
+	for line, want := range map[string]string{
+		head:                        "ends in the middle",
+		head + `,}`:                 "not JSON",
+		head + `}` + head + `}`:     "not JSON",
+		head + `,"ttft_ms":"5"}`:    "ttft_ms cannot be a JSON string",
+		head + `,"ttft_ms":-5}`:     "ttft_ms cannot be -5",
+		head + `,"time":"today"}`:   "today",
+		head + `,"v":2}`:            "upgrade ttftproxy",
+		`{"v":1,"kind":"engine"}`:   `no "time"`,
+		`{"ttfts":[0.1]}`:           `no "kind"`,
+		`id,ttft`:                   "one JSON object on each line",
+		head + `,"outcome":""}`:     `no "outcome"`,
+		head + `,"phases_ms":[1]} `: "phases_ms cannot be a JSON array",
+	} {
+		err := NewData(Filter{}).Read("f", strings.NewReader(head+"}\n\n"+line+"\n"+head+"}\n"))
+		if err == nil || !strings.HasPrefix(err.Error(), "f:3: ") || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v, want %s", line, err, want)
+		}
+	}
+}
+
+func TestAFilterThatLeavesNothingSaysSo(t *testing.T) {
+	for _, f := range []Filter{{Model: "nope"}, {Since: time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)}} {
+		d := NewData(f)
+		if _ = d.Read("f", strings.NewReader(sample(t))); d.Check() == nil || !strings.Contains(d.Check().Error(), "--since and --model") {
+			t.Errorf("%+v: %v", f, d.Check())
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// SLO holds latency targets in milliseconds. 0 is no target.
+type SLO struct {
+	TTFT float64 `json:"ttft_ms,omitempty"`
+	TPOT float64 `json:"tpot_ms,omitempty"`
+	E2E  float64 `json:"e2e_ms,omitempty"`
+}
+
+// ParseSLO reads "ttft=2s,tpot=200ms,e2e=30s", or any part of that.
+func ParseSLO(text string) (slo SLO, err error) {
+	for part := range strings.FieldsFuncSeq(text, func(c rune) bool { return c == ',' || c == ' ' }) {
+		name, limit, _ := strings.Cut(part, "=")
+		target := map[string]*float64{"ttft": &slo.TTFT, "tpot": &slo.TPOT, "e2e": &slo.E2E, "e2el": &slo.E2E}[strings.ToLower(name)]
+		d, err := time.ParseDuration(limit)
+		if target == nil || err != nil || d <= 0 {
+			return slo, fmt.Errorf("%q is not ttft, tpot or e2e with a duration, as in ttft=2s,tpot=200ms", part)
+		}
+		*target = d.Seconds() * 1e3
+	}
+	return slo, nil
+}
+
+// Goodput counts the requests that succeeded and met every target.
+type Goodput struct {
+	SLO       SLO      `json:"slo"`
+	Met       int      `json:"met"`
+	Judged    int      `json:"judged"` // all but those that succeeded without streaming, if a target needs a stream
+	Share     *float64 `json:"share,omitempty"`
+	PerSecond *float64 `json:"requests_per_s,omitempty"`
+}
+
+func (d *Data) goodput(slo SLO, seconds float64) *Goodput {
+	if slo == (SLO{}) {
+		return nil
+	}
+	g := &Goodput{SLO: slo}
+	misses := func(v value, target float64) bool { return target > 0 && v > value(target) }
+	for _, r := range d.rows {
+		missed := !r.ok || misses(r.ttft, slo.TTFT) || misses(r.tpot, slo.TPOT) || misses(r.duration, slo.E2E)
+		switch {
+		case missed:
+			g.Judged++
+		case r.ttft.known() || slo.TTFT+slo.TPOT == 0:
+			g.Judged++
+			g.Met++
+		}
+	}
+	if g.Judged > 0 {
+		g.Share, g.PerSecond = figure(float64(g.Met)/float64(g.Judged)), figure(float64(g.Met)/seconds)
+	}
+	return g
+}

@@ -1,0 +1,144 @@
+package report
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"ttftproxy/timing"
+)
+
+// table is a heading row and its rows, as the terminal and the page both show them.
+type table [][]string
+
+// printable writes out control and direction characters, so that a name cannot drive a terminal.
+func printable(text string) string {
+	var out strings.Builder
+	for _, c := range text {
+		if unicode.IsGraphic(c) {
+			out.WriteRune(c)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(c), "'"))
+		}
+	}
+	return out.String()
+}
+
+func show(format string, v *float64) string {
+	if v == nil {
+		return "–"
+	}
+	return fmt.Sprintf(format, *v)
+}
+
+func duration(ms float64) string {
+	switch {
+	case ms < 1000:
+		return fmt.Sprintf("%.0f ms", ms)
+	case ms < 120_000:
+		return fmt.Sprintf("%.1f s", ms/1e3)
+	default:
+		return (time.Duration(ms/1e3) * time.Second).String()
+	}
+}
+
+// overview returns the facts at the head of a report, each as a name and its value.
+func (r *Report) overview() table {
+	var outcomes []string
+	for _, outcome := range slices.Sorted(maps.Keys(r.Outcomes)) {
+		outcomes = append(outcomes, fmt.Sprintf("%d %s", r.Outcomes[outcome], outcome))
+	}
+	throughput := show("%.2f requests/s", r.Throughput.Requests)
+	if r.Throughput.OutputTokens != nil {
+		throughput += show(", %.1f output tokens/s", r.Throughput.OutputTokens)
+	}
+	if r.Throughput.TotalTokens != nil {
+		throughput += show(", %.1f total tokens/s", r.Throughput.TotalTokens)
+	}
+	t := table{
+		{"Period", duration(r.To.Sub(r.From).Seconds()*1e3) + " from " + r.From.Format(time.RFC3339)},
+		{"Requests", fmt.Sprintf("%d: %s", r.Requests, printable(strings.Join(outcomes, ", ")))},
+		{"Throughput", throughput},
+	}
+	if len(r.Models) > 0 {
+		t = slices.Insert(t, 1, []string{"Models", printable(strings.Join(r.Models, ", "))})
+	}
+	if g := r.Goodput; g != nil {
+		text := fmt.Sprintf("%s requests/s: %d of %d met the targets", show("%.2f", g.PerSecond), g.Met, g.Judged)
+		if g.Judged < r.Requests {
+			text += fmt.Sprintf("; %d without a TTFT are not judged", r.Requests-g.Judged)
+		}
+		t = append(t, []string{"Goodput", text})
+	}
+	return t
+}
+
+func (r *Report) latencies() table {
+	t := table{{"Latency, ms", "mean", "median", "p99", "vLLM's mean"}}
+	for i, l := range []*Latency{r.TTFT, r.TPOT, r.ITL, r.E2E} {
+		if l != nil {
+			t = append(t, []string{
+				titles[[]string{"ttft", "tpot", "itl", "e2e"}[i]],
+				show("%.1f", &l.Mean), show("%.1f", &l.P50), show("%.1f", &l.P99), show("%.1f", l.EngineMean),
+			})
+		}
+	}
+	return t
+}
+
+func (w *Waterfalls) table() table {
+	t := table{{"Where TTFT goes, ms", "mean", "slowest 5%"}}
+	for _, name := range timing.PhaseNames() {
+		if ms, ok := w.Mean.Phases[name]; ok {
+			slow := "–"
+			if ms, ok := w.Slowest.Phases[name]; ok {
+				slow = show("%.1f", &ms)
+			}
+			t = append(t, []string{phaseTitle(name), show("%.1f", &ms), slow})
+		}
+	}
+	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &w.Slowest.TTFT)})
+}
+
+func phaseTitle(name string) string {
+	if name == "step_wait" {
+		return name + " (inferred)"
+	}
+	return name
+}
+
+func (c *Comparison) metrics() table {
+	t := table{{"Mean, ms", "before", "after", "change", "interval (95% for all)", "verdict"}}
+	for _, m := range c.Metrics {
+		interval := "–"
+		if m.Low != nil && m.High != nil {
+			interval = fmt.Sprintf("%+.1f%% to %+.1f%%", *m.Low, *m.High)
+		}
+		t = append(t, []string{titles[m.Name], show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, m.Verdict})
+	}
+	return t
+}
+
+func (c *Comparison) phases() table {
+	t := table{{"Phase, ms", "before", "after", "change"}}
+	for _, p := range c.Phases {
+		t = append(t, []string{phaseTitle(p.Name), show("%.1f", &p.Before), show("%.1f", &p.After), show("%+.1f", &p.Change)})
+	}
+	return t
+}
+
+func (c *Comparison) workloads() table {
+	a, b := &c.Before, &c.After
+	return table{
+		{"Workload", "before", "after"},
+		{"requests", strconv.Itoa(a.Requests), strconv.Itoa(b.Requests)},
+		{"prompt tokens", show("%.0f", a.PromptTokens), show("%.0f", b.PromptTokens)},
+		{"output tokens", show("%.0f", a.OutputTokens), show("%.0f", b.OutputTokens)},
+		{"cache hit rate", show("%.2f", a.CacheHitRate), show("%.2f", b.CacheHitRate)},
+		{"concurrency", show("%.1f", a.Concurrency), show("%.1f", b.Concurrency)},
+	}
+}

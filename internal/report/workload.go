@@ -1,0 +1,72 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+// Workload describes what one side of a comparison was asked to do, in means.
+type Workload struct {
+	Requests     int      `json:"requests"`
+	Failed       float64  `json:"failed_share"`
+	PromptTokens *float64 `json:"prompt_tokens,omitempty"`
+	OutputTokens *float64 `json:"output_tokens,omitempty"`
+	CacheHitRate *float64 `json:"cache_hit_rate,omitempty"`
+	Concurrency  *float64 `json:"concurrency,omitempty"`
+}
+
+func (d *Data) workload() Workload {
+	prompt := d.mean(func(r *row) value { return r.prompt })
+	if prompt.weight == 0 {
+		prompt = d.promptTokens()
+	}
+	// vLLM's counters come first: 0.10.2 reports a request's cached tokens only when there are some.
+	hits := d.engineMean(func(in *interval) mean { return mean{in.hits.or(0), in.queries.or(0)} })
+	if hits.weight == 0 && d.mean(func(r *row) value { return r.cached }).weight > 0 {
+		hits = mean{d.mean(func(r *row) value { return r.cached }).sum, prompt.sum}
+	}
+	return Workload{
+		Requests: len(d.rows), Failed: stats.Round(1 - float64(d.outcomes[timing.OK])/float64(len(d.rows))),
+		PromptTokens: figure(prompt.value()), CacheHitRate: figure(hits.value()),
+		OutputTokens: figure(d.mean(func(r *row) value { return r.output }).value()),
+		Concurrency:  figure(d.mean(func(r *row) value { return r.inFlight }).value()),
+	}
+}
+
+// promptTokens is the mean length of a prompt by vLLM's counters.
+func (d *Data) promptTokens() mean {
+	return d.engineMean(func(in *interval) mean { return mean{in.promptTokens.or(0), in.ttft.weight} })
+}
+
+// compareWorkloads warns of each difference, and names one that pushes TTFT the way that it went.
+func (c *Comparison) compareWorkloads() {
+	pair := func(a, b *float64) (before, after float64) { return float64(valueOf(a)), float64(valueOf(b)) }
+	apart := func(a, b, factor float64) bool { return max(a, b) > factor*min(a, b) && math.Abs(a-b) > 1 }
+	account := func(cause, text string, slower bool, phases ...string) {
+		c.warn("the workloads differ: %s", text)
+		i := slices.IndexFunc(c.Metrics, func(m Metric) bool { return m.Name == "ttft" })
+		if i >= 0 && c.Cause == "" && math.Abs(c.Metrics[i].Change) > c.Threshold && (c.Metrics[i].Change > 0) == slower && slices.Contains(phases, c.Phase) {
+			c.Cause = cause
+			c.Explanation += fmt.Sprintf(" The change in TTFT is likely down to the workload: %s.", text)
+		}
+	}
+	if a, b := pair(c.Before.CacheHitRate, c.After.CacheHitRate); math.Abs(a-b) > 0.1 {
+		account("cache_hits", fmt.Sprintf("prefix cache hits went from %.0f%% to %.0f%% of prompt tokens", 100*a, 100*b), b < a, "engine", "prefill", "step_wait")
+	}
+	if a, b := pair(c.Before.PromptTokens, c.After.PromptTokens); apart(a, b, 1.15) {
+		account("prompt_length", fmt.Sprintf("the prompt length went from %.0f to %.0f tokens", a, b), b > a, "engine", "prefill", "step_wait", "frontend")
+	}
+	if a, b := pair(c.Before.OutputTokens, c.After.OutputTokens); apart(a, b, 1.15) {
+		c.warn("the workloads differ: the output length went from %.0f to %.0f tokens", a, b)
+	}
+	if a, b := pair(c.Before.Concurrency, c.After.Concurrency); apart(a, b, 1.5) {
+		c.warn("the workloads differ: concurrency went from %.1f to %.1f requests, which a change in speed also causes", a, b)
+	}
+	if math.Abs(c.After.Failed-c.Before.Failed) > 0.01 {
+		c.warn("failures and aborts went from %.0f%% to %.0f%% of requests", 100*c.Before.Failed, 100*c.After.Failed)
+	}
+}

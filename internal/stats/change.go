@@ -1,0 +1,54 @@
+package stats
+
+import (
+	"math"
+
+	"gonum.org/v1/gonum/mathext"
+)
+
+// Estimate is a mean and how well it is known.
+type Estimate struct {
+	Count          int
+	Mean           float64
+	variance, free float64 // of the mean; its degrees of freedom
+}
+
+// EstimateMean takes values in order of time, with their weights. Neighbouring requests share steps
+// and queues, so they are not independent. The means of long consecutive batches nearly are, and
+// what correlation is left between those widens the variance.
+func EstimateMean(values, weights []float64) Estimate {
+	n := len(values)
+	k := min(n, max(5, min(n/5, 10), min(n/1000, 30)))
+	sums, totals := make([]float64, k), make([]float64, k)
+	var sum, total float64
+	for i, v := range values {
+		sums[i*k/n] += v * weights[i]
+		totals[i*k/n] += weights[i]
+		sum, total = sum+v*weights[i], total+weights[i]
+	}
+	e := Estimate{Count: n, Mean: sum / total, free: float64(k - 1)}
+	var squares, products, previous float64
+	for i := range k {
+		deviation := (sums[i] - e.Mean*totals[i]) * float64(k) / total
+		squares, products, previous = squares+deviation*deviation, products+deviation*previous, deviation
+	}
+	if e.variance = squares / float64(k*(k-1)); squares > 0 {
+		correlation := min(max(products/squares, 0), 0.8)
+		e.variance *= (1 + correlation) / (1 - correlation)
+	}
+	return e
+}
+
+// Change returns after ÷ before − 1, and an interval that misses the true change with probability
+// alpha. It is Welch's interval for the logarithm of the ratio.
+func Change(before, after Estimate, alpha float64) (change, low, high float64) {
+	ratio := after.Mean / before.Mean
+	a, b := before.variance/(before.Mean*before.Mean), after.variance/(after.Mean*after.Mean)
+	var margin float64
+	if a+b > 0 {
+		free := (a + b) * (a + b) / (a*a/before.free + b*b/after.free)
+		x := mathext.InvRegIncBeta(free/2, 0.5, alpha)
+		margin = math.Sqrt(free*(1-x)/x) * math.Sqrt(a+b)
+	}
+	return ratio - 1, ratio*math.Exp(-margin) - 1, ratio*math.Exp(margin) - 1
+}

@@ -1,0 +1,140 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"ttftproxy/internal/load"
+	"ttftproxy/test/rig"
+)
+
+const healthy = "none"
+
+type scenario struct {
+	cause, how string
+	flags      []string
+	knobs      rig.Knobs
+	fresh      bool // needs an engine that has served nothing
+	send       traffic
+}
+
+type traffic func(p *rig.Proxy, seed uint64) error
+
+// poisson sends short chat requests, each changed by vary.
+func poisson(count int, rate float64, output int, vary func(i int, random *rand.Rand, r *load.Request)) traffic {
+	return func(p *rig.Proxy, seed uint64) error {
+		return load.Run(context.Background(), seed, count, rate, func(i int, random *rand.Rand) load.Request {
+			r := load.Request{BaseURL: p.URL, Prompt: load.Words(random, 12), MaxTokens: output}
+			if vary != nil {
+				vary(i, random, &r)
+			}
+			return r
+		}).Err
+	}
+}
+
+func scenarios() []scenario {
+	tools := []string{"--enable-auto-tool-choice", "--tool-call-parser", "hermes"}
+	return []scenario{
+		{cause: "cold_start", how: "`cold_ms` 330 on a new engine", flags: tools, knobs: rig.Knobs{"cold_ms": 330}, fresh: true, send: poisson(20, 3, 20, nil)},
+		{cause: healthy, how: "3 short requests/s", flags: tools, send: poisson(45, 3, 60, nil)},
+		{cause: "cold_prefix_cache", how: "ten prompts of 335 tokens, twice", flags: tools, send: func(p *rig.Proxy, seed uint64) error {
+			once := poisson(10, 2, 120, func(_ int, random *rand.Rand, r *load.Request) { r.Prompt = load.Words(random, 335) })
+			return errors.Join(once(p, seed), once(p, seed))
+		}},
+		{cause: "long_prompts", how: "2,000-token prompts at 0.4/s", flags: tools, send: poisson(8, 0.4, 10, func(_ int, random *rand.Rand, r *load.Request) {
+			r.Prompt = load.Words(random, 2000)
+		})},
+		{cause: "prefill_stalls", how: "8/s, one in 25 with 3,000 tokens", flags: tools, send: poisson(100, 8, 20, func(i int, random *rand.Rand, r *load.Request) {
+			if i%25 == 10 {
+				r.Prompt = load.Words(random, 3000)
+			}
+		})},
+		{cause: "slow_decode", how: "`step_ms` 120", flags: tools, knobs: rig.Knobs{"step_ms": 120}, send: poisson(20, 3, 30, nil)},
+		{
+			cause: "api_server", how: "3 ms steps at 200/s", flags: tools, send: poisson(1200, 200, 80, nil),
+			knobs: rig.Knobs{"step_ms": 3, "prefill_us_per_token": 5, "decode_us_per_seq": 0},
+		},
+		{cause: "withheld_output", how: "tool calls, with the hermes parser", flags: tools, send: poisson(20, 3, 60, func(_ int, _ *rand.Rand, r *load.Request) {
+			r.Prompt = "SAY[[<tool_call>\n{\"name\": \"get_weather\", \"arguments\": {}}\n</tool_call>]]"
+			r.Extra = map[string]any{"tools": []any{map[string]any{"type": "function", "function": map[string]any{"name": "get_weather"}}}}
+		})},
+		{cause: "slow_clients", how: "clients that pause for 6 s without reading", flags: tools, knobs: rig.Knobs{"step_ms": 1}, send: slowReaders},
+		{cause: "proxy_overload", how: "the proxy stopped for 60 ms in every 100, as a CPU limit does", flags: tools, send: throttled(poisson(40, 4, 30, nil))},
+		{cause: "errors", how: "one request in four for an unknown model", flags: tools, send: func(p *rig.Proxy, seed uint64) error {
+			_ = poisson(20, 4, 20, func(i int, _ *rand.Rand, r *load.Request) { // some are meant to fail
+				if i%4 == 0 {
+					r.Extra = map[string]any{"model": "unknown"}
+				}
+			})(p, seed)
+			return nil
+		}},
+		{cause: "kv_pressure", how: "a KV cache of 2,048 tokens", flags: []string{"--num-gpu-blocks-override", "128", "--max-model-len", "1024"}, send: poisson(40, 8, 150, nil)},
+		{cause: "queueing", how: "`--max-num-seqs 24` at 20/s", flags: []string{"--max-num-seqs", "24"}, send: poisson(200, 20, 45, nil)},
+	}
+}
+
+func (e *experiment) record(s scenario, spans bool) (file string, err error) {
+	if s.fresh {
+		e.labs.Close()
+	}
+	lab, err := e.labs.With(s.flags, s.knobs)
+	if err != nil {
+		return "", err
+	}
+	file = e.file(s.cause)
+	p, err := rig.StartProxy(e.binary, lab.URL, file, fmt.Sprint("TTFTPROXY_SPANS_EXPECTED=", spans))
+	if err != nil {
+		return "", err
+	}
+	if spans {
+		lab.SendSpans(p)
+		defer lab.SendSpans(nil)
+	}
+	return file, errors.Join(s.send(p, e.seed), p.Stop())
+}
+
+func throttled(send traffic) traffic {
+	return func(p *rig.Proxy, seed uint64) error {
+		done := make(chan error, 1)
+		go func() { done <- send(p, seed) }()
+		for len(done) == 0 {
+			_ = p.Cmd.Process.Signal(syscall.SIGSTOP)
+			time.Sleep(60 * time.Millisecond)
+			_ = p.Cmd.Process.Signal(syscall.SIGCONT)
+			time.Sleep(40 * time.Millisecond)
+		}
+		return <-done
+	}
+}
+
+func slowReaders(p *rig.Proxy, _ uint64) error {
+	const body = `{"stream":true,"max_tokens":1500,"prompt":"hello"}`
+	errs := make([]error, 4)
+	var running sync.WaitGroup
+	for i := range errs {
+		running.Go(func() {
+			c, err := net.Dial("tcp", strings.TrimPrefix(p.URL, "http://"))
+			if errs[i] = err; err != nil {
+				return
+			}
+			defer c.Close()
+			_ = c.SetDeadline(time.Now().Add(time.Minute))
+			fmt.Fprintf(c, "POST /v1/completions HTTP/1.1\r\nHost: lab\r\nConnection: close\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+			time.Sleep(6 * time.Second)
+			_, errs[i] = io.Copy(io.Discard, c)
+		})
+	}
+	running.Wait()
+	return errors.Join(errs...)
+}
