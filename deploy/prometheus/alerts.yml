@@ -1,0 +1,92 @@
+# Alerts. They need rules.yml. Put the address at which you serve the docs before each runbook_url.
+groups:
+  - name: ttftproxy-alerts
+    rules:
+      - alert: TTFTAboveTarget
+        expr: |
+          job_model:ttftproxy_ttft_seconds:p95 > on (job) group_left () job:ttftproxy_ttft_target_seconds:preset
+          and job_model:ttftproxy_first_tokens:rate5m > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The p95 TTFT of {{ $labels.model }} is above its target."
+          runbook_url: docs/runbook.md#ttftabovetarget
+      - alert: TTFTWorseThanYesterday
+        expr: |
+          avg_over_time(job_model:ttftproxy_ttft_seconds:p50[1h])
+          > 1.15 * avg_over_time(job_model:ttftproxy_ttft_seconds:p50[1h] offset 1d) + 0.005
+          and job_model:ttftproxy_first_tokens:rate5m > 0.05
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The median TTFT of {{ $labels.model }} is over 15% above that of a day ago."
+          runbook_url: docs/runbook.md#ttftworsethanyesterday
+      - alert: TTFTGapGrowing
+        expr: |
+          job_versus:ttftproxy_gap_seconds:mean
+          > 2 * avg_over_time(job_versus:ttftproxy_gap_seconds:mean[1h] offset 30m) + 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The gap between TTFT and {{ $labels.versus }} has more than doubled."
+          runbook_url: docs/runbook.md#ttftgapgrowing
+      - alert: EngineQueueing
+        expr: |
+          sum by (job, instance) (min_over_time(vllm:num_requests_waiting[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue of {{ $labels.instance }} is never empty."
+          runbook_url: docs/runbook.md#enginequeueing
+      - alert: EngineKVPressure
+        expr: |
+          max by (job, instance) (avg_over_time(vllm:kv_cache_usage_perc[5m]) or avg_over_time(vllm:gpu_cache_usage_perc[5m])) > 0.9
+          or sum by (job, instance) (rate(vllm:num_preemptions_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is short of KV cache."
+          runbook_url: docs/runbook.md#enginekvpressure
+      - alert: InferenceErrors
+        expr: |
+          sum by (job) (rate(ttftproxy_requests_total{endpoint!="other", outcome!~"ok|client_gone"}[5m]))
+          / sum by (job) (rate(ttftproxy_requests_total{endpoint!="other"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 5% of inference requests fail."
+          runbook_url: docs/runbook.md#inferenceerrors
+      - alert: ReplicaUnlikeTheOthers
+        expr: |
+          instance_model:ttftproxy_ttft_seconds:mean
+          > on (job, model) group_left () (2 * quantile by (job, model) (0.25, instance_model:ttftproxy_ttft_seconds:mean) + 0.05)
+          and instance_model:ttftproxy_first_tokens:rate5m > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has twice the TTFT of the other replicas."
+          runbook_url: docs/runbook.md#replicaunliketheothers
+      - alert: EngineDown
+        expr: |
+          max by (job, instance) (ttftproxy_engine_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The proxy at {{ $labels.instance }} cannot read vLLM's metrics."
+          runbook_url: docs/runbook.md#enginedown
+      - alert: ProxyDown
+        expr: |
+          max by (job, instance) (up == 0 and on (job, instance) max_over_time(ttftproxy_build_info[1h]))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The proxy at {{ $labels.instance }} cannot be scraped."
+          runbook_url: docs/runbook.md#proxydown
+      - alert: ProxyDelayHigh
+        expr: |
+          histogram_quantile(0.99, sum by (job, instance, le) (rate(ttftproxy_delay_seconds_bucket[5m]))) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The proxy at {{ $labels.instance }} delays tokens by over 10 ms at p99."
+          runbook_url: docs/runbook.md#proxydelayhigh

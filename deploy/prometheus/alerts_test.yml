@@ -1,0 +1,193 @@
+# promtool test rules alerts_test.yml
+# Each test holds series that must fire and series that must stay quiet.
+rule_files: [rules.yml, alerts.yml]
+evaluation_interval: 1m
+group_eval_order: [ttftproxy-fleet, ttftproxy-replicas, ttftproxy-alerts]
+tests:
+  - name: TTFTAboveTarget for each preset, above and below its target
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_build_info{job="chat-slow",instance="a",ttft_preset="chat"}', values: 1x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="chat-slow",instance="a",model="m",le="2"}', values: 0x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="chat-slow",instance="a",model="m",le="4"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="chat-slow",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="chat-slow",instance="a",model="m"}', values: 0+60x30}
+      - {series: 'ttftproxy_build_info{job="general-fine",instance="a",ttft_preset=""}', values: 1x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="general-fine",instance="a",model="m",le="2"}', values: 0x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="general-fine",instance="a",model="m",le="4"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="general-fine",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="general-fine",instance="a",model="m"}', values: 0+60x30}
+      - {series: 'ttftproxy_build_info{job="general-slow",instance="a",ttft_preset="general"}', values: 1x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="general-slow",instance="a",model="m",le="4"}', values: 0x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="general-slow",instance="a",model="m",le="8"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="general-slow",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="general-slow",instance="a",model="m"}', values: 0+60x30}
+      - {series: 'ttftproxy_build_info{job="batch-fine",instance="a",ttft_preset="batch"}', values: 1x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="batch-fine",instance="a",model="m",le="4"}', values: 0x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="batch-fine",instance="a",model="m",le="8"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="batch-fine",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="batch-fine",instance="a",model="m"}', values: 0+60x30}
+      - {series: 'ttftproxy_build_info{job="batch-slow",instance="a",ttft_preset="batch"}', values: 1x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="batch-slow",instance="a",model="m",le="8"}', values: 0x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="batch-slow",instance="a",model="m",le="16"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="batch-slow",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="batch-slow",instance="a",model="m"}', values: 0+60x30}
+      - {series: 'ttftproxy_build_info{job="chat-fine",instance="a",ttft_preset="chat"}', values: 1x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="chat-fine",instance="a",model="m",le="2"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="chat-fine",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="chat-fine",instance="a",model="m"}', values: 0+60x30}
+    alert_rule_test:
+      - {alertname: TTFTAboveTarget, eval_time: 1m, exp_alerts: []}
+      - alertname: TTFTAboveTarget
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: chat-slow, model: m, severity: critical}
+            exp_annotations: {summary: "The p95 TTFT of m is above its target.", runbook_url: "docs/runbook.md#ttftabovetarget"}
+          - exp_labels: {job: general-slow, model: m, severity: critical}
+            exp_annotations: {summary: "The p95 TTFT of m is above its target.", runbook_url: "docs/runbook.md#ttftabovetarget"}
+          - exp_labels: {job: batch-slow, model: m, severity: critical}
+            exp_annotations: {summary: "The p95 TTFT of m is above its target.", runbook_url: "docs/runbook.md#ttftabovetarget"}
+
+  - name: TTFTWorseThanYesterday for 0.770 s to 0.899 s, and to 0.790 s
+    interval: 5m
+    input_series:
+      - {series: 'job_model:ttftproxy_ttft_seconds:p50{job="worse",model="m"}', values: 0.770x290 0.899x40}
+      - {series: 'job_model:ttftproxy_ttft_seconds:p50{job="same",model="m"}', values: 0.770x290 0.79x40}
+      - {series: 'job_model:ttftproxy_first_tokens:rate5m{job="worse",model="m"}', values: 1x330}
+      - {series: 'job_model:ttftproxy_first_tokens:rate5m{job="same",model="m"}', values: 1x330}
+    alert_rule_test:
+      - {alertname: TTFTWorseThanYesterday, eval_time: 1m, exp_alerts: []}
+      - alertname: TTFTWorseThanYesterday
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: {job: worse, model: m, severity: warning}
+            exp_annotations: {summary: "The median TTFT of m is over 15% above that of a day ago.", runbook_url: "docs/runbook.md#ttftworsethanyesterday"}
+
+  - name: TTFTGapGrowing for 20 ms to 200 ms, and to 30 ms
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_gap_seconds_sum{job="growing",instance="a",versus="first_step"}', values: 0+2x90 200+20x30}
+      - {series: 'ttftproxy_gap_seconds_count{job="growing",instance="a",versus="first_step"}', values: 0+100x121}
+      - {series: 'ttftproxy_gap_seconds_sum{job="steady",instance="a",versus="first_step"}', values: 0+2x90 183+3x30}
+      - {series: 'ttftproxy_gap_seconds_count{job="steady",instance="a",versus="first_step"}', values: 0+100x121}
+    alert_rule_test:
+      - {alertname: TTFTGapGrowing, eval_time: 1m, exp_alerts: []}
+      - alertname: TTFTGapGrowing
+        eval_time: 115m
+        exp_alerts:
+          - exp_labels: {job: growing, versus: first_step, severity: warning}
+            exp_annotations: {summary: "The gap between TTFT and first_step has more than doubled.", runbook_url: "docs/runbook.md#ttftgapgrowing"}
+
+  - name: EngineQueueing for a standing queue, and one that empties
+    interval: 1m
+    input_series:
+      - {series: 'vllm:num_requests_waiting{job="j",instance="a"}', values: 5x12}
+      - {series: 'vllm:num_requests_waiting{job="j",instance="b"}', values: 9 9 0 9 9 0 9 9 0 9 9 9}
+    alert_rule_test:
+      - {alertname: EngineQueueing, eval_time: 1m, exp_alerts: []}
+      - alertname: EngineQueueing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, severity: warning}
+            exp_annotations: {summary: "The queue of a is never empty.", runbook_url: "docs/runbook.md#enginequeueing"}
+
+  - name: EngineKVPressure for a full cache under either name, preemption, and half a cache under both names
+    interval: 1m
+    input_series:
+      - {series: 'vllm:kv_cache_usage_perc{job="j",instance="a"}', values: 0.95x30}
+      - {series: 'vllm:gpu_cache_usage_perc{job="j",instance="b"}', values: 0.95x30}
+      - {series: 'vllm:num_preemptions_total{job="j",instance="c"}', values: 0+10x30}
+      - {series: 'vllm:kv_cache_usage_perc{job="j",instance="d"}', values: 0.5x30}
+      - {series: 'vllm:gpu_cache_usage_perc{job="j",instance="d"}', values: 0.5x30}
+      - {series: 'vllm:num_preemptions_total{job="j",instance="d"}', values: 7x30}
+    alert_rule_test:
+      - {alertname: EngineKVPressure, eval_time: 1m, exp_alerts: []}
+      - alertname: EngineKVPressure
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, severity: warning}
+            exp_annotations: {summary: "a is short of KV cache.", runbook_url: "docs/runbook.md#enginekvpressure"}
+          - exp_labels: {job: j, instance: b, severity: warning}
+            exp_annotations: {summary: "b is short of KV cache.", runbook_url: "docs/runbook.md#enginekvpressure"}
+          - exp_labels: {job: j, instance: c, severity: warning}
+            exp_annotations: {summary: "c is short of KV cache.", runbook_url: "docs/runbook.md#enginekvpressure"}
+
+  - name: InferenceErrors for failures, against aborts and failing probes
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_requests_total{job="failing",endpoint="chat",outcome="ok"}', values: 0+90x20}
+      - {series: 'ttftproxy_requests_total{job="failing",endpoint="chat",outcome="truncated"}', values: 0+10x20}
+      - {series: 'ttftproxy_requests_total{job="fine",endpoint="chat",outcome="ok"}', values: 0+90x20}
+      - {series: 'ttftproxy_requests_total{job="fine",endpoint="chat",outcome="client_gone"}', values: 0+30x20}
+      - {series: 'ttftproxy_requests_total{job="fine",endpoint="chat",outcome="http_error"}', values: 0+1x20}
+      - {series: 'ttftproxy_requests_total{job="fine",endpoint="other",outcome="unreachable"}', values: 0+50x20}
+    alert_rule_test:
+      - {alertname: InferenceErrors, eval_time: 1m, exp_alerts: []}
+      - alertname: InferenceErrors
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: failing, severity: critical}
+            exp_annotations: {summary: "Over 5% of inference requests fail.", runbook_url: "docs/runbook.md#inferenceerrors"}
+
+  - name: ReplicaUnlikeTheOthers for one of three is slow
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_time_to_first_token_seconds_sum{job="j",instance="a",model="m"}', values: 0+10x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="j",instance="a",model="m"}', values: 0+100x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_sum{job="j",instance="b",model="m"}', values: 0+13x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="j",instance="b",model="m"}', values: 0+100x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_sum{job="j",instance="c",model="m"}', values: 0+50x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="j",instance="c",model="m"}', values: 0+100x30}
+    alert_rule_test:
+      - {alertname: ReplicaUnlikeTheOthers, eval_time: 1m, exp_alerts: []}
+      - alertname: ReplicaUnlikeTheOthers
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {job: j, instance: c, model: m, severity: warning}
+            exp_annotations: {summary: "c has twice the TTFT of the other replicas.", runbook_url: "docs/runbook.md#replicaunliketheothers"}
+
+  - name: EngineDown for down, and one failed fetch
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_engine_up{job="j",instance="a"}', values: 0x10}
+      - {series: 'ttftproxy_engine_up{job="j",instance="b"}', values: 1x6 0 1}
+    alert_rule_test:
+      - {alertname: EngineDown, eval_time: 1m, exp_alerts: []}
+      - alertname: EngineDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, severity: critical}
+            exp_annotations: {summary: "The proxy at a cannot read vLLM's metrics.", runbook_url: "docs/runbook.md#enginedown"}
+
+  - name: ProxyDown for a proxy that went, one that is up, and another job
+    interval: 1m
+    input_series:
+      - {series: 'up{job="j",instance="a"}', values: 1x3 0x10}
+      - {series: 'ttftproxy_build_info{job="j",instance="a"}', values: 1x3}
+      - {series: 'up{job="j",instance="b"}', values: 1x14}
+      - {series: 'ttftproxy_build_info{job="j",instance="b"}', values: 1x14}
+      - {series: 'up{job="node",instance="n"}', values: 0x14}
+    alert_rule_test:
+      - {alertname: ProxyDown, eval_time: 1m, exp_alerts: []}
+      - alertname: ProxyDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, severity: critical}
+            exp_annotations: {summary: "The proxy at a cannot be scraped.", runbook_url: "docs/runbook.md#proxydown"}
+
+  - name: ProxyDelayHigh for 5% of events are late, and 0.1%
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_delay_seconds_bucket{job="j",instance="a",le="0.01"}', values: 0+950x30}
+      - {series: 'ttftproxy_delay_seconds_bucket{job="j",instance="a",le="0.025"}', values: 0+1000x30}
+      - {series: 'ttftproxy_delay_seconds_bucket{job="j",instance="a",le="+Inf"}', values: 0+1000x30}
+      - {series: 'ttftproxy_delay_seconds_bucket{job="j",instance="b",le="0.01"}', values: 0+999x30}
+      - {series: 'ttftproxy_delay_seconds_bucket{job="j",instance="b",le="0.025"}', values: 0+1000x30}
+      - {series: 'ttftproxy_delay_seconds_bucket{job="j",instance="b",le="+Inf"}', values: 0+1000x30}
+    alert_rule_test:
+      - {alertname: ProxyDelayHigh, eval_time: 1m, exp_alerts: []}
+      - alertname: ProxyDelayHigh
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: j, instance: a, severity: warning}
+            exp_annotations: {summary: "The proxy at a delays tokens by over 10 ms at p99.", runbook_url: "docs/runbook.md#proxydelayhigh"}

@@ -1,0 +1,77 @@
+# Recording rules. A job is a fleet, and an instance is one replica. All are over five minutes.
+groups:
+  - name: ttftproxy-fleet
+    rules:
+      - record: job_model:ttftproxy_ttft_seconds:p50
+        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+      - record: job_model:ttftproxy_ttft_seconds:p95
+        expr: histogram_quantile(0.95, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+      - record: job_model:ttftproxy_ttft_seconds:p99
+        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+      - record: job_model:ttftproxy_itl_seconds:p50
+        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+      - record: job_model:ttftproxy_itl_seconds:p99
+        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+      - record: job_model:ttftproxy_tpot_seconds:p50
+        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+      - record: job_model:ttftproxy_tpot_seconds:p99
+        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+      - record: job_model:ttftproxy_first_tokens:rate5m
+        expr: sum by (job, model) (rate(ttftproxy_time_to_first_token_seconds_count[5m]))
+      - record: job_model:ttftproxy_ttft_seconds:mean
+        expr: |
+          sum by (job, model) (rate(ttftproxy_time_to_first_token_seconds_sum[5m]))
+          / (job_model:ttftproxy_first_tokens:rate5m > 0)
+      - record: job_versus:ttftproxy_gap_seconds:mean
+        expr: |
+          sum by (job, versus) (rate(ttftproxy_gap_seconds_sum[5m]))
+          / (sum by (job, versus) (rate(ttftproxy_gap_seconds_count[5m])) > 0)
+      - record: job_phase:ttftproxy_ttft:share
+        expr: |
+          sum by (job, phase) (rate(ttftproxy_ttft_phase_seconds_sum[5m]))
+          / on (job) group_left () (sum by (job) (rate(ttftproxy_ttft_phase_seconds_sum[5m])) > 0)
+      - record: job:ttftproxy_join:coverage
+        expr: |
+          sum by (job) (rate(ttftproxy_gap_seconds_count{versus="engine_ttft"}[5m]))
+          / (sum by (job) (rate(ttftproxy_first_chunks_total[5m])) > 0)
+      # A target label ttft_preset of chat or batch chooses the target. Anything else is general inference.
+      - record: job:ttftproxy_ttft_target_seconds:preset
+        expr: |
+          2 * max by (job) (ttftproxy_build_info{ttft_preset="chat"})
+          or 8 * max by (job) (ttftproxy_build_info{ttft_preset="batch"})
+          or 4 * max by (job) (ttftproxy_build_info)
+
+  - name: ttftproxy-replicas
+    rules:
+      - record: instance_model:ttftproxy_ttft_seconds:p50
+        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+      - record: instance_model:ttftproxy_ttft_seconds:p95
+        expr: histogram_quantile(0.95, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+      - record: instance_model:ttftproxy_ttft_seconds:p99
+        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+      - record: instance_model:ttftproxy_itl_seconds:p50
+        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+      - record: instance_model:ttftproxy_itl_seconds:p99
+        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+      - record: instance_model:ttftproxy_tpot_seconds:p50
+        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+      - record: instance_model:ttftproxy_tpot_seconds:p99
+        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+      - record: instance_model:ttftproxy_first_tokens:rate5m
+        expr: sum by (job, instance, model) (rate(ttftproxy_time_to_first_token_seconds_count[5m]))
+      - record: instance_model:ttftproxy_ttft_seconds:mean
+        expr: |
+          sum by (job, instance, model) (rate(ttftproxy_time_to_first_token_seconds_sum[5m]))
+          / (instance_model:ttftproxy_first_tokens:rate5m > 0)
+      - record: instance_versus:ttftproxy_gap_seconds:mean
+        expr: |
+          sum by (job, instance, versus) (rate(ttftproxy_gap_seconds_sum[5m]))
+          / (sum by (job, instance, versus) (rate(ttftproxy_gap_seconds_count[5m])) > 0)
+      - record: instance_phase:ttftproxy_ttft:share
+        expr: |
+          sum by (job, instance, phase) (rate(ttftproxy_ttft_phase_seconds_sum[5m]))
+          / on (job, instance) group_left () (sum by (job, instance) (rate(ttftproxy_ttft_phase_seconds_sum[5m])) > 0)
+      - record: instance:ttftproxy_join:coverage
+        expr: |
+          sum by (job, instance) (rate(ttftproxy_gap_seconds_count{versus="engine_ttft"}[5m]))
+          / (sum by (job, instance) (rate(ttftproxy_first_chunks_total[5m])) > 0)
