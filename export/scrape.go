@@ -47,7 +47,7 @@ func (e *Exporter) MetricsHandler(s Scrape) http.Handler {
 			text, engine = nil, nil
 		}
 
-		format := expfmt.NegotiateIncludingOpenMetrics(r.Header)
+		format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultOpenMetricsAcceptedFormats()...)
 		w.Header().Set("Content-Type", string(format))
 		w.Header().Set("Vary", "Accept, Accept-Encoding")
 		var body io.Writer = w

@@ -225,7 +225,7 @@ type reply struct {
 
 func (p *peer) response() reply {
 	p.Helper()
-	r, err := http.ReadResponse(p.reader, nil)
+	r, err := http.ReadResponse(p.reader, nil) //nolint:bodyclose // closing would read the stream to its end
 	p.check(err)
 	return reply{p, r.StatusCode, r.Header, r.Trailer, r.Body}
 }

@@ -90,7 +90,10 @@ func (s *scanner) elements(yield func(i int) bool) {
 	if !s.enter('[') {
 		return
 	}
-	for i := 0; s.more(']') && yield(i); i++ {
+	for i := 0; s.more(']'); i++ {
+		if !yield(i) {
+			return
+		}
 	}
 }
 

@@ -113,15 +113,15 @@ func TestITLBucketsSurviveJSON(t *testing.T) {
 
 func TestPhasesAddUpWhateverTheOrderOfInstants(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
-	any := func() float64 { return random.Float64() * 100 }
+	some := func() float64 { return random.Float64() * 100 }
 	for range 2000 {
 		b := newHarness(t, Options{})
-		w := b.open(0, any())
-		w.Received(at(any()))
-		w.Forwarded(at(any()))
-		first := any()
-		w.deliver(Delivery{Read: at(any()), Sent: at(first)}, role).deliver(Delivery{Read: at(any()), Sent: at(first + any())}, text("a"))
-		w.reader.Reply.QueueMs, w.reader.Reply.PrefillMs = any()/10, any()/10
+		w := b.open(0, some())
+		w.Received(at(some()))
+		w.Forwarded(at(some()))
+		first := some()
+		w.deliver(Delivery{Read: at(some()), Sent: at(first)}, role).deliver(Delivery{Read: at(some()), Sent: at(first + some())}, text("a"))
+		w.reader.Reply.QueueMs, w.reader.Reply.PrefillMs = some()/10, some()/10
 		r, sum := w.end(300), 0.0
 		for name, ms := range r.Phases.All {
 			if sum += ms; ms < 0 {

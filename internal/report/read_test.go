@@ -15,7 +15,7 @@ import (
 	"ttftproxy/timing"
 )
 
-// sample was recorded from the lab. It is frozen: every release must read it, whole.
+// sample was recorded from the lab and the simulator. It is frozen: every release must read it, whole.
 func sample(t *testing.T) string {
 	text, err := os.ReadFile("testdata/format-1.jsonl")
 	if err != nil {
@@ -51,7 +51,7 @@ func TestFormat1IsReadWhole(t *testing.T) {
 		}
 	}
 	got, warnings := analyze(t, Filter{}, sample(t))
-	for _, want := range []string{"WANT"} {
+	for _, want := range []string{`"outcomes":{"client_gone":1,"http_error":1,"ok":12}`, `"ttft_ms":{"count":12,"mean":118.985,`, `"itl_ms":{"count":2042,`} {
 		if !strings.Contains(got, want) || len(warnings) > 0 {
 			t.Errorf("no %s in %s; warnings %q", want, got, warnings)
 		}

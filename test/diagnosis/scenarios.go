@@ -62,7 +62,7 @@ func scenarios() []scenario {
 		})},
 		{cause: "slow_decode", how: "`step_ms` 120", flags: tools, knobs: rig.Knobs{"step_ms": 120}, send: poisson(20, 3, 30, nil)},
 		{
-			cause: "api_server", how: "3 ms steps at 200/s", flags: tools, send: poisson(1200, 200, 80, nil),
+			cause: "api_server", how: "3 ms steps at 400/s", flags: tools, send: poisson(1600, 400, 80, nil),
 			knobs: rig.Knobs{"step_ms": 3, "prefill_us_per_token": 5, "decode_us_per_seq": 0},
 		},
 		{cause: "withheld_output", how: "tool calls, with the hermes parser", flags: tools, send: poisson(20, 3, 60, func(_ int, _ *rand.Rand, r *load.Request) {
