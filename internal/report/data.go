@@ -125,24 +125,24 @@ type Filter struct {
 type Data struct {
 	Warnings []string
 
-	filter          Filter
-	rows            []*row
-	block           []row
-	intervals       []interval
-	itl             stats.Pool
-	outcomes        map[timing.Outcome]int
-	models, doubts  map[string]int
-	recent, slowest []*timing.Record
-	seed            maphash.Seed
-	seen            map[uint64]struct{}
-	filtered, twice int
-	latest          time.Time // of all records, filtered or not
+	filter                     Filter
+	rows                       []*row
+	block                      []row
+	intervals                  []interval
+	itl                        stats.Pool
+	outcomes                   map[timing.Outcome]int
+	models, doubts, otherKinds map[string]int
+	recent, slowest            []*timing.Record
+	seed                       maphash.Seed
+	seen                       map[uint64]struct{}
+	filtered, twice            int
+	latest                     time.Time // of all records, filtered or not
 }
 
 // NewData returns an empty collection.
 func NewData(f Filter) *Data {
 	return &Data{
-		filter: f, outcomes: map[timing.Outcome]int{}, models: map[string]int{}, doubts: map[string]int{},
+		filter: f, outcomes: map[timing.Outcome]int{}, models: map[string]int{}, doubts: map[string]int{}, otherKinds: map[string]int{},
 		seed: maphash.MakeSeed(), seen: map[uint64]struct{}{},
 	}
 }

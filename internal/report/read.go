@@ -70,7 +70,7 @@ func plainText(source io.Reader) (io.Reader, error) {
 		}
 		return plainText(unzipped)
 	case "\xff\xfe", "\xfe\xff":
-		return transform.NewReader(buffered, unicode.BOMOverride(nil)), nil
+		return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
 	default:
 		return buffered, nil
 	}
@@ -108,6 +108,8 @@ func (d *Data) addOther(line []byte) error {
 			return err
 		}
 		d.AddEngine(r)
+	default:
+		countCapped(d.otherKinds, head.Kind)
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func TestEveryFormOfAFileGivesTheSameReport(t *testing.T) {
 		"from Windows":    {"\ufeff" + strings.ReplaceAll(text, "\n", "\r\n\r\n"), ""},
 		"UTF-16":          {utf16, ""},
 		"no last newline": {strings.TrimSpace(text), ""},
-		"later additions": {`{"v":2,"kind":"new","time":5}` + "\n" + strings.ReplaceAll(text, `{"v":1,`, `{"v":1,"new":{"a":[1]},`), ""},
+		"later additions": {`{"v":2,"kind":"new","time":5}` + "\n" + strings.ReplaceAll(text, `{"v":1,`, `{"v":1,"new":{"a":[1]},`), `the kind "new"`},
 		"torn":            {text + text[:50], "skipped the last line"},
 		"torn gzip":       {strings.TrimSuffix(gzipped(text), gzipped(text)[len(gzipped(text))-4:]), "breaks off"},
 		"twice":           {text + text, "twice"},

@@ -80,6 +80,9 @@ func (d *Data) Check() error {
 
 func (d *Data) warnings() []string {
 	warnings := append([]string{}, d.Warnings...)
+	for _, kind := range slices.Sorted(maps.Keys(d.otherKinds)) {
+		warnings = append(warnings, fmt.Sprintf("skipped %d lines of the kind %.40q, which this release does not know", d.otherKinds[kind], kind))
+	}
 	if d.twice > 0 {
 		warnings = append(warnings, fmt.Sprintf("%d records were there twice, and are counted once", d.twice))
 	}
