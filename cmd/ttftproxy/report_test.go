@@ -29,7 +29,7 @@ func TestCompareGatesABuildByItsExitStatus(t *testing.T) {
 		status       int
 		says         string
 	}{
-		{records(50, 899), "", 1, "regression: TTFT went from 771.0 to 900.0 ms (+16.7%). The phase that moved most is engine"},
+		{records(50, 899), "", 1, "regression: TTFT went from 771.0 to 900.0 ms (+16.7%). The phase of TTFT that moved most is engine"},
 		{records(50, 899), "--format json", 1, `"verdict": "regression",` + "\n" + `  "phase": "engine"`},
 		{records(50, 899), "--format html", 1, "<h2 class=\"bad\">regression"},
 		{records(50, 899), "--threshold 20%", 0, "no_change"},

@@ -18,6 +18,9 @@ const (
 	plotHeight  = 140.0
 )
 
+// shortestSlot, in milliseconds, is vLLM's usual interval, so that both sides are averaged alike.
+const shortestSlot = 2000
+
 type chart struct {
 	Title    string
 	Lines    []line
@@ -41,7 +44,8 @@ type trace struct {
 func (r *Report) charts() (charts []chart) {
 	d := r.data
 	from, to := d.span()
-	slot := func(t float64) int { return min(max(int((t-from)/max(to-from, 1)*chartPoints), 0), chartPoints-1) }
+	slots := min(max(int((to-from)/shortestSlot), 1), chartPoints)
+	slot := func(t float64) int { return min(max(int((t-from)/max(to-from, 1)*float64(slots)), 0), slots-1) }
 	edge := func(name string, of func(*row) (at float64, m mean)) (t trace) {
 		for _, row := range d.rows {
 			if at, m := of(row); !math.IsNaN(m.sum) {
@@ -61,7 +65,7 @@ func (r *Report) charts() (charts []chart) {
 		return t
 	}
 	add := func(title string, leastTop float64, traces ...trace) {
-		if c := plot(traces, leastTop); len(c.Lines) > 0 {
+		if c := plot(traces, slots, leastTop); len(c.Lines) > 0 {
 			layout := time.TimeOnly
 			if r.To.Sub(r.From) > 12*time.Hour {
 				layout = "Jan 2 15:04"
@@ -85,7 +89,7 @@ func (r *Report) charts() (charts []chart) {
 	return charts
 }
 
-func plot(traces []trace, top float64) (c chart) {
+func plot(traces []trace, slots int, top float64) (c chart) {
 	for _, t := range traces {
 		for _, p := range t.points {
 			if p.weight > 0 {
@@ -106,7 +110,7 @@ func plot(traces []trace, top float64) (c chart) {
 			if p.weight == 0 {
 				continue
 			}
-			point := fmt.Sprintf("%.1f %.1f", plotLeft+plotWidth*(float64(i)+0.5)/chartPoints, y(p.value()))
+			point := fmt.Sprintf("%.1f %.1f", plotLeft+plotWidth*(float64(i)+0.5)/float64(slots), y(p.value()))
 			// No line is drawn across a long stretch without data.
 			if i-last > chartPoints/6 {
 				path.WriteString("M" + point)

@@ -19,8 +19,9 @@ const (
 )
 
 const (
-	// alpha is the chance that one of the four intervals misses, so that all hold with 95% confidence.
-	alpha        = 0.05 / 4
+	// alpha is the chance that an interval misses. Only a miss to one side makes a false regression,
+	// so the four together make one in at most 5% of comparisons.
+	alpha        = 0.025
 	leastToJudge = 8
 	fewRequests  = 30
 )
@@ -117,7 +118,7 @@ func judge(name string, before, after stats.Estimate, threshold float64) Metric 
 		m.Verdict = Regression
 	case high < 0 && m.Change < -threshold:
 		m.Verdict = Improvement
-	case 100*high <= threshold:
+	case m.Change <= threshold && 100*high <= 2*threshold: // the mirror of a regression, about the threshold
 		m.Verdict = NoChange
 	}
 	return m
@@ -172,6 +173,13 @@ func (c *Comparison) first(verdict string) *Metric {
 	return nil
 }
 
+func (c *Comparison) metric(name string) *Metric {
+	if i := slices.IndexFunc(c.Metrics, func(m Metric) bool { return m.Name == name }); i >= 0 {
+		return &c.Metrics[i]
+	}
+	return nil
+}
+
 func (c *Comparison) conclude() {
 	mayBeWorse := slices.ContainsFunc(c.Metrics, func(m Metric) bool { return m.Change > c.Threshold })
 	var moved *Metric
@@ -188,15 +196,15 @@ func (c *Comparison) conclude() {
 		c.Verdict = Inconclusive
 		c.Explanation = fmt.Sprintf("There are too few requests to tell whether %s is more than %g%% worse.", titles[c.first(Inconclusive).Name], c.Threshold)
 	default:
-		c.Verdict, c.Explanation = NoChange, fmt.Sprintf("Nothing is more than %g%% worse.", c.Threshold)
+		c.Verdict, c.Explanation = NoChange, fmt.Sprintf("No mean is more than %g%% worse, and %g%% worse is ruled out.", c.Threshold, 2*c.Threshold)
 	}
 	if len(c.Phases) > 0 {
 		c.Phase = c.Phases[0].Name
 	}
 	if moved != nil {
 		c.Explanation = fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", titles[moved.Name], moved.Before, moved.After, moved.Change)
-		if moved.Name == "ttft" && len(c.Phases) > 0 {
-			c.Explanation += fmt.Sprintf(" The phase that moved most is %s, by %+.1f ms.", c.Phase, c.Phases[0].Change)
+		if ttft := c.metric("ttft"); ttft != nil && math.Abs(ttft.Change) > c.Threshold && len(c.Phases) > 0 {
+			c.Explanation += fmt.Sprintf(" The phase of TTFT that moved most is %s, by %+.1f ms.", c.Phase, c.Phases[0].Change)
 		} else if moved.Name != "e2e" {
 			c.Phase = "decode"
 		}

@@ -185,7 +185,8 @@ func (d *Data) missing() (missing []Missing) {
 		"start vLLM with --otlp-traces-endpoint pointing at the admin listener's /v1/traces, or (0.25 and later) --enable-per-request-metrics")
 	add(d.share(func(r *row) value { return r.prompt }) < 0.5, "token counts; output was counted in chunks",
 		"send stream_options.include_usage, or start vLLM with --enable-force-include-usage")
-	add(d.share(func(r *row) value { return r.cached }) == 0, "each request's cached tokens", "start vLLM with --enable-prompt-tokens-details")
+	// vLLM may leave out a count of zero, so none is missing if nothing was cached.
+	add(d.share(func(r *row) value { return r.cached }) == 0 && d.engineHits().value() != 0, "each request's cached tokens", "start vLLM with --enable-prompt-tokens-details")
 	add(len(d.intervals) == 0, "vLLM's queue, cache and means", "let the proxy read vLLM's /metrics (engine.metrics_url), and do not pass --disable-log-stats")
 	if len(d.doubts) > 0 {
 		reason := slices.MaxFunc(slices.Sorted(maps.Keys(d.doubts)), func(a, b string) int { return d.doubts[a] - d.doubts[b] })

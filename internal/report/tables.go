@@ -112,7 +112,7 @@ func phaseTitle(name string) string {
 }
 
 func (c *Comparison) metrics() table {
-	t := table{{"Mean, ms", "before", "after", "change", "interval (95% for all)", "verdict"}}
+	t := table{{"Mean, ms", "before", "after", "change", "97.5% interval", "verdict"}}
 	for _, m := range c.Metrics {
 		interval := "–"
 		if m.Low != nil && m.High != nil {

@@ -25,7 +25,7 @@ func (d *Data) workload() Workload {
 		prompt = d.promptTokens()
 	}
 	// vLLM's counters come first: 0.10.2 reports a request's cached tokens only when there are some.
-	hits := d.engineMean(func(in *interval) mean { return mean{in.hits.or(0), in.queries.or(0)} })
+	hits := d.engineHits()
 	if hits.weight == 0 && d.mean(func(r *row) value { return r.cached }).weight > 0 {
 		hits = mean{d.mean(func(r *row) value { return r.cached }).sum, prompt.sum}
 	}
@@ -35,6 +35,11 @@ func (d *Data) workload() Workload {
 		OutputTokens: figure(d.mean(func(r *row) value { return r.output }).value()),
 		Concurrency:  figure(d.mean(func(r *row) value { return r.inFlight }).value()),
 	}
+}
+
+// engineHits is the prefix cache's hit rate by vLLM's counters.
+func (d *Data) engineHits() mean {
+	return d.engineMean(func(in *interval) mean { return mean{in.hits.or(0), in.queries.or(0)} })
 }
 
 // promptTokens is the mean length of a prompt by vLLM's counters.
@@ -48,8 +53,8 @@ func (c *Comparison) compareWorkloads() {
 	apart := func(a, b, factor float64) bool { return max(a, b) > factor*min(a, b) && math.Abs(a-b) > 1 }
 	account := func(cause, text string, slower bool, phases ...string) {
 		c.warn("the workloads differ: %s", text)
-		i := slices.IndexFunc(c.Metrics, func(m Metric) bool { return m.Name == "ttft" })
-		if i >= 0 && c.Cause == "" && math.Abs(c.Metrics[i].Change) > c.Threshold && (c.Metrics[i].Change > 0) == slower && slices.Contains(phases, c.Phase) {
+		ttft := c.metric("ttft")
+		if ttft != nil && c.Cause == "" && math.Abs(ttft.Change) > c.Threshold && (ttft.Change > 0) == slower && slices.Contains(phases, c.Phase) {
 			c.Cause = cause
 			c.Explanation += fmt.Sprintf(" The change in TTFT is likely down to the workload: %s.", text)
 		}

@@ -34,7 +34,7 @@ func (e *experiment) comparisons() error {
 		knobs      rig.Knobs
 	}{
 		{"`step_ms` 25 to 30", "prefill", rig.Knobs{"step_ms": 30}},
-		{"`prefill_us_per_token` 400 to 530", "prefill", rig.Knobs{"prefill_us_per_token": 530}},
+		{"`prefill_us_per_token` 400 to 580", "prefill", rig.Knobs{"prefill_us_per_token": 580}},
 	} {
 		var c report.Comparison
 		file, err := run(slower.knobs)

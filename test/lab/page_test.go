@@ -65,8 +65,8 @@ func TestTheLivePageFillsItselfInAndLoadsNothingFromOutside(t *testing.T) {
 	if !strings.Contains(empty, "curl -iN "+p.URL) || !strings.Contains(empty, `"model":"lab"`) {
 		t.Errorf("the empty page says %q", empty)
 	}
-	mix(t, p, 120, func(i int, r *load.Request) {
-		if i%50 == 30 {
+	mix(t, p, 200, func(i int, r *load.Request) {
+		if i%80 == 50 {
 			r.Prompt = strings.Repeat(r.Prompt, 150)
 		}
 	})
@@ -79,7 +79,7 @@ func TestTheLivePageFillsItselfInAndLoadsNothingFromOutside(t *testing.T) {
 			return nil
 		}))
 	}
-	await(`document.querySelector("main").innerText.includes("120: 120 ok")`)
+	await(`document.querySelector("main").innerText.includes("200: 200 ok")`)
 
 	colours := map[string]bool{}
 	for _, scheme := range []string{"light", "dark"} {
