@@ -203,5 +203,9 @@ func (c *checker) advise() {
 		if c.cfg.Admin.BearerToken != "" {
 			fmt.Fprintln(c.out, "  OTEL_EXPORTER_OTLP_TRACES_HEADERS=Authorization=Bearer%20<admin.bearer_token>")
 		}
+		fmt.Fprintln(c.out, "For spans vLLM needs the opentelemetry-sdk and opentelemetry-exporter-otlp packages.")
+		if !c.cfg.Spans.Expected {
+			fmt.Fprintln(c.out, "Start the proxy with TTFTPROXY_SPANS_EXPECTED=true, so that its first records wait for them too.")
+		}
 	}
 }

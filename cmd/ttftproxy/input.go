@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -82,6 +83,9 @@ func (a *analysis) read(cmd *cobra.Command, data *report.Data, source string) er
 		in = body
 	default:
 		file, err := os.Open(source)
+		if _, port, _ := net.SplitHostPort(source); err != nil && port != "" {
+			return fmt.Errorf("%w; for an admin listener, write http://%s", err, source)
+		}
 		if err != nil {
 			return err
 		}

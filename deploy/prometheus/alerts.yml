@@ -76,7 +76,7 @@ groups:
           runbook_url: docs/runbook.md#enginedown
       - alert: ProxyDown
         expr: |
-          max by (job, instance) (up == 0 and on (job, instance) max_over_time(ttftproxy_build_info[1h]))
+          max by (job, instance) (up == 0 and on (job, instance) max_over_time(ttftproxy_build_info[7d]))
         for: 2m
         labels: {severity: critical}
         annotations:

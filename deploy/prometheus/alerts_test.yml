@@ -63,6 +63,14 @@ tests:
           - exp_labels: {job: worse, model: m, severity: warning}
             exp_annotations: {summary: "The median TTFT of m is over 15% above that of a day ago.", runbook_url: "docs/runbook.md#ttftworsethanyesterday"}
 
+  - name: a percentile of no requests is absent, since NaN would spoil an hour's average
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="idle",le="1"}', values: 5x10}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="idle",le="+Inf"}', values: 5x10}
+    promql_expr_test:
+      - {expr: 'job_model:ttftproxy_ttft_seconds:p50', eval_time: 10m, exp_samples: []}
+
   - name: TTFTGapGrowing for 20 ms to 200 ms, and to 30 ms
     interval: 1m
     input_series:

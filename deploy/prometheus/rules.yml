@@ -1,21 +1,22 @@
 # Recording rules. A job is a fleet, and an instance is one replica. All are over five minutes.
+# ">= 0" drops the NaN that a percentile of no requests is.
 groups:
   - name: ttftproxy-fleet
     rules:
       - record: job_model:ttftproxy_ttft_seconds:p50
-        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
       - record: job_model:ttftproxy_ttft_seconds:p95
-        expr: histogram_quantile(0.95, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.95, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
       - record: job_model:ttftproxy_ttft_seconds:p99
-        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
       - record: job_model:ttftproxy_itl_seconds:p50
-        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m]))) >= 0
       - record: job_model:ttftproxy_itl_seconds:p99
-        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m]))) >= 0
       - record: job_model:ttftproxy_tpot_seconds:p50
-        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.50, sum by (job, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m]))) >= 0
       - record: job_model:ttftproxy_tpot_seconds:p99
-        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.99, sum by (job, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m]))) >= 0
       - record: job_model:ttftproxy_first_tokens:rate5m
         expr: sum by (job, model) (rate(ttftproxy_time_to_first_token_seconds_count[5m]))
       - record: job_model:ttftproxy_ttft_seconds:mean
@@ -44,19 +45,19 @@ groups:
   - name: ttftproxy-replicas
     rules:
       - record: instance_model:ttftproxy_ttft_seconds:p50
-        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
       - record: instance_model:ttftproxy_ttft_seconds:p95
-        expr: histogram_quantile(0.95, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.95, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
       - record: instance_model:ttftproxy_ttft_seconds:p99
-        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
       - record: instance_model:ttftproxy_itl_seconds:p50
-        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m]))) >= 0
       - record: instance_model:ttftproxy_itl_seconds:p99
-        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m])))
+        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_inter_token_latency_seconds_bucket[5m]))) >= 0
       - record: instance_model:ttftproxy_tpot_seconds:p50
-        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.50, sum by (job, instance, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m]))) >= 0
       - record: instance_model:ttftproxy_tpot_seconds:p99
-        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m])))
+        expr: histogram_quantile(0.99, sum by (job, instance, model, le) (rate(ttftproxy_time_per_output_token_seconds_bucket[5m]))) >= 0
       - record: instance_model:ttftproxy_first_tokens:rate5m
         expr: sum by (job, instance, model) (rate(ttftproxy_time_to_first_token_seconds_count[5m]))
       - record: instance_model:ttftproxy_ttft_seconds:mean

@@ -1,5 +1,7 @@
 package report
 
+import "cmp"
+
 // cause is a reason for lost time.
 type cause int
 
@@ -35,7 +37,7 @@ const (
 // loss is one request's time beyond the healthy, by cause. No millisecond has two causes.
 type loss struct {
 	ttft  [causeCount]float64
-	later [causeCount]float64 // after the first token
+	later [causeCount]float64 // after the first token, or in a request that has none
 }
 
 func (b *baseline) blame(r *row, slo SLO) (l loss) {
@@ -44,6 +46,9 @@ func (b *baseline) blame(r *row, slo SLO) (l loss) {
 		l.later[failures] = max(0, r.duration.or(0)-r.ttft.or(0)-r.blocked.or(0))
 	}
 	if !r.ttft.known() {
+		if r.ok {
+			b.blameWhole(r, slo, &l)
+		}
 		return l
 	}
 	l.ttft[slowClients] = max(0, r.phase(receive)-usualUpload)
@@ -90,6 +95,20 @@ func (b *baseline) blameEngine(r *row, l *loss) {
 	}
 	if own >= longPrefill && value(b.uncached(r)).or(b.meanPrompt) >= longPromptTokens {
 		l.ttft[longPrompts] = own
+	}
+}
+
+// blameWhole has only vLLM's word for a non-streaming request: its own queue time if reported, else
+// the means of the interval in which it ended.
+func (b *baseline) blameWhole(r *row, slo SLO, l *loss) {
+	in, kind := cmp.Or(b.intervalAt(r.end()), &interval{}), queueing
+	if b.shortOfKV(r.start) || b.shortOfKV(r.end()) {
+		kind = kvPressure
+	}
+	left := r.duration.or(0)
+	l.later[kind] = min(left, max(0, r.reportedQueue.or(value(in.queue.value()).or(0))-2*b.step))
+	if excess := in.itl.value() - slo.pace(); excess > 0 && r.output > 1 {
+		l.later[slowDecode] = min(left-l.later[kind], excess*float64(r.output-1))
 	}
 }
 

@@ -38,6 +38,8 @@ type Comparison struct {
 	Before      Workload      `json:"before"`
 	After       Workload      `json:"after"`
 	Warnings    []string      `json:"warnings"`
+
+	lacking string // a figure that only one side has
 }
 
 // Metric is the change in one mean.
@@ -80,11 +82,12 @@ func Compare(before, after *Data, threshold float64) *Comparison {
 		if a.Mean > 0 && b.Mean > 0 {
 			c.Metrics = append(c.Metrics, judge(m.name, a, b, threshold))
 		} else if a.Mean > 0 || b.Mean > 0 {
-			c.warn("only one side has %s, so it is not compared", m.name)
+			c.lacking = cmp.Or(c.lacking, titles[m.name])
+			c.warn("only one side has %s, so it is not compared", titles[m.name])
 		}
 	}
 	if least := min(c.Before.Requests, c.After.Requests); least < fewRequests {
-		c.warn("%d requests are too few to tell any but a large change; 200 a side are a good start", least)
+		c.warn("%d requests are too few to tell any but a large change; use 200 a side or more", least)
 	}
 	c.conclude()
 	return c
@@ -188,13 +191,15 @@ func (c *Comparison) conclude() {
 		c.Verdict, moved = Regression, c.first(Regression)
 	case c.After.Failed-c.Before.Failed > 0.05:
 		c.Verdict, c.Explanation = Inconclusive, "Many more requests failed, and the latencies are only of those that did not."
+	case c.lacking != "":
+		c.Verdict, c.Explanation = Inconclusive, "Only one side has "+c.lacking+"."
 	case len(c.Metrics) == 0:
 		c.Verdict, c.Explanation = Inconclusive, "The two sides have no figure in common."
 	case c.first(Improvement) != nil && !mayBeWorse:
 		c.Verdict, moved = Improvement, c.first(Improvement)
 	case c.first(Inconclusive) != nil:
 		c.Verdict = Inconclusive
-		c.Explanation = fmt.Sprintf("There are too few requests to tell whether %s is more than %g%% worse.", titles[c.first(Inconclusive).Name], c.Threshold)
+		c.Explanation = fmt.Sprintf("The requests are too few, or vary too much, to tell whether %s is more than %g%% worse.", titles[c.first(Inconclusive).Name], c.Threshold)
 	default:
 		c.Verdict, c.Explanation = NoChange, fmt.Sprintf("No mean is more than %g%% worse, and %g%% worse is ruled out.", c.Threshold, 2*c.Threshold)
 	}
@@ -203,9 +208,11 @@ func (c *Comparison) conclude() {
 	}
 	if moved != nil {
 		c.Explanation = fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", titles[moved.Name], moved.Before, moved.After, moved.Change)
-		if ttft := c.metric("ttft"); ttft != nil && math.Abs(ttft.Change) > c.Threshold && len(c.Phases) > 0 {
-			c.Explanation += fmt.Sprintf(" The phase of TTFT that moved most is %s, by %+.1f ms.", c.Phase, c.Phases[0].Change)
-		} else if moved.Name != "e2e" {
+		if ttft := c.metric("ttft"); ttft != nil && math.Abs(ttft.Change) > c.Threshold && ttft.Change*moved.Change > 0 && len(c.Phases) > 0 {
+			phase := c.Phases[max(0, slices.IndexFunc(c.Phases, func(p PhaseChange) bool { return p.Change*moved.Change > 0 }))]
+			c.Phase = phase.Name
+			c.Explanation += fmt.Sprintf(" The phase of TTFT that moved most is %s, by %+.1f ms.", phase.Name, phase.Change)
+		} else if moved.Name != "ttft" && ttft != nil {
 			c.Phase = "decode"
 		}
 	}

@@ -14,13 +14,14 @@ func TestVerdicts(t *testing.T) {
 		change                         func(i int, m *made)
 		verdict, phase, cause, warning string
 	}{
-		"the same":        {2000, nil, NoChange, "step_wait", "", ""},
-		"17% slower":      {200, func(_ int, m *made) { m.phases["prefill"] += 9.5 }, Regression, "prefill", "", ""},
-		"3% slower":       {4000, func(_ int, m *made) { m.phases["frontend"] += 1.7 }, NoChange, "frontend", "", ""},
-		"slower decoding": {200, func(_ int, m *made) { m.tpot *= 1.17 }, Regression, "decode", "", ""},
-		"more cache hits": {10, func(_ int, m *made) { m.cached, m.phases["prefill"] = 16, 1 }, Improvement, "prefill", "cache_hits", "too few"},
-		"longer prompts":  {200, func(_ int, m *made) { long(m, 0) }, Regression, "prefill", "prompt_length", "prompt length"},
-		"a handful":       {5, func(_ int, m *made) { m.phases["queue"] = 100 }, Inconclusive, "queue", "", "too few"},
+		"the same":                           {2000, nil, NoChange, "step_wait", "", ""},
+		"17% slower":                         {200, func(_ int, m *made) { m.phases["prefill"] += 9.5 }, Regression, "prefill", "", ""},
+		"3% slower":                          {4000, func(_ int, m *made) { m.phases["frontend"] += 1.7 }, NoChange, "frontend", "", ""},
+		"slower decoding":                    {200, func(_ int, m *made) { m.tpot *= 1.17 }, Regression, "decode", "", ""},
+		"more cache hits":                    {10, func(_ int, m *made) { m.cached, m.phases["prefill"] = 16, 1 }, Improvement, "prefill", "cache_hits", "too few"},
+		"longer prompts":                     {200, func(_ int, m *made) { long(m, 0) }, Regression, "prefill", "prompt_length", "prompt length"},
+		"quicker to start, slower to decode": {200, func(_ int, m *made) { m.phases["prefill"], m.tpot = 20, 40 }, Regression, "decode", "", ""},
+		"a handful":                          {5, func(_ int, m *made) { m.phases["queue"] = 100 }, Inconclusive, "queue", "", "too few"},
 		"failing fast": {200, func(i int, m *made) {
 			if m.phases["prefill"] = 1; i%2 == 0 {
 				m.outcome = timing.StreamError
@@ -34,6 +35,27 @@ func TestVerdicts(t *testing.T) {
 		warnings := strings.Join(got.Warnings, "\n")
 		if got.Verdict != c.verdict || got.Phase != c.phase || got.Cause != c.cause || !strings.Contains(warnings, c.warning) || (c.warning == "") != (warnings == "") {
 			t.Errorf("%s: %s in %s because %q; %s\n%s", name, got.Verdict, got.Phase, got.Cause, got.Explanation, warnings)
+		}
+	}
+}
+
+func TestAGateDoesNotPassWhatItCannotSee(t *testing.T) {
+	for name, change := range map[string]func(i int, r *timing.Record){
+		"failures that name no model": func(i int, r *timing.Record) {
+			if i%2 == 0 {
+				*r = timing.Record{ID: r.ID, Time: r.Time, Outcome: timing.Unreachable}
+			}
+		},
+		"no streams": func(_ int, r *timing.Record) { unstream(r) },
+	} {
+		after := NewData(Filter{Model: "m"})
+		for i, random := 0, rand.New(rand.NewPCG(2, 0)); i < 2000; i++ {
+			r := healthy(random).record(i)
+			change(i, r)
+			after.AddRequest(r)
+		}
+		if c := Compare(run(1, 2000, nil), after, 5); c.Verdict != Inconclusive {
+			t.Errorf("%s: %s", name, c.Verdict)
 		}
 	}
 }

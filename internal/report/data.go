@@ -59,6 +59,7 @@ type row struct {
 	itlMean, itlMedian, itlCount         value
 	phases                               [phaseCount]value
 	firstStep, ownStall, blocked, ownLag value
+	reportedQueue                        value
 	prompt, cached, output, inFlight     value
 	ok, aborted, stream                  bool
 }
@@ -167,7 +168,9 @@ func (d *Data) AddRequest(r *timing.Record) {
 	if r.Time.After(d.latest) {
 		d.latest = r.Time
 	}
-	if r.Time.Before(d.filter.Since) || (d.filter.Model != "" && r.Model != d.filter.Model) {
+	// A request that got no reply names no model, and leaving it out would hide the failure.
+	mayBeOurs := r.Model == d.filter.Model || (r.Model == "" && r.Outcome != timing.OK)
+	if r.Time.Before(d.filter.Since) || (d.filter.Model != "" && !mayBeOurs) {
 		d.filtered++
 		return
 	}
@@ -206,7 +209,8 @@ func newRow(r *timing.Record) row {
 	out := row{
 		start: unixMillis(r.Time), ttft: valueOf(r.TTFT), tpot: valueOf(r.TPOT), duration: valueOf(r.Duration),
 		itlMean: unknown, itlMedian: unknown, prompt: unknown, cached: unknown, output: unknown, ownLag: unknown,
-		firstStep: valueOf(r.FirstStep), blocked: valueOf(r.Blocked), inFlight: value(r.InFlight),
+		reportedQueue: valueOf(cmp.Or(r.Engine, &timing.EngineTimings{}).Queue),
+		firstStep:     valueOf(r.FirstStep), blocked: valueOf(r.Blocked), inFlight: value(r.InFlight),
 		ok: r.Outcome == timing.OK, aborted: r.Outcome == timing.ClientGone, stream: r.Stream,
 	}
 	for i, ms := range cmp.Or(r.Phases, &timing.Phases{}).Values() {

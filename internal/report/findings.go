@@ -148,7 +148,7 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 		say("It was up to %.0f%% full, and vLLM preempted %.0f times.", "max_kv_percent", 100*gauges.kvUsage, "preemptions", gauges.preemptions)
 		f.Try = "Give the KV cache more room, with a higher --gpu-memory-utilization or --kv-cache-dtype fp8."
 	case slowDecode:
-		say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.", "requests", n, "tpot_ms", t.pace.value(), "target_ms", g.slo.pace())
+		say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.", "requests", n, "tpot_ms", value(t.pace.value()).or(g.step), "target_ms", g.slo.pace())
 		say("Up to %.0f were running.", "max_running", gauges.running)
 		f.Try = "Lower --max-num-seqs to make each step smaller. If this pace is fine for you, say so with --slo tpot=."
 	case apiServer:
@@ -172,7 +172,10 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 			}
 		}
 		f.Summary = strings.TrimSuffix(f.Summary, ",") + "."
-		f.Try = "Look up their status in the records, and their time in vLLM's log. Many client_gone suggest a client timeout that is too short."
+		f.Try = "Look up their status in the records, and their time in vLLM's log."
+		if 2*g.outcomes[timing.ClientGone] > t.requests {
+			f.Try = "Most clients left first: see whether their timeout is shorter than these requests take."
+		}
 	}
 }
 

@@ -163,6 +163,9 @@ func checkRequest(r *timing.Record) error {
 		return errors.New(`the request has no "outcome"`)
 	}
 	const year = 365 * 24 * 3600e3
+	if itl := r.ITL; itl != nil && (itl.Count < 0 || itl.Count > 1<<31-1 || min(itl.Mean, itl.P50, itl.Max) < 0 || max(itl.Mean, itl.P50, itl.Max) > year) {
+		return errors.New("itl_ms holds a count or a time that cannot be")
+	}
 	for i, ms := range append([]*float64{r.TTFT, r.TPOT, r.Duration}, phasesOf(r)...) {
 		if ms != nil && (*ms < 0 || *ms > year) {
 			return fmt.Errorf("%s cannot be %v", append([]string{"ttft_ms", "tpot_ms", "duration_ms"}, timing.PhaseNames()...)[i], *ms)

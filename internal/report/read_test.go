@@ -100,18 +100,19 @@ func TestALineTornAnywhereIsSkippedIfItIsTheLast(t *testing.T) {
 func TestWhatIsWrongIsNamedWithItsFileAndLine(t *testing.T) {
 	const head = `{"v":1,"kind":"request","time":"2026-01-01T00:00:00Z","outcome":"ok"`
 	for line, want := range map[string]string{
-		head:                        "ends in the middle",
-		head + `,}`:                 "not JSON",
-		head + `}` + head + `}`:     "not JSON",
-		head + `,"ttft_ms":"5"}`:    "ttft_ms cannot be a JSON string",
-		head + `,"ttft_ms":-5}`:     "ttft_ms cannot be -5",
-		head + `,"time":"today"}`:   "today",
-		head + `,"v":2}`:            "upgrade ttftproxy",
-		`{"v":1,"kind":"engine"}`:   `no "time"`,
-		`{"ttfts":[0.1]}`:           `no "kind"`,
-		`id,ttft`:                   "one JSON object on each line",
-		head + `,"outcome":""}`:     `no "outcome"`,
-		head + `,"phases_ms":[1]} `: "phases_ms cannot be a JSON array",
+		head:                               "ends in the middle",
+		head + `,}`:                        "not JSON",
+		head + `}` + head + `}`:            "not JSON",
+		head + `,"ttft_ms":"5"}`:           "ttft_ms cannot be a JSON string",
+		head + `,"ttft_ms":-5}`:            "ttft_ms cannot be -5",
+		head + `,"itl_ms":{"mean":1e300}}`: "itl_ms holds",
+		head + `,"time":"today"}`:          "today",
+		head + `,"v":2}`:                   "upgrade ttftproxy",
+		`{"v":1,"kind":"engine"}`:          `no "time"`,
+		`{"ttfts":[0.1]}`:                  `no "kind"`,
+		`id,ttft`:                          "one JSON object on each line",
+		head + `,"outcome":""}`:            `no "outcome"`,
+		head + `,"phases_ms":[1]} `:        "phases_ms cannot be a JSON array",
 	} {
 		err := NewData(Filter{}).Read("f", strings.NewReader(head+"}\n\n"+line+"\n"+head+"}\n"))
 		if err == nil || !strings.HasPrefix(err.Error(), "f:3: ") || !strings.Contains(err.Error(), want) {

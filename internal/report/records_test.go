@@ -43,6 +43,10 @@ func (m made) record(i int) *timing.Record {
 	}
 }
 
+func unstream(r *timing.Record) {
+	r.Stream, r.TTFT, r.TPOT, r.ITL, r.Phases = false, nil, nil, nil, nil
+}
+
 func healthy(random *rand.Rand) made {
 	return made{
 		prompt: 20, tpot: 26 + 2*random.Float64(), delay: 0.1, outcome: timing.OK,

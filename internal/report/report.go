@@ -69,10 +69,10 @@ type Missing struct {
 // Check returns an error if there is no request to analyse.
 func (d *Data) Check() error {
 	switch {
-	case len(d.rows) > 0:
+	case len(d.rows) > 0 && (d.filter.Model == "" || len(d.models) > 0 || d.filtered == 0):
 		return nil
 	case d.filtered > 0:
-		return fmt.Errorf("none of the %d requests matches --since and --model; the latest is from %s", d.filtered, d.latest.UTC().Format(time.RFC3339))
+		return fmt.Errorf("none of the %d requests matches --since and --model; the latest is from %s", d.filtered+len(d.rows), d.latest.UTC().Format(time.RFC3339))
 	default:
 		return errors.New(strings.Join(append([]string{"there are no requests"}, d.Warnings...), "; "))
 	}
@@ -82,6 +82,9 @@ func (d *Data) warnings() []string {
 	warnings := append([]string{}, d.Warnings...)
 	for _, kind := range slices.Sorted(maps.Keys(d.otherKinds)) {
 		warnings = append(warnings, fmt.Sprintf("skipped %d lines of the kind %.40q, which this release does not know", d.otherKinds[kind], kind))
+	}
+	if nameless := len(d.rows) - d.models[d.filter.Model]; d.filter.Model != "" && nameless > 0 {
+		warnings = append(warnings, fmt.Sprintf("%d requests failed before a reply named their model, and are counted for this one", nameless))
 	}
 	if d.twice > 0 {
 		warnings = append(warnings, fmt.Sprintf("%d records were there twice, and are counted once", d.twice))
@@ -180,7 +183,7 @@ func (d *Data) missing() (missing []Missing) {
 			missing = append(missing, Missing{what, fix})
 		}
 	}
-	add(math.IsNaN(d.share(ttftOf)), "TTFT: no request streamed a token", `send "stream": true`)
+	add(math.IsNaN(d.share(ttftOf)) && d.outcomes[timing.OK] > 0, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
 	add(d.share(func(r *row) value { return r.phases[prefill] }) < 0.5, "each request's queue and prefill time",
 		"start vLLM with --otlp-traces-endpoint pointing at the admin listener's /v1/traces, or (0.25 and later) --enable-per-request-metrics")
 	add(d.share(func(r *row) value { return r.prompt }) < 0.5, "token counts; output was counted in chunks",

@@ -94,6 +94,23 @@ func TestASlowFirstRequestIsNoColdStartOnAnEngineThatHasServedOthers(t *testing.
 	}
 }
 
+func TestNonStreamingTrafficIsJudgedByVLLMsQueueAndByE2E(t *testing.T) {
+	d, random := NewData(Filter{}), rand.New(rand.NewPCG(1, 1))
+	for i := range 100 {
+		r := healthy(random).record(i)
+		unstream(r)
+		*r.Duration = float64(1000 + 10*i)
+		d.AddRequest(r)
+	}
+	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Queue = &timing.Mean{Count: 100, Mean: 500} }))
+	if found := causes(d); !slices.Equal(found, []string{"queueing"}) {
+		t.Error(found)
+	}
+	if g := Analyze(d, SLO{TTFT: 100, E2E: 1495}).Goodput; g.Met != 50 || g.Judged != 100 {
+		t.Errorf("%+v", g)
+	}
+}
+
 func TestTheTableTheWaterfallAndGoodput(t *testing.T) {
 	d := run(1, 100, func(i int, m *made) {
 		if m.tpot, m.phases = 20, map[string]float64{"frontend": 10, "engine": float64(10 * i)}; i == 0 {

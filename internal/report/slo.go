@@ -31,7 +31,7 @@ func ParseSLO(text string) (slo SLO, err error) {
 type Goodput struct {
 	SLO       SLO      `json:"slo"`
 	Met       int      `json:"met"`
-	Judged    int      `json:"judged"` // all but those that succeeded without streaming, if a target needs a stream
+	Judged    int      `json:"judged"` // a non-streaming request is judged only by e2e
 	Share     *float64 `json:"share,omitempty"`
 	PerSecond *float64 `json:"requests_per_s,omitempty"`
 }
@@ -43,12 +43,11 @@ func (d *Data) goodput(slo SLO, seconds float64) *Goodput {
 	g := &Goodput{SLO: slo}
 	misses := func(v value, target float64) bool { return target > 0 && v > value(target) }
 	for _, r := range d.rows {
-		missed := !r.ok || misses(r.ttft, slo.TTFT) || misses(r.tpot, slo.TPOT) || misses(r.duration, slo.E2E)
-		switch {
-		case missed:
-			g.Judged++
-		case r.ttft.known() || slo.TTFT+slo.TPOT == 0:
-			g.Judged++
+		if r.ok && !r.ttft.known() && slo.E2E == 0 {
+			continue
+		}
+		g.Judged++
+		if r.ok && !misses(r.ttft, slo.TTFT) && !misses(r.tpot, slo.TPOT) && !misses(r.duration, slo.E2E) {
 			g.Met++
 		}
 	}
