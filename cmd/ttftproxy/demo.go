@@ -114,7 +114,8 @@ func localURL(ln net.Listener) string {
 
 func demoTraffic(ctx context.Context, baseURL string) {
 	shared := load.Words(rand.New(rand.NewPCG(1, 1)), 48)
-	load.Run(ctx, 1, math.MaxInt, 4, func(_ int, random *rand.Rand) load.Request {
+	// Requests fail when the demo ends, and any other failure shows in its figures.
+	_ = load.Run(ctx, 1, math.MaxInt, 4, func(_ int, random *rand.Rand) load.Request {
 		return load.Request{BaseURL: baseURL, Prompt: shared + load.Words(random, 10+random.IntN(20)), MaxTokens: 30 + random.IntN(40)}
 	})
 }

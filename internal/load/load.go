@@ -23,12 +23,6 @@ type Request struct {
 	Extra     map[string]any // further fields of the body
 }
 
-// Result counts what became of the requests.
-type Result struct {
-	Sent, Failed int
-	Err          error // of one that failed
-}
-
 // Words returns n random words, each one token for the simulator and the lab.
 func Words(random *rand.Rand, n int) string {
 	words := strings.Fields("the of a is to in and for be an by or as it if not are that with on from this can name type class object value function method")
@@ -40,7 +34,8 @@ func Words(random *rand.Rand, n int) string {
 }
 
 // Run sends count requests with Poisson arrivals, and waits for them. It stops early when ctx ends.
-func Run(ctx context.Context, seed uint64, count int, perSecond float64, next func(i int, random *rand.Rand) Request) (result Result) {
+// It returns the error of a request that failed, if any did.
+func Run(ctx context.Context, seed uint64, count int, perSecond float64, next func(i int, random *rand.Rand) Request) (failure error) {
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024, IdleConnTimeout: 3 * time.Second}}
 	defer client.CloseIdleConnections()
 	var running sync.WaitGroup
@@ -48,12 +43,11 @@ func Run(ctx context.Context, seed uint64, count int, perSecond float64, next fu
 	random, at := rand.New(rand.NewPCG(seed, 0)), time.Now()
 	for i := 0; i < count && ctx.Err() == nil; i++ {
 		request := next(i, random)
-		result.Sent++
 		running.Go(func() {
 			if err := Send(ctx, client, request); err != nil {
 				mu.Lock()
 				defer mu.Unlock()
-				result.Failed, result.Err = result.Failed+1, err
+				failure = err
 			}
 		})
 		at = at.Add(time.Duration(random.ExpFloat64() / perSecond * float64(time.Second)))
@@ -63,7 +57,7 @@ func Run(ctx context.Context, seed uint64, count int, perSecond float64, next fu
 		}
 	}
 	running.Wait()
-	return result
+	return failure
 }
 
 // Send makes one request and reads its reply to the end.

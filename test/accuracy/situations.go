@@ -113,7 +113,7 @@ func (e *experiment) send(s situation, proxyURL, directURL string) error {
 	}
 	count := int(float64(s.count) * e.scale)
 	if s.rate > 0 {
-		return load.Run(context.Background(), e.runs, count, s.rate, next).Err
+		return load.Run(context.Background(), e.runs, count, s.rate, next)
 	}
 	random := rand.New(rand.NewPCG(e.runs, 0))
 	for i := range count {

@@ -39,7 +39,7 @@ func poisson(count int, rate float64, output int, vary func(i int, random *rand.
 				vary(i, random, &r)
 			}
 			return r
-		}).Err
+		})
 	}
 }
 

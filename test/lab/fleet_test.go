@@ -106,7 +106,7 @@ func TestAFleetsRulesAndDashboardHaveDataThatMatchesItsRecords(t *testing.T) {
 	fleet, prometheus := startFleet(t)
 	check(t, load.Run(t.Context(), rand.Uint64(), 240, 15, func(i int, random *rand.Rand) load.Request {
 		return load.Request{BaseURL: fleet[i%3].URL, Prompt: load.Words(random, 12), MaxTokens: 30}
-	}).Err)
+	}))
 	for _, query := range fleetQueries(t) {
 		check(t, rig.Eventually(10*time.Second, func() error {
 			values, err := prometheus.Query(query)

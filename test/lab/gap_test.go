@@ -79,7 +79,7 @@ func mix(t *testing.T, p *rig.Proxy, count int, vary func(i int, r *load.Request
 		r := load.Request{BaseURL: p.URL, Prompt: load.Words(random, 12), MaxTokens: 12}
 		vary(i, &r)
 		return r
-	}).Err)
+	}))
 }
 
 func TestTrafficAroundTheProxyNeverDistortsTheGap(t *testing.T) {
