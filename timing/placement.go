@@ -24,7 +24,7 @@ const (
 	// usualLag is the most that those two take when the API server has little else to write.
 	usualLag    = 3 * time.Millisecond
 	keptDepths  = 16
-	judgedSteps = 16
+	judgedSteps = 128
 )
 
 // placement is where a request's start fell among the engine's steps.
@@ -128,12 +128,12 @@ func (c *stepClock) containing(t time.Duration) int {
 
 // sharp reports whether step i, and nearly all just before it, are mostly silence and long against
 // the lag. An API server that is writing most of the time sets the pace of the ticks itself, and
-// then the one step that looks sharp is the one that it was late for.
+// then the steps that look sharp are those that it was late for, merged.
 func (c *stepClock) sharp(i int) bool {
 	blurred := 0
 	for j := i; j > max(i-judgedSteps, c.oldest()); j-- {
 		if c.length(j) <= max(2*usualLag, 3*c.spread(j-1)) {
-			if blurred++; j == i || blurred > judgedSteps/8 {
+			if blurred++; j == i || blurred > 2+(i-j)/16 {
 				return false
 			}
 		}

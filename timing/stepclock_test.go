@@ -98,8 +98,11 @@ func TestStepsThatTheAPIServerBlursGiveNoFigures(t *testing.T) {
 	for range 20 {
 		others = append(others, e.open(e.now, e.now+1))
 	}
-	for range 10 {
+	for range 50 {
 		e.step(3.3, others...) // writing them takes 2 ms
+	}
+	for range 20 {
+		e.step(8, others...) // it has fallen behind, and merges steps
 	}
 	if r := e.arrive(13, 1); r.Inferred != nil || r.StepClock != reasonBlurred {
 		t.Errorf("inferred %q because %q", r.Inferred, r.StepClock)
