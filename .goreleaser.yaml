@@ -11,3 +11,5 @@ archives:
   - files: [LICENSE, README.md, config.yaml, docs/**, deploy/**]
 checksum:
   name_template: checksums.txt
+release:
+  disable: true # the archives are left in dist/; remove this to upload them to the host of the git remote
