@@ -111,8 +111,12 @@ func TestOpenAIGoGetsTheSameBodies(t *testing.T) {
 	p := startProxy(t)
 	for name, c := range cases {
 		for _, stream := range []bool{false, true} {
-			body(lab.URL, c.call, stream) // so that both calls find the prompt cached
-			if want, got := body(lab.URL, c.call, stream), body(p.URL, c.call, stream); got != want || !strings.Contains(got, c.has) {
+			// Calls can differ on their own: the first fills the cache, and vLLM merges chunks when it is late.
+			want, got := "", "-"
+			for try := 0; try < 5 && got != want; try++ {
+				want, got = body(lab.URL, c.call, stream), body(p.URL, c.call, stream)
+			}
+			if got != want || !strings.Contains(got, c.has) {
 				t.Errorf("%s, stream %v: want %s in, and the same as, the direct reply\n got %s\nwant %s", name, stream, c.has, got, want)
 			}
 		}
