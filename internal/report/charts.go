@@ -49,6 +49,10 @@ func (r *Report) charts() (charts []chart) {
 	edge := func(name string, of func(*row) (at float64, m mean)) (t trace) {
 		for _, row := range d.rows {
 			if at, m := of(row); !math.IsNaN(m.sum) {
+				// With vLLM's interval, or the two lines would show gaps that are only of alignment.
+				if in := d.intervalAt(at); in != nil {
+					at = in.end - in.length/2
+				}
 				t.points[slot(at)].merge(m)
 			}
 		}

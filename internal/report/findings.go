@@ -95,7 +95,7 @@ func (g *diagnosis) matters(c cause) bool {
 	case c == failures:
 		return 100*(t.requests-aborted) >= all || 20*aborted >= all
 	case c == coldStart:
-		return t.ttft >= 200
+		return t.each() >= 150
 	case c == coldPrefixCache:
 		return t.each() >= 20
 	case c == proxyOverload && t.ttft >= 5*g.ttft.weight:
