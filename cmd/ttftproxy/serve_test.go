@@ -205,7 +205,7 @@ func TestTerminationDrainsAStreamAndCompletesTheRecordFile(t *testing.T) {
 	text, _ := os.ReadFile(path)
 	var r timing.Record
 	check(t, json.NewDecoder(bytes.NewReader(text)).Decode(&r))
-	if r.ID != resp.Header.Get("X-Timing-Id") || r.Outcome != timing.OK || r.Engine.Source != "body" || r.Phases.Prefill == nil {
+	if r.ID != resp.Header.Get("X-Timing-Id") || r.Outcome != timing.OK || r.Engine.Source != "body" || r.Engine.Prefill == nil {
 		t.Errorf("%s", text)
 	}
 	expectIn(t, string(text), `"kind":"engine"`)
