@@ -143,8 +143,6 @@ func TestVLLMStopsWhenTheClientLeaves(t *testing.T) {
 		running(1)
 		leave()
 		<-left
-		// vLLM 0.10.2 refreshes this gauge only in a step that has output.
-		check(t, load.Send(t.Context(), http.DefaultClient, load.Request{BaseURL: lab.URL, Prompt: "hi", MaxTokens: 4}))
 		running(0)
 	}
 	if gone := scrape(t, p.URL).Sum("ttftproxy_requests_total", `outcome="client_gone"`); gone != 2 {
