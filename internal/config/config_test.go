@@ -68,6 +68,19 @@ func TestLaterSourcesWin(t *testing.T) {
 	}
 }
 
+func TestTextIsReadAsItWasTyped(t *testing.T) {
+	for _, token := range []string{"012345", "0x1F", "1e3", "1_000", "1.50", "2026-01-31", "TRUE", ".inf", "123456789012345678901234567890"} {
+		if got := mustLoad(t, Sources{File: file(t, "admin: {bearer_token: "+token+"}")}).Admin.BearerToken; got != token {
+			t.Errorf("%s became %s", token, got)
+		}
+	}
+	for text, want := range map[string]int{"010": 10, "1_000": 1000, "1e3": 1000, "0x10": 16, "&n 7": 7} {
+		if got := mustLoad(t, Sources{File: file(t, "limits: {models: "+text+"}")}).Limits.Models; got != want {
+			t.Errorf("%s became %d", text, got)
+		}
+	}
+}
+
 func TestAWrongFileSaysWhatAndWhy(t *testing.T) {
 	for text, want := range map[string]string{
 		"upstream: {idle_timout: 1s}":          `unknown key "upstream.idle_timout"; the nearest valid key is "upstream.idle_timeout"`,

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
-	"github.com/knadh/koanf/parsers/yaml"
 	"github.com/knadh/koanf/providers/confmap"
 	"github.com/knadh/koanf/providers/rawbytes"
 	"github.com/knadh/koanf/v2"
@@ -94,7 +93,7 @@ func (l *loader) loadFile(path string) {
 	}
 	text = bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))
 	file := koanf.New(".")
-	if err = file.Load(rawbytes.Provider(text), yaml.Parser()); err == nil && secondDocument.Match(text) {
+	if err = file.Load(rawbytes.Provider(text), literalYAML{}); err == nil && secondDocument.Match(text) {
 		err = errors.New("it holds several documents; remove the --- between them")
 	}
 	if err != nil {

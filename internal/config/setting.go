@@ -23,8 +23,6 @@ func (s setting) set(value any) error {
 	case nil:
 	case []any, map[string]any:
 		return errors.New("want a single value, not a list or a section")
-	case float64:
-		text = strconv.FormatFloat(v, 'f', -1, 64)
 	default:
 		text = strings.TrimSpace(fmt.Sprint(v))
 	}
@@ -37,13 +35,13 @@ func (s setting) set(value any) error {
 		}
 		s.field.SetString(text)
 	case bool:
-		on := slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(text))
-		if !on && !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(text)) {
+		on := slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(plainNumber(text)))
+		if !on && !slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(plainNumber(text))) {
 			return fmt.Errorf("%q is neither true nor false", text)
 		}
 		s.field.SetBool(on)
 	default:
-		return s.setNumber(text)
+		return s.setNumber(plainNumber(text))
 	}
 	return nil
 }
