@@ -45,7 +45,7 @@ func (f *fixture) open() *timing.Stopwatch {
 // serve runs a stream of three tokens, 20 ms apart.
 func (f *fixture) serve(name string, ttftMs int) string {
 	w, reply := f.open(), sse.NoReply()
-	reply.Model = name
+	reply.Model, reply.FinishReason = name, "length"
 	for _, ms := range []int{ttftMs, 20, 20} {
 		f.now = f.now.Add(time.Duration(ms) * time.Millisecond)
 		w.Deliver([]sse.Output{{Kind: sse.Answer}}, &reply, timing.Delivery{Read: f.now, Sent: f.now})
@@ -100,7 +100,8 @@ func TestAScrapeHasBothSidesInEveryFormat(t *testing.T) {
 	expectIn(t, f.scrape(both, engineText, ""), true, engineText, "ttftproxy_engine_up 1\n",
 		"ttftproxy_time_to_first_token_seconds_sum"+labels+"} 0.77\n", "ttftproxy_inter_token_latency_seconds_count"+labels+"} 2\n",
 		"ttftproxy_time_per_output_token_seconds_sum"+labels+"} 0.02\n", "ttftproxy_request_duration_seconds_sum"+labels+"} 0.81\n",
-		"ttftproxy_requests_total"+labels+`,outcome="ok"} 1`, `ttftproxy_ttft_phase_seconds_sum{phase="engine"} 0.77`)
+		"ttftproxy_requests_total"+labels+`,outcome="ok"} 1`, `ttftproxy_finish_reasons_total{endpoint="chat",finish_reason="length",model="m"} 1`,
+		`ttftproxy_ttft_phase_seconds_sum{phase="engine"} 0.77`)
 
 	open := f.scrape(both, engineText, openMetrics)
 	expectIn(t, open, true, "vllm:t_bucket{le=\"1.0\"} 2\n", "vllm:t_created 5.0\n", "# EOF\n")

@@ -45,6 +45,7 @@ type series struct {
 	ttft, firstChunk, itl, tpot, duration, phase *prometheus.HistogramVec
 	step, delay, rtt                             prometheus.Histogram
 	requests, tokens, unmeasured, placements     *prometheus.CounterVec
+	finishes                                     *prometheus.CounterVec
 	unfit, blocked                               prometheus.Counter
 
 	mu        sync.RWMutex
@@ -74,6 +75,7 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		delay:      auto.NewHistogram(histogram("delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short)),
 		rtt:        auto.NewHistogram(histogram("client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short)),
 		requests:   counter("requests_total", "Requests that have ended.", "model", "endpoint", "outcome"),
+		finishes:   counter("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", "model", "endpoint", "finish_reason"),
 		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", "model", "endpoint", "source"),
 		unmeasured: counter("unmeasured_total", "Replies relayed with some or all of them unread.", "reason"),
 		placements: counter("step_clock_requests_total", "Streams by whether the step clock placed them, or why not.", "result"),
@@ -146,6 +148,9 @@ func (s *series) ended(r *timing.Record) {
 	s.requests.WithLabelValues(l.model, r.Endpoint, string(r.Outcome)).Inc()
 	if r.ID != "" && r.Outcome == timing.OK {
 		l.duration().Observe(*r.Duration / 1e3)
+	}
+	if r.FinishReason != "" {
+		s.finishes.WithLabelValues(l.model, r.Endpoint, r.FinishReason).Inc()
 	}
 	if r.Unmeasured != "" {
 		s.unmeasured.WithLabelValues(r.Unmeasured).Inc()

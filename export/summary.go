@@ -28,6 +28,7 @@ type modelSummary struct {
 	ITL      *stats.Summary         `json:"itl_ms,omitempty"`
 	Duration *stats.Summary         `json:"duration_ms,omitempty"`
 	Phases   map[string]float64     `json:"phases_ms,omitempty"`
+	Coverage map[string]float64     `json:"phase_coverage,omitempty"`
 	Waiting  waiting                `json:"waiting"`
 	Engine   *engineSummary         `json:"engine,omitempty"`
 
@@ -45,11 +46,12 @@ type waiting struct {
 }
 
 type engineSummary struct {
-	Up      bool     `json:"up"`
-	Age     float64  `json:"age_ms"`
-	Running *float64 `json:"running,omitempty"`
-	Waiting *float64 `json:"waiting,omitempty"`
-	KVUsage *float64 `json:"kv_usage,omitempty"`
+	Up       bool     `json:"up"`
+	Age      float64  `json:"age_ms"`
+	Running  *float64 `json:"running,omitempty"`
+	Waiting  *float64 `json:"waiting,omitempty"`
+	KVUsage  *float64 `json:"kv_usage,omitempty"`
+	Deferred *float64 `json:"deferred,omitempty"`
 }
 
 // SummaryHandler serves the figures of a recent window, for schedulers and routers. It asks vLLM nothing.
@@ -77,7 +79,7 @@ func (e *Exporter) summarize(from time.Time) *summary {
 	}
 	var engine *engineSummary
 	if r := e.engine.Load(); r != nil {
-		engine = &engineSummary{r.Up, millisSince(r.Time, now), r.Running, r.Waiting, r.KVUsage}
+		engine = &engineSummary{r.Up, millisSince(r.Time, now), r.Running, r.Waiting, r.KVUsage, r.Deferred}
 		for _, name := range r.Models {
 			model(name)
 		}
@@ -121,6 +123,7 @@ func (m *modelSummary) add(r *timing.Record, from time.Time) {
 func (m *modelSummary) finish(queue waiting, engine *engineSummary) {
 	m.TTFT, m.TPOT, m.Duration = stats.Summarize(m.ttft), stats.Summarize(m.tpot), stats.Summarize(m.duration)
 	m.ITL, m.Phases, m.Waiting, m.Engine = m.itl.Summary(), m.phases.Means(), queue, engine
+	m.Coverage = m.phases.Coverage()
 }
 
 func waitingOf(running []*timing.Record, now time.Time) (w waiting) {

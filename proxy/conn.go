@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/measure"
 	"ttftproxy/timing"
 )
 
@@ -89,7 +90,7 @@ func (c *conn) handshake() next {
 	secure := tls.Server(c.client.raw, c.server.opts.TLS)
 	err := secure.Handshake()
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
-		return c.refuse(time.Now(), request{endpoint: otherEndpoint}, badRequest("this port speaks TLS: use https://"))
+		return c.refuse(time.Now(), request{endpoint: measure.OtherEndpoint}, badRequest("this port speaks TLS: use https://"))
 	}
 	if err != nil {
 		c.server.log.Debug("TLS handshake failed", zap.Error(err))
@@ -129,7 +130,7 @@ func (c *conn) serveRequest() next {
 	head, start, read, f := c.readHead()
 	switch {
 	case f != nil:
-		return c.refuse(start, request{endpoint: otherEndpoint}, f)
+		return c.refuse(start, request{endpoint: measure.OtherEndpoint}, f)
 	case head == nil:
 		return closeNow
 	}
@@ -193,11 +194,12 @@ func (c *conn) readHead() (head []byte, start, read time.Time, f *failure) {
 
 // refuse answers a request that is not forwarded.
 func (c *conn) refuse(start time.Time, r request, f *failure) next {
-	m := c.server.measure(start, r)
+	var m guarded
+	m.begin(c.server, start, r)
 	c.server.log.Info("request refused", zap.Int("status", f.status), zap.String("cause", f.message))
-	m.finish(timing.Ending{Outcome: f.outcome, Status: f.status})
+	m.finish(timing.Ending{At: time.Now(), Outcome: f.outcome, Status: f.status})
 	r.keepAlive = false
-	return c.reply(f.response(m.watch.ID()), r)
+	return c.reply(f.response(m.Watch.ID()), r)
 }
 
 func (c *conn) linger() {

@@ -17,8 +17,8 @@ import (
 type exchange struct {
 	*conn
 	request
-	measure
 	response
+	measured guarded
 
 	active    atomic.Int64            // when bytes last moved, from the server's epoch
 	failed    atomic.Pointer[failure] // the first cause wins
@@ -31,14 +31,15 @@ type exchange struct {
 	cancelDial context.CancelFunc
 	rechecked  int64
 
-	reader sync.WaitGroup
-	upload upload
-	head   []byte // the request's head, until it is sent
-	read   time.Time
+	clientReader sync.WaitGroup
+	upload       upload
+	head         []byte // the request's head, until it is sent
+	read         time.Time
 }
 
 func (c *conn) newExchange(r request, start, read time.Time) *exchange {
-	x := &exchange{conn: c, request: r, measure: c.server.measure(start, r), read: read}
+	x := &exchange{conn: c, request: r, read: read}
+	x.measured.begin(c.server, start, r)
 	x.upload.body.length = r.length
 	return x
 }
@@ -124,7 +125,7 @@ func (x *exchange) stopReading() {
 	x.expired = true
 	_ = x.client.SetReadDeadline(past)
 	x.mu.Unlock()
-	x.reader.Wait()
+	x.clientReader.Wait()
 }
 
 // release keeps the upstream connection for another request, if both messages on it are whole.
@@ -149,22 +150,22 @@ func (x *exchange) conclude() next {
 		f = nil
 	}
 	explain := f != nil && f.status != 0 && !x.headSent
-	ending := timing.Ending{Outcome: x.outcome(f), Blocked: x.blocked}
+	ending := timing.Ending{At: time.Now(), Outcome: x.outcome(f), Blocked: x.blocked}
 	if explain {
 		ending.Status = f.status
 	}
 	if x.inference {
 		ending.RTT = x.client.sys.rtt()
 	}
-	record := x.finish(ending)
+	record := x.measured.finish(ending)
 	if f != nil && f != errClientGone {
-		x.server.log.Warn("request failed", zap.String("id", x.watch.ID()), zap.String("endpoint", x.endpoint),
+		x.server.log.Warn("request failed", zap.String("id", x.measured.Watch.ID()), zap.String("endpoint", x.endpoint),
 			zap.String("outcome", string(ending.Outcome)), zap.String("cause", f.message))
 	}
 	switch {
 	case explain:
 		x.keepAlive = false
-		return x.reply(f.response(x.watch.ID()), x.request)
+		return x.reply(f.response(x.measured.Watch.ID()), x.request)
 	case f != nil:
 		return x.breakOff(f)
 	case x.status == http.StatusSwitchingProtocols:
@@ -199,16 +200,5 @@ func (x *exchange) outcome(f *failure) timing.Outcome {
 	if f != nil && (f != errClientGone || !x.closed) {
 		return f.outcome
 	}
-	switch {
-	case x.status >= http.StatusBadRequest:
-		return timing.HTTPError
-	case x.events == nil || !x.stream:
-		return timing.OK
-	case x.events.Reply.Failed:
-		return timing.StreamError
-	case !x.events.Reply.Done && x.events.Reply.Unread == "":
-		return timing.Truncated
-	default:
-		return timing.OK
-	}
+	return x.measured.judge()
 }

@@ -82,6 +82,7 @@ func (f *fixture) start(portable bool, changes []func(*Options)) chan error {
 	core, logs := observer.New(zap.DebugLevel)
 	f.server, f.logs = New(o, timing.NewMeter(time.Now(), sink{f}, timing.Options{}), zap.New(core)), logs
 	f.server.portable = portable
+	f.server.keepAliveAfter.Store(int64(time.Hour))
 	ln, served := f.listen("127.0.0.1:0"), make(chan error, 1)
 	f.address = ln.Addr().String()
 	go func() { served <- f.server.Serve(ln) }()

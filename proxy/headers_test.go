@@ -13,7 +13,7 @@ import (
 
 // metricNames lists the metrics in a Server-Timing field.
 func metricNames(h http.Header) string {
-	return regexp.MustCompile(`;dur=\d+\.\d+|,`).ReplaceAllString(strings.Join(h.Values("Server-Timing"), " "), "")
+	return regexp.MustCompile(`;dur=\d+\.\d+|;desc=inferred|,`).ReplaceAllString(strings.Join(h.Values("Server-Timing"), " "), "")
 }
 
 func TestEveryEndpointsStreamCarriesItsTiming(t *testing.T) {
@@ -103,8 +103,43 @@ func TestHeadersWaitForTheFirstTokenAndNoLongerThanTheirHolds(t *testing.T) {
 			if got := metricNames(r.Header); got != c.names || (r.Header.Get("X-TTFT-Ms") != "") != (name == "token") {
 				f.Errorf("%s: %v", name, r.Header)
 			}
+			if (r.Header.Get("X-First-Chunk-Ms") != "") != strings.Contains(c.names, "first-chunk") {
+				f.Errorf("%s: %v", name, r.Header)
+			}
 			upstream.send(chunk(token("b")))
 			r.expect(token("b"))
 		}, c.change)
 	}
+}
+
+func TestAKeepAliveEndsTheHold(t *testing.T) {
+	for _, keepAlive := range []string{": keep-alive\n\n", "event: ping\ndata: {\"type\":\"ping\"}\n\n"} {
+		each(t, func(f *fixture) {
+			f.server.keepAliveAfter.Store(0) // in place of waiting a second
+			client, upstream := f.request(chat)
+			upstream.send(streamHead, chunk(keepAlive))
+			r := client.response()
+			r.expect(keepAlive)
+			upstream.send(chunk(token("a")))
+			r.expect(token("a"))
+			if r.finish(upstream).TTFT == nil {
+				f.Error("no TTFT")
+			}
+		})
+	}
+}
+
+func TestAStreamSentAsJSONCarriesItsTTFT(t *testing.T) {
+	each(t, func(f *fixture) {
+		const body = `{"stream":true}`
+		client, upstream := f.dial().send(post, "Content-Length: 15\r\n\r\n", body), f.accept()
+		upstream.head()
+		upstream.expect(body)
+		upstream.send(strings.Replace(streamHead, "text/event-stream", "application/json", 1)).send(chunk(token("a")))
+		r := client.response()
+		r.expect(token("a"))
+		if record := r.finish(upstream); !record.Stream || r.Header.Get("X-TTFT-Ms") != string(appendMillis(nil, *record.TTFT)) {
+			f.Errorf("%v, %+v", r.Header, record)
+		}
+	})
 }

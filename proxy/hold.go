@@ -11,9 +11,14 @@ import (
 // maxHeld bounds what may wait with the headers. A first chunk can carry the whole prompt's token ids.
 const maxHeld = 1 << 20
 
+// keepAliveAfter is how long after the head anything from the upstream ends a hold. What comes that
+// late without output is a keep-alive, and the client's own idle limit depends on its passing.
+const keepAliveAfter = time.Second
+
 // hold is a reply whose headers wait for the first token, so that they can carry its time.
 type hold struct {
 	head, body []byte
+	since      time.Time
 	until      time.Time // zero if the headers do not wait
 	pieces     []heldPiece
 }
@@ -29,7 +34,7 @@ func isToken(out sse.Output) bool { return out.Kind >= sse.Reasoning }
 // holdPiece adds a piece to what is waiting, and sends it all if there is no more reason to wait.
 func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 	h, until := x.hold, x.hold.until
-	outputs := x.scan(nil, p.buf.payloads)
+	outputs := x.measured.scan(nil, p.buf.payloads)
 	if len(outputs) > 0 {
 		h.pieces = append(h.pieces, heldPiece{outputs, p.arrived, p.stamped})
 	}
@@ -40,7 +45,9 @@ func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 			h.until = end
 		}
 	}
-	if last || !p.now.Before(h.until) || len(h.body) > maxHeld || x.events == nil || x.sawClosingEvent() {
+	keepAlive := len(h.pieces) == 0 && endsLine(p.buf.payloads) && p.now.Sub(h.since) >= time.Duration(x.server.keepAliveAfter.Load())
+	noTokenToCome := !x.measured.Reading() || !x.measured.Stream() || x.measured.SawClosingEvent()
+	if last || keepAlive || noTokenToCome || !p.now.Before(h.until) || len(h.body) > maxHeld {
 		ok := x.releaseHold(p.buf.out, time.Now())
 		if !until.IsZero() {
 			x.armHold(up)
@@ -50,6 +57,15 @@ func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 	h.body = append(h.body, p.buf.out...)
 	x.armHold(up)
 	return true
+}
+
+// endsLine tells a keep-alive from the first part of an event that may hold the token.
+func endsLine(payloads [][]byte) bool {
+	if len(payloads) == 0 {
+		return false
+	}
+	last := payloads[len(payloads)-1]
+	return last[len(last)-1] == '\n' || last[len(last)-1] == '\r'
 }
 
 // armHold makes the upstream's read end when the hold does. An abort's deadline may be overwritten
@@ -71,33 +87,31 @@ func (x *exchange) releaseHold(latest []byte, now time.Time) bool {
 	x.hold, x.headSent = nil, true
 	out := h.head
 	if x.inference {
-		out = x.stamp(out, h.pieces, now)
+		out = x.measured.stamp(out, h.pieces, now)
 	}
 	b := x.server.buffers.get()
 	defer x.server.buffers.put(b)
 	b.out = append(append(append(append(b.out[:0], out...), crlf...), h.body...), latest...)
 	blocked, ok := x.sendClient(b.out, now)
-	x.heldUp, x.closed = blocked > 0, ok && x.sawClosingEvent()
+	x.heldUp, x.closed = blocked > 0, ok && x.measured.SawClosingEvent()
 	return ok
 }
 
 // stamp delivers the held events to the stopwatch, and appends the timing headers.
-func (m *measure) stamp(head []byte, held []heldPiece, now time.Time) (stamped []byte) {
+func (g *guarded) stamp(head []byte, held []heldPiece, now time.Time) (stamped []byte) {
 	stamped = head
-	defer m.owner.survive(m.giveUp)
+	defer g.owner.survive(g.giveUp)
 	for i, p := range held {
-		if m.events != nil {
-			// Only the piece that ended the hold was meant to pass at once.
-			prompt := p.stamped && i == len(held)-1 && slices.ContainsFunc(p.outputs, isToken)
-			m.watch.Deliver(p.outputs, &m.events.Reply, timing.Delivery{Read: p.read, Sent: now, Prompt: prompt})
-		}
+		// Only the piece that ended the hold was meant to pass at once.
+		punctual := p.stamped && i == len(held)-1 && slices.ContainsFunc(p.outputs, isToken)
+		g.Deliver(p.outputs, timing.Delivery{Read: p.read, Sent: now, Prompt: punctual})
 	}
-	if !m.stream {
-		return appendReplyTiming(head, m.watch.Phases())
+	if !g.Stream() {
+		return appendReplyTiming(head, g.Watch.Phases())
 	}
-	record := m.watch.Record()
+	record := g.Watch.Record()
 	if record.Phases != nil {
 		return appendStreamTiming(head, record, record.Phases)
 	}
-	return appendStreamTiming(head, record, m.watch.Phases())
+	return appendStreamTiming(head, record, g.Watch.Phases())
 }

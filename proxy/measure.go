@@ -1,90 +1,59 @@
 package proxy
 
 import (
-	"net/http"
 	"time"
 
+	"ttftproxy/internal/measure"
 	"ttftproxy/sse"
 	"ttftproxy/timing"
 )
 
-// measure is all that reads a reply and times it. A panic in it ends the measuring of that request
-// and nothing else.
-type measure struct {
-	owner  *Server
-	watch  *timing.Stopwatch
-	events *sse.Reader // nil if the reply is not read
-	stream bool
-	reader sse.Reader // what events points to; beside the rest, since an event's cost is mostly cache misses
+// guarded is a request's measuring. A panic in it ends the measuring of that request and nothing else.
+type guarded struct {
+	measure.Request
+	owner *Server
 }
 
-func (s *Server) measure(start time.Time, r request) measure {
-	return measure{owner: s, watch: s.meter.Start(start, r.endpoint, r.inference)}
+func (g *guarded) begin(s *Server, start time.Time, r request) {
+	g.owner = s
+	g.Begin(s.meter.Start(start, r.endpoint, r.inference), s.opts.MaxEventBytes)
 }
 
-func (m *measure) giveUp() {
-	m.events = nil
-	m.watch.Unmeasured("panic")
-}
+func (g *guarded) giveUp() { g.GiveUp("panic") }
 
-// format is what a reply's headers say of its body.
-type format struct{ events, json, compressed bool }
-
-func (m *measure) responded(at time.Time, status int, f format) {
-	defer m.owner.survive(m.giveUp)
-	success := status >= http.StatusOK && status < http.StatusMultipleChoices
-	m.stream = f.events && success
-	m.watch.Responded(at, status, m.stream)
-	switch {
-	case m.watch.ID() == "" || !success || (!f.events && !f.json):
-	case f.compressed:
-		m.watch.Unmeasured("compressed")
-	default:
-		m.reader, m.events = *sse.NewReader(m.owner.opts.MaxEventBytes), &m.reader
-	}
+func (g *guarded) responded(h measure.Head) {
+	defer g.owner.survive(g.giveUp)
+	g.Responded(h)
 }
 
 // scan reads pieces of the body, and appends to dst what they show of a stream.
-func (m *measure) scan(dst []sse.Output, payloads [][]byte) []sse.Output {
-	if m.events == nil {
-		return dst
-	}
-	defer m.owner.survive(m.giveUp)
+func (g *guarded) scan(dst []sse.Output, payloads [][]byte) []sse.Output {
+	defer g.owner.survive(g.giveUp)
 	for _, data := range payloads {
-		if m.stream {
-			dst = m.events.Feed(dst, data)
-		} else {
-			m.events.FeedBody(data)
-		}
+		dst = g.Scan(dst, data)
 	}
 	return dst
 }
 
 // observe measures a piece that has been delivered.
-func (m *measure) observe(b *buffer, d timing.Delivery) {
-	defer m.owner.survive(m.giveUp)
-	if b.outputs = m.scan(b.outputs[:0], b.payloads); len(b.outputs) > 0 {
-		m.watch.Deliver(b.outputs, &m.events.Reply, d)
-	}
+func (g *guarded) observe(b *buffer, d timing.Delivery) {
+	defer g.owner.survive(g.giveUp)
+	b.outputs = g.scan(b.outputs[:0], b.payloads)
+	g.Deliver(b.outputs, d)
 }
 
-func (m *measure) sawClosingEvent() bool {
-	return m.events != nil && (m.events.Reply.Done || m.events.Reply.Failed)
+// judge returns the outcome of a reply that reached its client.
+func (g *guarded) judge() timing.Outcome {
+	g.endBody()
+	return g.Outcome()
 }
 
-func (m *measure) finish(e timing.Ending) *timing.Record {
-	e.At = time.Now()
-	if m.events != nil && !m.stream && e.Outcome == timing.OK {
-		m.readBody()
-	}
-	defer m.owner.survive(nil)
-	if m.events != nil {
-		e.Reply = &m.events.Reply
-	}
-	return m.watch.Finish(e)
+func (g *guarded) endBody() {
+	defer g.owner.survive(g.giveUp)
+	g.EndBody()
 }
 
-func (m *measure) readBody() {
-	defer m.owner.survive(m.giveUp)
-	m.events.EndBody()
+func (g *guarded) finish(e timing.Ending) *timing.Record {
+	defer g.owner.survive(nil)
+	return g.Finish(e)
 }

@@ -92,8 +92,8 @@ func (x *exchange) passPiece(p piece) bool {
 	}
 	// What queued up during a blocked write comes in the next read, or several.
 	x.heldUp = blocked > 0 || (behind && p.more)
-	x.observe(p.buf, timing.Delivery{Read: p.arrived, Sent: p.now.Add(blocked), HeldUp: behind || blocked > 0, Prompt: p.stamped})
-	x.closed = x.sawClosingEvent()
+	x.measured.observe(p.buf, timing.Delivery{Read: p.arrived, Sent: p.now.Add(blocked), HeldUp: behind || blocked > 0, Prompt: p.stamped})
+	x.closed = x.measured.SawClosingEvent()
 	return true
 }
 

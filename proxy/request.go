@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"net/http"
 	"strings"
+
+	"ttftproxy/internal/measure"
 )
 
 // request is what the proxy needs to know of a request's head.
@@ -21,7 +23,7 @@ type request struct {
 // parseRequest checks a request's head. Whatever two parsers could frame differently is refused
 // (RFC 9112, sections 3.2 and 6).
 func (s *Server) parseRequest(p *headParser) (request, *failure) {
-	r := request{endpoint: otherEndpoint}
+	r := request{endpoint: measure.OtherEndpoint}
 	_, hosts := p.find("host")
 	length, lengths := p.find("content-length")
 	coding, codings := p.find("transfer-encoding")
@@ -54,7 +56,7 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 	r.keepAlive = !p.hasOption([]byte("close")) && (!r.http10 || p.hasOption([]byte("keep-alive")))
 	// Java's client offers h2c on every request, and uvicorn then loses the body.
 	r.upgrade = p.hasOption([]byte("upgrade")) && len(protocol) > 0 && !containsFold(protocol, "h2c") && !r.http10
-	r.endpoint, r.inference = classify(h.IsPost(), r.upgrade, p.path())
+	r.endpoint, r.inference = measure.Classify(h.IsPost(), r.upgrade, p.path())
 
 	for _, f := range p.fields {
 		if f.is("via") && containsFold(f.value, s.name) {

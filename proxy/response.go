@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
+
+	"ttftproxy/internal/measure"
 )
 
 // response is the state of the reply.
@@ -62,12 +63,9 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 
 	contentType, _ := p.find("content-type")
 	coding, _ := p.find("content-encoding")
-	x.responded(at.arrived, status, format{
-		events: containsFold(contentType, "text/event-stream"), json: containsFold(contentType, "json"),
-		compressed: len(coding) > 0 && !strings.EqualFold(string(coding), "identity"),
-	})
-	x.hold = &hold{head: out}
-	if x.events != nil && x.stream {
+	x.measured.responded(measure.NewHead(at.arrived, status, contentType, coding))
+	x.hold = &hold{head: out, since: at.now}
+	if x.measured.Reading() && x.measured.Stream() {
 		x.hold.until = at.now.Add(x.server.opts.HoldHeaders)
 	}
 	return nil
@@ -81,7 +79,7 @@ func appendResponse(dst []byte, p *headParser, switching bool) []byte {
 	for _, f := range p.fields {
 		switch {
 		case f.is("content-length") && h.ContentLength() == chunked:
-		case f.is("x-timing-id"), f.is("x-ttft-ms"): // another proxy's, which would pass for ours
+		case f.is("x-timing-id"), f.is("x-ttft-ms"), f.is("x-first-chunk-ms"): // another proxy's, which would pass for ours
 		case !p.hopByHop(f), switching && f.is("upgrade"):
 			dst = f.appendTo(dst)
 		}
@@ -102,7 +100,7 @@ func (x *exchange) appendOwnFields(dst []byte) []byte {
 		dst = appendField(dst, "Transfer-Encoding", "chunked")
 	}
 	if x.inference {
-		dst = appendField(dst, "X-Timing-Id", x.watch.ID())
+		dst = appendField(dst, "X-Timing-Id", x.measured.Watch.ID())
 	}
 	if x.wantsTrailer() {
 		dst = appendField(dst, "Trailer", "Server-Timing")

@@ -1,5 +1,5 @@
 // Package proxy moves bytes between clients and one upstream, and says when things happened.
-// It imports sse and timing, and no metrics package.
+// It imports sse, timing and internal/measure, and no metrics package.
 //
 // fasthttp parses the heads and writes the proxy's own replies. Its Server and HostClient are not
 // used, because a relay must own both sockets: docs/internals.md has the reasons.
@@ -61,6 +61,8 @@ type Server struct {
 	draining atomic.Bool
 	stopping chan struct{} // closed when draining is set
 
+	keepAliveAfter atomic.Int64 // the constant of that name, but in tests
+
 	mu         sync.Mutex
 	listener   net.Listener
 	conns      map[*conn]struct{}
@@ -70,10 +72,12 @@ type Server struct {
 
 // New returns a Server that times its requests with meter.
 func New(o Options, meter *timing.Meter, log *zap.Logger) *Server {
-	return &Server{
+	s := &Server{
 		opts: o, meter: meter, log: log, epoch: time.Now(), conns: map[*conn]struct{}{}, stopping: make(chan struct{}),
 		name: "ttftproxy-" + strings.ToLower(rand.Text()[:8]),
 	}
+	s.keepAliveAfter.Store(int64(keepAliveAfter))
+	return s
 }
 
 // Serve accepts connections until Shutdown is called. It is called once.

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"strconv"
 
 	"ttftproxy/timing"
@@ -8,23 +9,25 @@ import (
 
 // serverTiming builds one Server-Timing field. It has a line of its own, so an upstream's is kept.
 type serverTiming struct {
-	line    []byte
-	metrics int
+	line     []byte
+	metrics  int
+	inferred []string // the names of the figures that are
 }
 
-func newServerTiming(dst []byte) serverTiming {
-	return serverTiming{line: append(dst, "Server-Timing: "...)}
+func newServerTiming(dst []byte, inferred ...string) serverTiming {
+	return serverTiming{line: append(dst, "Server-Timing: "...), inferred: inferred}
 }
 
 func (t *serverTiming) add(name string, ms *float64) {
 	if ms == nil {
 		return
 	}
-	if t.metrics++; t.metrics > 1 {
+	t.metrics++
+	if t.metrics > 1 {
 		t.line = append(t.line, ", "...)
 	}
 	t.line = appendMillis(append(append(t.line, name...), ";dur="...), *ms)
-	if name == "step_wait" || name == "first-step" || name == "gap" {
+	if slices.Contains(t.inferred, name) {
 		t.line = append(t.line, ";desc=inferred"...)
 	}
 }
@@ -37,7 +40,10 @@ func appendStreamTiming(dst []byte, r *timing.Record, phases *timing.Phases) []b
 	if r.TTFT != nil {
 		dst = append(appendMillis(append(dst, "X-TTFT-Ms: "...), *r.TTFT), crlf...)
 	}
-	t := newServerTiming(dst)
+	if r.FirstChunk != nil {
+		dst = append(appendMillis(append(dst, "X-First-Chunk-Ms: "...), *r.FirstChunk), crlf...)
+	}
+	t := newServerTiming(dst, append([]string{"step_wait", "first-step", "gap"}, r.Inferred...)...)
 	t.add("ttft", r.TTFT)
 	t.add("first-chunk", r.FirstChunk)
 	for name, ms := range phases.All {
@@ -57,7 +63,7 @@ func appendReplyTiming(dst []byte, phases *timing.Phases) []byte {
 }
 
 func appendTimingTrailer(dst []byte, r *timing.Record) []byte {
-	t := newServerTiming(dst)
+	t := newServerTiming(dst, r.Inferred...)
 	t.add("ttft", r.TTFT)
 	t.add("tpot", r.TPOT)
 	if r.ITL != nil {

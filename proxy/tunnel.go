@@ -17,7 +17,7 @@ func (x *exchange) tunnel(up *socket) {
 		_, err := up.send(p.data, p.now)
 		return err == nil && x.failed.Load() == nil
 	}
-	x.reader.Go(func() {
+	x.clientReader.Go(func() {
 		early := x.pending
 		if x.pending = nil; len(early) > 0 && !toUpstream(piece{data: early, now: time.Now()}) {
 			return

@@ -18,7 +18,7 @@ func (x *exchange) startUpload(up *socket) {
 	x.pending = nil
 	more := x.forward(up, piece{data: early, buf: b, arrived: x.read, now: time.Now()})
 	x.server.buffers.put(b)
-	x.reader.Go(func() {
+	x.clientReader.Go(func() {
 		defer x.server.survive(func() { x.abort(errInternal) })
 		if more && !x.readClient(func(p piece) bool { return x.forward(up, p) }) {
 			return
@@ -36,6 +36,9 @@ func (x *exchange) forward(up *socket, p piece) bool {
 	rest, err := u.body.relay(b, p.data, x.length == chunked)
 	for _, data := range b.payloads {
 		u.size += int64(len(data))
+		if x.inference {
+			x.measured.Sending(data)
+		}
 	}
 	switch limit := x.server.opts.MaxRequestBytes; {
 	case err != nil:
@@ -51,7 +54,7 @@ func (x *exchange) forward(up *socket, p piece) bool {
 			b.out = appendLastChunk(b.out, u.body.chunks.trailer)
 		}
 		x.pending = append([]byte(nil), rest...)
-		x.watch.Received(p.arrived)
+		x.measured.Watch.Received(p.arrived)
 		x.uploaded.Store(true)
 	}
 	if !u.broken && len(b.out) > 0 {
@@ -61,7 +64,7 @@ func (x *exchange) forward(up *socket, p piece) bool {
 			x.touch(p.now.Add(blocked))
 		}
 		if u.forwarded = done && !u.broken; u.forwarded {
-			x.watch.Forwarded(p.now.Add(blocked))
+			x.measured.Watch.Forwarded(p.now.Add(blocked))
 		}
 	}
 	return !done && x.failed.Load() == nil

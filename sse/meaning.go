@@ -2,49 +2,64 @@ package sse
 
 import "bytes"
 
-// usage is a usage object in the spelling of any API.
-type usage struct{ prompt, cached, output int }
-
-var noUsage = usage{Unknown, Unknown, Unknown}
+// typed is what an event of Responses or Messages says. Those APIs have one choice, and name each
+// event's type.
+type typed struct {
+	name   []byte
+	delta  Kind
+	tool   bool // the delta is part of a tool call, or the event opens a call and names the tool
+	ending ending
+}
 
 // readObject reads an event or a whole reply, in any of the APIs.
 func (r *Reader) readObject(s *scanner, eventName []byte) {
-	first, eventType, delta, used := len(r.outputs), eventName, Empty, noUsage
+	first, event, used := len(r.outputs), typed{name: eventName, delta: Empty}, noUsage
+	hasChoices := false
 	for key := range s.members {
 		switch string(key) {
 		case "choices":
 			for i := range s.elements {
+				hasChoices = true
 				r.readChoice(s, i)
 			}
 		case "type":
-			eventType = s.rawString()
+			event.name = s.rawString()
 		case "delta":
-			delta = readTypedDelta(s)
+			event.readDelta(s)
+		case "item", "content_block":
+			event.readOpening(s)
 		case "response", "message":
 			for key := range s.members {
-				r.readCommon(s, key, &used)
+				r.readCommon(s, key, &used, &event.ending)
 			}
 		case "object":
-			if string(s.rawString()) == "error" {
-				r.Reply.Failed = true
-			}
+			r.readObjectName(s.rawString())
 		default:
-			r.readCommon(s, key, &used)
+			r.readCommon(s, key, &used, &event.ending)
 		}
 	}
-	if len(r.outputs) == first && len(eventType) > 0 {
-		r.readTyped(eventType, delta)
-		if string(eventType) == "message_start" {
-			used.output = Unknown // a placeholder until message_delta
-		}
+	if string(event.name) == "message_start" {
+		used.output = Unknown // a placeholder until message_delta
 	}
 	if used != noUsage && !s.bad {
 		r.applyUsage(used, r.outputs[first:])
 	}
+	if !hasChoices {
+		r.applyTyped(event)
+	}
+}
+
+func (r *Reader) readObjectName(name []byte) {
+	switch string(name) {
+	case "error":
+		r.Reply.Failed = true
+	case "transcription.chunk", "translation.chunk":
+		r.inParts = true
+	}
 }
 
 // readCommon reads the members that stand at the top in some APIs and one level down in others.
-func (r *Reader) readCommon(s *scanner, key []byte, used *usage) {
+func (r *Reader) readCommon(s *scanner, key []byte, used *usage, end *ending) {
 	switch string(key) {
 	case "id", "request_id":
 		s.textOnce(&r.Reply.ID)
@@ -59,33 +74,31 @@ func (r *Reader) readCommon(s *scanner, key []byte, used *usage) {
 			r.Reply.Failed = true
 		}
 	default:
-		s.skip()
+		end.read(s, key)
 	}
 }
 
 func (r *Reader) readChoice(s *scanner, position int) {
-	index, kind := position, Empty
-	var role, ids, finished bool
+	out, index := Output{Kind: Empty}, position
+	var role bool
+	var reason []byte
 	for key := range s.members {
 		switch string(key) {
 		case "index":
 			index = int(s.number())
 		case "token_ids":
-			ids = s.filled()
+			for range s.elements {
+				s.skip()
+				out.IDs++
+			}
 		case "text":
 			if s.filled() {
-				kind = Answer
+				out.Kind = Answer
 			}
 		case "delta":
-			var inner Kind
-			inner, role = readChatDelta(s)
-			kind = max(kind, inner)
+			role = readChatDelta(s, &out)
 		case "finish_reason":
-			reason := s.rawString()
-			finished = len(reason) > 0
-			if string(reason) == "error" {
-				r.Reply.Failed = true
-			}
+			reason = s.rawString()
 		default:
 			s.skip()
 		}
@@ -94,30 +107,35 @@ func (r *Reader) readChoice(s *scanner, position int) {
 	case index < 0 || index >= maxChoices:
 		r.Reply.Unread = "too_many_choices"
 		return
-	case kind != Empty:
-	case ids:
-		kind = Answer
-	case finished:
-		kind = Finish
+	case out.Kind != Empty:
+	case out.IDs > 0:
+		out.Kind = Answer
+	case len(reason) > 0:
+		out.Kind = Finish
 	case role:
-		kind = Preamble
+		out.Kind = Preamble
 	case s.bad:
 		return
 	}
-	r.outputs = append(r.outputs, Output{Kind: kind, Choice: int32(index)})
+	out.Choice = int32(index)
+	r.emit(out, reason)
 }
 
-func readChatDelta(s *scanner) (kind Kind, role bool) {
-	kind = Empty
+// readChatDelta adds a delta's content to out, and reports whether it names a role.
+func readChatDelta(s *scanner, out *Output) (role bool) {
 	for key := range s.members {
 		switch string(key) {
-		case "content", "tool_calls", "function_call", "refusal":
+		case "content", "refusal":
 			if s.filled() {
-				kind = Answer
+				out.Kind = Answer
+			}
+		case "tool_calls", "function_call":
+			if s.filled() {
+				out.Kind, out.Tool = Answer, true
 			}
 		case "reasoning", "reasoning_content":
 			if s.filled() {
-				kind = max(kind, Reasoning)
+				out.Kind = max(out.Kind, Reasoning)
 			}
 		case "role":
 			role = s.filled()
@@ -125,102 +143,103 @@ func readChatDelta(s *scanner) (kind Kind, role bool) {
 			s.skip()
 		}
 	}
-	return kind, role
+	return role
 }
 
-// readTypedDelta reads the delta of Responses, which is a string, or of Messages, an object.
-func readTypedDelta(s *scanner) Kind {
-	kind := Empty
+// readDelta reads the delta of Responses, which is a string, or of Messages, an object.
+func (e *typed) readDelta(s *scanner) {
 	if s.peek() != '{' {
 		if s.filled() {
-			kind = Answer
+			e.delta = Answer
 		}
-		return kind
+		return
 	}
 	for key := range s.members {
 		switch string(key) {
-		case "text", "partial_json":
+		case "text":
 			if s.filled() {
-				kind = Answer
+				e.delta = Answer
+			}
+		case "partial_json":
+			e.tool = true
+			if s.filled() {
+				e.delta = Answer
 			}
 		case "thinking":
 			if s.filled() {
-				kind = Reasoning
+				e.delta = Reasoning
 			}
 		case "signature":
 			if s.filled() {
-				kind = Preamble
+				e.delta = Preamble
 			}
 		default:
+			e.ending.read(s, key)
+		}
+	}
+}
+
+// readOpening reads the item or block that an event opens. Only a tool call has a name.
+func (e *typed) readOpening(s *scanner) {
+	for key := range s.members {
+		if string(key) == "name" {
+			e.tool = s.filled()
+		} else {
 			s.skip()
 		}
 	}
-	return kind
 }
 
-// readTyped gives meaning to the events of Responses and Messages, which carry a type.
-func (r *Reader) readTyped(eventType []byte, delta Kind) {
-	switch string(eventType) {
-	case "response.completed", "response.incomplete", "message_stop":
-		r.Reply.Done = true
+// applyTyped gives meaning to an event of Responses or Messages, or to a whole reply of either.
+func (r *Reader) applyTyped(e typed) {
+	if r.whole {
+		r.noteFinish(e.ending.reason())
+		return
+	}
+	switch string(e.name) {
+	case "response.completed", "response.incomplete":
+		r.endResponse(e)
+	case "message_delta":
+		if reason := e.ending.reason(); len(reason) > 0 {
+			r.emit(Output{Kind: Finish}, reason)
+		}
+	case "message_stop":
+		r.close()
 	case "response.failed", "error":
 		r.Reply.Failed = true
+	case "response.cancelled":
+		r.noteFinish([]byte(finishAbort))
 	case "response.output_item.added", "message_start", "content_block_start":
-		r.outputs = append(r.outputs, Output{Kind: Preamble})
+		if e.tool { // as in chat, where a call's first delta is the tool's name
+			r.emit(Output{Kind: Answer, Tool: true}, nil)
+		} else {
+			r.emit(Output{Kind: Preamble}, nil)
+		}
 	case "content_block_delta":
-		r.outputs = append(r.outputs, Output{Kind: delta})
+		r.emit(Output{Kind: e.delta, Tool: e.tool}, nil)
 	default:
-		if !bytes.HasSuffix(eventType, []byte(".delta")) {
+		if !bytes.HasSuffix(e.name, []byte(".delta")) {
 			return
 		}
-		if delta == Answer && bytes.HasPrefix(eventType, []byte("response.reasoning")) {
-			delta = Reasoning
+		out := Output{Kind: e.delta, Tool: bytes.Contains(e.name, []byte("_call_"))}
+		if out.Kind == Answer && bytes.HasPrefix(e.name, []byte("response.reasoning")) {
+			out.Kind = Reasoning
 		}
-		r.outputs = append(r.outputs, Output{Kind: delta})
+		r.emit(out, nil)
 	}
 }
 
-func readUsage(s *scanner) usage {
-	u := noUsage
-	for key := range s.members {
-		switch string(key) {
-		case "prompt_tokens", "input_tokens":
-			u.prompt = int(s.number())
-		case "completion_tokens", "output_tokens":
-			u.output = int(s.number())
-		case "cache_read_input_tokens":
-			u.cached = int(s.number())
-		case "prompt_tokens_details", "input_tokens_details":
-			for key := range s.members {
-				if string(key) == "cached_tokens" {
-					u.cached = int(s.number())
-				} else {
-					s.skip()
-				}
-			}
-		default:
-			s.skip()
-		}
+// endResponse reads the last event of Responses, which is its finish reason and its closing event in one.
+func (r *Reader) endResponse(e typed) {
+	if e.ending.status == nil {
+		e.ending.status = bytes.TrimPrefix(e.name, []byte("response."))
 	}
-	return u
-}
-
-// applyUsage takes usage beside a streamed choice as that choice's running count, and any other
-// as the total of the reply.
-func (r *Reader) applyUsage(u usage, choices []Output) {
-	if u.prompt != Unknown {
-		r.Reply.PromptTokens = u.prompt
+	reason := e.ending.reason()
+	// vLLM calls a response completed even if the engine made nothing for it.
+	if string(reason) != finishStop || r.Reply.OutputTokens > 0 || *r.choice(0) >= producing {
+		r.emit(Output{Kind: Finish}, reason)
 	}
-	if u.cached != Unknown {
-		r.Reply.CachedTokens = u.cached
-	}
-	switch {
-	case u.output == Unknown:
-	case len(choices) == 1 && !r.whole:
-		choices[0].Tokens = int32(u.output)
-	default:
-		r.Reply.OutputTokens = u.output
-	}
+	r.close()
 }
 
 func (r *Reader) readMetrics(s *scanner) {

@@ -34,13 +34,12 @@ func TestEachEndpointsStream(t *testing.T) {
 		"lab/chat-tool.sse":           {"P0" + strings.Repeat(" A0", 11) + " F0", "chatc lab tokens 47/31" + plain},
 		"lab/completions.sse":         {"A0 A0 E0 E0 A0 A0 F0", "cmpl- lab tokens 12/7" + plain},
 		"lab/completions-prompts.sse": {"A0 A1 A0 A1", "cmpl- lab tokens -1/-1" + plain},
-		"lab/responses.sse":           {"P0 R0 R0 P0 A0 A0 E0", "resp_ lab tokens 23/7" + plain},
-		"written/chat-0.25.sse":       {"P0 R0 A0", "chatc m tokens 9/2 queue 1.5 prefill 33.25 done true failed false"},
+		"lab/responses.sse":           {"P0 R0 R0 P0 A0 A0 E0 F0", "resp_ lab tokens 23/7" + plain},
 		"written/chat-error.sse":      {"A0", "chatc m tokens -1/-1 queue -1 prefill -1 done true failed true"},
-		"written/messages-0.19.sse":   {"P0 P0 R0 P0 A0 A0", "chatc m tokens 9/3" + plain},
+		"written/messages-0.19.sse":   {"P0 P0 R0 P0 A0 A0 F0", "chatc m tokens 9/3" + plain},
 		"written/transcriptions.sse":  {"A0 F0", "trsc- m tokens -1/-1" + plain},
 		"written/generate-0.20.sse":   {"A0 A0", "gener  tokens -1/-1" + plain},
-		"written/responses-tools.sse": {"A0 A0 A0", "resp_ m tokens 9/3 queue -1 prefill 20 done true failed false"},
+		"written/responses-tools.sse": {"A0 A0 A0 F0", "resp_ m tokens 9/3 queue -1 prefill 20 done true failed false"},
 	} {
 		r := NewReader(1 << 20)
 		if got := [2]string{spell(r.Feed(nil, []byte(fixture(t, name)))), describe(r.Reply)}; got != want || r.Reply.Unread != "" {

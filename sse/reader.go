@@ -30,8 +30,10 @@ const (
 // Output is one choice's part in one event.
 type Output struct {
 	Kind   Kind
+	Tool   bool // it is part of a tool call
 	Choice int32
 	Tokens int32 // the choice's running total under continuous usage, else 0
+	IDs    int32 // how many token ids it carries
 }
 
 // Reply is what the events so far said of the reply as a whole. It holds no generated text.
@@ -41,13 +43,22 @@ type Reply struct {
 	QueueMs, PrefillMs                       float64 // from vLLM's metrics object, or Unknown
 	Choices                                  int     // of a non-streaming reply
 	Done                                     bool    // the API's closing event came
-	Failed                                   bool    // an error event came
+	Failed                                   bool    // an error event came, the engine aborted it, or it closed with no output
 	Unread                                   string  // why some event could not be read, if any
+
+	// ReasoningTokens is the part of OutputTokens that was reasoning, or Unknown.
+	ReasoningTokens int
+	// FinishReason is stop, tool_calls, length, content_filter, repetition, abort, error or other,
+	// in every API. It is empty if the reply gave none.
+	FinishReason string
 }
 
 // NoReply returns a Reply of which nothing is known.
 func NoReply() Reply {
-	return Reply{PromptTokens: Unknown, CachedTokens: Unknown, OutputTokens: Unknown, QueueMs: Unknown, PrefillMs: Unknown}
+	return Reply{
+		PromptTokens: Unknown, CachedTokens: Unknown, OutputTokens: Unknown, ReasoningTokens: Unknown,
+		QueueMs: Unknown, PrefillMs: Unknown,
+	}
 }
 
 // Reader reads one reply. It tells the APIs apart by the shape of each event, not by the path,
@@ -58,6 +69,11 @@ type Reader struct {
 	outputs []Output
 	whole   bool   // the reply is not a stream
 	tail    []byte // its last bytes
+
+	firstChoice             progress
+	otherChoices            []progress
+	inParts                 bool // a transcription, in which each piece of the audio has a finish reason
+	cacheRead, cacheWritten int32
 }
 
 // NewReader returns a Reader that keeps at most maxEvent bytes of one event or whole reply.
@@ -84,7 +100,8 @@ func (r *Reader) Feed(dst []Output, p []byte) []Output {
 // embeddings, it keeps only the start and the end, which have the model and the usage.
 func (r *Reader) FeedBody(p []byte) {
 	r.parser.limit = min(r.parser.limit, wholeBody)
-	if r.parser.appendData(p); r.parser.cut {
+	r.parser.appendData(p)
+	if r.parser.cut {
 		p = p[max(0, len(p)-keptTail):]
 		r.tail = append(r.tail[:copy(r.tail, r.tail[max(0, len(r.tail)+len(p)-keptTail):])], p...)
 	}
@@ -114,7 +131,7 @@ func (r *Reader) read(ev event) {
 		return
 	}
 	if string(data) == "[DONE]" {
-		r.Reply.Done = true
+		r.close()
 		return
 	}
 	if len(data) == 0 {

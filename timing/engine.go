@@ -18,6 +18,9 @@ type Snapshot struct {
 
 	Steps, PrefixQueries, PrefixHits, Preemptions, PromptTokens, OutputTokens float64
 	Running, Waiting, KVUsage                                                 float64
+
+	Deferred                      float64 // of Waiting, those that wait for a KV transfer or an adapter, not for room
+	ExternalQueries, ExternalHits float64 // tokens looked up in a KV connector's cache, after the local one
 }
 
 // EngineRecord is what vLLM's /metrics said for the interval that ends at Time.
@@ -36,6 +39,10 @@ type EngineRecord struct {
 	Running *float64 `json:"running,omitempty"`
 	Waiting *float64 `json:"waiting,omitempty"`
 	KVUsage *float64 `json:"kv_usage,omitempty"`
+
+	Deferred        *float64 `json:"deferred,omitempty"`
+	ExternalQueries *float64 `json:"external_queries,omitempty"`
+	ExternalHits    *float64 `json:"external_hits,omitempty"`
 
 	TTFT    *Mean `json:"ttft_ms,omitempty"`
 	ITL     *Mean `json:"itl_ms,omitempty"`
@@ -94,7 +101,8 @@ func (m *Meter) endFetch(at time.Time, s *Snapshot) *EngineRecord {
 		return r
 	}
 	r.describe(s)
-	if r.Restarted = e.last != nil && s.restartedSince(e.last); r.Restarted {
+	r.Restarted = e.last != nil && s.restartedSince(e.last)
+	if r.Restarted {
 		m.join.lose(dropRestart, m.spans.matching)
 		e.last, e.tokens = nil, Total{}
 	}
@@ -134,13 +142,14 @@ func (m *Meter) checkClock(now time.Duration, s *Snapshot, r *EngineRecord) {
 }
 
 func (s *Snapshot) restartedSince(old *Snapshot) bool {
-	return math.Abs(s.Started-old.Started) > 0 || s.Engines != old.Engines ||
+	return math.Abs(s.Started-old.Started) > 0 || s.Engines < old.Engines ||
 		s.TTFT.Count < old.TTFT.Count || s.ITL.Count < old.ITL.Count || s.Steps < old.Steps
 }
 
 func (r *EngineRecord) describe(s *Snapshot) {
 	r.Engines, r.Models, r.Served = s.Engines, s.Models, new(s.TTFT.Count)
 	r.Running, r.Waiting, r.KVUsage = amount(s.Running), amount(s.Waiting), amount(s.KVUsage)
+	r.Deferred = positive(s.Deferred)
 	if s.Started > 0 && s.Started < 1e11 {
 		r.Started = new(time.UnixMilli(int64(s.Started * 1e3)).UTC())
 	}
@@ -151,6 +160,7 @@ func (r *EngineRecord) subtract(s, old *Snapshot) {
 	r.Prefill, r.TPOT, r.E2E = mean(s.Prefill, old.Prefill), mean(s.TPOT, old.TPOT), mean(s.E2E, old.E2E)
 	r.Steps, r.Preemptions = amount(s.Steps-old.Steps), amount(s.Preemptions-old.Preemptions)
 	r.PrefixQueries, r.PrefixHits = amount(s.PrefixQueries-old.PrefixQueries), amount(s.PrefixHits-old.PrefixHits)
+	r.ExternalQueries, r.ExternalHits = positive(s.ExternalQueries-old.ExternalQueries), positive(s.ExternalHits-old.ExternalHits)
 	r.PromptTokens, r.OutputTokens = amount(s.PromptTokens-old.PromptTokens), amount(s.OutputTokens-old.OutputTokens)
 }
 
@@ -168,4 +178,12 @@ func amount(v float64) *float64 {
 		return &v
 	}
 	return nil
+}
+
+// positive leaves out a figure that is zero on most engines.
+func positive(v float64) *float64 {
+	if v == 0 {
+		return nil
+	}
+	return amount(v)
 }

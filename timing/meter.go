@@ -1,8 +1,10 @@
 package timing
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -41,6 +43,9 @@ type Options struct {
 	SpanWait time.Duration
 	// ExpectSpans makes records wait even before the first span has come.
 	ExpectSpans bool
+	// IDs is where timing ids come from; nil means crypto/rand. It must be safe for concurrent use,
+	// and unpredictable wherever clients are served, since an id is the key to a record.
+	IDs io.Reader
 }
 
 // stage is how far an inference request has come.
@@ -56,6 +61,9 @@ const (
 // abortLag is how long an engine may go on working for a request that broke off.
 const abortLag = time.Second
 
+// recentStep is how long before a backlog a step must have been seen, for its length to date that backlog.
+const recentStep = 250 * time.Millisecond
+
 // arrival is a request's standing with the step clock.
 type arrival struct {
 	idle  bool       // the engine had no other work when the headers came
@@ -67,6 +75,7 @@ type arrival struct {
 type Meter struct {
 	sink  Sink
 	epoch time.Time
+	ids   io.Reader
 
 	mu        sync.Mutex
 	live      map[string]*Stopwatch
@@ -84,7 +93,7 @@ type Meter struct {
 
 // NewMeter returns a Meter that starts at now.
 func NewMeter(now time.Time, sink Sink, o Options) *Meter {
-	m := &Meter{sink: sink, epoch: now, live: map[string]*Stopwatch{}, lastEnd: -time.Hour}
+	m := &Meter{sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), live: map[string]*Stopwatch{}, lastEnd: -time.Hour}
 	m.join.dropped, m.join.lost = map[string]int{}, dropFetchFailed
 	for _, reason := range []string{dropNonStreaming, dropBypass, dropClientLeft, dropRestart, dropFetchFailed, dropMismatch, dropNoSpan} {
 		m.join.dropped[reason] = 0
@@ -105,7 +114,7 @@ func (m *Meter) Start(at time.Time, endpoint string, inference bool) *Stopwatch 
 	w.choices, w.gaps.buckets = w.oneChoice[:0], w.fewBuckets[:0]
 	if inference {
 		var id [16]byte
-		_, _ = rand.Read(id[:]) // never fails
+		_, _ = io.ReadFull(m.ids, id[:]) // crypto/rand never fails
 		w.id = hex.EncodeToString(id[:])
 	}
 	m.mu.Lock()
@@ -128,11 +137,15 @@ func (m *Meter) move(w *Stopwatch, to stage) {
 }
 
 func (m *Meter) responded(w *Stopwatch) {
-	if w.id == "" || !w.stream {
+	if w.id == "" {
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if !w.stream {
+		m.move(w, unanswered)
+		return
+	}
 	m.move(w, waiting)
 	w.arrival.idle = m.unfinished() == 1 && w.origin+w.responded >= m.busyUntil
 }
@@ -165,7 +178,7 @@ func (m *Meter) tick(w *Stopwatch, c *choice, read time.Duration) (cause string)
 		m.sink.Step(length)
 	}
 	switch {
-	case c.tick == never || m.trust.current() == reasonEngines:
+	case c.tick == never || m.trust.current() == reasonEngines || m.trust.current() == reasonUnchecked:
 	case m.clock.count-c.step > 2:
 		cause = "request"
 	case m.stages[ticking] > 1:
@@ -178,16 +191,31 @@ func (m *Meter) tick(w *Stopwatch, c *choice, read time.Duration) (cause string)
 	return cause
 }
 
-// stepLength is the shortest of the last few steps, or 0 if none was seen.
-func (m *Meter) stepLength() (length time.Duration) {
+// backlog is how long before a late read the first of its deltas came, if each of the earlier ones
+// was a step's. It is 0 unless steps were seen lately, and have gone unseen since: vLLM too puts
+// several deltas in one write.
+func (m *Meter) backlog(read time.Duration, earlierDeltas int) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	var step time.Duration
 	for i := m.clock.count - 1; i > max(m.clock.oldest(), m.clock.count-5); i-- {
-		if m.clock.step(i).linked && (length == 0 || m.clock.length(i) < length) {
-			length = m.clock.length(i)
+		if m.clock.step(i).linked && (step == 0 || m.clock.length(i) < step) {
+			step = m.clock.length(i)
 		}
 	}
-	return length
+	if step == 0 {
+		return 0
+	}
+	// The stream that is read last after a stall finds that the others have ticked already.
+	i := m.clock.after(read-step/2) - 1
+	if i < m.clock.oldest() {
+		return 0
+	}
+	unseen := read - m.clock.step(i).first
+	if unseen > time.Duration(earlierDeltas+1)*step+recentStep {
+		return 0
+	}
+	return time.Duration(min(earlierDeltas, int((unseen+step/2)/step)-1)) * step
 }
 
 func (m *Meter) fixPlacement(w *Stopwatch) {

@@ -18,7 +18,7 @@ type Outcome string
 const (
 	OK          Outcome = "ok"
 	HTTPError   Outcome = "http_error"   // the upstream answered 400 or above
-	StreamError Outcome = "stream_error" // a stream carried an error event
+	StreamError Outcome = "stream_error" // the status was good, but the reply says that it failed, or has no output
 	Truncated   Outcome = "truncated"    // the reply broke off
 	ClientGone  Outcome = "client_gone"
 	Unreachable Outcome = "unreachable" // no reply could be had from the upstream
@@ -41,6 +41,8 @@ type Record struct {
 	Status     int       `json:"status,omitempty"`
 	Outcome    Outcome   `json:"outcome,omitempty"`
 	InFlight   int       `json:"in_flight"`
+
+	FinishReason string `json:"finish_reason,omitempty"`
 
 	TTFT        *float64 `json:"ttft_ms,omitempty"`
 	FirstChunk  *float64 `json:"first_chunk_ms,omitempty"`
@@ -65,12 +67,15 @@ type Record struct {
 	Unmeasured string   `json:"unmeasured,omitempty"`
 }
 
-// Tokens are a request's token counts. Source is where Output came from: usage, span or chunks.
+// Tokens are a request's token counts. Source is where Output came from: usage, span,
+// token_ids or chunks.
 type Tokens struct {
 	Prompt *int   `json:"prompt,omitempty"`
 	Cached *int   `json:"cached,omitempty"`
 	Output *int   `json:"output,omitempty"`
 	Source string `json:"source,omitempty"`
+
+	Hidden *int `json:"hidden,omitempty"` // reasoning tokens that are in Output, and were not streamed
 }
 
 // Choice holds the figures of one of several choices.

@@ -1,6 +1,9 @@
 package timing
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // settle hands on the record of an ended request, at once or when its spans have come.
 func (m *Meter) settle(w *Stopwatch, r *Record, at time.Time) {
@@ -36,13 +39,15 @@ func (w *Stopwatch) awaited() *awaited {
 	return &awaited{
 		watch: w, id: w.reply.ID, deadline: w.origin + w.end + w.meter.spans.SpanWait,
 		start: w.start, latest: earlier(w.chunk.read, w.end), end: w.end, want: w.sequences(),
+		inTurns: w.endpoint == "responses" || strings.HasPrefix(w.reply.ID, "resp_"),
 	}
 }
 
 // release gives a request its spans, if all came, and hands on its record.
 func (m *Meter) release(a *awaited, settle bool) {
 	w, spans := a.watch, a.spans
-	if a.watch, a.spans = nil, nil; len(spans) < a.want {
+	a.watch = nil
+	if len(spans) < a.want {
 		m.withoutSpan(w)
 		spans = nil
 	}
@@ -62,7 +67,8 @@ func (m *Meter) releaseAll(requests []*awaited) {
 func (w *Stopwatch) withSpans(spans []Span) *Record {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.spans = spans; spans != nil {
+	w.spans = spans
+	if spans != nil {
 		w.meter.claimGap(w)
 	}
 	return w.record()

@@ -28,18 +28,36 @@ type Span struct {
 	PromptTokens, OutputTokens        int
 }
 
-// responseID undoes what vLLM adds to a response's id: "<choice>_" before it, and for completions
-// "-<prompt>" after it.
-func (s *Span) responseID() string {
-	const digits = "0123456789"
-	id := s.RequestID
-	if rest := strings.TrimLeft(id, digits); rest != id && strings.HasPrefix(rest, "_") {
-		id = rest[1:]
+// responseIDs returns the ids of the replies that the span may belong to, the likeliest first. To
+// a reply's id vLLM adds "<choice>_" before it (up to 0.13), "-<prompt>" after it for completions,
+// and "_<number>" after it for a turn of Responses or a conversation of a batch.
+func (s *Span) responseIDs() []string {
+	id, _ := cutChoice(s.RequestID)
+	if prefix, ok := cutNumber(id, "-"); ok && strings.HasPrefix(id, "cmpl-") {
+		return []string{prefix}
 	}
-	if rest := strings.TrimRight(id, digits); strings.HasPrefix(id, "cmpl-") && rest != id && strings.HasSuffix(rest, "-") {
-		id = rest[:len(rest)-1]
+	if prefix, ok := cutNumber(id, "_"); ok {
+		return []string{prefix, id}
 	}
-	return id
+	return []string{id}
+}
+
+const digits = "0123456789"
+
+// cutChoice removes a leading "<choice>_".
+func cutChoice(id string) (rest string, found bool) {
+	rest, found = strings.CutPrefix(strings.TrimLeft(id, digits), "_")
+	if !found || len(rest) == len(id)-1 {
+		return id, false
+	}
+	return rest, true
+}
+
+// cutNumber removes the separator and number that end an id.
+func cutNumber(id, separator string) (prefix string, found bool) {
+	rest := strings.TrimRight(id, digits)
+	prefix, found = strings.CutSuffix(rest, separator)
+	return prefix, found && rest != id
 }
 
 // awaited is a request that is over and has not got all its spans.
@@ -53,16 +71,35 @@ type awaited struct {
 	want     int
 	spans    []Span
 	held     bool // its record has not been settled
-	done     bool
+	done     bool // it has all its spans, or has given up
+	listed   bool // spans can still find it
+	inTurns  bool // Responses makes an engine request for each tool turn, and only the first makes TTFT
+}
+
+// laterTurn reports whether a span with this request's id is of a turn after the first.
+func (a *awaited) laterTurn(s *Span) bool {
+	return a.inTurns && s.RequestID != a.id && !strings.HasSuffix(s.RequestID, "_0")
+}
+
+// has reports whether the request has the span of that choice already. Since vLLM 0.14 the spans
+// of all choices have one id, and then there is no telling.
+func (a *awaited) has(s *Span) bool {
+	_, numbered := cutChoice(s.RequestID)
+	return numbered && slices.ContainsFunc(a.spans, func(o Span) bool { return o.RequestID == s.RequestID })
 }
 
 // misfit is how far a span starts outside the request, or never if it cannot be this request's.
 // Ids repeat, so the id alone does not tell.
 func (a *awaited) misfit(s *Span) time.Duration {
+	latest := a.latest
+	if a.laterTurn(s) {
+		latest = a.end
+	} else if a.done || a.has(s) {
+		return never
+	}
 	offset := s.Start.Sub(a.start)
-	off := max(0, -offset, offset-a.latest)
-	if off > clockSkew || s.TTFT > a.end+time.Millisecond || s.E2E > a.end+clockSkew ||
-		slices.ContainsFunc(a.spans, func(o Span) bool { return o.RequestID == s.RequestID }) {
+	off := max(0, -offset, offset-latest)
+	if off > clockSkew || s.TTFT > a.end+time.Millisecond || s.E2E > a.end+clockSkew {
 		return never
 	}
 	// Among requests that it fits alike, the engine took them in the order they came.
@@ -99,22 +136,22 @@ func (j *spanJoin) init(o Options) {
 
 // await remembers an ended request, and gives it the spans that came before its end.
 func (j *spanJoin) await(a *awaited) {
-	for len(a.spans) < a.want {
+	for {
 		early := bestFit(j.early[a.id], func(e *earlySpan) time.Duration { return a.misfit(&e.Span) })
 		if early == nil {
 			break
 		}
-		early.taken = true
-		remove(j.early, a.id, early)
+		j.forgetEarly(early)
 		j.give(a, early.Span, a.deadline-j.SpanWait)
 	}
-	if a.done = len(a.spans) == a.want; a.done {
-		return
-	}
-	if a.held = j.arriving; a.held {
+	a.held = j.arriving && !a.done
+	if a.held {
 		j.held++
 	}
-	j.requests[a.id], j.order = append(j.requests[a.id], a), append(j.order, a)
+	if !a.done || a.inTurns {
+		a.listed = true
+		j.requests[a.id], j.order = append(j.requests[a.id], a), append(j.order, a)
+	}
 }
 
 // add takes a span, and returns the request that it completes, if any.
@@ -124,23 +161,46 @@ func (j *spanJoin) add(s Span, now time.Duration) *awaited {
 		j.results["duplicate"]++
 		return nil
 	}
-	id := s.responseID()
-	a := bestFit(j.requests[id], func(a *awaited) time.Duration { return a.misfit(&s) })
-	if a == nil {
-		early := &earlySpan{Span: s, deadline: now + j.SpanWait}
-		j.early[id], j.earlyOrder = append(j.early[id], early), append(j.earlyOrder, early)
-		return nil
+	ids := s.responseIDs()
+	for _, id := range ids {
+		a := bestFit(j.requests[id], func(a *awaited) time.Duration { return a.misfit(&s) })
+		if a == nil {
+			continue
+		}
+		if !j.give(a, s, now) {
+			return nil
+		}
+		j.stopHolding(a)
+		if !a.inTurns {
+			j.unlist(a)
+		}
+		return a
 	}
-	if j.give(a, s, now); len(a.spans) < a.want {
-		return nil
+	early := &earlySpan{Span: s, deadline: now + j.SpanWait}
+	j.earlyOrder = append(j.earlyOrder, early)
+	for _, id := range ids {
+		j.early[id] = append(j.early[id], early)
 	}
-	j.close(a)
-	return a
+	return nil
 }
 
-func (j *spanJoin) give(a *awaited, s Span, now time.Duration) {
-	a.spans, j.matching, j.lastJoined = append(a.spans, s), true, now
+// give joins a span, and reports whether it was the last that the request needs.
+func (j *spanJoin) give(a *awaited, s Span, now time.Duration) bool {
+	j.matching, j.lastJoined = true, now
 	j.results["joined"]++
+	if a.laterTurn(&s) {
+		return false
+	}
+	a.spans = append(a.spans, s)
+	a.done = len(a.spans) == a.want
+	return a.done
+}
+
+func (j *spanJoin) forgetEarly(early *earlySpan) {
+	early.taken = true
+	for _, id := range early.responseIDs() {
+		remove(j.early, id, early)
+	}
 }
 
 func (j *spanJoin) repeated(key [24]byte) bool {
@@ -153,11 +213,15 @@ func (j *spanJoin) repeated(key [24]byte) bool {
 	return recent || older
 }
 
-func (j *spanJoin) close(a *awaited) {
-	remove(j.requests, a.id, a)
-	if a.done = true; a.held {
+func (j *spanJoin) stopHolding(a *awaited) {
+	if a.held {
 		j.held--
 	}
+}
+
+func (j *spanJoin) unlist(a *awaited) {
+	remove(j.requests, a.id, a)
+	a.listed = false
 }
 
 // expire forgets what is too old or too much, and returns the requests whose records were waiting.
@@ -167,29 +231,37 @@ func (j *spanJoin) expire(now time.Duration) (given []*awaited) {
 		if a.held || j.arriving {
 			limit = maxAwaited
 		}
-		if !a.done {
+		if a.listed {
 			if a.deadline > now && len(j.order) <= limit {
 				break
 			}
-			if j.close(a); a.held {
-				given = append(given, a)
-			}
-			// After a whole wait without any span, they have stopped; without any that fits, they are of no use.
-			if ended := a.deadline - j.SpanWait; a.held && a.deadline <= now {
-				j.arriving = j.arriving && (j.ExpectSpans || j.lastSpan >= ended)
-				j.matching = j.matching && j.lastJoined >= ended
-			}
+			j.unlist(a)
+		}
+		if a.held && !a.done {
+			j.giveUp(a, now)
+			given = append(given, a)
 		}
 		j.order[0], j.order = nil, j.order[1:]
 	}
 	for len(j.earlyOrder) > 0 && (j.earlyOrder[0].deadline <= now || len(j.earlyOrder) > maxEarly) {
 		if early := j.earlyOrder[0]; !early.taken {
-			remove(j.early, early.responseID(), early)
+			j.forgetEarly(early)
 			j.results["unmatched"]++
 		}
 		j.earlyOrder[0], j.earlyOrder = nil, j.earlyOrder[1:]
 	}
 	return given
+}
+
+// giveUp ends a record's wait. After a whole wait without any span, they have stopped; without any
+// that fits, they are of no use.
+func (j *spanJoin) giveUp(a *awaited, now time.Duration) {
+	a.done = true
+	j.stopHolding(a)
+	if ended := a.deadline - j.SpanWait; a.deadline <= now {
+		j.arriving = j.arriving && (j.ExpectSpans || j.lastSpan >= ended)
+		j.matching = j.matching && j.lastJoined >= ended
+	}
 }
 
 func bestFit[T any](candidates []*T, misfit func(*T) time.Duration) (best *T) {

@@ -75,12 +75,54 @@ func TestARecordWaitsForEveryChoicesSpan(t *testing.T) {
 	b.expectGap(2, 5, nil)
 }
 
-func TestResponseIDsAreFoundInSpanIDs(t *testing.T) {
-	for id, want := range map[string]string{
-		"chatcmpl-bench-7": "chatcmpl-bench-7", "12_chatcmpl-a": "chatcmpl-a", "cmpl-bench-7-0": "cmpl-bench-7", "1_cmpl-a-10": "cmpl-a", "resp_1": "resp_1",
+func TestASpanFindsItsReplyInEveryVersionsSpelling(t *testing.T) {
+	for reply, spanIDs := range map[string][]string{
+		"chatcmpl-bench-7": {"chatcmpl-bench-7"},
+		"chatcmpl-run_7":   {"chatcmpl-run_7"},
+		"cmpl-bench-7":     {"cmpl-bench-7-0"},
+		"resp_1":           {"resp_1"},
+		"resp_x":           {"resp_x_0"},
+		"chatcmpl-old":     {"0_chatcmpl-old", "1_chatcmpl-old"},
+		"chatcmpl-new":     {"chatcmpl-new", "chatcmpl-new"},
+		"cmpl-old":         {"0_cmpl-old-0", "1_cmpl-old-0"},
+		"cmpl-new":         {"cmpl-new-0", "cmpl-new-0", "cmpl-new-1", "cmpl-new-1"},
+		"chatcmpl-batch":   {"chatcmpl-batch_0", "chatcmpl-batch_1"},
 	} {
-		if got := (&Span{RequestID: id}).responseID(); got != want {
-			t.Errorf("%s gives %s, want %s", id, got, want)
+		for _, early := range []bool{false, true} {
+			b := newHarness(t, withSpans)
+			r := b.open(0, 4)
+			r.reader.Reply.ID = reply
+			var spans []Span
+			for i, id := range spanIDs {
+				r.send(45, choiceText(i, "a"))
+				spans = append(spans, span(id, 4+float64(i), 40))
+			}
+			if early {
+				b.AddSpans(at(50), spans)
+			}
+			r.end(80)
+			if !early {
+				b.AddSpans(at(100), spans)
+			}
+			if len(b.settled) != 1 || b.settled[0].Engine == nil || b.Stats().Spans["joined"] != len(spans) {
+				t.Errorf("%s, early %v: %d records, %v", reply, early, len(b.settled), b.Stats().Spans)
+			}
+		}
+	}
+}
+
+func TestOnlyTheFirstToolTurnOfAResponseGivesItsTimings(t *testing.T) {
+	first, second := span("resp_x_0", 4, 40), span("resp_x_1", 600, 20)
+	for name, spans := range map[string][]Span{"in order": {first, second}, "reversed": {second, first}} {
+		b := newHarness(t, withSpans)
+		r := b.open(0, 4)
+		r.reader.Reply.ID = "resp_x"
+		r.send(45, text("a")).send(625, text("b")).end(700)
+		b.AddSpans(at(1000), spans)
+		b.Flush()
+		expect(t, name, b.settled[0].Engine.TTFT, 40)
+		if s := b.Stats(); len(b.settled) != 1 || s.Spans["joined"] != 2 || s.Spans["unmatched"] != 0 || s.WaitingForSpans != 0 {
+			t.Errorf("%s: %d records, %+v", name, len(b.settled), s)
 		}
 	}
 }

@@ -52,7 +52,7 @@ func TestTheClockFindsTheWaitAndTheFirstStep(t *testing.T) {
 	expect(t, "engine", r.Phases.Engine, 40.1)
 	expect(t, "first step", r.FirstStep, 40)
 	expect(t, "gap", r.Gap, 18.1)
-	if !slices.Equal(r.Inferred, []string{"step_wait", "first_step"}) || r.StepClock != "" {
+	if !slices.Equal(r.Inferred, []string{"step_wait", "first_step", "tpot"}) || r.StepClock != "" {
 		t.Errorf("inferred %q, reason %q", r.Inferred, r.StepClock)
 	}
 }
@@ -104,7 +104,7 @@ func TestStepsThatTheAPIServerBlursGiveNoFigures(t *testing.T) {
 	for range 20 {
 		e.step(8, others...) // it has fallen behind, and merges steps
 	}
-	if r := e.arrive(13, 1); r.Inferred != nil || r.StepClock != reasonBlurred {
+	if r := e.arrive(13, 1); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != reasonBlurred {
 		t.Errorf("inferred %q because %q", r.Inferred, r.StepClock)
 	}
 }
@@ -171,12 +171,42 @@ func TestAStalledProxyBlamesItself(t *testing.T) {
 	}
 }
 
+func TestDeltasThatVLLMWroteTogetherAreNotChargedToTheProxy(t *testing.T) {
+	late := func(ms float64) Delivery { return Delivery{Read: at(ms), Sent: at(ms + 2.1), Prompt: true} }
+	for name, deliver := range map[string]func() *Record{
+		"no step was ever seen": func() *Record {
+			return newHarness(t, Options{}).open(0, 5).deliver(late(900), text("a"), text("b")).end(903)
+		},
+		"none lately": func() *Record { return newTicker(t).open(95, 100).deliver(late(995), text("a"), text("b")).end(998) },
+		"the step before was read in time": func() *Record {
+			return newTicker(t).open(55, 59).deliver(late(120), text("a"), text("b")).end(123)
+		},
+	} {
+		r := deliver()
+		expect(t, name+": deliver", r.Phases.Deliver, 2.1)
+		expect(t, name+": the proxy's delay", &r.ProxyDelay.Max, 2.1)
+	}
+}
+
+func TestAStallHasNoCauseWhileTheNumberOfEnginesIsUnknown(t *testing.T) {
+	e := newTicker(t)
+	e.BeginFetch(at(e.now))
+	e.EndFetch(at(e.now), nil)
+	r := e.open(e.now, e.now+5)
+	e.run(3, r)
+	e.run(9)
+	e.run(1, r)
+	if got := r.end(e.now + 1).Stall; got.Cause != "" {
+		t.Errorf("%+v", got)
+	}
+}
+
 func TestTheClockNeedsOneEngineAndItsMetrics(t *testing.T) {
 	for reason, snapshot := range map[string]*Snapshot{reasonEngines: {Engines: 2}, reasonUnchecked: nil} {
 		e := newTicker(t)
 		e.BeginFetch(at(e.now))
 		e.EndFetch(at(e.now), snapshot)
-		if r := e.arrive(13, 1); r.Inferred != nil || r.StepClock != reason {
+		if r := e.arrive(13, 1); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != reason {
 			t.Errorf("inferred %q because %q, want nothing because %q", r.Inferred, r.StepClock, reason)
 		}
 	}

@@ -38,6 +38,7 @@ type Stopwatch struct {
 	end                            time.Duration
 	lastRead                       time.Duration
 	backdated                      bool // the first token's read time is an estimate
+	reasoned                       bool // reasoning was streamed
 	blocked, rtt                   time.Duration
 
 	id, endpoint string
@@ -59,14 +60,17 @@ type passage struct{ read, sent time.Duration }
 
 type choice struct {
 	first, last time.Duration // tokens, as sent
+	ended       time.Duration // when a finish reason that came alone was sent
 	tick        time.Duration // the last tick, on the meter's scale
 	step        int           // the step of that tick
 	deltas      int32
 	withheld    int32 // deltas before the first token
 	reported    int32 // tokens by continuous usage
+	ids         int32 // token ids
+	countFirst  int32 // tokens up to and with the first and the last token's delta, by either of those, or 0
+	countLast   int32
 	seen        bool
 	begun       bool // a delta came
-	finished    bool // a delta came with only the finish reason
 	broken      bool // an unreadable event came since last
 }
 
@@ -112,7 +116,8 @@ func (w *Stopwatch) Forwarded(at time.Time) {
 	w.forwarded = w.since(at)
 }
 
-// Responded notes that the upstream's response headers were read.
+// Responded notes that the upstream's response headers were read. It may be called again before
+// anything is delivered, if the body shows that the headers were wrong about being a stream.
 func (w *Stopwatch) Responded(at time.Time, status int, stream bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -154,7 +159,8 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 			w.meter.firstChunk(w, at)
 		}
 		c := w.choice(int(out.Choice))
-		c.reported = max(c.reported, out.Tokens)
+		c.reported, c.ids = max(c.reported, out.Tokens), c.ids+out.IDs
+		w.reasoned = w.reasoned || out.Kind == sse.Reasoning
 		if out.Kind >= sse.Finish {
 			w.delta(c, out.Kind, at, heldBy)
 		}
@@ -167,32 +173,29 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 }
 
 // backdate corrects the read time of a backlog. The kernel gives a read the time of its last bytes.
-// If even those had to wait, and several of a choice's deltas came together, the first has waited
-// for the proxy a step longer for each. Otherwise a stalled proxy would blame the engine.
+// If even those had to wait, and several of a choice's deltas came together, the first may have
+// waited for the proxy a step longer for each. Otherwise a stalled proxy would blame the engine.
 func (w *Stopwatch) backdate(at *passage, outputs []sse.Output) bool {
 	if at.sent-at.read < noticeableDelay {
 		return false
 	}
-	steps := -1
+	earlierDeltas := -1
 	for _, out := range outputs {
 		if out.Kind >= sse.Empty && out.Choice == outputs[len(outputs)-1].Choice {
-			steps++
+			earlierDeltas++
 		}
 	}
-	if steps < 1 {
+	backlog := w.meter.backlog(w.origin+at.read, earlierDeltas).Round(time.Microsecond)
+	if backlog <= 0 {
 		return false
 	}
-	earliest := min(max(0, w.lastRead, w.forwarded), at.read)
-	if step := w.meter.stepLength(); step > 0 {
-		earliest = max(earliest, at.read-time.Duration(steps)*step.Round(time.Microsecond))
-	}
-	at.read = earliest
+	at.read = min(max(0, w.lastRead, w.forwarded, at.read-backlog), at.read)
 	return true
 }
 
 func (w *Stopwatch) choice(index int) *choice {
 	for len(w.choices) <= index {
-		w.choices = append(w.choices, choice{first: never, last: never, tick: never})
+		w.choices = append(w.choices, choice{first: never, last: never, ended: never, tick: never})
 	}
 	w.choices[index].seen = true
 	return &w.choices[index]
@@ -210,7 +213,7 @@ func (w *Stopwatch) delta(c *choice, kind sse.Kind, at passage, heldBy string) {
 		c.tick = never
 	}
 	if kind == sse.Finish {
-		c.finished = true
+		c.ended = at.sent
 		return
 	}
 	c.deltas++
@@ -222,7 +225,7 @@ func (w *Stopwatch) delta(c *choice, kind sse.Kind, at passage, heldBy string) {
 		c.withheld++
 		return
 	case c.first == never:
-		c.first = at.sent
+		c.first, c.countFirst = at.sent, c.counted()
 		if w.token.sent == never {
 			w.token = at
 			w.observer.FirstToken(at.sent)
@@ -236,7 +239,7 @@ func (w *Stopwatch) delta(c *choice, kind sse.Kind, at passage, heldBy string) {
 		w.gaps.add(gap)
 		w.observer.Gap(gap)
 	}
-	c.last, c.broken = at.sent, false
+	c.last, c.countLast, c.broken = at.sent, c.counted(), false
 }
 
 // firstDeltaOf gives every choice but the earliest a first chunk of its own. vLLM sends all role

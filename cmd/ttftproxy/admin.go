@@ -18,6 +18,7 @@ func (s *service) adminRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", s.pageHandler())
 	mux.Handle("GET /metrics", s.metricsHandler(true))
+	mux.Handle("GET /metrics/", s.metricsHandler(true))
 	mux.Handle("GET /api/summary", s.exporter.SummaryHandler())
 	mux.Handle("GET /api/requests", s.exporter.RequestsHandler())
 	mux.Handle("GET /api/records", s.exporter.RecordsHandler())

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -46,11 +47,11 @@ func checkCommand() *cobra.Command {
 }
 
 type checker struct {
-	cfg     *config.Config
-	out     io.Writer
-	client  *vllm.Client
-	version vllm.Version
-	flags   []string
+	cfg    *config.Config
+	out    io.Writer
+	client *vllm.Client
+	server vllm.Server
+	flags  []string
 }
 
 func (c *checker) say(name, format string, args ...any) {
@@ -110,10 +111,14 @@ func (c *checker) reach(ctx context.Context) (*timing.Snapshot, error) {
 		return nil, fmt.Errorf("vLLM does not answer /health at %s: %w", c.cfg.Upstream.URL, err)
 	}
 	var err error
-	if c.version, err = c.client.Version(ctx, c.cfg.Target.URL("/version")); err != nil {
+	c.server, err = c.client.Server(ctx, c.cfg.Target.URL("/version"))
+	if err != nil {
 		c.say("vLLM", "at %s; its version is unknown (%v), so it is taken to be recent", c.cfg.Upstream.URL, err)
 	} else {
-		c.say("vLLM", "%s at %s", strings.Trim(fmt.Sprintf("%q", c.version), `"`), c.cfg.Upstream.URL)
+		c.say("vLLM", "%s at %s", unquoted(string(c.server.Version)), c.cfg.Upstream.URL)
+	}
+	if c.rust() {
+		c.say("Frontend", "Rust, %s", unquoted(c.server.RustFrontend))
 	}
 	metrics, err := c.client.Metrics(ctx)
 	if err != nil {
@@ -123,12 +128,20 @@ func (c *checker) reach(ctx context.Context) (*timing.Snapshot, error) {
 	switch {
 	case metrics.Families()["ttftproxy_build_info"] != nil:
 		return nil, errors.New("the upstream is a ttftproxy: point upstream.url at vLLM itself")
+	case engine.Engines == 0 && c.rust():
+		c.say("Models", "unknown until its first request, when the Rust frontend creates its series")
+		return engine, nil
 	case engine.Engines == 0:
 		return nil, errors.New("the metrics have no vllm:time_to_first_token_seconds: start vLLM without --disable-log-stats")
 	}
 	c.say("Models", "%q", engine.Models)
 	return engine, nil
 }
+
+func (c *checker) rust() bool { return c.server.RustFrontend != "" }
+
+// unquoted writes out the control characters of what the upstream said.
+func unquoted(text string) string { return strings.Trim(strconv.Quote(text), `"`) }
 
 // adminURL is how a process on the same host or in the same pod reaches the admin listener.
 func (c *checker) adminURL() string {
@@ -142,7 +155,10 @@ func (c *checker) adminURL() string {
 // checkSpans asks the running proxy, since vLLM does not say where it sends them.
 func (c *checker) checkSpans(ctx context.Context) {
 	switch {
-	case !c.version.AtLeast(10, 2):
+	case c.rust():
+		c.say("  spans", "off: the Rust frontend sends none")
+		return
+	case !c.server.Version.AtLeast(10, 2):
 		c.say("  spans", "off: they need vLLM 0.10.2")
 		return
 	case c.cfg.Admin.Listen == "" || c.cfg.Spans.Wait == 0:
@@ -178,7 +194,7 @@ func (c *checker) checkReplies(ctx context.Context, engine *timing.Snapshot, pro
 		state := map[bool]string{false: "off", true: "on"}
 		timings, cached = state[reply.PrefillMs >= 0], state[reply.CachedTokens >= 0]
 	}
-	if !c.version.AtLeast(25, 0) {
+	if !c.server.Version.AtLeast(25, 0) {
 		timings = "off: they need vLLM 0.25.0"
 	} else if timings != "on" {
 		c.flags = append(c.flags, "--enable-per-request-metrics")
@@ -192,6 +208,10 @@ func (c *checker) checkReplies(ctx context.Context, engine *timing.Snapshot, pro
 }
 
 func (c *checker) advise() {
+	if c.rust() {
+		fmt.Fprintln(c.out, "\nNo flag is advised: the Rust frontend does not start with one that it lacks.")
+		return
+	}
 	if len(c.flags) == 0 {
 		fmt.Fprintln(c.out, "\nNo vLLM flag would sharpen the answer.")
 		return

@@ -6,6 +6,9 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+
+	dto "github.com/prometheus/client_model/go"
+	"github.com/prometheus/common/expfmt"
 )
 
 func TestCheckNamesTheFlagsOfEachVersionAndSendsNoInference(t *testing.T) {
@@ -31,6 +34,46 @@ func TestCheckNamesTheFlagsOfEachVersionAndSendsNoInference(t *testing.T) {
 		status, stdout, stderr := command(t, "", "check", "--upstream", upstream.URL, "--admin-listen", upstream.Listener.Addr().String())
 		if expectIn(t, stdout, version, "step clock      on", want); status != 0 {
 			t.Errorf("%s: status %d: %s", version, status, stderr)
+		}
+	}
+}
+
+// rustFrontend answers as vLLM's does, with the given series in OpenMetrics whatever is asked for.
+func rustFrontend(t *testing.T, series string) string {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, map[string]string{"/version": `{"version":"0.28.0","rust_frontend_version":"0.1.0"}`, "/metrics": series + "# EOF\n"}[r.URL.Path])
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestCheckKnowsTheRustFrontendBeforeItsFirstRequest(t *testing.T) {
+	for _, series := range []string{"", "# TYPE vllm:num_requests_running gauge\nvllm:num_requests_running{model_name=\"m\",engine=\"0\"} 0\n"} {
+		status, stdout, stderr := command(t, "", "check", "--upstream", rustFrontend(t, series))
+		expectIn(t, stdout, "Rust, 0.1.0")
+		if status != 0 || strings.Contains(stdout, "--otlp") || strings.Contains(stdout+stderr, "--disable-log-stats") {
+			t.Errorf("status %d: %s%s", status, stdout, stderr)
+		}
+	}
+}
+
+func TestAnEngineThatSpeaksOnlyOpenMetricsKeepsItsTypesInEveryFormat(t *testing.T) {
+	p := start(t, map[string]any{"upstream.url": rustFrontend(t, "# TYPE vllm:prompt_tokens counter\nvllm:prompt_tokens_total 7\n")})
+	for _, kind := range []expfmt.FormatType{expfmt.TypeTextPlain, expfmt.TypeOpenMetrics, expfmt.TypeProtoDelim} {
+		for _, url := range []string{p.url + "/metrics", p.url + "/metrics/", p.adminURL + "/metrics/"} {
+			request, _ := http.NewRequest(http.MethodGet, url, nil)
+			request.Header.Set("Accept", string(expfmt.NewFormat(kind)))
+			reply, err := http.DefaultClient.Do(request)
+			check(t, err)
+			types := map[string]dto.MetricType{}
+			decoder := expfmt.NewDecoder(reply.Body, expfmt.NewFormat(kind))
+			for family := new(dto.MetricFamily); decoder.Decode(family) == nil; family = new(dto.MetricFamily) {
+				types[strings.TrimSuffix(family.GetName(), "_total")] = family.GetType()
+			}
+			reply.Body.Close()
+			if got, ok := types["vllm:prompt_tokens"]; !ok || got != dto.MetricType_COUNTER || types["ttftproxy_engine_up"] != dto.MetricType_GAUGE {
+				t.Errorf("%s as %s: %v", url, expfmt.NewFormat(kind), types)
+			}
 		}
 	}
 }

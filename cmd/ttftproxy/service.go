@@ -130,9 +130,9 @@ func (s *service) localRoutes() func(path string) http.Handler {
 	health := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	return func(path string) http.Handler {
 		switch {
-		case path == "/metrics":
+		case path == "/metrics" || strings.HasPrefix(path, "/metrics/"): // vLLM answers all of these alike
 			return metrics
-		case path == "/_ttft/healthz":
+		case path == "/_ttft/healthz" || path == "/_ttft/healthz/":
 			return health
 		case strings.HasPrefix(path, "/_ttft/requests/"):
 			return lookup

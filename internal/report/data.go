@@ -116,6 +116,12 @@ func (d *Data) AddEngine(r *timing.EngineRecord) {
 		served: valueOf(r.Served), running: valueOf(r.Running), waiting: valueOf(r.Waiting), kvUsage: valueOf(r.KVUsage),
 		queries: valueOf(r.PrefixQueries), hits: valueOf(r.PrefixHits), preemptions: valueOf(r.Preemptions), promptTokens: valueOf(r.PromptTokens),
 	}
+	in.deferred = value(valueOf(r.Deferred).or(0))
+	// A connector's cache is asked for what the local one lacks, or for everything if that is off.
+	if r.ExternalQueries != nil {
+		in.queries = value(max(in.queries.or(0), *r.ExternalQueries))
+		in.hits = value(in.hits.or(0) + valueOf(r.ExternalHits).or(0))
+	}
 	if r.Started != nil {
 		in.started = unixMillis(*r.Started)
 	}

@@ -29,7 +29,7 @@ var causeNames = [causeCount]string{
 // tally adds up one cause's time, and describes the requests that lost it.
 type tally struct {
 	ttft, tail, later                        float64
-	requests                                 int
+	requests, hiddenReasoning                int
 	prompt, frontend, withheld, pace, ownLag mean
 }
 
@@ -76,6 +76,9 @@ func (g *diagnosis) add(r *row, slow bool) {
 		t.ttft, t.later, t.requests = t.ttft+l.ttft[c], t.later+l.later[c], t.requests+1
 		if slow {
 			t.tail += l.ttft[c]
+		}
+		if r.hiddenReasoning {
+			t.hiddenReasoning++
 		}
 		t.prompt.add(value(g.uncached(r)))
 		t.frontend.add(r.phases[frontend])
@@ -143,6 +146,10 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 		say("Up to %.0f were waiting, with at most %.0f running and the KV cache at most %.0f%% full.",
 			"max_waiting", gauges.waiting, "max_running", gauges.running, "max_kv_percent", 100*gauges.kvUsage)
 		f.Try = "Raise --max-num-seqs if the number running is at that limit; otherwise add a replica."
+		if gauges.deferredShare > 0.5 {
+			say("%.0f%% of the waiting was for a KV transfer or an adapter, not for room.", "deferred_percent", 100*gauges.deferredShare)
+			f.Try = "Look at the KV connector's transfers, or raise --max-loras if more adapters are in use than that."
+		}
 	case kvPressure:
 		say("%.0f requests each lost %.0f ms waiting for room in the KV cache.", "requests", n, "lost_ms", t.each())
 		say("It was up to %.0f%% full, and vLLM preempted %.0f times.", "max_kv_percent", 100*gauges.kvUsage, "preemptions", gauges.preemptions)
@@ -155,6 +162,11 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 		say("%.0f requests each spent %.0f ms in vLLM's API server before the engine had them.", "requests", n, "frontend_ms", t.frontend.value())
 		f.Try = "Give vLLM more CPU, and more API servers with --api-server-count."
 	case withheldOutput:
+		if 2*t.hiddenReasoning > t.requests {
+			say("In %.0f requests the first token came after %.0f ms of hidden reasoning.", "requests", n, "withheld_ms", t.withheld.value())
+			f.Try = "Stream the reasoning (include_reasoning), or ask for less of it."
+			return
+		}
 		say("In %.0f requests a parser held the first token back for %.0f ms after the engine began its output.", "requests", n, "withheld_ms", t.withheld.value())
 		f.Try = "Send tools only in the requests that need them: the tool parser holds a call until it has read the name."
 	case slowClients:
@@ -180,10 +192,10 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 }
 
 // gauges holds the peaks of the engine's gauges, or NaN, and its preemptions.
-type gauges struct{ running, waiting, kvUsage, preemptions float64 }
+type gauges struct{ running, waiting, kvUsage, preemptions, deferredShare float64 }
 
 func (d *Data) gauges() gauges {
-	g := gauges{float64(unknown), float64(unknown), float64(unknown), 0}
+	g := gauges{float64(unknown), float64(unknown), float64(unknown), 0, 0}
 	peak := func(so *float64, v value) {
 		if v.known() && !(*so > float64(v)) {
 			*so = float64(v)
@@ -195,5 +207,6 @@ func (d *Data) gauges() gauges {
 		peak(&g.kvUsage, in.kvUsage)
 		g.preemptions += in.preemptions.or(0)
 	}
+	g.deferredShare = d.engineMean(func(in *interval) mean { return mean{float64(in.deferred), in.waiting.or(0)} }).value()
 	return g
 }

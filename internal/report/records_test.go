@@ -17,6 +17,7 @@ type made struct {
 	tpot, blocked, delay float64
 	outcome              timing.Outcome
 	stall                *timing.Stall
+	hidden               *int
 }
 
 func (m made) record(i int) *timing.Record {
@@ -34,7 +35,7 @@ func (m made) record(i int) *timing.Record {
 		V: 1, Kind: "request", ID: fmt.Sprintf("%032x", i), Time: epoch.Add(time.Duration(i) * 2 * time.Second), Model: "m", Stream: true,
 		Status: 200, Outcome: m.outcome, InFlight: 2, TTFT: &ttft, TPOT: &m.tpot, Duration: new(ttft + 40*m.tpot + m.blocked),
 		ITL:    &timing.ITL{Count: 40, Mean: m.tpot, P50: m.tpot, Max: m.tpot, Buckets: timing.Buckets{{Index: 76, Count: 40}}},
-		Tokens: &timing.Tokens{Prompt: &m.prompt, Cached: &m.cached, Output: new(41), Source: "usage"},
+		Tokens: &timing.Tokens{Prompt: &m.prompt, Cached: &m.cached, Output: new(41), Source: "usage", Hidden: m.hidden},
 		Stall:  m.stall, Blocked: &m.blocked, ProxyDelay: &timing.Delay{Mean: m.delay},
 		Phases: &timing.Phases{
 			Receive: get("receive"), Forward: get("forward"), Frontend: get("frontend"), StepWait: get("step_wait"), Engine: get("engine"),

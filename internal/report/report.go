@@ -58,6 +58,7 @@ type Waterfall struct {
 	Requests int                `json:"requests"`
 	TTFT     float64            `json:"ttft_ms"`
 	Phases   map[string]float64 `json:"phases_ms"`
+	Coverage map[string]float64 `json:"phase_coverage"`
 }
 
 // Missing is data that would sharpen the report, and how to get it.
@@ -146,27 +147,23 @@ func (d *Data) latency(edge *stats.Summary, own func(*interval) mean) *Latency {
 	return &Latency{*edge, figure(d.engineMean(own).value())}
 }
 
-// waterfall covers the requests whose TTFT is at least that long. Each phase's sum is divided by all
-// of them, so that the means add up.
+// waterfall covers the requests whose TTFT is at least that long.
 func (d *Data) waterfall(atLeast float64) Waterfall {
 	var ttft mean
-	var phases [phaseCount]mean
+	var phases stats.Waterfall
 	for _, r := range d.rows {
 		if float64(r.ttft) >= atLeast {
 			ttft.add(r.ttft)
+			var values [phaseCount]float64
 			for i, ms := range r.phases {
-				phases[i].add(ms)
+				values[i] = float64(ms)
 			}
+			phases.AddValues(values)
 		}
 	}
-	w := Waterfall{Requests: int(ttft.weight), Phases: map[string]float64{}}
+	w := Waterfall{Requests: int(ttft.weight), Phases: phases.Means(), Coverage: phases.Coverage()}
 	if ttft.weight > 0 {
 		w.TTFT = stats.Round(ttft.value())
-	}
-	for i, name := range timing.PhaseNames() {
-		if phases[i].weight > 0 {
-			w.Phases[name] = stats.Round(phases[i].sum / ttft.weight)
-		}
 	}
 	return w
 }
@@ -185,7 +182,7 @@ func (d *Data) missing() (missing []Missing) {
 	}
 	add(math.IsNaN(d.share(ttftOf)) && d.outcomes[timing.OK] > 0, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
 	add(d.share(func(r *row) value { return r.phases[prefill] }) < 0.5, "each request's queue and prefill time",
-		"start vLLM with --otlp-traces-endpoint pointing at the admin listener's /v1/traces, or (0.25 and later) --enable-per-request-metrics")
+		"start vLLM with --otlp-traces-endpoint pointing at the admin listener's /v1/traces (not with its Rust frontend), or (0.25 and later) --enable-per-request-metrics")
 	add(d.share(func(r *row) value { return r.prompt }) < 0.5, "token counts; output was counted in chunks",
 		"send stream_options.include_usage, or start vLLM with --enable-force-include-usage")
 	// vLLM may leave out a count of zero, so none is missing if nothing was cached.

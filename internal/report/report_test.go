@@ -134,6 +134,43 @@ func TestTheTableTheWaterfallAndGoodput(t *testing.T) {
 	}
 }
 
+func TestAPhaseIsAveragedOverTheRequestsThatHaveIt(t *testing.T) {
+	w := Analyze(run(1, 100, func(i int, m *made) {
+		m.phases = map[string]float64{"frontend": 5, "engine": 50.5}
+		if i < 63 {
+			m.phases["step_wait"], m.phases["engine"] = 20.5, 30
+		}
+	}), SLO{}).Waterfall.Mean
+	if w.Phases["step_wait"] != 20.5 || w.Coverage["step_wait"] != 0.63 || w.Phases["engine"] != 30 || w.TTFT != 55.5 {
+		t.Errorf("%+v", w)
+	}
+}
+
+func TestWaitingForATransferIsNotAnsweredWithMoreSequences(t *testing.T) {
+	d := run(1, 100, func(_ int, m *made) { m.phases["queue"] = 900 })
+	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Waiting, r.Deferred = new(9.0), new(9.0) }))
+	if f := Analyze(d, SLO{}).Findings[0]; strings.Contains(f.Try, "--max-num-seqs") || !strings.Contains(f.Summary, "KV transfer") {
+		t.Errorf("%+v", f)
+	}
+}
+
+func TestHitsInAConnectorsCacheAreHits(t *testing.T) {
+	d := run(1, 10, nil)
+	d.AddEngine(engineLine(func(r *timing.EngineRecord) {
+		r.PrefixQueries, r.PrefixHits, r.ExternalQueries, r.ExternalHits = new(1000.0), new(100.0), new(900.0), new(700.0)
+	}))
+	if rate := Compare(d, d, 5).After.CacheHitRate; *rate != 0.8 {
+		t.Error(*rate)
+	}
+}
+
+func TestHiddenReasoningIsNotBlamedOnTools(t *testing.T) {
+	d := run(1, 100, func(_ int, m *made) { m.phases["withheld"], m.hidden = 1000, new(50) })
+	if f := Analyze(d, SLO{}).Findings[0]; !strings.Contains(f.Summary, "hidden reasoning") || strings.Contains(f.Try, "tool") {
+		t.Errorf("%+v", f)
+	}
+}
+
 func TestNamesStayText(t *testing.T) {
 	d, record := NewData(Filter{}), healthy(rand.New(rand.NewPCG(1, 1))).record(0)
 	record.Model, record.ID, record.Outcome = "<img src=x>\x1b[2J\u202e", `"><script>`, "\x1b%d"

@@ -53,6 +53,7 @@ type row struct {
 	firstStep, ownStall, blocked, ownLag value
 	reportedQueue                        value
 	prompt, cached, output, inFlight     value
+	hiddenReasoning                      bool
 	ok, aborted, stream                  bool
 }
 
@@ -75,7 +76,7 @@ type interval struct {
 	ttft, itl, queue, tpot, e2e       mean
 	served, running, waiting, kvUsage value
 	queries, hits, preemptions        value
-	promptTokens                      value
+	promptTokens, deferred            value
 	restarted                         bool
 }
 
@@ -124,6 +125,7 @@ func newRow(r *timing.Record) row {
 	}
 	if t := r.Tokens; t != nil {
 		out.prompt, out.cached, out.output = valueOf(t.Prompt), valueOf(t.Cached), valueOf(t.Output)
+		out.hiddenReasoning = t.Hidden != nil
 	}
 	if r.Stall != nil && r.Stall.Cause == "request" {
 		out.ownStall = value(r.Stall.Length)

@@ -91,17 +91,17 @@ func (r *Report) latencies() table {
 }
 
 func (w *Waterfalls) table() table {
-	t := table{{"Where TTFT goes, ms", "mean", "slowest 5%"}}
+	t := table{{"Where TTFT goes, ms", "mean", "slowest 5%", "known for"}}
 	for _, name := range timing.PhaseNames() {
 		if ms, ok := w.Mean.Phases[name]; ok {
 			slow := "–"
 			if ms, ok := w.Slowest.Phases[name]; ok {
 				slow = show("%.1f", &ms)
 			}
-			t = append(t, []string{phaseTitle(name), show("%.1f", &ms), slow})
+			t = append(t, []string{phaseTitle(name), show("%.1f", &ms), slow, fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])})
 		}
 	}
-	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &w.Slowest.TTFT)})
+	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &w.Slowest.TTFT), ""})
 }
 
 func phaseTitle(name string) string {

@@ -23,14 +23,20 @@ func (v Version) AtLeast(minor, patch int) bool {
 	return got[0] > 0 || got[1] > minor || (got[1] == minor && got[2] >= patch)
 }
 
-// Version asks vLLM for its version.
-func (c *Client) Version(ctx context.Context, address string) (Version, error) {
+// Server is what vLLM says of itself at /version.
+type Server struct {
+	Version Version `json:"version"`
+	// RustFrontend is the version of the Rust frontend, if that serves the API in place of the Python one.
+	RustFrontend string `json:"rust_frontend_version"`
+}
+
+// Server asks vLLM for its version.
+func (c *Client) Server(ctx context.Context, address string) (server Server, err error) {
 	body, err := c.Get(ctx, address)
-	var reply struct{ Version Version }
-	if err == nil && (json.Unmarshal(body, &reply) != nil || reply.Version == "") {
+	if err == nil && (json.Unmarshal(body, &server) != nil || server == Server{}) {
 		err = errors.New("the reply names no version")
 	}
-	return reply.Version, err
+	return server, err
 }
 
 // Probe generates one token twice from the same prompt, and returns what the second reply said.

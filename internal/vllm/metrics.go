@@ -20,16 +20,23 @@ import (
 
 // Metrics is one reply of vLLM's /metrics.
 type Metrics struct {
+	// Text is in Prometheus's text format: as it was sent, unless that was OpenMetrics.
 	Text []byte
+	// OpenMetrics says that it was, as from vLLM's Rust frontend, which creates a series at its first sample.
+	OpenMetrics bool
 	// Families parses all of Text, the first time that a scrape needs it. It is nil if that fails.
 	Families func() map[string]*dto.MetricFamily
 
 	totals map[string]*dto.MetricFamily
 }
 
-// ParseMetrics reads the Prometheus text format. It skips the buckets, which are nine tenths of the
-// work and of no use to the join: on one core, tokens wait while this runs.
+// ParseMetrics reads Prometheus's text format or OpenMetrics. It skips the buckets, which are nine
+// tenths of the work and of no use to the join: on one core, tokens wait while this runs.
 func ParseMetrics(text []byte) (*Metrics, error) {
+	open := isOpenMetrics(text)
+	if open {
+		text = fromOpenMetrics(text)
+	}
 	var short []byte
 	for line := range bytes.Lines(text) {
 		name, _, _ := bytes.Cut(line, []byte("{"))
@@ -38,10 +45,13 @@ func ParseMetrics(text []byte) (*Metrics, error) {
 		}
 	}
 	totals, err := parse(short)
+	if err == nil && len(totals) == 0 && !open {
+		err = errors.New("the reply has no series")
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &Metrics{Text: text, totals: totals, Families: sync.OnceValue(func() map[string]*dto.MetricFamily {
+	return &Metrics{Text: text, OpenMetrics: open, totals: totals, Families: sync.OnceValue(func() map[string]*dto.MetricFamily {
 		all, _ := parse(text)
 		return all
 	})}, nil
@@ -56,9 +66,6 @@ func parse(text []byte) (families map[string]*dto.MetricFamily, err error) {
 	parser := expfmt.NewTextParser(model.LegacyValidation)
 	if families, err = parser.TextToMetricFamilies(bytes.NewReader(text)); err != nil {
 		return nil, errors.New("the reply is not Prometheus text") // the parser's error would quote it
-	}
-	if len(families) == 0 {
-		return nil, errors.New("the reply has no series")
 	}
 	return families, nil
 }
@@ -82,15 +89,28 @@ func (m *Metrics) Snapshot() *timing.Snapshot {
 		OutputTokens:  m.sum("vllm:generation_tokens_total"),
 		Running:       m.sum("vllm:num_requests_running"),
 		Waiting:       m.sum("vllm:num_requests_waiting"),
+
+		ExternalQueries: m.sum("vllm:external_prefix_cache_queries_total"),
+		ExternalHits:    m.sum("vllm:external_prefix_cache_hits_total"),
 	}
 	kv := []string{"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"}
 	s.KVUsage = m.sum(kv...) / float64(len(m.series(kv...)))
 	if steps := "vllm:iteration_tokens_total"; m.series(steps) != nil {
 		s.Steps = float64(m.total(steps).Count)
 	}
+	for _, series := range m.series("vllm:num_requests_waiting_by_reason") {
+		if label(series, "reason") != "capacity" {
+			s.Deferred += valueOf(series)
+		}
+	}
 	engines, models := map[string]bool{}, map[string]bool{}
 	for _, series := range m.series("vllm:time_to_first_token_seconds") {
 		if series.Histogram != nil {
+			engines[label(series, "engine")], models[label(series, "model_name")] = true, true
+		}
+	}
+	if m.OpenMetrics { // an engine that has served nothing has no TTFT series yet
+		for _, series := range m.series("vllm:num_requests_running") {
 			engines[label(series, "engine")], models[label(series, "model_name")] = true, true
 		}
 	}
@@ -118,9 +138,13 @@ func (m *Metrics) sum(names ...string) float64 {
 	}
 	var sum float64
 	for _, series := range all {
-		sum += series.GetGauge().GetValue() + series.GetCounter().GetValue() + series.GetUntyped().GetValue()
+		sum += valueOf(series)
 	}
 	return sum
+}
+
+func valueOf(series *dto.Metric) float64 {
+	return series.GetGauge().GetValue() + series.GetCounter().GetValue() + series.GetUntyped().GetValue()
 }
 
 func (m *Metrics) total(names ...string) (t timing.Total) {

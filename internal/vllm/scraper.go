@@ -72,7 +72,7 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 	snapshot := metrics.Snapshot()
 	s.meter.EndFetch(time.Now(), snapshot)
 	f.metrics = metrics
-	if snapshot.Engines == 0 && s.changed("bare") {
+	if snapshot.Engines == 0 && !metrics.OpenMetrics && s.changed("bare") {
 		s.log.Warn("the upstream's metrics have no vllm:time_to_first_token_seconds; is --disable-log-stats set?")
 	} else if snapshot.Engines > 0 && s.changed("up") {
 		s.log.Info("reading vLLM's metrics", zap.Strings("models", snapshot.Models), zap.Int("engines", snapshot.Engines))

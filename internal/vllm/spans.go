@@ -34,7 +34,7 @@ func SpanHandler(maxBytes int64, accept func([]timing.Span), log *zap.Logger) ht
 		var spans []timing.Span
 		if err == nil {
 			decoding <- struct{}{}
-			spans, err = decodeSpans(body)
+			spans, err = DecodeSpans(body)
 			<-decoding
 		}
 		if err != nil {
@@ -71,7 +71,8 @@ func readBatch(r *http.Request, maxBytes int64) ([]byte, int, error) {
 	return body, http.StatusBadRequest, err
 }
 
-func decodeSpans(body []byte) (spans []timing.Span, err error) {
+// DecodeSpans returns the spans of vLLM's requests in an OTLP batch.
+func DecodeSpans(body []byte) (spans []timing.Span, err error) {
 	// TracesData has the wire form of the export request, whose package would bring in gRPC.
 	var batch trace.TracesData
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, &batch); err != nil {

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -61,6 +62,51 @@ func TestOldNamesAndSeveralEngines(t *testing.T) {
 	}
 	if s := snapshot(t, family(ttft)+histogram(ttft, `engine="0"`, 2, math.NaN())); s.Engines != 0 {
 		t.Error("a NaN sum would spoil the gap for good")
+	}
+}
+
+func TestRequestsThatWaitForATransferAndHitsInAConnectorAreRead(t *testing.T) {
+	s := snapshot(t, family(ttft)+histogram(ttft, `engine="0"`, 2, 1)+`vllm:num_requests_waiting 5
+vllm:num_requests_waiting_by_reason{reason="capacity"} 1
+vllm:num_requests_waiting_by_reason{reason="deferred"} 4
+vllm:external_prefix_cache_queries_total 90
+vllm:external_prefix_cache_hits_total 60
+`)
+	if s.Waiting != 5 || s.Deferred != 4 || s.ExternalQueries != 90 || s.ExternalHits != 60 {
+		t.Errorf("%+v", s)
+	}
+}
+
+func TestOpenMetricsKeepsItsTypes(t *testing.T) {
+	m, err := ParseMetrics([]byte(`# HELP vllm:prompt_tokens The \"prompt\".
+# TYPE vllm:prompt_tokens counter
+# UNIT vllm:prompt_tokens tokens
+vllm:prompt_tokens_total{model_name="a # \" b"} 7 1700000000.5 # {trace_id="1"} 1
+vllm:prompt_tokens_created{model_name="a # \" b"} 5
+# TYPE vllm:time_to_first_token_seconds histogram
+vllm:time_to_first_token_seconds_sum{engine="0"} 0.5
+vllm:time_to_first_token_seconds_count{engine="0"} 2
+vllm:time_to_first_token_seconds_bucket{le="+Inf",engine="0"} 2
+# TYPE vllm:unused counter
+# TYPE vllm:cache_config info
+vllm:cache_config_info{block_size="16"} 1
+# TYPE vllm:odd unknown
+vllm:odd 3
+# EOF
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, name := range slices.Sorted(maps.Keys(m.Families())) {
+		got = append(got, fmt.Sprint(name, " ", m.Families()[name].GetType()))
+	}
+	want := []string{
+		"vllm:cache_config_info GAUGE", "vllm:odd UNTYPED", "vllm:prompt_tokens_created GAUGE",
+		"vllm:prompt_tokens_total COUNTER", "vllm:time_to_first_token_seconds HISTOGRAM",
+	}
+	if s := m.Snapshot(); !slices.Equal(got, want) || s.PromptTokens != 7 || s.TTFT.Count != 2 || bytes.Contains(m.Text, []byte("EOF")) {
+		t.Errorf("%q, %+v\n%s", got, s, m.Text)
 	}
 }
 

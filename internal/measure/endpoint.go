@@ -1,12 +1,14 @@
-package proxy
+package measure
 
 import "bytes"
 
-const otherEndpoint = "other"
+// OtherEndpoint is that of every request that does not run the model.
+const OtherEndpoint = "other"
 
 // endpoints are matched by the end of the path, in order, so that a prefix or --root-path is no matter.
 var endpoints = [...]struct{ suffix, name string }{
 	{"/chat/completions", "chat"},
+	{"/chat/completions/batch", "chat_batch"},
 	{"/completions", "completions"},
 	{"/responses", "responses"},
 	{"/messages", "messages"},
@@ -15,14 +17,17 @@ var endpoints = [...]struct{ suffix, name string }{
 	{"/invocations", "invocations"},
 	{"/generate", "generate"},
 	{"/embeddings", "embeddings"},
+	{"/embed", "embeddings"},
+	{"/generative_scoring", "generative_scoring"},
+	{"/decisions", "decisions"},
 	{"/pooling", "pooling"},
 	{"/classify", "classify"},
 	{"/score", "score"},
 	{"/rerank", "rerank"},
 }
 
-// classify names a request's endpoint, from a fixed set, and says whether it runs the model.
-func classify(post, upgrade bool, path []byte) (endpoint string, inference bool) {
+// Classify names a request's endpoint, from a fixed set, and says whether it runs the model.
+func Classify(post, upgrade bool, path []byte) (endpoint string, inference bool) {
 	path = bytes.TrimSuffix(path, []byte("/"))
 	if upgrade && bytes.HasSuffix(path, []byte("/realtime")) {
 		return "realtime", true
@@ -32,5 +37,5 @@ func classify(post, upgrade bool, path []byte) (endpoint string, inference bool)
 			return e.name, true
 		}
 	}
-	return otherEndpoint, false
+	return OtherEndpoint, false
 }

@@ -1,0 +1,265 @@
+package measure
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"ttftproxy/timing"
+)
+
+type nowhere struct{}
+
+func (nowhere) Stream(_, _, _ string) timing.Observer { return nowhere{} }
+func (nowhere) Step(time.Duration)                    {}
+func (nowhere) Ended(*timing.Record)                  {}
+func (nowhere) Revised(*timing.Record)                {}
+func (nowhere) Settled(*timing.Record)                {}
+func (nowhere) Engine(*timing.EngineRecord)           {}
+func (nowhere) FirstChunk(time.Duration)              {}
+func (nowhere) FirstToken(time.Duration)              {}
+func (nowhere) Gap(time.Duration)                     {}
+func (nowhere) Delay(time.Duration)                   {}
+
+// read is what came in one read, that many milliseconds after the request.
+type read struct {
+	ms   int
+	text string
+}
+
+func events(ms int, data ...string) read {
+	return read{ms, "data: " + strings.Join(data, "\n\ndata: ") + "\n\n"}
+}
+
+// every returns a read of the same event at each of count times.
+func every(from, gap, count int, event string) (reads []read) {
+	for i := range count {
+		reads = append(reads, events(from+i*gap, event))
+	}
+	return reads
+}
+
+func exchange(request, contentType string, reads ...read) *timing.Record {
+	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	now := start
+	var r Request
+	r.Begin(timing.NewMeter(start, nowhere{}, timing.Options{}).Start(start, "chat", true), 1<<20)
+	r.Sending([]byte(request))
+	r.Responded(NewHead(start, 200, []byte(contentType), nil))
+	for _, piece := range reads {
+		now = start.Add(time.Duration(piece.ms) * time.Millisecond)
+		r.Deliver(r.Scan(nil, []byte(piece.text)), timing.Delivery{Read: now, Sent: now})
+	}
+	r.EndBody()
+	return r.Finish(timing.Ending{At: now, Outcome: r.Outcome()})
+}
+
+func stream(reads ...read) *timing.Record { return exchange("{}", "text/event-stream", reads...) }
+
+const (
+	role          = `{"choices":[{"index":0,"delta":{"role":"assistant","content":""}}]}`
+	token         = `{"choices":[{"index":0,"delta":{"content":"a"}}]}`
+	done          = "[DONE]"
+	messageStart  = `{"type":"message_start","message":{"stop_reason":null,"usage":{"input_tokens":9,"output_tokens":0}}}`
+	messageText   = `{"type":"content_block_delta","delta":{"type":"text_delta","text":"a"}}`
+	messageStop   = `{"type":"message_stop"}`
+	responseDelta = `{"type":"response.output_text.delta","delta":"a"}`
+)
+
+func finish(index int, reason string) string {
+	return fmt.Sprintf(`{"choices":[{"index":%d,"delta":{},"finish_reason":%q}]}`, index, reason)
+}
+
+func messageDelta(reason, usage string) string {
+	return fmt.Sprintf(`{"type":"message_delta","delta":{"stop_reason":%q},"usage":{%s}}`, reason, usage)
+}
+
+func completed(status string, tokens int) string {
+	return fmt.Sprintf(`{"type":"response.completed","response":{"status":%q,"usage":{"output_tokens":%d}}}`, status, tokens)
+}
+
+func usage(tokens, reasoning int) string {
+	return fmt.Sprintf(`{"choices":[],"usage":{"completion_tokens":%d,"completion_tokens_details":{"reasoning_tokens":%d}}}`, tokens, reasoning)
+}
+
+func TestHowAStreamEnded(t *testing.T) {
+	for _, c := range []struct {
+		want   string
+		events []string
+	}{
+		{"ok stop", []string{role, token, finish(0, "stop"), done}},
+		{"ok ", []string{role, token, done}},
+		{"ok stop", []string{role, finish(0, "stop"), done}},
+		{"ok other", []string{token, finish(0, "a word of the client's"), done}},
+		{"ok length", []string{finish(0, "length"), finish(1, "stop"), done}},
+		{"stream_error abort", []string{token, finish(0, "abort"), done}},
+		{"stream_error abort", []string{finish(0, "abort"), finish(1, "length"), done}},
+		{"stream_error ", []string{role, done}},
+		{"stream_error ", []string{role, usage(0, 0), done}},
+		{"stream_error ", []string{done}},
+		{"stream_error stop", []string{role, strings.Replace(role, "0", "1", 1), token, finish(0, "stop"), done}},
+		{"truncated ", []string{role, token}},
+
+		{"ok length", []string{messageStart, messageText, messageDelta("max_tokens", ""), messageStop}},
+		{"ok tool_calls", []string{messageStart, messageDelta("tool_use", ""), messageStop, done}},
+		{"stream_error abort", []string{messageStart, messageText, messageDelta("abort", ""), messageStop}},
+		{"stream_error ", []string{messageStart, messageStop}},
+
+		{"ok stop", []string{responseDelta, completed("completed", 2)}},
+		{"ok stop", []string{completed("completed", 1)}},
+		{"ok length", []string{responseDelta, completed("incomplete", 1)}},
+		{"ok content_filter", []string{`{"type":"response.incomplete","response":{"incomplete_details":{"reason":"content_filter"}}}`}},
+		{"stream_error abort", []string{responseDelta, completed("cancelled", 1)}},
+		{"stream_error ", []string{completed("completed", 0)}},
+	} {
+		r := stream(events(10, c.events...))
+		if got := string(r.Outcome) + " " + r.FinishReason; got != c.want {
+			t.Errorf("%s: got %q, want %q", c.events, got, c.want)
+		}
+	}
+}
+
+func TestHowAWholeReplyEnded(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"choices":[{"message":{},"finish_reason":"length","stop_reason":"abort"}]}`: "ok length",
+		`{"choices":[{"message":{"content":"a"},"finish_reason":"abort"}]}`:           "stream_error abort",
+		`{"type":"message","stop_reason":"end_turn"}`:                                 "ok stop",
+		`{"object":"response","status":"cancelled"}`:                                  "stream_error abort",
+		`{"object":"response","status":"queued"}`:                                     "ok ",
+		`{"object":"list","data":[]}`:                                                 "ok ",
+	} {
+		r := exchange("{}", "application/json", read{10, body})
+		if got := string(r.Outcome) + " " + r.FinishReason; got != want {
+			t.Errorf("%s: got %q, want %q", body, got, want)
+		}
+	}
+}
+
+func TestAMessagesPromptIncludesWhatTheCacheReadAndWrote(t *testing.T) {
+	const split = `"input_tokens":8,"cache_read_input_tokens":2000,"cache_creation_input_tokens":7992`
+	for name, r := range map[string]*timing.Record{
+		"at the end":   stream(events(10, messageStart, messageText, messageDelta("end_turn", split), messageStop)),
+		"at the start": stream(events(10, `{"type":"message_start","message":{"usage":{`+split+`}}}`, messageDelta("end_turn", `"input_tokens":8`))),
+		"whole":        exchange("{}", "application/json", read{10, `{"type":"message","usage":{` + split + `}}`}),
+		"both spellings": stream(events(10, token,
+			`{"usage":{"prompt_tokens":10000,"cache_read_input_tokens":2000,"prompt_tokens_details":{"cached_tokens":2000}}}`)),
+	} {
+		if *r.Tokens.Prompt != 10_000 || *r.Tokens.Cached != 2000 {
+			t.Errorf("%s: prompt %d, cached %d", name, *r.Tokens.Prompt, *r.Tokens.Cached)
+		}
+	}
+}
+
+func TestNamingAToolIsTheFirstTokenInEveryAPI(t *testing.T) {
+	for opening, arguments := range map[string]string{
+		`{"choices":[{"delta":{"tool_calls":[{"function":{"name":"f"}}]}}]}`:               token,
+		`{"type":"content_block_start","content_block":{"type":"tool_use","name":"f"}}`:    `{"type":"content_block_delta","delta":{"partial_json":"{"}}`,
+		`{"type":"response.output_item.added","item":{"type":"function_call","name":"f"}}`: `{"type":"response.function_call_arguments.delta","delta":"{"}`,
+	} {
+		if r := stream(events(100, opening), events(500, arguments)); *r.TTFT != 100 {
+			t.Errorf("%s: TTFT %v", opening, *r.TTFT)
+		}
+	}
+}
+
+func TestTPOTIsOverTheTokensBetweenItsInstants(t *testing.T) {
+	ids := func(list string) string { return `{"choices":[{"index":0,"token_ids":[` + list + `]}]}` }
+	running := func(n int) string {
+		return fmt.Sprintf(`{"choices":[{"text":"a"}],"usage":{"completion_tokens":%d}}`, n)
+	}
+	for name, c := range map[string]struct {
+		reads [][]read
+		want  string
+	}{
+		"token ids":              {[][]read{every(100, 0, 1, ids("1")), every(190, 90, 4, ids("1,2,3"))}, "13 token_ids 30"},
+		"several ids at first":   {[][]read{every(100, 90, 5, ids("1,2,3"))}, "15 token_ids 30"},
+		"continuous usage":       {[][]read{{events(100, running(5)), events(160, running(8))}}, "8 usage 20"},
+		"a token for each delta": {[][]read{every(100, 20, 5, token), {events(180, usage(5, 0))}}, "5 usage 20"},
+		"a lone end of sequence": {
+			[][]read{every(100, 20, 5, messageText), {events(200, messageDelta("end_turn", `"output_tokens":6`))}}, "6 usage 20",
+		},
+		"hidden reasoning":        {[][]read{{events(20, role)}, every(1020, 20, 10, token), {events(1200, usage(60, 50))}}, "60 usage 20"},
+		"a swallowed first token": {[][]read{every(100, 25, 9, responseDelta), {events(300, completed("completed", 10))}}, "10 usage 25 inferred"},
+		"a parser that holds both ends": {
+			[][]read{{events(20, role)}, every(180, 20, 10, token), {events(440, finish(0, "tool_calls"), usage(22, 0))}}, "22 usage 20 inferred",
+		},
+		"several tokens in a step": {[][]read{every(100, 30, 5, token), {events(220, usage(13, 0))}}, "13 usage 10 inferred"},
+		"no count at all":          {[][]read{every(100, 30, 5, token)}, "5 chunks 30 inferred"},
+		"an empty delta after the finish": {
+			[][]read{every(100, 30, 5, token), {events(220, finish(0, "length")), events(900, `{"choices":[{"index":0,"delta":{"content":""}}]}`)}},
+			"5 chunks 30 inferred",
+		},
+	} {
+		r := stream(slices.Concat(c.reads...)...)
+		got := fmt.Sprint(*r.Tokens.Output, " ", r.Tokens.Source, " ", *r.TPOT)
+		if slices.Contains(r.Inferred, "tpot") {
+			got += " inferred"
+		}
+		if got != c.want || (r.Tokens.Hidden != nil) != (name == "hidden reasoning") {
+			t.Errorf("%s: got %q, want %q; %+v", name, got, c.want, r.Tokens)
+		}
+	}
+}
+
+func TestEachPieceOfATranscriptionMayFinish(t *testing.T) {
+	const piece = `{"object":"transcription.chunk","choices":[{"delta":{"content":"a"},"finish_reason":"stop"}]}`
+	if r := stream(every(100, 20, 3, piece)...); *r.Tokens.Output != 3 {
+		t.Errorf("%+v", r.Tokens)
+	}
+}
+
+func TestTheBodySaysWhetherAReplyIsAStream(t *testing.T) {
+	const asked, whole = `{"stream":true}`, `{"model":"m","choices":[{"message":{}}]}`
+	tokens := []read{{5, "\n"}, {10, "da"}, {50, "ta: " + token + "\n\n"}, events(60, done)}
+	for _, c := range []struct {
+		request, contentType string
+		reads                []read
+		stream               bool
+	}{
+		{asked, "application/json", tokens, true},
+		{"{}", "application/json", tokens, true},
+		{asked, "text/plain", tokens, true},
+		{asked, "", append([]read{{1, ": ping\n\n"}}, tokens...), true},
+		{asked, "application/json", []read{{10, whole}}, false},
+		{asked, "text/event-stream", []read{{10, " " + whole}}, false},
+		{asked, "text/plain", []read{{10, "words"}}, false},
+		{asked, "application/json", nil, false},
+	} {
+		r := exchange(c.request, c.contentType, c.reads...)
+		if r.Stream != c.stream || (r.TTFT != nil) != c.stream || r.Outcome != timing.OK || (r.Unmeasured != "") {
+			t.Errorf("%+v gave %+v", c, r)
+		}
+	}
+}
+
+func TestARequestForAStreamIsFoundAtEverySplit(t *testing.T) {
+	for body, want := range map[string]bool{
+		`{"model":"m","stream":true}`:             true,
+		"{\"sstream\" :\n true}":                  true,
+		`{"stream":false,"stream_options":true}`:  false,
+		`{"prompt":"say \"stream\":true twice."}`: false,
+	} {
+		for i := range len(body) + 1 {
+			var f streamFlag
+			f.scan([]byte(body[:i]))
+			f.scan([]byte(body[i:]))
+			if f.isSet() != want {
+				t.Errorf("%s, cut at %d: %v", body, i, f.isSet())
+			}
+		}
+	}
+}
+
+func TestEveryRouteThatRunsTheModelIsAnInferenceRequest(t *testing.T) {
+	for path, want := range map[string]string{
+		"/v1/chat/completions/batch": "chat_batch", "/v2/embed": "embeddings", "/generative_scoring": "generative_scoring",
+		"/v1/decisions": "decisions", "/v2/rerank": "rerank", "/root/v1/chat/completions/": "chat",
+		"/v1/messages/count_tokens": OtherEndpoint, "/v1/chat/completions/render": OtherEndpoint, "/tokenize": OtherEndpoint,
+	} {
+		if got, inference := Classify(true, false, []byte(path)); got != want || inference == (want == OtherEndpoint) {
+			t.Errorf("%s is %s, inference %v", path, got, inference)
+		}
+	}
+}
