@@ -30,9 +30,14 @@ groups:
         annotations:
           summary: "The gap between TTFT and {{ $labels.versus }} has more than doubled."
           runbook_url: docs/runbook.md#ttftgapgrowing
+      # Requests that wait for a KV transfer or an adapter are no queue. Older vLLM does not tell them apart.
       - alert: EngineQueueing
         expr: |
-          sum by (job, instance) (min_over_time(vllm:num_requests_waiting[5m])) > 0
+          (
+            sum by (job, instance) (min_over_time(vllm:num_requests_waiting_by_reason{reason="capacity"}[5m]))
+            or sum by (job, instance) (min_over_time(vllm:num_requests_waiting[5m]))
+              unless sum by (job, instance) (vllm:num_requests_waiting_by_reason)
+          ) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -66,9 +71,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has twice the TTFT of the other replicas."
           runbook_url: docs/runbook.md#replicaunliketheothers
+      # A model may load for 30 minutes, as in the manifest's startupProbe. Until then, only an engine that was up is down.
       - alert: EngineDown
         expr: |
           max by (job, instance) (ttftproxy_engine_up) == 0
+          and on (job, instance) (max_over_time(ttftproxy_engine_up[30m]) == 1 or ttftproxy_engine_up offset 30m)
         for: 5m
         labels: {severity: critical}
         annotations:

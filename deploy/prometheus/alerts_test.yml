@@ -86,11 +86,16 @@ tests:
           - exp_labels: {job: growing, versus: first_step, severity: warning}
             exp_annotations: {summary: "The gap between TTFT and first_step has more than doubled.", runbook_url: "docs/runbook.md#ttftgapgrowing"}
 
-  - name: EngineQueueing for a standing queue, and one that empties
+  - name: EngineQueueing for a standing queue, one that empties, and requests that are only deferred
     interval: 1m
     input_series:
       - {series: 'vllm:num_requests_waiting{job="j",instance="a"}', values: 5x12}
       - {series: 'vllm:num_requests_waiting{job="j",instance="b"}', values: 9 9 0 9 9 0 9 9 0 9 9 9}
+      - {series: 'vllm:num_requests_waiting{job="j",instance="c"}', values: 5x12}
+      - {series: 'vllm:num_requests_waiting_by_reason{job="j",instance="c",reason="capacity"}', values: 0x12}
+      - {series: 'vllm:num_requests_waiting_by_reason{job="j",instance="c",reason="deferred"}', values: 5x12}
+      - {series: 'vllm:num_requests_waiting{job="j",instance="d"}', values: 5x12}
+      - {series: 'vllm:num_requests_waiting_by_reason{job="j",instance="d",reason="capacity"}', values: 5x12}
     alert_rule_test:
       - {alertname: EngineQueueing, eval_time: 1m, exp_alerts: []}
       - alertname: EngineQueueing
@@ -98,6 +103,8 @@ tests:
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: warning}
             exp_annotations: {summary: "The queue of a is never empty.", runbook_url: "docs/runbook.md#enginequeueing"}
+          - exp_labels: {job: j, instance: d, severity: warning}
+            exp_annotations: {summary: "The queue of d is never empty.", runbook_url: "docs/runbook.md#enginequeueing"}
 
   - name: EngineKVPressure for a full cache under either name, preemption, and half a cache under both names
     interval: 1m
@@ -154,18 +161,29 @@ tests:
           - exp_labels: {job: j, instance: c, model: m, severity: warning}
             exp_annotations: {summary: "c has twice the TTFT of the other replicas.", runbook_url: "docs/runbook.md#replicaunliketheothers"}
 
-  - name: EngineDown for down, and one failed fetch
+  - name: EngineDown for an engine that went, one failed fetch, a model that loads for 29 minutes, and one that never does
     interval: 1m
     input_series:
-      - {series: 'ttftproxy_engine_up{job="j",instance="a"}', values: 0x10}
-      - {series: 'ttftproxy_engine_up{job="j",instance="b"}', values: 1x6 0 1}
+      - {series: 'ttftproxy_engine_up{job="j",instance="a"}', values: 1 0x60}
+      - {series: 'ttftproxy_engine_up{job="j",instance="b"}', values: 1x6 0 1x60}
+      - {series: 'ttftproxy_engine_up{job="j",instance="c"}', values: 0x29 1x30}
+      - {series: 'ttftproxy_engine_up{job="j",instance="d"}', values: 0x60}
     alert_rule_test:
       - {alertname: EngineDown, eval_time: 1m, exp_alerts: []}
       - alertname: EngineDown
         eval_time: 7m
+        exp_alerts: &gone
+          - exp_labels: {job: j, instance: a, severity: critical}
+            exp_annotations: {summary: "The proxy at a cannot read vLLM's metrics.", runbook_url: "docs/runbook.md#enginedown"}
+      - {alertname: EngineDown, eval_time: 29m, exp_alerts: *gone}
+      - {alertname: EngineDown, eval_time: 32m, exp_alerts: *gone}
+      - alertname: EngineDown
+        eval_time: 36m
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: critical}
             exp_annotations: {summary: "The proxy at a cannot read vLLM's metrics.", runbook_url: "docs/runbook.md#enginedown"}
+          - exp_labels: {job: j, instance: d, severity: critical}
+            exp_annotations: {summary: "The proxy at d cannot read vLLM's metrics.", runbook_url: "docs/runbook.md#enginedown"}
 
   - name: ProxyDown for a proxy that went, one that is up, and another job
     interval: 1m
