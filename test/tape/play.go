@@ -1,0 +1,165 @@
+package tape
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"ttftproxy/export"
+	"ttftproxy/internal/measure"
+	"ttftproxy/internal/vllm"
+	"ttftproxy/timing"
+)
+
+// The proxy's defaults.
+const (
+	spanWait     = 15 * time.Second
+	maxEvent     = 16 << 20
+	expirePeriod = 100 * time.Millisecond
+)
+
+// Options say how a tape is played.
+type Options struct {
+	Spans bool // vLLM sends the proxy its spans
+}
+
+// Result is what the proxy made of a tape.
+type Result struct {
+	File     []byte                 // the record file
+	Records  map[int]*timing.Record // read back from it, by the request's number
+	Exporter *export.Exporter       // serves the metrics and the API as they stood at the end
+	Stats    timing.Stats
+}
+
+// player stands where the relay does. It leaves out only the sockets and the hold on the headers.
+type player struct {
+	tape    *Tape
+	options Options
+	now     time.Time
+	meter   *timing.Meter
+	open    map[int]*measure.Request
+	numbers map[string]int // by timing id
+}
+
+type memoryFile struct{ bytes.Buffer }
+
+func (*memoryFile) Close() error { return nil }
+
+// Play runs a tape in virtual time. The same tape always gives the same result.
+func (t *Tape) Play(o Options) (*Result, error) {
+	p := &player{tape: t, options: o, now: t.Start, open: map[int]*measure.Request{}, numbers: map[string]int{}}
+	var out memoryFile
+	file := export.NewFile(&out, zap.NewNop())
+	exporter := export.New(export.Options{
+		MaxModels: 32, KeepRequests: 10_000, File: file, Now: func() time.Time { return p.now },
+	}, prometheus.NewRegistry())
+	var seed [32]byte
+	copy(seed[:], t.Name)
+	p.meter = timing.NewMeter(t.Start, exporter, timing.Options{SpanWait: spanWait, ExpectSpans: o.Spans, IDs: rand.NewChaCha8(seed)})
+	exporter.Watch(p.meter)
+
+	err := p.playAll()
+	p.meter.Flush()
+	if closing := file.Close(context.Background()); err != nil || closing != nil {
+		return nil, fmt.Errorf("%s: %w", t.Name, cmp.Or(err, closing))
+	}
+	result := &Result{File: out.Bytes(), Exporter: exporter, Stats: p.meter.Stats()}
+	result.Records, err = p.readBack(result.File)
+	return result, err
+}
+
+func (p *player) playAll() error {
+	nextExpiry := p.now
+	for i := range p.tape.Events {
+		e := &p.tape.Events[i]
+		p.now = p.tape.At(e.Ms)
+		for ; nextExpiry.Before(p.now); nextExpiry = nextExpiry.Add(expirePeriod) {
+			p.meter.Expire(nextExpiry)
+		}
+		if err := p.perform(e); err != nil {
+			return fmt.Errorf("line %d: %w", i+2, err)
+		}
+	}
+	for _, n := range slices.Sorted(maps.Keys(p.open)) {
+		p.finish(n, timing.Shutdown)
+	}
+	return nil
+}
+
+func (p *player) perform(e *Event) error {
+	switch e.Kind {
+	case "request":
+		p.start(e)
+	case "metrics":
+		metrics, err := vllm.ParseMetrics([]byte(e.Text))
+		if err != nil {
+			return err
+		}
+		p.meter.BeginFetch(p.now)
+		p.meter.EndFetch(p.now, metrics.Snapshot())
+	case "spans":
+		if p.options.Spans {
+			spans, err := vllm.DecodeSpans(e.Spans)
+			p.meter.AddSpans(p.now, spans)
+			return err
+		}
+	default:
+		if r := p.open[e.N]; r != nil {
+			p.reply(r, e)
+		}
+	}
+	return nil
+}
+
+func (p *player) start(e *Event) {
+	endpoint, inference := measure.Classify(true, false, []byte(e.Path))
+	r := new(measure.Request)
+	r.Begin(p.meter.Start(p.now, endpoint, inference), maxEvent)
+	r.Sending([]byte(e.Body))
+	r.Watch.Received(p.now)
+	r.Watch.Forwarded(p.now)
+	p.open[e.N], p.numbers[r.Watch.ID()] = r, e.N
+}
+
+func (p *player) reply(r *measure.Request, e *Event) {
+	switch {
+	case e.Kind == "head":
+		r.Responded(measure.NewHead(p.now, e.Status, []byte(e.Type), nil))
+	case e.Kind == "data":
+		r.Deliver(r.Scan(nil, []byte(e.Text)), timing.Delivery{Read: p.now, Sent: p.now})
+	case e.Kind == "cancel" && !r.SawClosingEvent():
+		p.finish(e.N, timing.ClientGone)
+	case e.Kind == "end", e.Kind == "cancel":
+		r.EndBody()
+		p.finish(e.N, r.Outcome())
+	}
+}
+
+func (p *player) finish(n int, outcome timing.Outcome) {
+	p.open[n].Finish(timing.Ending{At: p.now, Outcome: outcome})
+	delete(p.open, n)
+}
+
+func (p *player) readBack(file []byte) (map[int]*timing.Record, error) {
+	records := map[int]*timing.Record{}
+	for line := range bytes.Lines(file) {
+		if !bytes.Contains(line, []byte(`"kind":"request"`)) {
+			continue
+		}
+		r := new(timing.Record)
+		if err := json.Unmarshal(line, r); err != nil {
+			return nil, err
+		}
+		records[p.numbers[r.ID]] = r
+	}
+	return records, nil
+}
