@@ -3,12 +3,15 @@
 package lab
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"regexp"
-	"slices"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -23,14 +26,48 @@ import (
 	"ttftproxy/timing"
 )
 
+// received is what a real client got from one call, and what it made of that.
+type received struct {
+	reply
+	Name   string
+	Stream bool
+	Parsed []string // the JSON of each event or of the whole reply; none for an error
+}
+
+// checkReceived compares each call with what the lab sent for that very call.
+func checkReceived(t *testing.T, calls []received, sent []reply) {
+	t.Helper()
+	if len(calls) != len(sent) {
+		t.Fatalf("the client made %d calls, and the lab sent %d replies", len(calls), len(sent))
+	}
+	for i, call := range calls {
+		if call.reply != sent[i] {
+			t.Errorf("%s, stream %v:\n got %+v\nsent %+v", call.Name, call.Stream, call.reply, sent[i])
+		}
+		want := 1
+		if call.Stream {
+			want = strings.Count(sent[i].Body, "data: {")
+		}
+		if call.Status == http.StatusOK && (want == 0 || len(call.Parsed) != want) {
+			t.Errorf("%s, stream %v: the client parsed %d objects of the %d in %s", call.Name, call.Stream, len(call.Parsed), want, sent[i].Body)
+		}
+	}
+}
+
 func TestOpenAIPythonGetsTheSameBodies(t *testing.T) {
 	hurry(t)
-	p := startProxy(t)
-	out, err := rig.LabCommand("python", rig.Root("test", "lab", "clients.py"), lab.URL, p.URL)
+	p, wire := startTappedProxy(t)
+	file := filepath.Join(t.TempDir(), "calls.json")
+	_, err := rig.LabCommand("python", rig.Root("test", "lab", "clients.py"), p.URL, file)
 	check(t, err)
-	if n := strings.Count(string(out), "same:"); n != 16 {
-		t.Errorf("%d of 16 calls were compared:\n%s", n, out)
+	text, err := os.ReadFile(file)
+	check(t, err)
+	var calls []received
+	check(t, json.Unmarshal(text, &calls))
+	if len(calls) != 16 {
+		t.Errorf("%d of 16 calls were made", len(calls))
 	}
+	checkReceived(t, calls, wire.take(t))
 	records, err := p.Records()
 	check(t, err)
 	for _, r := range records {
@@ -97,29 +134,40 @@ func TestOpenAIGoGetsTheSameBodies(t *testing.T) {
 			return whole(c.Responses.New(ctx, p))
 		}, "output_text"},
 	}
-	varying := regexp.MustCompile(`"(id|item_id|created|created_at)":("[^"]*"|[\d.]+)`)
-	body := func(url string, c call, stream bool) string {
-		events, err := c(openai.NewClient(option.WithBaseURL(url+"/v1"), option.WithMaxRetries(0)), stream)
-		if refusal, ok := errors.AsType[*openai.Error](err); ok {
-			return fmt.Sprint(refusal.StatusCode, refusal.RawJSON())
-		}
-		check(t, err)
-		// Choices interleave in any order.
-		slices.SortStableFunc(events, func(a, b string) int { return strings.Count(a, `[{"index":1`) - strings.Count(b, `[{"index":1`) })
-		return varying.ReplaceAllString(strings.Join(events, "\n"), "")
-	}
-	p := startProxy(t)
+	p, wire := startTappedProxy(t)
+	var calls []received
 	for name, c := range cases {
 		for _, stream := range []bool{false, true} {
-			// Calls can differ on their own: the first fills the cache, and vLLM merges chunks when it is late.
-			want, got := "", "-"
-			for try := 0; try < 5 && got != want; try++ {
-				want, got = body(lab.URL, c.call, stream), body(p.URL, c.call, stream)
+			got := received{Name: name, Stream: stream}
+			client := openai.NewClient(option.WithBaseURL(p.URL+"/v1"), option.WithMaxRetries(0), option.WithMiddleware(keepIn(&got.reply)))
+			var err error
+			got.Parsed, err = c.call(client, stream)
+			_, refused := errors.AsType[*openai.Error](err)
+			if refused != (name == "error") || (err != nil && !refused) {
+				t.Fatalf("%s, stream %v: the error is %v", name, stream, err)
 			}
-			if got != want || !strings.Contains(got, c.has) {
-				t.Errorf("%s, stream %v: want %s in, and the same as, the direct reply\n got %s\nwant %s", name, stream, c.has, got, want)
+			// What vLLM's parsers make of a stream depends on how its chunks were merged.
+			if !stream && !strings.Contains(got.Body, c.has) {
+				t.Errorf("%s: no %s in %s", name, c.has, got.Body)
 			}
+			calls = append(calls, got)
 		}
+	}
+	checkReceived(t, calls, wire.take(t))
+}
+
+// keepIn copies a reply on its way to the client's parser.
+func keepIn(kept *reply) option.Middleware {
+	return func(request *http.Request, next option.MiddlewareNext) (*http.Response, error) {
+		response, err := next(request)
+		if err != nil {
+			return nil, err
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		*kept = reply{response.StatusCode, string(body)}
+		response.Body = io.NopCloser(bytes.NewReader(body))
+		return response, err
 	}
 }
 

@@ -39,16 +39,21 @@ func runWithLab(m *testing.M) int {
 	return m.Run()
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func startProxy(t *testing.T, env ...string) *rig.Proxy {
+func startProxy(t testing.TB, env ...string) *rig.Proxy {
 	t.Helper()
-	p, err := rig.StartProxy(binary, lab.URL+"/v1", filepath.Join(t.TempDir(), "records.jsonl"), env...)
+	return startProxyBefore(t, lab.URL, env...)
+}
+
+func startProxyBefore(t testing.TB, upstream string, env ...string) *rig.Proxy {
+	t.Helper()
+	p, err := rig.StartProxy(binary, upstream+"/v1", filepath.Join(t.TempDir(), "records.jsonl"), env...)
 	check(t, err)
 	t.Cleanup(func() {
 		if err := p.Stop(); err != nil {
@@ -72,7 +77,7 @@ func startProxyWithSpans(t *testing.T) *rig.Proxy {
 	return p
 }
 
-func scrape(t *testing.T, url string) rig.Series {
+func scrape(t testing.TB, url string) rig.Series {
 	t.Helper()
 	series, err := rig.Scrape(url)
 	check(t, err)
