@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,12 +29,13 @@ type benchResult struct {
 	OutputTokens int     `json:"total_output_tokens"`
 	TTFT         float64 `json:"mean_ttft_ms"`
 	ITL          float64 `json:"mean_itl_ms"`
+	LastToken    float64 `json:"mean_e2el_ms"`
 }
 
-func bench(t *testing.T, url, flags string) (r benchResult) {
+func bench(t testing.TB, url, flags string) (r benchResult) {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "result.json")
-	_, err := rig.LabCommand(append(strings.Fields("bench --dataset-name random --ignore-eos --save-result "+flags),
+	_, err := rig.LabCommand(append(strings.Fields("bench --dataset-name random --ignore-eos --save-result --percentile-metrics ttft,itl,e2el "+flags),
 		"--base-url", url, "--result-filename", file)...)
 	check(t, err)
 	text, err := os.ReadFile(file)
@@ -42,42 +44,87 @@ func bench(t *testing.T, url, flags string) (r benchResult) {
 	return r
 }
 
-func TestFiguresMatchVLLMBenchServe(t *testing.T) {
-	// The benchmark's own delay is in its figures, and a busy moment on the machine adds to it.
-	for try := range 3 {
-		if meansAgree(t, try) {
-			return
-		}
-	}
-	t.Error("the means are more than 3 ms and 0.5 ms apart")
+// benchRun is one run of vllm bench serve, as it and the proxy saw it. Times are means, in milliseconds.
+type benchRun struct {
+	bench  benchResult
+	series rig.Series // with the benchmark's uncounted trial request, which the rest leaves out
+
+	requests, tokens                 int
+	ttft, firstChunk, itl, lastToken float64
 }
 
-func meansAgree(t *testing.T, seed int) bool {
-	p := startProxy(t)
+// runBenchServe sends 100 requests of 40 tokens, after the benchmark's trial, and stops the proxy.
+func runBenchServe(t testing.TB, p *rig.Proxy, seed int) (run benchRun) {
+	t.Helper()
 	before := scrape(t, p.URL)
-	own := bench(t, p.URL, fmt.Sprint("--random-input-len 64 --random-output-len 40 --num-prompts 100 --request-rate 8 --seed ", 7+seed))
-	s := scrape(t, p.URL).Since(before)
+	run.bench = bench(t, p.URL, fmt.Sprint("--random-input-len 64 --random-output-len 40 --num-prompts 100 --request-rate 8 --seed ", seed))
+	run.series = scrape(t, p.URL).Since(before)
 	records, err := p.Records()
 	check(t, err)
+	slices.SortFunc(records, func(a, b *timing.Record) int { return a.Time.Compare(b.Time) })
 
-	var ttft, itl, gaps float64
-	var tokens int
-	for _, r := range records[1:] { // the first is the benchmark's uncounted trial
-		ttft, tokens = ttft+*r.TTFT, tokens+*r.Tokens.Output
-		itl, gaps = itl+r.ITL.Mean*float64(r.ITL.Count), gaps+float64(r.ITL.Count)
+	counted := records[1:]
+	run.requests = len(counted)
+	var decoding, intervals float64
+	for _, r := range counted {
+		run.tokens += *r.Tokens.Output
+		run.ttft += *r.TTFT / float64(run.requests)
+		run.firstChunk += *r.FirstChunk / float64(run.requests)
+		decoding += r.ITL.Mean * float64(r.ITL.Count)
+		intervals += float64(r.ITL.Count)
 	}
-	ttft, itl = ttft/100, itl/gaps
-	covered, gap := s.Sum("ttftproxy_gap_seconds_count", versusTTFT), s.MeanMs("ttftproxy_gap_seconds", versusTTFT)
-	difference := s.MeanMs("ttftproxy_time_to_first_chunk_seconds", "") - s.MeanMs("vllm:time_to_first_token_seconds", "")
-	t.Logf("TTFT %.2f ms against the benchmark's %.2f; ITL %.3f against %.3f; gap %.3f ms over %v of 101, means differ by %.3f",
-		ttft, own.TTFT, itl, own.ITL, gap, covered, difference)
-	if len(records) != 101 || own.Completed != 100 || own.OutputTokens != 4000 || tokens != 4000 {
-		t.Errorf("lost something: %d records with %d tokens, and the benchmark says %+v", len(records), tokens, own)
+	run.itl = decoding / intervals
+	run.lastToken = run.ttft + decoding/float64(run.requests)
+	return run
+}
+
+// Every check here holds however busy the machine is. BenchmarkAgainstVLLMBenchServe says how close the figures are.
+func TestFiguresLieBetweenVLLMsAndItsBenchmarks(t *testing.T) {
+	// Without polling the run is one interval, with no request in flight at either end.
+	run := runBenchServe(t, startProxy(t, "TTFTPROXY_ENGINE_POLL_INTERVAL=0s"), 7)
+	if run.requests != 100 || run.tokens != 4000 || run.bench.Completed != 100 || run.bench.OutputTokens != 4000 {
+		t.Errorf("lost something: %d records with %d tokens, and the benchmark says %+v", run.requests, run.tokens, run.bench)
 	}
-	if covered < 91 || (covered == 101 && math.Abs(gap-difference) > 0.001) || math.Abs(gap-difference) > 0.5 {
-		t.Error("the gap covers under 90%, or is not the difference of the means")
+
+	mean := func(name string) float64 { return run.series.MeanMs(name, "") }
+	engineTTFT, edgeTTFT := mean("vllm:time_to_first_token_seconds"), mean("ttftproxy_time_to_first_chunk_seconds")
+	// A request passes the benchmark, the proxy and vLLM, and its tokens pass them in the opposite order.
+	for _, span := range []struct {
+		name         string
+		inner, outer float64
+	}{
+		{"first chunk, vLLM and proxy", engineTTFT, edgeTTFT},
+		{"first chunk, proxy and benchmark", run.firstChunk, run.bench.TTFT},
+		{"end, vLLM and proxy", mean("vllm:e2e_request_latency_seconds"), mean("ttftproxy_request_duration_seconds")},
+		{"last token, proxy and benchmark", run.lastToken, run.bench.LastToken},
+	} {
+		const rounding = 0.025 // a record's mean ITL is to the microsecond, and stands for 39 intervals
+		t.Logf("%s: %.3f and %.3f ms", span.name, span.inner, span.outer)
+		if !(span.inner > 0 && span.inner <= span.outer+rounding) {
+			t.Errorf("%s: the first must lie within the second", span.name)
+		}
 	}
-	return math.Abs(ttft-own.TTFT) <= 3 && math.Abs(itl-own.ITL) <= 0.5
+
+	covered, gap := run.series.Sum("ttftproxy_gap_seconds_count", versusTTFT), run.series.MeanMs("ttftproxy_gap_seconds", versusTTFT)
+	if covered != 101 || !(math.Abs(gap-(edgeTTFT-engineTTFT)) <= 0.001) {
+		t.Errorf("the gap is %.3f ms over %v requests, want %.3f over 101", gap, covered, edgeTTFT-engineTTFT)
+	}
+}
+
+// BenchmarkAgainstVLLMBenchServe reports the proxy's means beside the benchmark's, which include its own delay.
+func BenchmarkAgainstVLLMBenchServe(b *testing.B) {
+	var run benchRun
+	for b.Loop() {
+		run = runBenchServe(b, startProxy(b), rand.IntN(1e6)) // new prompts, or the cache would serve them
+	}
+	s := run.series
+	b.ReportMetric(run.ttft, "proxy-ttft-ms")
+	b.ReportMetric(run.bench.TTFT, "bench-ttft-ms")
+	b.ReportMetric(run.itl, "proxy-itl-ms")
+	b.ReportMetric(run.bench.ITL, "bench-itl-ms")
+	b.ReportMetric(s.MeanMs("ttftproxy_gap_seconds", versusTTFT), "gap-ms")
+	b.ReportMetric(s.Sum("ttftproxy_gap_seconds_count", versusTTFT), "gap-requests")
+	b.ReportMetric(s.MeanMs("ttftproxy_time_to_first_chunk_seconds", "")-s.MeanMs("vllm:time_to_first_token_seconds", ""), "means-apart-ms")
 }
 
 // mix sends chat requests at 10 a second, changed by vary.
