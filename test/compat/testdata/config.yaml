@@ -1,0 +1,86 @@
+# Every setting of ttftproxy, with its default. Use it with: ttftproxy --config config.yaml
+# A key can also be set in the environment: upstream.idle_timeout is TTFTPROXY_UPSTREAM_IDLE_TIMEOUT.
+
+# Where clients connect.
+listen: 127.0.0.1:8080
+# How long open requests may run on after SIGTERM.
+drain_timeout: 1m
+
+tls:
+  # PEM files. With both set, clients connect with https. They are read again when they change.
+  cert_file: ""
+  key_file: ""
+
+upstream:
+  # vLLM: http://, https://, unix:///path or host:port. A trailing /v1 is ignored.
+  url: http://127.0.0.1:8000
+  # PEM certificates to trust for https, in place of the system's.
+  ca_file: ""
+  # The Host header to send: client, upstream, or auto (upstream for https, else client).
+  host_header: auto
+  connect_timeout: 10s
+  # The longest silence from vLLM. A whole stream has no limit.
+  idle_timeout: 10m
+
+client:
+  # The longest that a request's headers may take.
+  header_timeout: 1m
+  # The longest that a client may neither send nor read, in a request or between two.
+  idle_timeout: 10m
+
+timing:
+  # How long a stream's headers wait for its first token, so that they can carry TTFT. 0 is never.
+  hold_headers: 10s
+  # How long a first chunk without text, such as chat's role chunk, may wait with them.
+  hold_preamble: 5ms
+
+engine:
+  # vLLM's metrics. Empty means /metrics on upstream.url.
+  metrics_url: ""
+  bearer_token: ""
+  # They are fetched at each scrape, and when nobody has scraped for this long. 0 is only at scrapes.
+  poll_interval: 2s
+  timeout: 3s
+  # Whether /metrics repeats vLLM's own series. Turn it off if vLLM is scraped as well.
+  include_series: true
+
+spans:
+  # The longest that a record waits for vLLM's span, while spans are arriving. 0 ignores spans.
+  wait: 15s
+  # Make records wait from the start, before any span has come. Set it when vLLM sends them here.
+  expected: false
+
+admin:
+  # The live page, the API, spans and pprof. Empty turns them off.
+  listen: 127.0.0.1:8081
+  # Required to listen beyond loopback.
+  bearer_token: ""
+  # How many finished requests are kept in memory, for lookups and the API.
+  keep_requests: 10000
+
+record:
+  # A JSON Lines file to append records to. "-" is standard output.
+  path: ""
+  # At this size the file becomes path.1, and older ones move up. max_files of those are kept.
+  max_size: 256MiB
+  max_files: 4
+
+limits:
+  # Past these three a request is refused, with 431, 413 and 503.
+  header_size: 64KiB
+  request_size: 1GiB
+  connections: 16384
+  # A larger event is relayed, but only its start is read.
+  event_size: 16MiB
+  # A larger batch of spans is refused.
+  span_batch_size: 4MiB
+  # A larger reply from vLLM's /metrics counts as a failed fetch.
+  engine_metrics_size: 16MiB
+  # Values of the model label. Later names become "other", unless vLLM's metrics list them.
+  models: 32
+
+log:
+  # debug, info, warn or error.
+  level: info
+  # console or json.
+  format: console
