@@ -5,9 +5,6 @@ import (
 	"time"
 )
 
-// unseenWorkMemory is how long an engine is not presumed idle after traffic went around the proxy.
-const unseenWorkMemory = time.Minute
-
 // Snapshot is what vLLM's /metrics said at one time, over all its engines. NaN is unknown.
 type Snapshot struct {
 	Engines int      // 0 if there was no TTFT series
@@ -65,80 +62,6 @@ type EngineRecord struct {
 type Mean struct {
 	Count int     `json:"count"`
 	Mean  float64 `json:"mean"`
-}
-
-// engineState is what the meter remembers between fetches.
-type engineState struct {
-	last       *Snapshot
-	at, began  time.Duration
-	clockSteps int
-	tokens     Total // TTFTs not yet set against an inter-token latency
-	iteration  gapTotal
-}
-
-// BeginFetch is called just before vLLM's /metrics is requested. Fetches must not overlap.
-func (m *Meter) BeginFetch(at time.Time) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.engine.began = at.Sub(m.epoch)
-	m.join.beginFetch()
-}
-
-// EndFetch is called with what the fetch read, or nil if it failed.
-func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
-	m.sink.Engine(m.endFetch(at, s))
-}
-
-func (m *Meter) endFetch(at time.Time, s *Snapshot) *EngineRecord {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now, e := at.Sub(m.epoch), &m.engine
-	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Up: s != nil}
-	if s == nil || s.Engines == 0 {
-		m.join.lose(dropFetchFailed, m.spans.matching)
-		m.trust.doubt(now, reasonUnchecked)
-		e.last, e.tokens, r.StepClock = nil, Total{}, reasonUnchecked
-		return r
-	}
-	r.describe(s)
-	r.Restarted = e.last != nil && s.restartedSince(e.last)
-	if r.Restarted {
-		m.join.lose(dropRestart, m.spans.matching)
-		e.last, e.tokens = nil, Total{}
-	}
-	bypasses := m.join.bypasses
-	m.join.endFetch(fetch{
-		began: e.began, ended: now, engine: s.TTFT, bySpan: m.spans.matching,
-		unanswered: m.stages[unanswered] > 0, pending: m.stages[waiting]+m.stages[ticking] > 0,
-	})
-	if m.join.bypasses > bypasses || (m.unfinished() == 0 && m.lastEnd < e.began-time.Second && s.Running+s.Waiting > 0) {
-		m.busyUntil = now + unseenWorkMemory
-	}
-	if e.last != nil {
-		r.Interval, r.ClockSteps = known(now-e.at), new(m.clock.count-e.clockSteps)
-		r.subtract(s, e.last)
-		if itl := s.ITL.minus(e.last.ITL); itl.Count > 0 {
-			e.iteration.add(e.tokens.Sum-float64(e.tokens.Count)*itl.Sum/float64(itl.Count), e.tokens.Count)
-			e.tokens = Total{}
-		}
-	}
-	m.checkClock(now, s, r)
-	e.last, e.at, e.clockSteps = s, now, m.clock.count
-	return r
-}
-
-func (m *Meter) checkClock(now time.Duration, s *Snapshot, r *EngineRecord) {
-	switch {
-	case s.Engines > 1:
-		m.trust.doubt(now, reasonEngines)
-	case math.IsNaN(s.Steps):
-		m.trust.doubt(now, reasonUnchecked)
-	case r.Steps == nil:
-		m.trust.begin(now)
-	default:
-		m.trust.compare(now, *r.ClockSteps, int(*r.Steps))
-	}
-	r.StepClock = m.trust.current()
 }
 
 func (s *Snapshot) restartedSince(old *Snapshot) bool {

@@ -12,14 +12,14 @@ func (m *Meter) settle(w *Stopwatch, r *Record, at time.Time) {
 	}
 	var a *awaited
 	// vLLM makes a span only for a generation that ran to its end.
-	generated := r.Stream || (r.Tokens != nil && r.Tokens.Output != nil && *r.Tokens.Output > 0)
-	if m.spans.SpanWait > 0 && r.ResponseID != "" && r.Outcome == OK && generated {
+	generated := r.Stream || (r.Tokens != nil && orZero(r.Tokens.Output) > 0)
+	if m.joins.spans.SpanWait > 0 && r.ResponseID != "" && r.Outcome == OK && generated {
 		a = w.awaited()
 	}
 	var complete, held bool
-	given := m.changeSpans(at.Sub(m.epoch), func() {
+	given := m.joins.changeSpans(at.Sub(m.epoch), func(spans *spanJoin) {
 		if a != nil {
-			m.spans.await(a)
+			spans.await(a)
 			complete, held = a.done, a.held
 		}
 	})
@@ -27,7 +27,7 @@ func (m *Meter) settle(w *Stopwatch, r *Record, at time.Time) {
 	case complete:
 		m.release(a, true)
 	case !held:
-		m.withoutSpan(w)
+		w.takeSpans(nil)
 		m.sink.Settled(r)
 	}
 	m.releaseAll(given)
@@ -37,7 +37,7 @@ func (w *Stopwatch) awaited() *awaited {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return &awaited{
-		watch: w, id: w.reply.ID, deadline: w.origin + w.end + w.meter.spans.SpanWait,
+		watch: w, id: w.reply.ID, deadline: w.origin + w.end + w.meter.joins.spans.SpanWait,
 		start: w.start, latest: earlier(w.chunk.read, w.end), end: w.end, want: w.sequences(),
 		inTurns: w.endpoint == "responses" || strings.HasPrefix(w.reply.ID, "resp_"),
 	}
@@ -48,10 +48,10 @@ func (m *Meter) release(a *awaited, settle bool) {
 	w, spans := a.watch, a.spans
 	a.watch = nil
 	if len(spans) < a.want {
-		m.withoutSpan(w)
 		spans = nil
 	}
-	record := w.withSpans(spans)
+	w.takeSpans(spans)
+	record := w.Record()
 	m.sink.Revised(record)
 	if settle {
 		m.sink.Settled(record)
@@ -64,40 +64,24 @@ func (m *Meter) releaseAll(requests []*awaited) {
 	}
 }
 
-func (w *Stopwatch) withSpans(spans []Span) *Record {
+// takeSpans is called with nil if they did not come.
+func (w *Stopwatch) takeSpans(spans []Span) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.spans = spans
-	if spans != nil {
-		w.meter.claimGap(w)
-	}
-	return w.record()
-}
-
-func (m *Meter) claimGap(w *Stopwatch) {
-	var engine time.Duration
-	for _, s := range w.spans {
-		if s.TTFT < 0 {
-			return
-		}
-		engine += s.TTFT
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if w.firsts.Count == len(w.spans) {
-		m.join.claim(w.firsts, engine.Seconds())
-	}
+	w.meter.joins.claim(w.firsts, spans)
 }
 
 // AddSpans joins a batch of spans that came at the given time.
 func (m *Meter) AddSpans(at time.Time, spans []Span) {
-	if m.spans.SpanWait <= 0 {
+	if m.joins.spans.SpanWait <= 0 {
 		return
 	}
+	now := at.Sub(m.epoch)
 	for _, s := range spans {
-		// The lock is taken for each span, so that a large batch delays no token.
+		// The lock is taken for each span, so that a large batch delays no first token.
 		var a *awaited
-		ready := m.changeSpans(at.Sub(m.epoch), func() { a = m.spans.add(s, at.Sub(m.epoch)) })
+		ready := m.joins.changeSpans(now, func(spans *spanJoin) { a = spans.add(s, now) })
 		if a != nil {
 			ready = append(ready, a)
 		}
@@ -111,21 +95,6 @@ func (m *Meter) Expire(now time.Time) { m.expire(now.Sub(m.epoch)) }
 // Flush settles every record that is waiting.
 func (m *Meter) Flush() { m.expire(forever) }
 
-func (m *Meter) expire(now time.Duration) { m.releaseAll(m.changeSpans(now, func() {})) }
-
-// changeSpans runs change under the lock, and returns the requests that have then waited long enough.
-func (m *Meter) changeSpans(now time.Duration, change func()) []*awaited {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	change()
-	return m.spans.expire(now)
-}
-
-// withoutSpan counts the first chunks of an ended request that were left to a span that never came.
-func (m *Meter) withoutSpan(w *Stopwatch) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if w.firsts.bySpan {
-		m.join.dropped[dropNoSpan] += w.firsts.Count
-	}
+func (m *Meter) expire(now time.Duration) {
+	m.releaseAll(m.joins.changeSpans(now, func(*spanJoin) {}))
 }

@@ -176,10 +176,10 @@ func TestWaitingTakesBoundedMemory(t *testing.T) {
 		r.end(2)
 		b.AddSpans(at(3), []Span{span(fmt.Sprint("s", i), 0, 20)})
 	}
-	if j := &b.spans; len(b.settled) != 10 || len(j.requests) != maxAwaited || len(j.early) != maxEarly || len(j.seen)+len(j.old) > maxSeen {
+	if j := &b.joins.spans; len(b.settled) != 10 || len(j.requests) != maxAwaited || len(j.early) != maxEarly || len(j.seen)+len(j.old) > maxSeen {
 		t.Errorf("%d settled, %d requests, %d spans", len(b.settled), len(j.requests), len(j.early))
 	}
-	if b.Flush(); len(b.settled) != maxAwaited+10 || len(b.spans.requests)+len(b.spans.early) != 0 {
+	if b.Flush(); len(b.settled) != maxAwaited+10 || len(b.joins.spans.requests)+len(b.joins.spans.early) != 0 {
 		t.Errorf("%d settled after the flush", len(b.settled))
 	}
 }

@@ -7,17 +7,15 @@ import (
 	"ttftproxy/sse"
 )
 
-// noticeableDelay is a wait for the proxy that a healthy one does not cause.
-const noticeableDelay = 2 * time.Millisecond
-
 // Stopwatch times one request. Its instants are offsets from the request's start.
-// It is safe for concurrent use; its lock is taken before its Meter's.
+// It is safe for concurrent use.
 type Stopwatch struct {
-	mu       sync.Mutex
-	meter    *Meter
-	observer Observer
-	start    time.Time
-	origin   time.Duration // start, on the meter's scale
+	mu        sync.Mutex
+	meter     *Meter
+	observer  Observer // set once, at the first chunk
+	observing sync.Once
+	start     time.Time
+	origin    time.Duration // start, on the meter's scale
 
 	choices []choice
 	// Room for the usual request, here because an event's cost is mostly cache misses.
@@ -36,7 +34,7 @@ type Stopwatch struct {
 	answer                         time.Duration
 	firstDelta                     time.Duration // when the first delta of any choice was sent
 	end                            time.Duration
-	lastRead                       time.Duration
+	lastSent                       time.Duration
 	backdated                      bool // the first token's read time is an estimate
 	reasoned                       bool // reasoning was streamed
 	blocked, rtt                   time.Duration
@@ -49,7 +47,6 @@ type Stopwatch struct {
 	unmeasured   string
 	reply        sse.Reply
 
-	stage   stage
 	arrival arrival
 	firsts  firstChunks
 	spans   []Span
@@ -121,8 +118,15 @@ func (w *Stopwatch) Forwarded(at time.Time) {
 func (w *Stopwatch) Responded(at time.Time, status int, stream bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.responded, w.status, w.stream = w.since(at), status, stream
-	w.meter.responded(w)
+	w.responded, w.status = w.since(at), status
+	switch {
+	case w.id == "" || stream == w.stream:
+	case stream:
+		w.arrival.idle = w.meter.traffic.addStreams(1, w.origin+w.responded)
+	default:
+		w.meter.traffic.addStreams(-1, w.origin+w.responded)
+	}
+	w.stream = stream
 }
 
 // Unmeasured notes why the reply, or the rest of it, is relayed without being read.
@@ -132,130 +136,9 @@ func (w *Stopwatch) Unmeasured(reason string) {
 	w.unmeasured = reason
 }
 
-// Deliver notes what a piece of the stream showed.
-func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	at := passage{sent: w.since(d.Sent)}
-	at.read = min(w.since(d.Read), at.sent)
-	var heldBy string
-	if d.HeldUp {
-		heldBy = "client"
-	} else if d.Prompt && w.backdate(&at, outputs) {
-		heldBy, w.backdated = "proxy", w.backdated || w.token.sent == never
-	}
-	w.lastRead = at.sent
-	for _, out := range outputs {
-		if out.Kind == sse.Lost {
-			for i := range w.choices {
-				w.choices[i].broken = true
-			}
-			continue
-		}
-		if w.chunk.sent == never {
-			w.chunk, w.reply = at, *reply
-			w.observer = w.meter.sink.Stream(w.id, reply.Model, w.endpoint)
-			w.observer.FirstChunk(at.sent)
-			w.meter.firstChunk(w, at)
-		}
-		c := w.choice(int(out.Choice))
-		c.reported, c.ids = max(c.reported, out.Tokens), c.ids+out.IDs
-		w.reasoned = w.reasoned || out.Kind == sse.Reasoning
-		if out.Kind >= sse.Finish {
-			w.delta(c, out.Kind, at, heldBy)
-		}
-	}
-	if d.Prompt && !d.HeldUp && w.observer != nil {
-		delay := at.sent - at.read
-		w.delay.sum, w.delay.max, w.delay.count = w.delay.sum+delay, max(w.delay.max, delay), w.delay.count+1
-		w.observer.Delay(delay)
-	}
-}
-
-// backdate corrects the read time of a backlog. The kernel gives a read the time of its last bytes.
-// If even those had to wait, and several of a choice's deltas came together, the first may have
-// waited for the proxy a step longer for each. Otherwise a stalled proxy would blame the engine.
-func (w *Stopwatch) backdate(at *passage, outputs []sse.Output) bool {
-	if at.sent-at.read < noticeableDelay {
-		return false
-	}
-	earlierDeltas := -1
-	for _, out := range outputs {
-		if out.Kind >= sse.Empty && out.Choice == outputs[len(outputs)-1].Choice {
-			earlierDeltas++
-		}
-	}
-	backlog := w.meter.backlog(w.origin+at.read, earlierDeltas).Round(time.Microsecond)
-	if backlog <= 0 {
-		return false
-	}
-	at.read = min(max(0, w.lastRead, w.forwarded, at.read-backlog), at.read)
-	return true
-}
-
-func (w *Stopwatch) choice(index int) *choice {
-	for len(w.choices) <= index {
-		w.choices = append(w.choices, choice{first: never, last: never, ended: never, tick: never})
-	}
-	w.choices[index].seen = true
-	return &w.choices[index]
-}
-
-func (w *Stopwatch) delta(c *choice, kind sse.Kind, at passage, heldBy string) {
-	if !c.begun {
-		c.begun = true
-		w.firstDeltaOf(at)
-	}
-	cause := heldBy
-	if heldBy == "" {
-		cause = w.meter.tick(w, c, at.read)
-	} else {
-		c.tick = never
-	}
-	if kind == sse.Finish {
-		c.ended = at.sent
-		return
-	}
-	c.deltas++
-	if kind == sse.Answer && w.answer == never {
-		w.answer = at.sent
-	}
-	switch {
-	case c.first == never && kind == sse.Empty:
-		c.withheld++
-		return
-	case c.first == never:
-		c.first, c.countFirst = at.sent, c.counted()
-		if w.token.sent == never {
-			w.token = at
-			w.observer.FirstToken(at.sent)
-			w.meter.firstToken(at.sent)
-		}
-	case !c.broken:
-		gap := max(0, at.sent-c.last)
-		if w.gaps.count == 0 || gap > w.gaps.max {
-			w.stall = stall{length: gap, at: c.last, cause: cause}
-		}
-		w.gaps.add(gap)
-		w.observer.Gap(gap)
-	}
-	c.last, c.countLast, c.broken = at.sent, c.counted(), false
-}
-
-// firstDeltaOf gives every choice but the earliest a first chunk of its own. vLLM sends all role
-// chunks with the first output of any choice, so theirs is later by as much as their first delta is.
-func (w *Stopwatch) firstDeltaOf(at passage) {
-	if w.firstDelta == never {
-		w.firstDelta = at.sent
-		return
-	}
-	later := at.sent - w.firstDelta
-	w.meter.firstChunk(w, passage{read: w.chunk.read + later, sent: w.chunk.sent + later})
-}
-
 // Finish ends the request and returns its record. It is called once.
 func (w *Stopwatch) Finish(e Ending) *Record {
-	defer w.meter.forget(w.id)
+	defer w.meter.traffic.forget(w.id)
 	record := w.stop(e)
 	w.meter.sink.Ended(record)
 	w.meter.settle(w, record, e.At)
@@ -272,9 +155,17 @@ func (w *Stopwatch) stop(e Ending) *Record {
 	if e.Reply != nil {
 		w.reply = *e.Reply
 	}
-	w.meter.ended(w)
+	w.meter.traffic.end(w)
+	w.meter.timeline.ended(w)
+	left := w.brokeOff() && w.forwarded != never
+	if w.id != "" && w.chunk.sent == never && (left || w.outcome == OK) {
+		w.meter.joins.endedUnseen(left)
+	}
 	return w.record()
 }
+
+// brokeOff reports whether the engine may not know yet that the request is over.
+func (w *Stopwatch) brokeOff() bool { return w.outcome == ClientGone || w.outcome == Timeout }
 
 // Record returns what is known so far.
 func (w *Stopwatch) Record() *Record {

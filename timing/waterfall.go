@@ -51,7 +51,7 @@ func (w *Stopwatch) waterfall(reported *EngineTimings) (*Phases, placement) {
 
 	place := unplaced(reasonProxyLate)
 	if !w.backdated {
-		place = w.meter.placement(w)
+		place = w.meter.timeline.placement(w)
 	}
 	rest, wait, whole := chunk-responded, place.wait, true
 	if reported != nil && reported.Queue != nil && reported.Prefill != nil {

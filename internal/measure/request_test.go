@@ -10,19 +10,6 @@ import (
 	"ttftproxy/timing"
 )
 
-type nowhere struct{}
-
-func (nowhere) Stream(_, _, _ string) timing.Observer { return nowhere{} }
-func (nowhere) Step(time.Duration)                    {}
-func (nowhere) Ended(*timing.Record)                  {}
-func (nowhere) Revised(*timing.Record)                {}
-func (nowhere) Settled(*timing.Record)                {}
-func (nowhere) Engine(*timing.EngineRecord)           {}
-func (nowhere) FirstChunk(time.Duration)              {}
-func (nowhere) FirstToken(time.Duration)              {}
-func (nowhere) Gap(time.Duration)                     {}
-func (nowhere) Delay(time.Duration)                   {}
-
 // read is what came in one read, that many milliseconds after the request.
 type read struct {
 	ms   int
@@ -45,7 +32,7 @@ func exchange(request, contentType string, reads ...read) *timing.Record {
 	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	now := start
 	var r Request
-	r.Begin(timing.NewMeter(start, nowhere{}, timing.Options{}).Start(start, "chat", true), 1<<20)
+	r.Begin(timing.NewMeter(start, timing.Discard{}, timing.Options{}).Start(start, "chat", true), 1<<20)
 	r.Sending([]byte(request))
 	r.Responded(NewHead(start, 200, []byte(contentType), nil))
 	for _, piece := range reads {

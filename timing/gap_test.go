@@ -92,8 +92,8 @@ func TestStraysNeverDistortTheGap(t *testing.T) {
 			a.do()
 		}
 		gap := b.Stats().GapTTFT
-		if joined += gap.Count; math.Abs(gap.Sum*1e3-5*float64(gap.Count)) > 1e-6 || b.join.gap.debt > 0 {
-			t.Fatalf("seed %d: %+v", seed, b.join.gap)
+		if joined += gap.Count; math.Abs(gap.Sum*1e3-5*float64(gap.Count)) > 1e-6 || b.joins.ttft.gap.debt > 0 {
+			t.Fatalf("seed %d: %+v", seed, b.joins.ttft.gap)
 		}
 	}
 	if joined < 200*100/2 {
