@@ -24,7 +24,7 @@ func (e *Exporter) LookupHandler() http.Handler {
 		id := path.Base(r.URL.Path)
 		// A request is in the ring before it leaves the meter, so in this order it is never missed.
 		running := e.source.Lookup(id)
-		if record := cmp.Or(e.requests.get(id), running); record != nil {
+		if record := cmp.Or(e.memory.Get(id), running); record != nil {
 			writeJSON(w, http.StatusOK, record)
 			return
 		}
@@ -47,7 +47,7 @@ func (e *Exporter) RequestsHandler() http.Handler {
 			writeError(w, http.StatusBadRequest, "bad_request", "limit must be a whole number above 0, and sort recent or slowest")
 			return
 		}
-		records, _ := e.requests.since(from)
+		records := e.memory.Since(from).Requests
 		model := query.Get("model")
 		records = slices.DeleteFunc(records, func(rec *timing.Record) bool {
 			return (model != "" && rec.Model != model) || (order == "slowest" && rec.TTFT == nil)
@@ -72,14 +72,6 @@ func (e *Exporter) RecordsHandler() http.Handler {
 			_ = encoder.Encode(r)
 		}
 	})
-}
-
-// Kept returns the requests and engine intervals in memory that ended at or after from.
-func (e *Exporter) Kept(from time.Time) ([]*timing.Record, []*timing.EngineRecord) {
-	requests, _ := e.requests.since(from)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return requests, slices.DeleteFunc(slices.Clone(e.intervals), func(r *timing.EngineRecord) bool { return r.Time.Before(from) })
 }
 
 // windowStart reads the window parameter. A fallback of 0 means all that is kept.

@@ -3,12 +3,12 @@
 package export
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -28,28 +28,25 @@ type Source interface {
 	Running() []*timing.Record
 }
 
-// Exporter is the timing.Sink that feeds every output.
+// Exporter is the timing.Sink that feeds every output. Each of those is a sink of its own.
 type Exporter struct {
+	timing.Sinks
 	opts     Options
 	registry *prometheus.Registry
 	series   *series
+	memory   *store.Memory
 	source   Source
-	requests ring
 	engine   atomic.Pointer[timing.EngineRecord] // the latest fetch
-
-	mu        sync.Mutex
-	intervals []*timing.EngineRecord
 }
-
-// keptIntervals is about an hour of polling a busy engine.
-const keptIntervals = 2000
 
 // New returns an Exporter whose series are in registry. Call Watch before serving it.
 func New(o Options, registry *prometheus.Registry) *Exporter {
-	return &Exporter{
-		opts: o, registry: registry, series: newSeries(registry, o),
-		requests: ring{limit: o.KeepRequests, slots: map[string]int{}},
+	e := &Exporter{opts: o, registry: registry, series: newSeries(registry, o), memory: store.NewMemory(o.KeepRequests)}
+	e.Sinks = timing.Sinks{e.series, e.memory}
+	if o.File != nil {
+		e.Sinks = append(e.Sinks, fileSink{file: o.File})
 	}
+	return e
 }
 
 // Watch adds the meter's totals and running requests to the outputs.
@@ -58,46 +55,27 @@ func (e *Exporter) Watch(source Source) {
 	e.registry.MustRegister(totals{e})
 }
 
-// Stream implements timing.Sink.
-func (e *Exporter) Stream(id, model, endpoint string) timing.Observer {
-	return &stream{latencies: e.series.latencies(model, endpoint), id: id}
-}
-
-// Step implements timing.Sink.
-func (e *Exporter) Step(d time.Duration) { e.series.step.Observe(d.Seconds()) }
-
-// Ended implements timing.Sink.
-func (e *Exporter) Ended(r *timing.Record) {
-	e.series.ended(r)
-	if r.ID != "" {
-		e.requests.add(r)
-	}
-}
-
-// Revised implements timing.Sink.
-func (e *Exporter) Revised(r *timing.Record) { e.requests.replace(r) }
-
-// Settled implements timing.Sink.
-func (e *Exporter) Settled(r *timing.Record) {
-	e.series.settled(r)
-	e.opts.File.write(r)
-}
-
-// Engine implements timing.Sink. An interval in which nothing happened is not kept.
+// Engine implements timing.Sink. An interval in which nothing happened is not passed on.
 func (e *Exporter) Engine(r *timing.EngineRecord) {
-	e.series.admit(r.Models)
 	before := e.engine.Swap(r)
-	if before != nil && before.Up == r.Up && before.Engines == r.Engines && !r.Restarted && !busy(r) && !busy(before) {
-		return
+	if before == nil || before.Up != r.Up || before.Engines != r.Engines || r.Restarted || busy(r) || busy(before) {
+		e.Sinks.Engine(r)
 	}
-	e.opts.File.write(r)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.intervals = append(e.intervals[max(0, len(e.intervals)+1-keptIntervals):], r)
 }
 
 // LastFetch returns what the latest fetch of vLLM's metrics said, or nil before the first.
 func (e *Exporter) LastFetch() *timing.EngineRecord { return e.engine.Load() }
+
+// Kept returns the requests and engine intervals in memory that ended at or after from.
+func (e *Exporter) Kept(from time.Time) ([]*timing.Record, []*timing.EngineRecord) {
+	kept := e.memory.Since(from)
+	return kept.Requests, kept.Intervals
+}
+
+// Table answers a query on all that is in memory, running requests included.
+func (e *Exporter) Table(q store.Query) *store.Table {
+	return e.memory.Since(time.Time{}).Table(q, e.source.Running())
+}
 
 func busy(r *timing.EngineRecord) bool {
 	for _, v := range []*float64{r.Running, r.Waiting, r.Steps, r.OutputTokens} {

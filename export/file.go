@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"go.uber.org/zap"
+
+	"ttftproxy/timing"
 )
 
 const (
@@ -35,10 +37,16 @@ func NewFile(out io.WriteCloser, log *zap.Logger) *File {
 	return f
 }
 
+// fileSink writes each line that is final.
+type fileSink struct {
+	timing.Discard
+	file *File
+}
+
+func (s fileSink) Settled(r *timing.Record)      { s.file.write(r) }
+func (s fileSink) Engine(r *timing.EngineRecord) { s.file.write(r) }
+
 func (f *File) write(record any) {
-	if f == nil {
-		return
-	}
 	select {
 	case f.queue <- record:
 	default:

@@ -40,8 +40,9 @@ func histogram(name, help string, buckets []float64) prometheus.HistogramOpts {
 	}
 }
 
-// series are the metrics that are observed as things happen.
+// series is the sink of the metrics that are observed as things happen.
 type series struct {
+	timing.Discard
 	ttft, firstChunk, itl, tpot, duration, phase *prometheus.HistogramVec
 	step, delay, rtt                             prometheus.Histogram
 	requests, tokens, unmeasured, placements     *prometheus.CounterVec
@@ -97,11 +98,17 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 	return s
 }
 
-// admit makes room for the models that vLLM says it serves, whatever other names replies have had.
-func (s *series) admit(models []string) {
+func (s *series) Stream(id, model, endpoint string) timing.Observer {
+	return &stream{latencies: s.latencies(model, endpoint), id: id}
+}
+
+func (s *series) Step(d time.Duration) { s.step.Observe(d.Seconds()) }
+
+// Engine makes room for the models that vLLM says it serves, whatever other names replies have had.
+func (s *series) Engine(r *timing.EngineRecord) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, model := range models {
+	for _, model := range r.Models {
 		if len(s.models) < 2*s.maxModels {
 			s.models[model] = true
 		}
@@ -143,7 +150,7 @@ func (s *series) latencies(model, endpoint string) *latencies {
 	return s.streams[key]
 }
 
-func (s *series) ended(r *timing.Record) {
+func (s *series) Ended(r *timing.Record) {
 	l := s.latencies(r.Model, r.Endpoint)
 	s.requests.WithLabelValues(l.model, r.Endpoint, string(r.Outcome)).Inc()
 	if r.ID != "" && r.Outcome == timing.OK {
@@ -163,8 +170,8 @@ func (s *series) ended(r *timing.Record) {
 	}
 }
 
-// settled observes what a span can still change.
-func (s *series) settled(r *timing.Record) {
+// Settled observes what a span can still change.
+func (s *series) Settled(r *timing.Record) {
 	l := s.latencies(r.Model, r.Endpoint)
 	if r.Tokens != nil && r.Tokens.Output != nil {
 		s.tokens.WithLabelValues(l.model, r.Endpoint, r.Tokens.Source).Add(float64(*r.Tokens.Output))

@@ -36,6 +36,23 @@ func (b Bucket) Middle() float64 {
 // Buckets are those that are not empty. In JSON they are an object, from index to count.
 type Buckets []Bucket
 
+// Quantile returns the middle of the bucket that holds a quantile, or 0 if there are none. The
+// buckets must be in order.
+func (bs Buckets) Quantile(q float64) float64 {
+	var count float64
+	for _, b := range bs {
+		count += float64(b.Count)
+	}
+	rank := math.Ceil(q * count)
+	for _, b := range bs {
+		rank -= float64(b.Count)
+		if rank <= 0 {
+			return b.Middle()
+		}
+	}
+	return 0
+}
+
 // MarshalJSON implements json.Marshaler.
 func (bs Buckets) MarshalJSON() ([]byte, error) {
 	text := append(make([]byte, 0, 2+10*len(bs)), '{')
@@ -105,11 +122,8 @@ func (g *gaps) summary() *ITL {
 }
 
 func (g *gaps) quantile(q float64) float64 {
-	rank := int(math.Ceil(q * float64(g.count)))
-	for _, b := range g.buckets {
-		if rank -= int(b.Count); rank <= 0 && g.count > 1 {
-			return min(b.Middle(), millis(g.max))
-		}
+	if g.count <= 1 {
+		return millis(g.max)
 	}
-	return millis(g.max)
+	return min(g.buckets.Quantile(q), millis(g.max))
 }

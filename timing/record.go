@@ -6,6 +6,8 @@ package timing
 import (
 	"math"
 	"time"
+
+	"ttftproxy/internal/phase"
 )
 
 // Version is the format of the records that this package makes.
@@ -131,9 +133,8 @@ func (p *Phases) All(yield func(name string, ms float64) bool) {
 	if p == nil {
 		return
 	}
-	values := p.Values()
-	for i, name := range PhaseNames() {
-		if values[i] != nil && !yield(name, *values[i]) {
+	for i, ms := range p.Values() {
+		if ms != nil && !yield(phase.Phase(i).String(), *ms) {
 			return
 		}
 	}
@@ -146,7 +147,11 @@ func (p *Phases) Values() []*float64 {
 
 // PhaseNames lists the phases in the order in which they pass.
 func PhaseNames() []string {
-	return []string{"receive", "forward", "frontend", "step_wait", "engine", "queue", "prefill", "other", "withheld", "deliver"}
+	var names []string
+	for p := range phase.Count {
+		names = append(names, p.String())
+	}
+	return names
 }
 
 // never marks an offset or a length that is not known.

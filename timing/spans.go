@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"ttftproxy/internal/engine"
 )
 
 const (
@@ -26,38 +28,6 @@ type Span struct {
 	Start                             time.Time
 	TTFT, Queue, Prefill, Decode, E2E time.Duration
 	PromptTokens, OutputTokens        int
-}
-
-// responseIDs returns the ids of the replies that the span may belong to, the likeliest first. To
-// a reply's id vLLM adds "<choice>_" before it (up to 0.13), "-<prompt>" after it for completions,
-// and "_<number>" after it for a turn of Responses or a conversation of a batch.
-func (s *Span) responseIDs() []string {
-	id, _ := cutChoice(s.RequestID)
-	if prefix, ok := cutNumber(id, "-"); ok && strings.HasPrefix(id, "cmpl-") {
-		return []string{prefix}
-	}
-	if prefix, ok := cutNumber(id, "_"); ok {
-		return []string{prefix, id}
-	}
-	return []string{id}
-}
-
-const digits = "0123456789"
-
-// cutChoice removes a leading "<choice>_".
-func cutChoice(id string) (rest string, found bool) {
-	rest, found = strings.CutPrefix(strings.TrimLeft(id, digits), "_")
-	if !found || len(rest) == len(id)-1 {
-		return id, false
-	}
-	return rest, true
-}
-
-// cutNumber removes the separator and number that end an id.
-func cutNumber(id, separator string) (prefix string, found bool) {
-	rest := strings.TrimRight(id, digits)
-	prefix, found = strings.CutSuffix(rest, separator)
-	return prefix, found && rest != id
 }
 
 // awaited is a request that is over and has not got all its spans.
@@ -84,7 +54,7 @@ func (a *awaited) laterTurn(s *Span) bool {
 // has reports whether the request has the span of that choice already. Since vLLM 0.14 the spans
 // of all choices have one id, and then there is no telling.
 func (a *awaited) has(s *Span) bool {
-	_, numbered := cutChoice(s.RequestID)
+	numbered := !strings.HasPrefix(s.RequestID, a.id)
 	return numbered && slices.ContainsFunc(a.spans, func(o Span) bool { return o.RequestID == s.RequestID })
 }
 
@@ -115,6 +85,7 @@ type earlySpan struct {
 // spanJoin pairs spans with requests, whichever comes first, in bounded time and memory.
 type spanJoin struct {
 	Options
+	responseIDs          func(spanID string) []string
 	arriving, matching   bool // spans come; they also find their requests
 	lastSpan, lastJoined time.Duration
 	held                 int
@@ -128,7 +99,8 @@ type spanJoin struct {
 
 func (j *spanJoin) init(o Options) {
 	*j = spanJoin{
-		Options: o, arriving: o.ExpectSpans && o.SpanWait > 0, matching: o.ExpectSpans && o.SpanWait > 0,
+		Options: o, responseIDs: engine.VLLM().ResponseIDs,
+		arriving: o.ExpectSpans && o.SpanWait > 0, matching: o.ExpectSpans && o.SpanWait > 0,
 		requests: map[string][]*awaited{}, early: map[string][]*earlySpan{}, seen: map[[24]byte]struct{}{},
 		results: map[string]int{"joined": 0, "duplicate": 0, "unmatched": 0},
 	}
@@ -161,7 +133,7 @@ func (j *spanJoin) add(s Span, now time.Duration) *awaited {
 		j.results["duplicate"]++
 		return nil
 	}
-	ids := s.responseIDs()
+	ids := j.responseIDs(s.RequestID)
 	for _, id := range ids {
 		a := bestFit(j.requests[id], func(a *awaited) time.Duration { return a.misfit(&s) })
 		if a == nil {
@@ -198,7 +170,7 @@ func (j *spanJoin) give(a *awaited, s Span, now time.Duration) bool {
 
 func (j *spanJoin) forgetEarly(early *earlySpan) {
 	early.taken = true
-	for _, id := range early.responseIDs() {
+	for _, id := range j.responseIDs(early.RequestID) {
 		remove(j.early, id, early)
 	}
 }

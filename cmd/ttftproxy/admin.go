@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/admin"
-	"ttftproxy/internal/vllm"
+	"ttftproxy/internal/engine/feed"
 	"ttftproxy/timing"
 )
 
@@ -23,7 +23,7 @@ func (s *service) adminRoutes() http.Handler {
 	mux.Handle("GET /api/requests", s.exporter.RequestsHandler())
 	mux.Handle("GET /api/records", s.exporter.RecordsHandler())
 	mux.Handle("GET /_ttft/requests/{id}", s.exporter.LookupHandler())
-	mux.Handle("POST /v1/traces", vllm.SpanHandler(int64(s.cfg.Limits.SpanBatchSize),
+	mux.Handle("POST /v1/traces", feed.SpanHandler(int64(s.cfg.Limits.SpanBatchSize),
 		func(spans []timing.Span) { s.meter.AddSpans(time.Now(), spans) }, s.log))
 	mux.HandleFunc("/debug/pprof/", pprof.Index)
 	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)

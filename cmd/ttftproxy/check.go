@@ -20,7 +20,8 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/vllm"
+	"ttftproxy/internal/engine"
+	"ttftproxy/internal/engine/feed"
 	"ttftproxy/timing"
 )
 
@@ -49,8 +50,8 @@ func checkCommand() *cobra.Command {
 type checker struct {
 	cfg    *config.Config
 	out    io.Writer
-	client *vllm.Client
-	server vllm.Server
+	client *feed.Client
+	server feed.Server
 	flags  []string
 }
 
@@ -67,22 +68,22 @@ func (c *checker) run(ctx context.Context, probe bool) error {
 	c.say("Settings", "valid")
 	c.client = up.client()
 	defer c.client.HTTP.CloseIdleConnections()
-	engine, err := c.reach(ctx)
+	snapshot, err := c.reach(ctx)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(c.out, "\nTiming sources")
 	c.say("  edge", "on")
 	switch {
-	case engine.Engines > 1:
-		c.say("  step clock", "off: it holds for one engine, and there are %d", engine.Engines)
-	case math.IsNaN(engine.Steps):
+	case snapshot.Engines > 1:
+		c.say("  step clock", "off: it holds for one engine, and there are %d", snapshot.Engines)
+	case math.IsNaN(snapshot.Steps):
 		c.say("  step clock", "off: there is no vllm:iteration_tokens_total to check it against")
 	default:
 		c.say("  step clock", "on")
 	}
 	c.checkSpans(ctx)
-	if err := c.checkReplies(ctx, engine, probe); err != nil {
+	if err := c.checkReplies(ctx, snapshot, probe); err != nil {
 		return err
 	}
 	c.advise()
@@ -124,18 +125,18 @@ func (c *checker) reach(ctx context.Context) (*timing.Snapshot, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read vLLM's metrics (see engine.metrics_url and engine.bearer_token): %w", err)
 	}
-	engine := metrics.Snapshot()
+	snapshot := metrics.Snapshot(engine.VLLM().Series)
 	switch {
 	case metrics.Families()["ttftproxy_build_info"] != nil:
 		return nil, errors.New("the upstream is a ttftproxy: point upstream.url at vLLM itself")
-	case engine.Engines == 0 && c.rust():
+	case snapshot.Engines == 0 && c.rust():
 		c.say("Models", "unknown until its first request, when the Rust frontend creates its series")
-		return engine, nil
-	case engine.Engines == 0:
+		return snapshot, nil
+	case snapshot.Engines == 0:
 		return nil, errors.New("the metrics have no vllm:time_to_first_token_seconds: start vLLM without --disable-log-stats")
 	}
-	c.say("Models", "%q", engine.Models)
-	return engine, nil
+	c.say("Models", "%q", snapshot.Models)
+	return snapshot, nil
 }
 
 func (c *checker) rust() bool { return c.server.RustFrontend != "" }
@@ -180,14 +181,14 @@ func (c *checker) checkSpans(ctx context.Context) {
 	c.flags = append(c.flags, "--otlp-traces-endpoint "+c.adminURL()+"/v1/traces")
 }
 
-func (c *checker) checkReplies(ctx context.Context, engine *timing.Snapshot, probe bool) error {
+func (c *checker) checkReplies(ctx context.Context, snapshot *timing.Snapshot, probe bool) error {
 	timings, cached := "unknown without --probe", "unknown without --probe"
 	if probe {
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		client := *c.client
 		client.Token = cmp.Or(os.Getenv("VLLM_API_KEY"), client.Token)
-		reply, err := client.Probe(ctx, c.cfg.Target.URL("/v1/completions"), cmp.Or(engine.Models...))
+		reply, err := client.Probe(ctx, c.cfg.Target.URL("/v1/completions"), cmp.Or(snapshot.Models...))
 		if err != nil {
 			return fmt.Errorf("the probe of /v1/completions failed: %w", err)
 		}
@@ -219,7 +220,7 @@ func (c *checker) advise() {
 	fmt.Fprintln(c.out, "\nTo sharpen the answer, start vLLM with these, if it lacks them:")
 	fmt.Fprintln(c.out, "  "+strings.Join(c.flags, " "))
 	if strings.HasPrefix(c.flags[0], "--otlp") {
-		fmt.Fprintln(c.out, "and in its environment:\n  "+vllm.ProtocolVariable)
+		fmt.Fprintln(c.out, "and in its environment:\n  "+feed.ProtocolVariable)
 		if c.cfg.Admin.BearerToken != "" {
 			fmt.Fprintln(c.out, "  OTEL_EXPORTER_OTLP_TRACES_HEADERS=Authorization=Bearer%20<admin.bearer_token>")
 		}

@@ -8,7 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/report"
+	"ttftproxy/internal/store"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 )
 
 func compareCommand() *cobra.Command {
-	var a analysis
+	var a input
 	var threshold string
 	cmd := &cobra.Command{
 		Use:   "compare BEFORE AFTER",
@@ -34,17 +36,17 @@ Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 i
 			if err != nil {
 				return err
 			}
-			var data [2]*report.Data
+			var data [2]*store.Table
 			for i, side := range sides {
 				if data[i], err = a.load(cmd, side); err != nil {
 					return err
 				}
 			}
-			c := report.Compare(data[0], data[1], percent)
-			switch err := a.write(cmd, c, c.Warnings); {
-			case err == nil && c.Verdict == report.Regression:
+			c := analysis.Compare(data[0], data[1], percent)
+			switch err := a.write(cmd, report.Comparison{Comparison: c}, c.Warnings); {
+			case err == nil && c.Verdict == analysis.Regression:
 				return exitRegression
-			case err == nil && c.Verdict == report.Inconclusive:
+			case err == nil && c.Verdict == analysis.Inconclusive:
 				return exitInconclusive
 			default:
 				return err

@@ -16,6 +16,7 @@ import (
 
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/load"
+	"ttftproxy/internal/report"
 	"ttftproxy/internal/sim"
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
@@ -147,7 +148,7 @@ func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
 func (s *service) printDemo(out io.Writer) {
 	if w := s.analyze(time.Time{}).Waterfall; w != nil {
 		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", w.Mean.Requests)
-		w.WriteText(out)
+		report.WriteWaterfall(out, w)
 	} else {
 		fmt.Fprintln(out, "\nNo request has finished yet.")
 	}

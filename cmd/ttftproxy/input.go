@@ -12,27 +12,30 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
+	"ttftproxy/internal/store"
 
-	"ttftproxy/internal/report"
+	"github.com/spf13/cobra"
 )
 
 const tokenVariable = "TTFTPROXY_ADMIN_BEARER_TOKEN"
 
-// analysis holds the flags that report and compare share.
-type analysis struct {
+// input holds the flags that report and compare share.
+type input struct {
 	format, since, model string
 	stdinUsed            bool
 }
 
-func (a *analysis) addFlags(cmd *cobra.Command) {
+func (a *input) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&a.format, "format", "text", "text, json or html")
 	cmd.Flags().StringVar(&a.since, "since", "", "only requests since this `time`: a duration before now, such as 90m, or 2026-01-31T09:00:00Z")
 	cmd.Flags().StringVar(&a.model, "model", "", "only requests to this `model`")
 }
 
-func (a *analysis) filter(now time.Time) (report.Filter, error) {
-	f := report.Filter{Model: a.model}
+func (a *input) filter(now time.Time) (store.Query, error) {
+	f := store.Query{Where: map[string]string{}}
+	if a.model != "" {
+		f.Where[store.ByModel] = a.model
+	}
 	if a.format != "text" && a.format != "json" && a.format != "html" {
 		return f, fmt.Errorf("--format: %q is not text, json or html", a.format)
 	}
@@ -48,25 +51,25 @@ func (a *analysis) filter(now time.Time) (report.Filter, error) {
 }
 
 // load reads files, standard input ("-") and admin listeners into one set.
-func (a *analysis) load(cmd *cobra.Command, sources ...string) (*report.Data, error) {
+func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error) {
 	filter, err := a.filter(time.Now())
 	if err != nil {
 		return nil, err
 	}
 	debug.SetGCPercent(25) // what is kept has no pointers, so collecting often is cheap
-	data := report.NewData(filter)
+	data := store.NewTable(filter)
 	for _, source := range sources {
 		if err := a.read(cmd, data, source); err != nil {
 			return nil, err
 		}
 	}
-	if err := data.Check(); err != nil {
+	if err := data.Finish().Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", strings.Join(sources, ", "), err)
 	}
 	return data, nil
 }
 
-func (a *analysis) read(cmd *cobra.Command, data *report.Data, source string) error {
+func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error {
 	var in io.Reader
 	var size int64
 	switch {

@@ -7,8 +7,8 @@ import (
 )
 
 func TestPackagesKeepToTheirImports(t *testing.T) {
-	impure := `^(net|os|log)(/|$)|\.|^ttftproxy/(proxy|export|internal)`
-	for name, forbidden := range map[string]string{"sse": impure, "timing": impure, "internal/measure": impure, "proxy": `^ttftproxy/export|prometheus`, "export": `^ttftproxy/proxy`} {
+	impure := `^(net|os|log)(/|$)|\.|^ttftproxy/(proxy|export|internal/(engine/feed|store|analysis|report))`
+	for name, forbidden := range map[string]string{"sse": impure, "timing": impure, "internal/measure": impure, "internal/engine": impure, "proxy": `^ttftproxy/export|prometheus`, "export": `^ttftproxy/proxy`} {
 		pkg, err := build.ImportDir("../../"+name, 0)
 		check(t, err)
 		for _, path := range pkg.Imports {

@@ -8,7 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/report"
+	"ttftproxy/internal/store"
 )
 
 // pageHandler serves the live page: the report of the requests in memory.
@@ -27,27 +29,19 @@ func (s *service) pageHandler() http.Handler {
 				live.Model = engine.Models[0]
 			}
 		}
-		analysis := func() *report.Report {
+		result := func() *analysis.Report {
 			analysing.Lock()
 			defer analysing.Unlock()
 			return s.analyze(time.Now().Add(-length))
 		}()
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		w.Header().Set("Cache-Control", "no-store")
-		_ = analysis.WriteLive(w, live) // fails only if the browser has gone
+		_ = report.Report{Report: result}.WriteLive(w, live) // fails only if the browser has gone
 	})
 }
 
-func (s *service) analyze(from time.Time) *report.Report {
-	requests, intervals := s.exporter.Kept(from)
-	data := report.NewData(report.Filter{})
-	for _, r := range requests {
-		data.AddRequest(r)
-	}
-	for _, r := range intervals {
-		data.AddEngine(r)
-	}
-	return report.Analyze(data, report.SLO{})
+func (s *service) analyze(from time.Time) *analysis.Report {
+	return analysis.Analyze(s.exporter.Table(store.Query{Since: from, Live: true}), analysis.SLO{})
 }
 
 // baseURL is the main listener's address for someone who reached the admin listener by that Host.

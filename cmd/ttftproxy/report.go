@@ -8,11 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/report"
 )
 
 func reportCommand() *cobra.Command {
-	var a analysis
+	var a input
 	var targets string
 	cmd := &cobra.Command{
 		Use:   "report FILE... | ADMIN-URL",
@@ -29,7 +30,7 @@ that a running proxy has in memory; its token is read from ` + tokenVariable + "
 			if len(sources) == 0 {
 				sources = []string{"-"}
 			}
-			slo, err := report.ParseSLO(targets)
+			slo, err := analysis.ParseSLO(targets)
 			if err != nil {
 				return fmt.Errorf("--slo: %w", err)
 			}
@@ -37,8 +38,8 @@ that a running proxy has in memory; its token is read from ` + tokenVariable + "
 			if err != nil {
 				return err
 			}
-			r := report.Analyze(data, slo)
-			return a.write(cmd, r, r.Warnings)
+			r := analysis.Analyze(data, slo)
+			return a.write(cmd, report.Report{Report: r}, r.Warnings)
 		},
 	}
 	a.addFlags(cmd)
@@ -53,7 +54,7 @@ type result interface {
 
 // write prints a result in the chosen format. Its warnings also go to standard error, since the
 // result may be going to a file.
-func (a *analysis) write(cmd *cobra.Command, r result, warnings []string) error {
+func (a *input) write(cmd *cobra.Command, r result, warnings []string) error {
 	out := cmd.OutOrStdout()
 	if a.format != "text" || !isTerminal(out) {
 		for _, warning := range warnings {

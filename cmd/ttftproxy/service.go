@@ -17,8 +17,8 @@ import (
 
 	"ttftproxy/export"
 	"ttftproxy/internal/config"
+	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/rotate"
-	"ttftproxy/internal/vllm"
 	"ttftproxy/proxy"
 	"ttftproxy/timing"
 )
@@ -34,8 +34,8 @@ type service struct {
 	file        *export.File
 	exporter    *export.Exporter
 	meter       *timing.Meter
-	engine      *vllm.Client
-	scraper     *vllm.Scraper
+	engine      *feed.Client
+	scraper     *feed.Scraper
 	proxy       *proxy.Server
 }
 
@@ -63,7 +63,7 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 	}
 	s.meter = timing.NewMeter(time.Now(), s.exporter, spans)
 	s.exporter.Watch(s.meter)
-	s.scraper = vllm.NewScraper(s.engine, s.meter, log)
+	s.scraper = feed.NewScraper(s.engine, s.meter, log)
 	s.proxy = proxy.New(proxy.Options{
 		Dial: up.dial, UpstreamTLS: up.tls(), Host: cfg.Target.Host, PathPrefix: cfg.Target.Prefix,
 		RewriteHost: cfg.Upstream.HostHeader == "upstream" || (cfg.Upstream.HostHeader == "auto" && cfg.Target.TLS),

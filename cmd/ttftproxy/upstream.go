@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/vllm"
+	"ttftproxy/internal/engine/feed"
 )
 
 // upstream is how to reach vLLM.
@@ -50,7 +50,7 @@ func (u upstream) tls() *tls.Config {
 }
 
 // client reads vLLM's own routes, at the upstream or at engine.metrics_url.
-func (u upstream) client() *vllm.Client {
+func (u upstream) client() *feed.Client {
 	e, target := &u.cfg.Engine, u.cfg.Target
 	transport := &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: u.roots}, IdleConnTimeout: 4 * time.Second,
@@ -62,7 +62,7 @@ func (u upstream) client() *vllm.Client {
 			return new(net.Dialer).DialContext(ctx, network, address)
 		},
 	}
-	return &vllm.Client{
+	return &feed.Client{
 		HTTP: &http.Client{Transport: transport}, MetricsURL: cmp.Or(e.MetricsURL, target.URL("/metrics")),
 		Token: e.BearerToken, Timeout: e.Timeout, MaxBytes: int64(u.cfg.Limits.EngineMetricsSize),
 	}

@@ -6,7 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"ttftproxy/internal/vllm"
+	"ttftproxy/internal/engine/feed"
 )
 
 // NoticeGRPC logs what to change when a client opens with HTTP/2 or TLS, as vLLM's default span
@@ -39,7 +39,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		const tlsHandshake = 0x16
 		if p[0] == tlsHandshake || bytes.HasPrefix(p[:n], []byte("PRI * HTTP/2")) {
 			c.log.Warn("a gRPC or TLS client connected to the admin listener, which takes spans over plain HTTP: set " +
-				vllm.ProtocolVariable + " for vLLM, and --otlp-traces-endpoint http://" + c.LocalAddr().String() + "/v1/traces")
+				feed.ProtocolVariable + " for vLLM, and --otlp-traces-endpoint http://" + c.LocalAddr().String() + "/v1/traces")
 		}
 	}
 	return n, err

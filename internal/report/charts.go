@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -38,31 +40,32 @@ type tick struct {
 // trace is one line's values, as a mean for each slice of time.
 type trace struct {
 	name   string
-	points [chartPoints]mean
+	points [chartPoints]stats.Average
 }
 
-func (r *Report) charts() (charts []chart) {
-	d := r.data
-	from, to := d.span()
+func (r Report) charts() (charts []chart) {
+	d := r.Table
+	from, to := d.Rows.Span()
+	intervals := d.Intervals()
 	slots := min(max(int((to-from)/shortestSlot), 1), chartPoints)
 	slot := func(t float64) int { return min(max(int((t-from)/max(to-from, 1)*float64(slots)), 0), slots-1) }
-	edge := func(name string, of func(*row) (at float64, m mean)) (t trace) {
-		for _, row := range d.rows {
-			if at, m := of(row); !math.IsNaN(m.sum) {
+	edge := func(name string, of func(*store.Row) (at float64, m stats.Average)) (t trace) {
+		for _, row := range d.Rows {
+			if at, m := of(row); !math.IsNaN(m.Sum) {
 				// With vLLM's interval, or the two lines would show gaps that are only of alignment.
-				if in := d.intervalAt(at); in != nil {
-					at = in.end - in.length/2
+				if in := d.Server(row).IntervalAt(at); in != nil {
+					at = in.End - in.Length/2
 				}
-				t.points[slot(at)].merge(m)
+				t.points[slot(at)].Merge(m)
 			}
 		}
 		t.name = name
 		return t
 	}
-	own := func(name string, of func(*interval) mean) (t trace) {
-		for i := range d.intervals {
-			if in := &d.intervals[i]; in.end >= from && in.end-in.length <= to && !math.IsNaN(of(in).sum) {
-				t.points[slot(in.end-in.length/2)].merge(of(in))
+	own := func(name string, of func(*store.Interval) stats.Average) (t trace) {
+		for _, in := range intervals {
+			if !math.IsNaN(of(in).Sum) {
+				t.points[slot(in.End-in.Length/2)].Merge(of(in))
 			}
 		}
 		t.name = name
@@ -79,25 +82,29 @@ func (r *Report) charts() (charts []chart) {
 		}
 	}
 	add("Mean TTFT, ms", 1,
-		edge("edge", func(r *row) (float64, mean) { return r.start + r.ttft.or(0), mean{float64(r.ttft), 1} }),
-		own("vLLM", func(in *interval) mean { return in.ttft }))
-	add("Mean ITL, ms", 1,
-		edge("edge", func(r *row) (float64, mean) {
-			return (r.chunk() + r.end()) / 2, mean{float64(r.itlMean * r.itlCount), float64(r.itlCount)}
+		edge("edge", func(r *store.Row) (float64, stats.Average) {
+			return r.Start + r.TTFT.Or(0), stats.Average{Sum: float64(r.TTFT), Weight: 1}
 		}),
-		own("vLLM", func(in *interval) mean { return in.itl }))
+		own("vLLM", func(in *store.Interval) stats.Average { return in.TTFT }))
+	add("Mean ITL, ms", 1,
+		edge("edge", func(r *store.Row) (float64, stats.Average) {
+			return (r.Chunk() + r.End()) / 2, stats.Average{Sum: float64(r.ITLMean * r.ITLCount), Weight: float64(r.ITLCount)}
+		}),
+		own("vLLM", func(in *store.Interval) stats.Average { return in.ITL }))
 	add("Requests in the engine", 4,
-		own("running", func(in *interval) mean { return mean{float64(in.running), 1} }),
-		own("waiting", func(in *interval) mean { return mean{float64(in.waiting), 1} }))
-	add("KV cache in use, %", 100, own("used", func(in *interval) mean { return mean{100 * float64(in.kvUsage), 1} }))
+		own("running", func(in *store.Interval) stats.Average { return stats.Average{Sum: float64(in.Running), Weight: 1} }),
+		own("waiting", func(in *store.Interval) stats.Average { return stats.Average{Sum: float64(in.Waiting), Weight: 1} }))
+	add("KV cache in use, %", 100, own("used", func(in *store.Interval) stats.Average {
+		return stats.Average{Sum: 100 * float64(in.KVUsage), Weight: 1}
+	}))
 	return charts
 }
 
 func plot(traces []trace, slots int, top float64) (c chart) {
 	for _, t := range traces {
 		for _, p := range t.points {
-			if p.weight > 0 {
-				top = max(top, p.value())
+			if p.Weight > 0 {
+				top = max(top, p.Mean())
 			}
 		}
 	}
@@ -111,10 +118,10 @@ func plot(traces []trace, slots int, top float64) (c chart) {
 		var path, dots strings.Builder
 		last := -chartPoints
 		for i, p := range t.points {
-			if p.weight == 0 {
+			if p.Weight == 0 {
 				continue
 			}
-			point := fmt.Sprintf("%.1f %.1f", plotLeft+plotWidth*(float64(i)+0.5)/float64(slots), y(p.value()))
+			point := fmt.Sprintf("%.1f %.1f", plotLeft+plotWidth*(float64(i)+0.5)/float64(slots), y(p.Mean()))
 			// No line is drawn across a long stretch without data.
 			if i-last > chartPoints/6 {
 				path.WriteString("M" + point)
@@ -156,7 +163,7 @@ func newBar(label string, phases map[string]float64, ttft, full float64) bar {
 func requestBars(records []*timing.Record) (bars []bar) {
 	var full float64
 	for _, r := range records {
-		full = max(full, valueOf(r.TTFT).or(0))
+		full = max(full, stats.ValueOf(r.TTFT).Or(0))
 	}
 	for _, r := range records {
 		phases := map[string]float64{}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"sync"
 
+	"ttftproxy/internal/analysis"
 	"ttftproxy/timing"
 )
 
@@ -28,8 +29,8 @@ var (
 type page struct {
 	Title      string
 	Live       *Live
-	Report     *Report
-	Comparison *Comparison
+	Report     *analysis.Report
+	Comparison *analysis.Comparison
 	Overview   table
 	Tables     []table
 	Waterfall  []bar
@@ -82,32 +83,32 @@ func usesPhase(name string, lists ...[]bar) bool {
 }
 
 // WriteHTML writes the report as one file that loads nothing else.
-func (r *Report) WriteHTML(w io.Writer) error { return r.page().write(w) }
+func (r Report) WriteHTML(w io.Writer) error { return r.page().write(w) }
 
 // WriteLive writes the same page, made to refresh itself.
-func (r *Report) WriteLive(w io.Writer, live Live) error {
+func (r Report) WriteLive(w io.Writer, live Live) error {
 	p := r.page()
 	p.Title, p.Live = "ttftproxy", &live
 	return p.write(w)
 }
 
-func (r *Report) page() page {
-	p := page{Title: "ttftproxy report", Report: r, Warnings: r.Warnings}
+func (r Report) page() page {
+	p := page{Title: "ttftproxy report", Report: r.Report, Warnings: r.Warnings}
 	if r.Requests == 0 {
 		return p
 	}
 	p.Overview, p.Tables, p.Charts = r.overview(), []table{r.latencies()}, r.charts()
-	p.Recent, p.Slowest = requestBars(r.data.recent), requestBars(r.data.slowest)
+	p.Recent, p.Slowest = requestBars(r.Table.Recent), requestBars(r.Table.Slowest)
 	if w := r.Waterfall; w != nil {
-		p.Tables = append(p.Tables, w.table())
+		p.Tables = append(p.Tables, waterfallTable(w))
 		p.Waterfall = []bar{newBar("Mean", w.Mean.Phases, w.Mean.TTFT, w.Slowest.TTFT), newBar("Slowest 5%", w.Slowest.Phases, w.Slowest.TTFT, w.Slowest.TTFT)}
 	}
 	return p
 }
 
 // WriteHTML writes the comparison as one file that loads nothing else.
-func (c *Comparison) WriteHTML(w io.Writer) error {
-	p := page{Title: "ttftproxy compare", Comparison: c, Warnings: c.Warnings, Tables: []table{c.metrics(), c.workloads()}}
+func (c Comparison) WriteHTML(w io.Writer) error {
+	p := page{Title: "ttftproxy compare", Comparison: c.Comparison, Warnings: c.Warnings, Tables: []table{c.metrics(), c.workloads()}}
 	before, after := map[string]float64{}, map[string]float64{}
 	var a, b float64
 	for _, phase := range c.Phases {

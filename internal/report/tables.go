@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode"
 
+	"ttftproxy/internal/analysis"
 	"ttftproxy/timing"
 )
 
@@ -47,7 +48,7 @@ func duration(ms float64) string {
 }
 
 // overview returns the facts at the head of a report, each as a name and its value.
-func (r *Report) overview() table {
+func (r Report) overview() table {
 	var outcomes []string
 	for _, outcome := range slices.Sorted(maps.Keys(r.Outcomes)) {
 		outcomes = append(outcomes, fmt.Sprintf("%d %s", r.Outcomes[outcome], outcome))
@@ -77,12 +78,12 @@ func (r *Report) overview() table {
 	return t
 }
 
-func (r *Report) latencies() table {
+func (r Report) latencies() table {
 	t := table{{"Latency, ms", "mean", "median", "p99", "vLLM's mean"}}
-	for i, l := range []*Latency{r.TTFT, r.TPOT, r.ITL, r.E2E} {
+	for i, l := range []*analysis.Latency{r.TTFT, r.TPOT, r.ITL, r.E2E} {
 		if l != nil {
 			t = append(t, []string{
-				titles[[]string{"ttft", "tpot", "itl", "e2e"}[i]],
+				analysis.Titles[[]string{"ttft", "tpot", "itl", "e2e"}[i]],
 				show("%.1f", &l.Mean), show("%.1f", &l.P50), show("%.1f", &l.P99), show("%.1f", l.EngineMean),
 			})
 		}
@@ -90,7 +91,7 @@ func (r *Report) latencies() table {
 	return t
 }
 
-func (w *Waterfalls) table() table {
+func waterfallTable(w *analysis.Waterfalls) table {
 	t := table{{"Where TTFT goes, ms", "mean", "slowest 5%", "known for"}}
 	for _, name := range timing.PhaseNames() {
 		if ms, ok := w.Mean.Phases[name]; ok {
@@ -111,19 +112,19 @@ func phaseTitle(name string) string {
 	return name
 }
 
-func (c *Comparison) metrics() table {
+func (c Comparison) metrics() table {
 	t := table{{"Mean, ms", "before", "after", "change", "97.5% interval", "verdict"}}
 	for _, m := range c.Metrics {
 		interval := "–"
 		if m.Low != nil && m.High != nil {
 			interval = fmt.Sprintf("%+.1f%% to %+.1f%%", *m.Low, *m.High)
 		}
-		t = append(t, []string{titles[m.Name], show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, m.Verdict})
+		t = append(t, []string{analysis.Titles[m.Name], show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, m.Verdict})
 	}
 	return t
 }
 
-func (c *Comparison) phases() table {
+func (c Comparison) phases() table {
 	t := table{{"Phase, ms", "before", "after", "change"}}
 	for _, p := range c.Phases {
 		t = append(t, []string{phaseTitle(p.Name), show("%.1f", &p.Before), show("%.1f", &p.After), show("%+.1f", &p.Change)})
@@ -131,7 +132,7 @@ func (c *Comparison) phases() table {
 	return t
 }
 
-func (c *Comparison) workloads() table {
+func (c Comparison) workloads() table {
 	a, b := &c.Before, &c.After
 	return table{
 		{"Workload", "before", "after"},

@@ -5,19 +5,21 @@ import (
 	"io"
 	"strings"
 	"unicode/utf8"
+
+	"ttftproxy/internal/analysis"
 )
 
 const lineWidth = 100
 
 // WriteText prints the report for a terminal.
-func (r *Report) WriteText(w io.Writer) error {
+func (r Report) WriteText(w io.Writer) error {
 	var out strings.Builder
 	for _, fact := range r.overview() {
 		fmt.Fprintf(&out, "%-12s%s\n", fact[0], fact[1])
 	}
 	r.latencies().write(&out, nil)
 	if r.Waterfall != nil {
-		r.Waterfall.WriteText(&out)
+		WriteWaterfall(&out, r.Waterfall)
 	}
 	if len(r.Findings) == 0 {
 		out.WriteString("\nNo findings: nothing in these records stands out.\n")
@@ -26,28 +28,28 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 	for i, f := range r.Findings {
 		fmt.Fprintf(&out, "%d. %s: %s in all\n", i+1, f.Cause, duration(f.Explained))
-		wrap(&out, "   ", "   ", f.Summary)
+		wrap(&out, "   ", "   ", printable(f.Summary))
 		wrap(&out, "   Try: ", "   ", f.Try)
 	}
 	if len(r.Missing) > 0 {
 		out.WriteString("\nNot in these records\n")
 	}
 	for _, m := range r.Missing {
-		wrap(&out, "- ", "  ", m.What+": "+m.Fix)
+		wrap(&out, "- ", "  ", printable(m.What+": "+m.Fix))
 	}
 	return finish(w, &out, r.Warnings)
 }
 
-// WriteText prints the phases, with a bar for the mean.
-func (w *Waterfalls) WriteText(out io.Writer) {
-	w.table().write(out, func(name string) string {
+// WriteWaterfall prints the phases, with a bar for the mean.
+func WriteWaterfall(out io.Writer, w *analysis.Waterfalls) {
+	waterfallTable(w).write(out, func(name string) string {
 		name, _, _ = strings.Cut(name, " ")
 		return strings.Repeat("█", int(30*min(1, w.Mean.Phases[name]/max(w.Mean.TTFT, 1e-3))+0.5))
 	})
 }
 
 // WriteText prints the comparison for a terminal.
-func (c *Comparison) WriteText(w io.Writer) error {
+func (c Comparison) WriteText(w io.Writer) error {
 	var out strings.Builder
 	wrap(&out, "", "", c.Verdict+": "+c.Explanation)
 	for _, t := range []table{c.metrics(), c.phases(), c.workloads()} {

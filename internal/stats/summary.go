@@ -1,5 +1,5 @@
 // Package stats holds the arithmetic that the admin API and the reports share. Times are in
-// milliseconds. It imports only timing.
+// milliseconds. It imports only timing and phase.
 package stats
 
 import (
@@ -83,12 +83,24 @@ func (p *Pool) Summary() *Summary {
 	}
 }
 
+// Merge takes all of another pool.
+func (p *Pool) Merge(o *Pool) {
+	p.count, p.sum, p.max = p.count+o.count, p.sum+o.sum, max(p.max, o.max)
+	for i, n := range o.buckets {
+		p.buckets[i] += n
+	}
+}
+
 func (p *Pool) quantile(q float64) float64 {
-	rank := int(math.Ceil(q * float64(p.count)))
+	scale := p.count/math.MaxInt32 + 1 // a bucket's count has 31 bits
+	var buckets timing.Buckets
 	for i, n := range p.buckets {
-		if rank -= n; rank <= 0 {
-			return min(timing.Bucket{Index: int32(i + lowestBucket)}.Middle(), p.max)
+		if n > 0 {
+			buckets = append(buckets, timing.Bucket{Index: int32(i + lowestBucket), Count: int32(n / scale)})
 		}
 	}
-	return p.max
+	if buckets == nil {
+		return p.max
+	}
+	return min(buckets.Quantile(q), p.max)
 }

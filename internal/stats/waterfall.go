@@ -1,63 +1,58 @@
 package stats
 
 import (
-	"math"
-
+	"ttftproxy/internal/phase"
 	"ttftproxy/timing"
 )
 
+// Phases are one request's, by their place in the list.
+type Phases [phase.Count]Value
+
+// PhasesOf converts a record's phases, which may be nil.
+func PhasesOf(p *timing.Phases) (phases Phases) {
+	if p == nil {
+		p = new(timing.Phases)
+	}
+	for i, ms := range p.Values() {
+		phases[i] = ValueOf(ms)
+	}
+	return phases
+}
+
 // Waterfall adds up the phases of many requests.
 type Waterfall struct {
-	sums   [10]float64
-	counts [10]int
-	count  int
+	phases [phase.Count]Average
+	count  float64
 }
 
 // Add takes the phases of one request that has a TTFT.
-func (w *Waterfall) Add(p *timing.Phases) {
-	if p == nil {
-		return
-	}
-	var phases [10]float64
-	for i, ms := range p.Values() {
-		phases[i] = math.NaN()
-		if ms != nil {
-			phases[i] = *ms
-		}
-	}
-	w.AddValues(phases)
-}
-
-// AddValues takes one request's phases in the order of timing.PhaseNames, with NaN for those it lacks.
-func (w *Waterfall) AddValues(phases [10]float64) {
+func (w *Waterfall) Add(phases Phases) {
 	w.count++
 	for i, ms := range phases {
-		if !math.IsNaN(ms) {
-			w.sums[i] += ms
-			w.counts[i]++
-		}
+		w.phases[i].Add(ms)
 	}
 }
 
 // Means gives each phase's mean over the requests that have it. A request that lacks a phase has that
 // time in engine, or in other. So that the means add up to the mean TTFT, that phase is what the rest leave.
 func (w *Waterfall) Means() map[string]float64 {
-	means := map[string]float64{}
 	var countedTwice float64
-	for i, name := range timing.PhaseNames() {
-		if w.counts[i] > 0 {
-			means[name] = w.sums[i] / float64(w.counts[i])
-			countedTwice += means[name] - w.sums[i]/float64(w.count)
+	for _, p := range w.phases {
+		if p.Weight > 0 {
+			countedTwice += p.Mean() - p.Sum/w.count
 		}
 	}
-	for _, name := range []string{"engine", "other"} {
-		if mean, ok := means[name]; ok {
+	means := map[string]float64{}
+	for p := range phase.Count {
+		if w.phases[p].Weight == 0 {
+			continue
+		}
+		mean := w.phases[p].Mean()
+		if p == phase.Engine || p == phase.Other {
 			taken := min(mean, countedTwice)
-			means[name], countedTwice = mean-taken, countedTwice-taken
+			mean, countedTwice = mean-taken, countedTwice-taken
 		}
-	}
-	for name, mean := range means {
-		means[name] = Round(mean)
+		means[p.String()] = Round(mean)
 	}
 	return means
 }
@@ -65,9 +60,9 @@ func (w *Waterfall) Means() map[string]float64 {
 // Coverage gives the share of the requests that have each phase, from 0 to 1.
 func (w *Waterfall) Coverage() map[string]float64 {
 	shares := map[string]float64{}
-	for i, name := range timing.PhaseNames() {
-		if w.counts[i] > 0 {
-			shares[name] = Round(float64(w.counts[i]) / float64(w.count))
+	for p := range phase.Count {
+		if known := w.phases[p].Weight; known > 0 {
+			shares[p.String()] = Round(known / w.count)
 		}
 	}
 	return shares

@@ -47,7 +47,7 @@ func (t truth) score(records []*timing.Record, verbose bool) *score {
 			continue
 		}
 		s.ttft = append(s.ttft, *r.TTFT)
-		s.waterfall.Add(r.Phases)
+		s.waterfall.Add(stats.PhasesOf(r.Phases))
 		span, step := spans[r.ResponseID], own[r.ResponseID]
 		if r.Engine != nil && r.Engine.Source == "span" {
 			if s.joined++; math.Abs(*r.Engine.TTFT-span.TTFT.Seconds()*1e3) > 0.002 {

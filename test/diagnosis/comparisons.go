@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"ttftproxy/internal/report"
+	"ttftproxy/internal/analysis"
 	"ttftproxy/test/rig"
 )
 
@@ -36,7 +36,7 @@ func (e *experiment) comparisons() error {
 		{"`step_ms` 25 to 30", "prefill", rig.Knobs{"step_ms": 30}},
 		{"`prefill_us_per_token` 400 to 580", "prefill", rig.Knobs{"prefill_us_per_token": 580}},
 	} {
-		var c report.Comparison
+		var c analysis.Comparison
 		file, err := run(slower.knobs)
 		if err == nil {
 			err = e.analyze(&c, "compare", files[len(files)-1], file)
@@ -46,7 +46,7 @@ func (e *experiment) comparisons() error {
 		}
 		m := c.Metrics[0]
 		fmt.Printf("| %s | %s %+.1f%% (%+.1f to %+.1f) | %s | %s |\n", slower.how, m.Name, m.Change, *m.Low, *m.High, c.Verdict, c.Phase)
-		if c.Verdict != report.Regression || c.Phase != slower.phase {
+		if c.Verdict != analysis.Regression || c.Phase != slower.phase {
 			missed = append(missed, fmt.Errorf("%s was not caught in %s", slower.how, slower.phase))
 		}
 	}
@@ -54,7 +54,7 @@ func (e *experiment) comparisons() error {
 	verdicts, pairs := map[string]int{}, 0
 	for i, before := range files {
 		for _, after := range files[i+1:] {
-			var c report.Comparison
+			var c analysis.Comparison
 			if err := e.analyze(&c, "compare", before, after); err != nil {
 				return err
 			}
@@ -63,8 +63,8 @@ func (e *experiment) comparisons() error {
 		}
 	}
 	fmt.Printf("| no difference: all %d pairs of %d runs | | %d regression, %d improvement, %d no_change, %d inconclusive | |\n",
-		pairs, alike, verdicts[report.Regression], verdicts[report.Improvement], verdicts[report.NoChange], verdicts[report.Inconclusive])
-	if 20*verdicts[report.Regression] > pairs {
+		pairs, alike, verdicts[analysis.Regression], verdicts[analysis.Improvement], verdicts[analysis.NoChange], verdicts[analysis.Inconclusive])
+	if 20*verdicts[analysis.Regression] > pairs {
 		missed = append(missed, errors.New("more than 5% of alike pairs were called a regression"))
 	}
 	return errors.Join(missed...)

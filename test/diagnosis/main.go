@@ -15,7 +15,7 @@ import (
 	"regexp"
 	"slices"
 
-	"ttftproxy/internal/report"
+	"ttftproxy/internal/analysis"
 	"ttftproxy/test/rig"
 )
 
@@ -71,7 +71,7 @@ func (e *experiment) check(s scenario) (missed error) {
 			continue
 		}
 		file, err := e.record(s, spans)
-		var r report.Report
+		var r analysis.Report
 		if err == nil {
 			err = e.analyze(&r, "report", file)
 		}
@@ -86,7 +86,7 @@ func (e *experiment) check(s scenario) (missed error) {
 				cells[i] += fmt.Sprintf(", %s %.1f s", f.Cause, f.Explained/1e3)
 			}
 		}
-		if first := slices.IndexFunc(r.Findings, func(f report.Finding) bool { return f.Cause == s.cause }); first != 0 && (s.cause != healthy || len(r.Findings) > 0) {
+		if first := slices.IndexFunc(r.Findings, func(f analysis.Finding) bool { return f.Cause == s.cause }); first != 0 && (s.cause != healthy || len(r.Findings) > 0) {
 			missed = fmt.Errorf("%s was not ranked first", s.cause)
 		}
 	}

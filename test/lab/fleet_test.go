@@ -19,8 +19,8 @@ import (
 
 	"github.com/knadh/koanf/parsers/yaml"
 
+	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/load"
-	"ttftproxy/internal/report"
 	"ttftproxy/internal/sim"
 	"ttftproxy/internal/stats"
 	"ttftproxy/test/rig"
@@ -146,7 +146,7 @@ func TestAFleetsRulesAndDashboardHaveDataThatMatchesItsRecords(t *testing.T) {
 		}
 		args = append(args, p.RecordFile)
 	}
-	var r report.Report
+	var r analysis.Report
 	analyze(t, &r, args...)
 	for i, want := range [3]float64{stats.Mean(ttft), stats.Mean(gaps), stats.Mean(chunks) - *r.TTFT.EngineMean} {
 		if t.Logf("%s: %.4f ms in Prometheus, %.4f from the records", []string{"TTFT", "first_step gap", "engine_ttft gap"}[i], got[i], want); !(math.Abs(got[i]-want) < 0.002) {

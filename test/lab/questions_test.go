@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/report"
+	"ttftproxy/internal/analysis"
 )
 
 func analyze(t *testing.T, result any, args ...string) {
@@ -38,13 +38,13 @@ func TestTheSlowFirstBenchmarkIsPutDownToTheCache(t *testing.T) {
 	if checkJoins(t, records); len(records) != 22 || len(ids) > 12 {
 		t.Errorf("%d records with %d ids, want two runs of 11 that share theirs", len(records), len(ids))
 	}
-	var r report.Report
+	var r analysis.Report
 	if analyze(t, &r, "report", p.RecordFile); len(r.Findings) == 0 || r.Findings[0].Cause != "cold_prefix_cache" {
 		t.Errorf("findings: %+v", r.Findings)
 	}
 	before, after := split(t, p.RecordFile, between.Add(2*time.Second)) // past the first run's last poll
-	var c report.Comparison
-	if analyze(t, &c, "compare", before, after); c.Cause != "cache_hits" || c.Verdict != report.Improvement {
+	var c analysis.Comparison
+	if analyze(t, &c, "compare", before, after); c.Cause != "cache_hits" || c.Verdict != analysis.Improvement {
 		t.Errorf("%s because %q", c.Verdict, c.Cause)
 	}
 }

@@ -17,8 +17,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/sim"
-	"ttftproxy/internal/vllm"
 	"ttftproxy/timing"
 )
 
@@ -76,7 +76,7 @@ func (l *Lab) receiveSpans(w http.ResponseWriter, r *http.Request) {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	vllm.SpanHandler(1<<30, func(spans []timing.Span) { l.spans = append(l.spans, spans...) }, zap.NewNop()).ServeHTTP(w, r)
+	feed.SpanHandler(1<<30, func(spans []timing.Span) { l.spans = append(l.spans, spans...) }, zap.NewNop()).ServeHTTP(w, r)
 	if l.target != "" {
 		forward, _ := http.NewRequest(http.MethodPost, l.target, bytes.NewReader(body))
 		forward.Header = r.Header

@@ -15,8 +15,9 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/export"
+	"ttftproxy/internal/engine"
+	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/measure"
-	"ttftproxy/internal/vllm"
 	"ttftproxy/timing"
 )
 
@@ -100,15 +101,15 @@ func (p *player) perform(e *Event) error {
 	case "request":
 		p.start(e)
 	case "metrics":
-		metrics, err := vllm.ParseMetrics([]byte(e.Text))
+		metrics, err := feed.ParseMetrics([]byte(e.Text))
 		if err != nil {
 			return err
 		}
 		p.meter.BeginFetch(p.now)
-		p.meter.EndFetch(p.now, metrics.Snapshot())
+		p.meter.EndFetch(p.now, metrics.Snapshot(engine.VLLM().Series))
 	case "spans":
 		if p.options.Spans {
-			spans, err := vllm.DecodeSpans(e.Spans)
+			spans, err := feed.DecodeSpans(e.Spans)
 			p.meter.AddSpans(p.now, spans)
 			return err
 		}

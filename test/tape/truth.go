@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"ttftproxy/internal/vllm"
+	"ttftproxy/internal/engine/feed"
 	"ttftproxy/timing"
 )
 
@@ -42,7 +42,7 @@ func (t *Tape) Truths() []*Truth {
 		case "head", "data", "end", "cancel":
 			byNumber[e.N].take(e)
 		case "spans":
-			batch, _ := vllm.DecodeSpans(e.Spans) // playing the tape reports a bad batch
+			batch, _ := feed.DecodeSpans(e.Spans) // playing the tape reports a bad batch
 			spans = append(spans, batch...)
 		}
 	}

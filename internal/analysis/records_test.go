@@ -1,10 +1,11 @@
-package report
+package analysis
 
 import (
 	"fmt"
 	"math/rand/v2"
 	"time"
 
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -55,8 +56,8 @@ func healthy(random *rand.Rand) made {
 	}
 }
 
-func run(seed uint64, n int, change func(i int, m *made)) *Data {
-	d, random := NewData(Filter{}), rand.New(rand.NewPCG(seed, 0))
+func run(seed uint64, n int, change func(i int, m *made)) *store.Table {
+	d, random := store.NewTable(store.Query{}), rand.New(rand.NewPCG(seed, 0))
 	for i := range n {
 		m := healthy(random)
 		if change != nil {
@@ -64,7 +65,7 @@ func run(seed uint64, n int, change func(i int, m *made)) *Data {
 		}
 		d.AddRequest(m.record(i))
 	}
-	return d
+	return d.Finish()
 }
 
 // engineLine covers a whole run.

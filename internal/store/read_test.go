@@ -1,9 +1,10 @@
-package report
+package store
 
 import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
+	"fmt"
 	"os"
 	"reflect"
 	"strings"
@@ -24,16 +25,20 @@ func sample(t *testing.T) string {
 	return string(text)
 }
 
-func analyze(t *testing.T, f Filter, text string) (report string, warnings []string) {
+// describe reads a file, and returns all that the table has of it.
+func describe(t *testing.T, text string) (content string, notes []string) {
 	t.Helper()
-	d := NewData(f)
-	if err := d.Read("f", strings.NewReader(text)); err != nil {
+	table := NewTable(Query{})
+	if err := table.Read("f", strings.NewReader(text)); err != nil {
 		t.Fatal(err)
 	}
-	r := Analyze(d, SLO{})
-	warnings, r.Warnings = r.Warnings, nil
-	out, _ := json.Marshal(r)
-	return string(out), warnings
+	table.Finish()
+	ttft := table.Rows.Average(TTFT)
+	content = fmt.Sprintf("%v; %v TTFTs of %.3f; %d gaps;", table.Outcomes, ttft.Weight, ttft.Mean(), table.ITL.Summary().Count)
+	for _, r := range table.Rows {
+		content += fmt.Sprint(*r)
+	}
+	return content + fmt.Sprint(*table.Servers[0]), table.Notes()
 }
 
 func TestFormat1IsReadWhole(t *testing.T) {
@@ -50,8 +55,8 @@ func TestFormat1IsReadWhole(t *testing.T) {
 			t.Errorf("%v\nwritten %s   read %s", err, line, again)
 		}
 	}
-	got, warnings := analyze(t, Filter{}, sample(t))
-	for _, want := range []string{`"outcomes":{"client_gone":1,"http_error":1,"ok":12}`, `"ttft_ms":{"count":12,"mean":118.985,`, `"itl_ms":{"count":2042,`} {
+	got, warnings := describe(t, sample(t))
+	for _, want := range []string{"map[client_gone:1 http_error:1 ok:12]", "12 TTFTs of 118.985;", "2042 gaps"} {
 		if !strings.Contains(got, want) || len(warnings) > 0 {
 			t.Errorf("no %s in %s; warnings %q", want, got, warnings)
 		}
@@ -68,7 +73,7 @@ func gzipped(text string) string {
 
 func TestEveryFormOfAFileGivesTheSameReport(t *testing.T) {
 	text := sample(t)
-	want, _ := analyze(t, Filter{}, text)
+	want, _ := describe(t, text)
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	for name, c := range map[string]struct{ text, warning string }{
 		"gzip":            {gzipped(text[:999]) + gzipped(text[999:]), ""},
@@ -80,7 +85,7 @@ func TestEveryFormOfAFileGivesTheSameReport(t *testing.T) {
 		"torn gzip":       {strings.TrimSuffix(gzipped(text), gzipped(text)[len(gzipped(text))-4:]), "breaks off"},
 		"twice":           {text + text, "twice"},
 	} {
-		got, warnings := analyze(t, Filter{}, c.text)
+		got, warnings := describe(t, c.text)
 		if all := strings.Join(warnings, ""); got != want || !strings.Contains(all, c.warning) || (all == "") != (c.warning == "") {
 			t.Errorf("%s: same report %v, warnings %q", name, got == want, warnings)
 		}
@@ -90,7 +95,7 @@ func TestEveryFormOfAFileGivesTheSameReport(t *testing.T) {
 func TestALineTornAnywhereIsSkippedIfItIsTheLast(t *testing.T) {
 	for line := range strings.Lines(sample(t)) {
 		for i := 1; i < len(line)-1; i += 3 {
-			if d := NewData(Filter{}); d.Read("f", strings.NewReader(line[:i])) != nil || len(d.Warnings) != 1 {
+			if d := NewTable(Query{}); d.Read("f", strings.NewReader(line[:i])) != nil || len(d.Warnings) != 1 {
 				t.Fatalf("%s gave %q", line[:i], d.Warnings)
 			}
 		}
@@ -114,7 +119,7 @@ func TestWhatIsWrongIsNamedWithItsFileAndLine(t *testing.T) {
 		head + `,"outcome":""}`:            `no "outcome"`,
 		head + `,"phases_ms":[1]} `:        "phases_ms cannot be a JSON array",
 	} {
-		err := NewData(Filter{}).Read("f", strings.NewReader(head+"}\n\n"+line+"\n"+head+"}\n"))
+		err := NewTable(Query{}).Read("f", strings.NewReader(head+"}\n\n"+line+"\n"+head+"}\n"))
 		if err == nil || !strings.HasPrefix(err.Error(), "f:3: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %s", line, err, want)
 		}
@@ -122,9 +127,9 @@ func TestWhatIsWrongIsNamedWithItsFileAndLine(t *testing.T) {
 }
 
 func TestAFilterThatLeavesNothingSaysSo(t *testing.T) {
-	for _, f := range []Filter{{Model: "nope"}, {Since: time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)}} {
-		d := NewData(f)
-		if _ = d.Read("f", strings.NewReader(sample(t))); d.Check() == nil || !strings.Contains(d.Check().Error(), "--since and --model") {
+	for _, f := range []Query{{Where: map[string]string{ByModel: "nope"}}, {Since: time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)}} {
+		d := NewTable(f)
+		if _ = d.Read("f", strings.NewReader(sample(t))); d.Check() == nil || !strings.Contains(d.Check().Error(), "--since") {
 			t.Errorf("%+v: %v", f, d.Check())
 		}
 	}

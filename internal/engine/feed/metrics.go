@@ -1,6 +1,6 @@
-// Package vllm reads what vLLM says of itself, in every version: its /metrics and its spans.
+// Package feed reads what an engine says of itself: its /metrics, its version and its spans.
 // It hands timing plain values, and knows nothing of the proxy.
-package vllm
+package feed
 
 import (
 	"bytes"
@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/timing"
 )
 
@@ -70,55 +71,46 @@ func parse(text []byte) (families map[string]*dto.MetricFamily, err error) {
 	return families, nil
 }
 
-// Snapshot adds up the series over engines. Of a renamed series it reads one name only, since some
-// versions export both.
-func (m *Metrics) Snapshot() *timing.Snapshot {
+// Snapshot adds up the series over engines.
+func (m *Metrics) Snapshot(names engine.Series) *timing.Snapshot {
 	s := &timing.Snapshot{
-		Started:       m.sum("process_start_time_seconds"),
-		TTFT:          m.total("vllm:time_to_first_token_seconds"),
-		ITL:           m.total("vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"),
-		Queue:         m.total("vllm:request_queue_time_seconds"),
-		Prefill:       m.total("vllm:request_prefill_time_seconds"),
-		TPOT:          m.total("vllm:request_time_per_output_token_seconds"),
-		E2E:           m.total("vllm:e2e_request_latency_seconds"),
-		Steps:         math.NaN(),
-		PrefixQueries: m.sum("vllm:prefix_cache_queries_total", "vllm:gpu_prefix_cache_queries_total"),
-		PrefixHits:    m.sum("vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total"),
-		Preemptions:   m.sum("vllm:num_preemptions_total"),
-		PromptTokens:  m.sum("vllm:prompt_tokens_total"),
-		OutputTokens:  m.sum("vllm:generation_tokens_total"),
-		Running:       m.sum("vllm:num_requests_running"),
-		Waiting:       m.sum("vllm:num_requests_waiting"),
+		Started: m.sum("process_start_time_seconds"),
+		TTFT:    m.total(names.TTFT...), ITL: m.total(names.ITL...), Queue: m.total(names.Queue...),
+		Prefill: m.total(names.Prefill...), TPOT: m.total(names.TPOT...), E2E: m.total(names.E2E...),
 
-		ExternalQueries: m.sum("vllm:external_prefix_cache_queries_total"),
-		ExternalHits:    m.sum("vllm:external_prefix_cache_hits_total"),
+		PrefixQueries: m.sum(names.PrefixQueries...), PrefixHits: m.sum(names.PrefixHits...),
+		ExternalQueries: m.sum(names.ExternalQueries...), ExternalHits: m.sum(names.ExternalHits...),
+		PromptTokens: m.sum(names.PromptTokens...), OutputTokens: m.sum(names.OutputTokens...),
+		Running: m.sum(names.Running...), Waiting: m.sum(names.Waiting...), Preemptions: m.sum(names.Preemptions...),
+
+		KVUsage: m.sum(names.KVUsage...) / float64(len(m.series(names.KVUsage...))),
+		Steps:   math.NaN(),
 	}
-	kv := []string{"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"}
-	s.KVUsage = m.sum(kv...) / float64(len(m.series(kv...)))
-	if steps := "vllm:iteration_tokens_total"; m.series(steps) != nil {
-		s.Steps = float64(m.total(steps).Count)
+	if m.series(names.Steps...) != nil {
+		s.Steps = float64(m.total(names.Steps...).Count)
 	}
-	for _, series := range m.series("vllm:num_requests_waiting_by_reason") {
-		if label(series, "reason") != "capacity" {
+	for _, series := range m.series(names.WaitingByReason...) {
+		if label(series, "reason") != names.NoRoom {
 			s.Deferred += valueOf(series)
 		}
 	}
-	engines, models := map[string]bool{}, map[string]bool{}
-	for _, series := range m.series("vllm:time_to_first_token_seconds") {
-		if series.Histogram != nil {
-			engines[label(series, "engine")], models[label(series, "model_name")] = true, true
-		}
-	}
-	if m.OpenMetrics { // an engine that has served nothing has no TTFT series yet
-		for _, series := range m.series("vllm:num_requests_running") {
-			engines[label(series, "engine")], models[label(series, "model_name")] = true, true
-		}
-	}
-	delete(models, "")
 	if sum := s.TTFT.Sum + s.ITL.Sum; !math.IsNaN(sum) && !math.IsInf(sum, 0) {
-		s.Engines, s.Models = len(engines), slices.Sorted(maps.Keys(models))
+		s.Engines, s.Models = m.enginesAndModels(names)
 	}
 	return s
+}
+
+func (m *Metrics) enginesAndModels(names engine.Series) (int, []string) {
+	all := slices.DeleteFunc(slices.Clone(m.series(names.TTFT...)), func(s *dto.Metric) bool { return s.Histogram == nil })
+	if m.OpenMetrics { // an engine that has served nothing has no TTFT series yet
+		all = append(all, m.series(names.Running...)...)
+	}
+	engines, models := map[string]bool{}, map[string]bool{}
+	for _, series := range all {
+		engines[label(series, names.EngineLabel)], models[label(series, names.ModelLabel)] = true, true
+	}
+	delete(models, "")
+	return len(engines), slices.Sorted(maps.Keys(models))
 }
 
 // series returns those of the first name that has any.

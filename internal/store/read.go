@@ -1,4 +1,4 @@
-package report
+package store
 
 import (
 	"bufio"
@@ -22,7 +22,8 @@ const maxLine = 16 << 20
 var errTorn = errors.New("the line ends in the middle of a record")
 
 // Read adds the records of one file, which may be gzip. name is what errors and warnings call it.
-func (d *Data) Read(name string, source io.Reader) error {
+func (t *Table) Read(name string, source io.Reader) error {
+	t.origin = name
 	text, err := plainText(source)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -40,7 +41,7 @@ func (d *Data) Read(name string, source io.Reader) error {
 		if torn > 0 {
 			return fmt.Errorf("%s:%d: %w", name, torn, errTorn)
 		}
-		if err := d.addLine(line); errors.Is(err, errTorn) {
+		if err := t.addLine(line); errors.Is(err, errTorn) {
 			torn = number
 		} else if err != nil {
 			return fmt.Errorf("%s:%d: %w", name, number, err)
@@ -50,11 +51,11 @@ func (d *Data) Read(name string, source io.Reader) error {
 	case errors.Is(err, bufio.ErrTooLong):
 		return fmt.Errorf("%s:%d: the line is longer than %d MiB, so it is no record", name, number+1, maxLine>>20)
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		d.Warnings = append(d.Warnings, fmt.Sprintf("%s:%d: the data breaks off here; the rest is missing", name, number))
+		t.Warnings = append(t.Warnings, fmt.Sprintf("%s:%d: the data breaks off here; the rest is missing", name, number))
 	case err != nil:
 		return fmt.Errorf("%s:%d: %w", name, number+1, err)
 	case torn > 0:
-		d.Warnings = append(d.Warnings, fmt.Sprintf("%s:%d: skipped the last line, which is torn", name, torn))
+		t.Warnings = append(t.Warnings, fmt.Sprintf("%s:%d: skipped the last line, which is torn", name, torn))
 	}
 	return nil
 }
@@ -76,20 +77,20 @@ func plainText(source io.Reader) (io.Reader, error) {
 	}
 }
 
-func (d *Data) addLine(line []byte) error {
+func (t *Table) addLine(line []byte) error {
 	// Nearly every line is a request, so each is tried as one first.
 	r := &timing.Record{}
 	if err := decode(line, r); err != nil || r.Kind != "request" {
-		return d.addOther(line)
+		return t.addOther(line)
 	}
 	if err := checkRequest(r); err != nil {
 		return err
 	}
-	d.AddRequest(r)
+	t.AddRequest(r)
 	return nil
 }
 
-func (d *Data) addOther(line []byte) error {
+func (t *Table) addOther(line []byte) error {
 	var head struct{ Kind string }
 	if err := decode(line, &head); err != nil {
 		return explain(line, &head)
@@ -107,9 +108,9 @@ func (d *Data) addOther(line []byte) error {
 		if err := checkHead(r.V, r.Time.IsZero()); err != nil {
 			return err
 		}
-		d.AddEngine(r)
+		t.AddEngine(r)
 	default:
-		countCapped(d.otherKinds, head.Kind)
+		countCapped(t.skipped.kinds, head.Kind)
 	}
 	return nil
 }

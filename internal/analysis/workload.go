@@ -1,4 +1,4 @@
-package report
+package analysis
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -19,37 +20,43 @@ type Workload struct {
 	Concurrency  *float64 `json:"concurrency,omitempty"`
 }
 
-func (d *Data) workload() Workload {
-	prompt := d.mean(func(r *row) value { return r.prompt })
-	if prompt.weight == 0 {
+func (d *data) workload() Workload {
+	prompt := d.Rows.Average(func(r *store.Row) stats.Value { return r.Prompt })
+	if prompt.Weight == 0 {
 		prompt = d.promptTokens()
 	}
 	// vLLM's counters come first: 0.10.2 reports a request's cached tokens only when there are some.
 	hits := d.engineHits()
-	if hits.weight == 0 && d.mean(func(r *row) value { return r.cached }).weight > 0 {
-		hits = mean{d.mean(func(r *row) value { return r.cached }).sum, prompt.sum}
+	if hits.Weight == 0 && d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }).Weight > 0 {
+		hits = stats.Average{Sum: d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }).Sum, Weight: prompt.Sum}
 	}
 	return Workload{
-		Requests: len(d.rows), Failed: stats.Round(1 - float64(d.outcomes[timing.OK])/float64(len(d.rows))),
-		PromptTokens: figure(prompt.value()), CacheHitRate: figure(hits.value()),
-		OutputTokens: figure(d.mean(func(r *row) value { return r.output }).value()),
-		Concurrency:  figure(d.mean(func(r *row) value { return r.inFlight }).value()),
+		Requests: len(d.Rows), Failed: stats.Round(1 - float64(d.Outcomes[timing.OK])/float64(len(d.Rows))),
+		PromptTokens: stats.Figure(prompt.Mean()), CacheHitRate: stats.Figure(hits.Mean()),
+		OutputTokens: stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.Output }).Mean()),
+		Concurrency:  stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.InFlight }).Mean()),
 	}
 }
 
 // engineHits is the prefix cache's hit rate by vLLM's counters.
-func (d *Data) engineHits() mean {
-	return d.engineMean(func(in *interval) mean { return mean{in.hits.or(0), in.queries.or(0)} })
+func (d *data) engineHits() stats.Average {
+	return d.intervals.Average(func(in *store.Interval) stats.Average {
+		return stats.Average{Sum: in.Hits.Or(0), Weight: in.Queries.Or(0)}
+	})
 }
 
 // promptTokens is the mean length of a prompt by vLLM's counters.
-func (d *Data) promptTokens() mean {
-	return d.engineMean(func(in *interval) mean { return mean{in.promptTokens.or(0), in.ttft.weight} })
+func (d *data) promptTokens() stats.Average {
+	return d.intervals.Average(func(in *store.Interval) stats.Average {
+		return stats.Average{Sum: in.PromptTokens.Or(0), Weight: in.TTFT.Weight}
+	})
 }
 
 // compareWorkloads warns of each difference, and names one that pushes TTFT the way that it went.
 func (c *Comparison) compareWorkloads() {
-	pair := func(a, b *float64) (before, after float64) { return float64(valueOf(a)), float64(valueOf(b)) }
+	pair := func(a, b *float64) (before, after float64) {
+		return float64(stats.ValueOf(a)), float64(stats.ValueOf(b))
+	}
 	apart := func(a, b, factor float64) bool { return max(a, b) > factor*min(a, b) && math.Abs(a-b) > 1 }
 	account := func(cause, text string, slower bool, phases ...string) {
 		c.warn("the workloads differ: %s", text)

@@ -1,4 +1,4 @@
-package vllm
+package feed
 
 import (
 	"bytes"
@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/timing"
 )
 
@@ -29,7 +30,7 @@ func snapshot(t *testing.T, text string) *timing.Snapshot {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return m.Snapshot()
+	return m.Snapshot(engine.VLLM().Series)
 }
 
 func TestSeriesExportedUnderTwoNamesAreNotAdded(t *testing.T) {
@@ -105,7 +106,7 @@ vllm:odd 3
 		"vllm:cache_config_info GAUGE", "vllm:odd UNTYPED", "vllm:prompt_tokens_created GAUGE",
 		"vllm:prompt_tokens_total COUNTER", "vllm:time_to_first_token_seconds HISTOGRAM",
 	}
-	if s := m.Snapshot(); !slices.Equal(got, want) || s.PromptTokens != 7 || s.TTFT.Count != 2 || bytes.Contains(m.Text, []byte("EOF")) {
+	if s := m.Snapshot(engine.VLLM().Series); !slices.Equal(got, want) || s.PromptTokens != 7 || s.TTFT.Count != 2 || bytes.Contains(m.Text, []byte("EOF")) {
 		t.Errorf("%q, %+v\n%s", got, s, m.Text)
 	}
 }

@@ -1,9 +1,11 @@
-package report
+package analysis
 
 import (
 	"fmt"
 	"strings"
 	"time"
+
+	"ttftproxy/internal/stats"
 )
 
 // SLO holds latency targets in milliseconds. 0 is no target.
@@ -36,23 +38,23 @@ type Goodput struct {
 	PerSecond *float64 `json:"requests_per_s,omitempty"`
 }
 
-func (d *Data) goodput(slo SLO, seconds float64) *Goodput {
+func (d *data) goodput(slo SLO, seconds float64) *Goodput {
 	if slo == (SLO{}) {
 		return nil
 	}
 	g := &Goodput{SLO: slo}
-	misses := func(v value, target float64) bool { return target > 0 && v > value(target) }
-	for _, r := range d.rows {
-		if r.ok && !r.ttft.known() && slo.E2E == 0 {
+	misses := func(v stats.Value, target float64) bool { return target > 0 && v > stats.Value(target) }
+	for _, r := range d.Rows {
+		if r.OK && !r.TTFT.Known() && slo.E2E == 0 {
 			continue
 		}
 		g.Judged++
-		if r.ok && !misses(r.ttft, slo.TTFT) && !misses(r.tpot, slo.TPOT) && !misses(r.duration, slo.E2E) {
+		if r.OK && !misses(r.TTFT, slo.TTFT) && !misses(r.TPOT, slo.TPOT) && !misses(r.Duration, slo.E2E) {
 			g.Met++
 		}
 	}
 	if g.Judged > 0 {
-		g.Share, g.PerSecond = figure(float64(g.Met)/float64(g.Judged)), figure(float64(g.Met)/seconds)
+		g.Share, g.PerSecond = stats.Figure(float64(g.Met)/float64(g.Judged)), stats.Figure(float64(g.Met)/seconds)
 	}
 	return g
 }

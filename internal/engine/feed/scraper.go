@@ -1,4 +1,4 @@
-package vllm
+package feed
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/timing"
 )
 
@@ -69,7 +70,7 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 		}
 		return
 	}
-	snapshot := metrics.Snapshot()
+	snapshot := metrics.Snapshot(engine.VLLM().Series)
 	s.meter.EndFetch(time.Now(), snapshot)
 	f.metrics = metrics
 	if snapshot.Engines == 0 && !metrics.OpenMetrics && s.changed("bare") {

@@ -1,4 +1,4 @@
-package report
+package analysis
 
 import (
 	"cmp"
@@ -6,7 +6,9 @@ import (
 	"math"
 	"slices"
 
+	"ttftproxy/internal/phase"
 	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -62,28 +64,27 @@ type PhaseChange struct {
 }
 
 // Compare judges after against before. threshold is the change, in percent, that matters.
-func Compare(before, after *Data, threshold float64) *Comparison {
-	before.order()
-	after.order()
+func Compare(first, second *store.Table, threshold float64) *Comparison {
+	before, after := newData(first), newData(second)
 	c := &Comparison{
 		Threshold: threshold, Before: before.workload(), After: after.workload(), Metrics: []Metric{},
-		Phases: comparePhases(before, after), Warnings: append(before.warnings(), after.warnings()...),
+		Phases: comparePhases(before, after), Warnings: append(before.Notes(), after.Notes()...),
 	}
 	for _, m := range []struct {
 		name       string
-		of, weight func(*row) value
+		of, weight func(*store.Row) stats.Value
 	}{
-		{"ttft", ttftOf, nil},
-		{"tpot", tpotOf, nil},
-		{"itl", func(r *row) value { return r.itlMean }, func(r *row) value { return r.itlCount }},
-		{"e2e", endToEndOf, nil},
+		{"ttft", store.TTFT, nil},
+		{"tpot", store.TPOT, nil},
+		{"itl", func(r *store.Row) stats.Value { return r.ITLMean }, func(r *store.Row) stats.Value { return r.ITLCount }},
+		{"e2e", store.EndToEnd, nil},
 	} {
 		a, b := before.estimate(m.of, m.weight), after.estimate(m.of, m.weight)
 		if a.Mean > 0 && b.Mean > 0 {
 			c.Metrics = append(c.Metrics, judge(m.name, a, b, threshold))
 		} else if a.Mean > 0 || b.Mean > 0 {
-			c.lacking = cmp.Or(c.lacking, titles[m.name])
-			c.warn("only one side has %s, so it is not compared", titles[m.name])
+			c.lacking = cmp.Or(c.lacking, Titles[m.name])
+			c.warn("only one side has %s, so it is not compared", Titles[m.name])
 		}
 	}
 	if least := min(c.Before.Requests, c.After.Requests); least < fewRequests {
@@ -97,14 +98,18 @@ func (c *Comparison) warn(format string, args ...any) {
 	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (d *Data) estimate(of, weight func(*row) value) stats.Estimate {
-	weights := d.column(func(r *row) value {
-		if weight == nil {
-			return of(r)*0 + 1
+func (d *data) estimate(of, weight func(*store.Row) stats.Value) stats.Estimate {
+	weights := d.Rows.Column(func(r *store.Row) stats.Value {
+		switch {
+		case !of(r).Known():
+			return stats.Unknown
+		case weight == nil:
+			return 1
+		default:
+			return weight(r)
 		}
-		return of(r)*0 + weight(r)
 	})
-	return stats.EstimateMean(d.column(of), weights)
+	return stats.EstimateMean(d.Rows.Column(of), weights)
 }
 
 func judge(name string, before, after stats.Estimate, threshold float64) Metric {
@@ -116,7 +121,8 @@ func judge(name string, before, after stats.Estimate, threshold float64) Metric 
 		return m
 	}
 	_, low, high := stats.Change(before, after, alpha)
-	switch m.Low, m.High = figure(100*low), figure(100*high); {
+	m.Low, m.High = stats.Figure(100*low), stats.Figure(100*high)
+	switch {
 	case low > 0 && m.Change > threshold:
 		m.Verdict = Regression
 	case high < 0 && m.Change < -threshold:
@@ -129,26 +135,26 @@ func judge(name string, before, after stats.Estimate, threshold float64) Metric 
 
 // comparePhases returns the phases, those that moved most first. One that the two sides know for
 // different shares of their requests is merged into engine, where it would otherwise seem to move.
-func comparePhases(before, after *Data) []PhaseChange {
-	sides, changes := [2]map[string]float64{before.waterfall(0).Phases, after.waterfall(0).Phases}, []PhaseChange{}
+func comparePhases(before, after *data) []PhaseChange {
+	sides, changes := [2]map[string]float64{waterfall(before.Rows, 0).Phases, waterfall(after.Rows, 0).Phases}, []PhaseChange{}
 	if len(sides[0]) == 0 || len(sides[1]) == 0 {
 		return changes
 	}
-	differs := func(phase int) bool {
-		of := func(r *row) value { return r.phases[phase] }
+	differs := func(p phase.Phase) bool {
+		of := func(r *store.Row) stats.Value { return r.Phases[p] }
 		return math.Abs(before.share(of)-after.share(of)) > 0.1
 	}
 	var merged []string
-	if differs(prefill) {
+	if differs(phase.Prefill) {
 		merged = []string{"queue", "prefill", "other"}
 	}
 	for _, side := range sides {
 		for _, name := range merged {
 			move(side, name, "engine")
 		}
-		if _, split := side["other"]; differs(stepWait) && split {
+		if _, split := side["other"]; differs(phase.StepWait) && split {
 			move(side, "step_wait", "other")
-		} else if differs(stepWait) {
+		} else if differs(phase.StepWait) {
 			move(side, "step_wait", "engine")
 		}
 	}
@@ -199,7 +205,7 @@ func (c *Comparison) conclude() {
 		c.Verdict, moved = Improvement, c.first(Improvement)
 	case c.first(Inconclusive) != nil:
 		c.Verdict = Inconclusive
-		c.Explanation = fmt.Sprintf("The requests are too few, or vary too much, to tell whether %s is more than %g%% worse.", titles[c.first(Inconclusive).Name], c.Threshold)
+		c.Explanation = fmt.Sprintf("The requests are too few, or vary too much, to tell whether %s is more than %g%% worse.", Titles[c.first(Inconclusive).Name], c.Threshold)
 	default:
 		c.Verdict, c.Explanation = NoChange, fmt.Sprintf("No mean is more than %g%% worse, and %g%% worse is ruled out.", c.Threshold, 2*c.Threshold)
 	}
@@ -207,7 +213,7 @@ func (c *Comparison) conclude() {
 		c.Phase = c.Phases[0].Name
 	}
 	if moved != nil {
-		c.Explanation = fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", titles[moved.Name], moved.Before, moved.After, moved.Change)
+		c.Explanation = fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", Titles[moved.Name], moved.Before, moved.After, moved.Change)
 		if ttft := c.metric("ttft"); ttft != nil && math.Abs(ttft.Change) > c.Threshold && ttft.Change*moved.Change > 0 && len(c.Phases) > 0 {
 			phase := c.Phases[max(0, slices.IndexFunc(c.Phases, func(p PhaseChange) bool { return p.Change*moved.Change > 0 }))]
 			c.Phase = phase.Name
@@ -219,4 +225,5 @@ func (c *Comparison) conclude() {
 	c.compareWorkloads()
 }
 
-var titles = map[string]string{"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "End-to-end"}
+// Titles are what the compared figures are called in words.
+var Titles = map[string]string{"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "End-to-end"}

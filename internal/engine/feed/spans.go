@@ -1,4 +1,4 @@
-package vllm
+package feed
 
 import (
 	"compress/gzip"

@@ -1,10 +1,11 @@
-package report
+package analysis
 
 import (
 	"math/rand/v2"
 	"strings"
 	"testing"
 
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -48,7 +49,7 @@ func TestAGateDoesNotPassWhatItCannotSee(t *testing.T) {
 		},
 		"no streams": func(_ int, r *timing.Record) { unstream(r) },
 	} {
-		after := NewData(Filter{Model: "m"})
+		after := store.NewTable(store.Query{Where: map[string]string{"model": "m"}})
 		for i, random := 0, rand.New(rand.NewPCG(2, 0)); i < 2000; i++ {
 			r := healthy(random).record(i)
 			change(i, r)

@@ -1,4 +1,4 @@
-package report
+package analysis
 
 import (
 	"cmp"
@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"ttftproxy/internal/phase"
 	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -30,7 +32,7 @@ var causeNames = [causeCount]string{
 type tally struct {
 	ttft, tail, later                        float64
 	requests, hiddenReasoning                int
-	prompt, frontend, withheld, pace, ownLag mean
+	prompt, frontend, withheld, pace, ownLag stats.Average
 }
 
 func (t *tally) total() float64 { return t.ttft + t.later }
@@ -42,13 +44,13 @@ type diagnosis struct {
 	*baseline
 	slo                  SLO
 	causes               [causeCount]tally
-	ttft, tail, duration mean
+	ttft, tail, duration stats.Average
 }
 
-func diagnose(d *Data, slo SLO, tailFrom float64) (findings []Finding) {
+func diagnose(d *data, slo SLO, tailFrom float64) (findings []Finding) {
 	g := &diagnosis{baseline: newBaseline(d), slo: slo}
-	for _, r := range d.rows {
-		g.add(r, float64(r.ttft) >= tailFrom)
+	for _, r := range d.Rows {
+		g.add(r, float64(r.TTFT) >= tailFrom)
 	}
 	for c := range causeCount {
 		if t := &g.causes[c]; g.matters(c) {
@@ -61,15 +63,15 @@ func diagnose(d *Data, slo SLO, tailFrom float64) (findings []Finding) {
 	return findings
 }
 
-func (g *diagnosis) add(r *row, slow bool) {
-	g.ttft.add(r.ttft)
-	g.duration.add(r.duration)
+func (g *diagnosis) add(r *store.Row, slow bool) {
+	g.ttft.Add(r.TTFT)
+	g.duration.Add(r.Duration)
 	if slow {
-		g.tail.add(r.ttft)
+		g.tail.Add(r.TTFT)
 	}
 	l := g.blame(r, g.slo)
 	for c := range causeCount {
-		if l.ttft[c]+l.later[c] <= 0 && (c != failures || r.ok) {
+		if l.ttft[c]+l.later[c] <= 0 && (c != failures || r.OK) {
 			continue
 		}
 		t := &g.causes[c]
@@ -77,21 +79,21 @@ func (g *diagnosis) add(r *row, slow bool) {
 		if slow {
 			t.tail += l.ttft[c]
 		}
-		if r.hiddenReasoning {
+		if r.HiddenReasoning {
 			t.hiddenReasoning++
 		}
-		t.prompt.add(value(g.uncached(r)))
-		t.frontend.add(r.phases[frontend])
-		t.withheld.add(r.phases[withheld])
-		t.pace.add(r.tpot)
-		t.ownLag.add(r.ownLag)
+		t.prompt.Add(stats.Value(g.uncached(r)))
+		t.frontend.Add(r.Phases[phase.Frontend])
+		t.withheld.Add(r.Phases[phase.Withheld])
+		t.pace.Add(r.TPOT)
+		t.ownLag.Add(r.ProxyDelay)
 	}
 }
 
 // matters keeps healthy traffic free of findings: a cause must be a real part of the mean TTFT, of
 // the slowest requests' or of the time after it.
 func (g *diagnosis) matters(c cause) bool {
-	t, all, aborted := &g.causes[c], len(g.rows), g.outcomes[timing.ClientGone]
+	t, all, aborted := &g.causes[c], len(g.Rows), g.Outcomes[timing.ClientGone]
 	switch {
 	case t.requests == 0:
 		return false
@@ -101,12 +103,12 @@ func (g *diagnosis) matters(c cause) bool {
 		return t.each() >= 150
 	case c == coldPrefixCache:
 		return t.each() >= 20
-	case c == proxyOverload && t.ttft >= 5*g.ttft.weight:
+	case c == proxyOverload && t.ttft >= 5*g.ttft.Weight:
 		return true
 	}
-	return t.ttft >= max(0.15*g.ttft.sum, 15*g.ttft.weight) ||
-		t.tail >= max(g.tail.sum/3, 250*g.tail.weight, 1) ||
-		t.later >= 0.05*g.duration.sum && t.later > 0
+	return t.ttft >= max(0.15*g.ttft.Sum, 15*g.ttft.Weight) ||
+		t.tail >= max(g.tail.Sum/3, 250*g.tail.Weight, 1) ||
+		t.later >= 0.05*g.duration.Sum && t.later > 0
 }
 
 func (g *diagnosis) describe(c cause, f *Finding) {
@@ -115,7 +117,7 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 	say := func(format string, evidence ...any) {
 		numbers, named := []any{}, map[string]float64{}
 		for pair := range slices.Chunk(evidence, 2) {
-			v := figure(pair[1].(float64))
+			v := stats.Figure(pair[1].(float64))
 			if v == nil {
 				return
 			}
@@ -136,56 +138,56 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 		f.Try = "Send a warm-up request before the replica is marked ready."
 	case longPrompts:
 		say("%.0f requests each spent %.0f ms computing their own prompt.", "requests", n, "prefill_ms", t.each())
-		say("They had %.0f uncached tokens on average.", "uncached_tokens", t.prompt.value())
+		say("They had %.0f uncached tokens on average.", "uncached_tokens", t.prompt.Mean())
 		f.Try = "Put what prompts share at their start, so that the prefix cache serves it."
 	case prefillStalls:
 		say("%.0f requests each waited %.0f ms behind other requests' long steps; a decode step takes %.0f ms.", "requests", n, "wait_ms", t.each(), "step_ms", g.step)
-		f.Try = "Set --long-prefill-token-threshold below --max-num-batched-tokens, so that a long prompt makes shorter steps and leaves room in them."
+		f.Try = g.advice.SplitLongPrompts
 	case queueing:
 		say("%.0f requests each lost %.0f ms in vLLM's queue.", "requests", n, "queue_ms", t.each())
 		say("Up to %.0f were waiting, with at most %.0f running and the KV cache at most %.0f%% full.",
 			"max_waiting", gauges.waiting, "max_running", gauges.running, "max_kv_percent", 100*gauges.kvUsage)
-		f.Try = "Raise --max-num-seqs if the number running is at that limit; otherwise add a replica."
+		f.Try = g.advice.MoreSequences
 		if gauges.deferredShare > 0.5 {
 			say("%.0f%% of the waiting was for a KV transfer or an adapter, not for room.", "deferred_percent", 100*gauges.deferredShare)
-			f.Try = "Look at the KV connector's transfers, or raise --max-loras if more adapters are in use than that."
+			f.Try = g.advice.DeferredWaits
 		}
 	case kvPressure:
 		say("%.0f requests each lost %.0f ms waiting for room in the KV cache.", "requests", n, "lost_ms", t.each())
 		say("It was up to %.0f%% full, and vLLM preempted %.0f times.", "max_kv_percent", 100*gauges.kvUsage, "preemptions", gauges.preemptions)
-		f.Try = "Give the KV cache more room, with a higher --gpu-memory-utilization or --kv-cache-dtype fp8."
+		f.Try = g.advice.MoreKV
 	case slowDecode:
-		say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.", "requests", n, "tpot_ms", value(t.pace.value()).or(g.step), "target_ms", g.slo.pace())
+		say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.", "requests", n, "tpot_ms", stats.Value(t.pace.Mean()).Or(g.step), "target_ms", g.slo.pace())
 		say("Up to %.0f were running.", "max_running", gauges.running)
-		f.Try = "Lower --max-num-seqs to make each step smaller. If this pace is fine for you, say so with --slo tpot=."
+		f.Try = g.advice.FewerSequences + " If this pace is fine for you, say so with --slo tpot=."
 	case apiServer:
-		say("%.0f requests each spent %.0f ms in vLLM's API server before the engine had them.", "requests", n, "frontend_ms", t.frontend.value())
-		f.Try = "Give vLLM more CPU, and more API servers with --api-server-count."
+		say("%.0f requests each spent %.0f ms in vLLM's API server before the engine had them.", "requests", n, "frontend_ms", t.frontend.Mean())
+		f.Try = g.advice.MoreAPIServers
 	case withheldOutput:
 		if 2*t.hiddenReasoning > t.requests {
-			say("In %.0f requests the first token came after %.0f ms of hidden reasoning.", "requests", n, "withheld_ms", t.withheld.value())
-			f.Try = "Stream the reasoning (include_reasoning), or ask for less of it."
+			say("In %.0f requests the first token came after %.0f ms of hidden reasoning.", "requests", n, "withheld_ms", t.withheld.Mean())
+			f.Try = g.advice.HiddenReasoning
 			return
 		}
-		say("In %.0f requests a parser held the first token back for %.0f ms after the engine began its output.", "requests", n, "withheld_ms", t.withheld.value())
+		say("In %.0f requests a parser held the first token back for %.0f ms after the engine began its output.", "requests", n, "withheld_ms", t.withheld.Mean())
 		f.Try = "Send tools only in the requests that need them: the tool parser holds a call until it has read the name."
 	case slowClients:
 		say("%.0f requests each waited %.0f ms for their client to send or to read.", "requests", n, "client_ms", t.each())
 		f.Try = "Look at those clients and what lies between: their records have client_blocked_ms and client_rtt_ms."
 	case proxyOverload:
 		say("%.0f requests each lost %.0f ms of TTFT inside the proxy.", "requests", n, "lost_ms", t.each())
-		say("Their events waited %.1f ms for it on average.", "proxy_delay_ms", t.ownLag.value())
+		say("Their events waited %.1f ms for it on average.", "proxy_delay_ms", t.ownLag.Mean())
 		f.Try = "Give the proxy more CPU, and remove any CPU limit that throttles it."
 	default:
-		say("%.0f of %.0f requests failed or were aborted:", "requests", n, "all_requests", float64(len(g.rows)))
-		for _, outcome := range slices.Sorted(maps.Keys(g.outcomes)) {
-			if name := printable(string(outcome)); outcome != timing.OK {
-				say("%.0f "+strings.ReplaceAll(name, "%", "%%")+",", name, float64(g.outcomes[outcome]))
+		say("%.0f of %.0f requests failed or were aborted:", "requests", n, "all_requests", float64(len(g.Rows)))
+		for _, outcome := range slices.Sorted(maps.Keys(g.Outcomes)) {
+			if name := string(outcome); outcome != timing.OK {
+				say("%.0f "+strings.ReplaceAll(name, "%", "%%")+",", name, float64(g.Outcomes[outcome]))
 			}
 		}
 		f.Summary = strings.TrimSuffix(f.Summary, ",") + "."
 		f.Try = "Look up their status in the records, and their time in vLLM's log."
-		if 2*g.outcomes[timing.ClientGone] > t.requests {
+		if 2*g.Outcomes[timing.ClientGone] > t.requests {
 			f.Try = "Most clients left first: see whether their timeout is shorter than these requests take."
 		}
 	}
@@ -194,19 +196,21 @@ func (g *diagnosis) describe(c cause, f *Finding) {
 // gauges holds the peaks of the engine's gauges, or NaN, and its preemptions.
 type gauges struct{ running, waiting, kvUsage, preemptions, deferredShare float64 }
 
-func (d *Data) gauges() gauges {
-	g := gauges{float64(unknown), float64(unknown), float64(unknown), 0, 0}
-	peak := func(so *float64, v value) {
-		if v.known() && !(*so > float64(v)) {
+func (d *data) gauges() gauges {
+	g := gauges{float64(stats.Unknown), float64(stats.Unknown), float64(stats.Unknown), 0, 0}
+	peak := func(so *float64, v stats.Value) {
+		if v.Known() && !(*so > float64(v)) {
 			*so = float64(v)
 		}
 	}
 	for _, in := range d.intervals {
-		peak(&g.running, in.running)
-		peak(&g.waiting, in.waiting)
-		peak(&g.kvUsage, in.kvUsage)
-		g.preemptions += in.preemptions.or(0)
+		peak(&g.running, in.Running)
+		peak(&g.waiting, in.Waiting)
+		peak(&g.kvUsage, in.KVUsage)
+		g.preemptions += in.Preemptions.Or(0)
 	}
-	g.deferredShare = d.engineMean(func(in *interval) mean { return mean{float64(in.deferred), in.waiting.or(0)} }).value()
+	g.deferredShare = d.intervals.Average(func(in *store.Interval) stats.Average {
+		return stats.Average{Sum: float64(in.Deferred), Weight: in.Waiting.Or(0)}
+	}).Mean()
 	return g
 }

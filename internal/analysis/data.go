@@ -1,0 +1,53 @@
+// Package analysis answers an operator's questions from a table of records: where TTFT goes, what is
+// wrong, and whether one run is worse than another. One analysis feeds the API, the terminal, JSON
+// and the page. It imports store, and nothing that prints.
+package analysis
+
+import (
+	"ttftproxy/internal/engine"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// data is a finished table, with what every analysis needs beside it.
+type data struct {
+	*store.Table
+	intervals store.Intervals // those of the selected requests
+	advice    engine.Advice
+}
+
+func newData(t *store.Table) *data {
+	return &data{Table: t, intervals: t.Intervals(), advice: engine.VLLM().Advice}
+}
+
+// intervalAt returns what a request's engine said of the time, or nil.
+func (d *data) intervalAt(r *store.Row, at float64) *store.Interval {
+	return d.Server(r).IntervalAt(at)
+}
+
+// hitRate is the share of a request's prompt that was cached: its own if vLLM reported it, else
+// that of all requests in the engine's interval.
+func (d *data) hitRate(r *store.Row) stats.Value {
+	if r.Cached.Known() && r.Prompt > 0 {
+		return min(1, r.Cached/r.Prompt)
+	}
+	// vLLM counts the query when it schedules the request, and publishes it with the first token.
+	if in := d.intervalAt(r, r.Chunk()); r.TTFT.Known() && in != nil && in.Queries > 0 {
+		return in.Hits / in.Queries
+	}
+	return stats.Unknown
+}
+
+// share is the part of the streams that have a figure.
+func (d *data) share(of func(*store.Row) stats.Value) float64 {
+	var have, streams float64
+	for _, r := range d.Rows {
+		if r.TTFT.Known() {
+			streams++
+			if of(r).Known() {
+				have++
+			}
+		}
+	}
+	return have / streams
+}

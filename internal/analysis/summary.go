@@ -1,0 +1,65 @@
+package analysis
+
+import (
+	"time"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// Summary is the figures of some requests in a live window, as /api/summary gives them.
+type Summary struct {
+	Requests int                    `json:"requests"`
+	Outcomes map[timing.Outcome]int `json:"outcomes"`
+	Running  int                    `json:"running"`
+	TTFT     *stats.Summary         `json:"ttft_ms,omitempty"`
+	TPOT     *stats.Summary         `json:"tpot_ms,omitempty"`
+	ITL      *stats.Summary         `json:"itl_ms,omitempty"`
+	Duration *stats.Summary         `json:"duration_ms,omitempty"`
+	Phases   map[string]float64     `json:"phases_ms,omitempty"`
+	Coverage map[string]float64     `json:"phase_coverage,omitempty"`
+}
+
+// Summarize describes a selection. A running stream counts from its first token on.
+func Summarize(s *store.Selection) Summary {
+	rows := withRunning(s)
+	w := waterfall(rows, 0)
+	return Summary{
+		Requests: len(s.Rows), Outcomes: s.Outcomes, Running: len(s.Running),
+		TTFT: stats.Summarize(rows.Column(store.TTFT)), TPOT: stats.Summarize(rows.Column(store.TPOT)),
+		ITL: s.ITL.Summary(), Duration: stats.Summarize(rows.Column(store.EndToEnd)), Phases: w.Phases, Coverage: w.Coverage,
+	}
+}
+
+func withRunning(s *store.Selection) store.Rows {
+	rows := s.Rows[:len(s.Rows):len(s.Rows)]
+	for _, r := range s.Running {
+		rows = append(rows, &r.Row)
+	}
+	return rows
+}
+
+// Waiting describes the requests that have no first token yet.
+type Waiting struct {
+	Streams    int      `json:"count"`
+	Longest    *float64 `json:"longest_ms,omitempty"`
+	Mean       *float64 `json:"mean_ms,omitempty"`
+	Unanswered int      `json:"unanswered"` // no headers yet: still in the API server, or not streaming
+}
+
+// WaitingOf describes the running requests at a time.
+func WaitingOf(running []*timing.Record, now time.Time) (w Waiting) {
+	var ages []float64
+	for _, r := range running {
+		if r.Status == 0 {
+			w.Unanswered++
+		} else if r.Stream && r.TTFT == nil && r.Unmeasured == "" {
+			ages = append(ages, store.Millis(now)-store.Millis(r.Time))
+		}
+	}
+	if s := stats.Summarize(ages); s != nil {
+		w.Streams, w.Longest, w.Mean = s.Count, &s.Max, &s.Mean
+	}
+	return w
+}

@@ -1,0 +1,78 @@
+package engine
+
+import "strings"
+
+// VLLM is the dialect of vLLM. docs/vllm.md says which versions do what.
+func VLLM() Dialect {
+	named := func(names ...string) []string {
+		for i := range names {
+			names[i] = "vllm:" + names[i]
+		}
+		return names
+	}
+	return Dialect{
+		Series: Series{
+			TTFT:            named("time_to_first_token_seconds"),
+			ITL:             named("inter_token_latency_seconds", "time_per_output_token_seconds"),
+			Queue:           named("request_queue_time_seconds"),
+			Prefill:         named("request_prefill_time_seconds"),
+			TPOT:            named("request_time_per_output_token_seconds"),
+			E2E:             named("e2e_request_latency_seconds"),
+			Steps:           named("iteration_tokens_total"),
+			PrefixQueries:   named("prefix_cache_queries_total", "gpu_prefix_cache_queries_total"),
+			PrefixHits:      named("prefix_cache_hits_total", "gpu_prefix_cache_hits_total"),
+			ExternalQueries: named("external_prefix_cache_queries_total"),
+			ExternalHits:    named("external_prefix_cache_hits_total"),
+			Preemptions:     named("num_preemptions_total"),
+			PromptTokens:    named("prompt_tokens_total"),
+			OutputTokens:    named("generation_tokens_total"),
+			Running:         named("num_requests_running"),
+			Waiting:         named("num_requests_waiting"),
+			KVUsage:         named("kv_cache_usage_perc", "gpu_cache_usage_perc"),
+			WaitingByReason: named("num_requests_waiting_by_reason"),
+			NoRoom:          "capacity", EngineLabel: "engine", ModelLabel: "model_name",
+		},
+		ResponseIDs:        vllmResponseIDs,
+		HeadersMarkArrival: true,
+		Advice: Advice{
+			SplitLongPrompts: "Set --long-prefill-token-threshold below --max-num-batched-tokens, so that a long prompt makes shorter steps and leaves room in them.",
+			MoreSequences:    "Raise --max-num-seqs if the number running is at that limit; otherwise add a replica.",
+			FewerSequences:   "Lower --max-num-seqs to make each step smaller.",
+			DeferredWaits:    "Look at the KV connector's transfers, or raise --max-loras if more adapters are in use than that.",
+			MoreKV:           "Give the KV cache more room, with a higher --gpu-memory-utilization or --kv-cache-dtype fp8.",
+			MoreAPIServers:   "Give vLLM more CPU, and more API servers with --api-server-count.",
+			HiddenReasoning:  "Stream the reasoning (include_reasoning), or ask for less of it.",
+			RequestTimings: "start vLLM with --otlp-traces-endpoint pointing at the admin listener's /v1/traces (not with its Rust frontend), " +
+				"or (0.25 and later) --enable-per-request-metrics",
+			TokenCounts:       "send stream_options.include_usage, or start vLLM with --enable-force-include-usage",
+			CachedTokenCounts: "start vLLM with --enable-prompt-tokens-details",
+			Metrics:           "let the proxy read vLLM's /metrics (engine.metrics_url), and do not pass --disable-log-stats",
+		},
+	}
+}
+
+// vllmResponseIDs undoes what vLLM adds to a reply's id: "<choice>_" before it (up to 0.13),
+// "-<prompt>" after it for completions, and "_<number>" after it for a turn of Responses or a
+// conversation of a batch.
+func vllmResponseIDs(spanID string) []string {
+	id := spanID
+	if rest, ok := strings.CutPrefix(strings.TrimLeft(id, digits), "_"); ok && id[0] != '_' {
+		id = rest
+	}
+	if prefix, ok := cutNumber(id, "-"); ok && strings.HasPrefix(id, "cmpl-") {
+		return []string{prefix}
+	}
+	if prefix, ok := cutNumber(id, "_"); ok {
+		return []string{prefix, id}
+	}
+	return []string{id}
+}
+
+const digits = "0123456789"
+
+// cutNumber removes the separator and number that end an id.
+func cutNumber(id, separator string) (prefix string, found bool) {
+	rest := strings.TrimRight(id, digits)
+	prefix, found = strings.CutSuffix(rest, separator)
+	return prefix, found && rest != id
+}

@@ -1,0 +1,72 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+
+	"ttftproxy/timing"
+)
+
+// Other stands for the values beyond a bound.
+const Other = "other"
+
+// Source returns what a row has in common with others.
+func (t *Table) Source(r *Row) Source { return t.sources[r.source].Source }
+
+// Server returns the server that a row's request went to.
+func (t *Table) Server(r *Row) *Server { return t.sources[r.source].server }
+
+// Outcome returns how a row's request ended, or "" if it had not.
+func (t *Table) Outcome(r *Row) timing.Outcome { return t.outcomes[r.outcome] }
+
+// Groups returns the selected requests by their value under one of the query's names. Those that
+// have none are under "".
+func (t *Table) Groups(name string) map[string]*Selection { return t.groups[name] }
+
+func (t *Table) group(name, value string) *Selection {
+	groups := t.groups[name]
+	if groups[value] == nil && len(groups) >= maxNames {
+		value = Other
+	}
+	if groups[value] == nil {
+		groups[value] = newSelection()
+	}
+	return groups[value]
+}
+
+func (t *Table) internSource(s Source) uint16 {
+	server := t.server(s.Instance)
+	s.Instance = server.Instance
+	i, known := t.sourceAt[s]
+	if !known && len(t.sources) >= maxSources {
+		s = Source{Model: Other, Endpoint: Other, Instance: s.Instance}
+		i, known = t.sourceAt[s]
+	}
+	if !known {
+		i = uint16(len(t.sources))
+		t.sources, t.sourceAt[s] = append(t.sources, source{s, server}), i
+	}
+	return i
+}
+
+func (t *Table) internOutcome(o timing.Outcome) uint16 {
+	if !slices.Contains(t.outcomes, o) && len(t.outcomes) >= maxNames {
+		o = Other
+	}
+	if !slices.Contains(t.outcomes, o) {
+		t.outcomes = append(t.outcomes, o)
+	}
+	return uint16(slices.Index(t.outcomes, o))
+}
+
+func (t *Table) server(instance string) *Server {
+	instance = cmp.Or(instance, t.origin)
+	if t.serverAt[instance] == nil && len(t.Servers) >= maxSources {
+		instance = Other
+	}
+	if t.serverAt[instance] == nil {
+		t.serverAt[instance] = &Server{Instance: instance}
+		t.Servers = append(t.Servers, t.serverAt[instance])
+	}
+	return t.serverAt[instance]
+}

@@ -1,0 +1,141 @@
+package store
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"ttftproxy/internal/phase"
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+// Row is what is kept of a request: small and without pointers, so that a million fit. Instants are
+// Unix milliseconds, and lengths milliseconds.
+type Row struct {
+	Start                        float64
+	TTFT, TPOT, Duration         stats.Value
+	ITLMean, ITLMedian, ITLCount stats.Value
+	Phases                       stats.Phases
+	FirstStep                    stats.Value
+	OwnStall                     stats.Value // its longest stall, if the other streams ran on
+	Blocked                      stats.Value // by its client
+	ProxyDelay                   stats.Value
+	ReportedQueue                stats.Value
+	Prompt, Cached, Output       stats.Value // tokens
+	InFlight                     stats.Value
+
+	source, outcome uint16 // places in the table's lists
+	OK, Aborted     bool
+	Stream          bool
+	HiddenReasoning bool
+}
+
+// Phase is 0 for a phase that the request lacks.
+func (r *Row) Phase(p phase.Phase) float64 { return r.Phases[p].Or(0) }
+
+// Headers is when the response headers were read.
+func (r *Row) Headers() float64 {
+	return r.Start + r.Phase(phase.Receive) + r.Phase(phase.Forward) + r.Phase(phase.Frontend)
+}
+
+// InEngine is the time from the headers to the first chunk.
+func (r *Row) InEngine() (ms float64) {
+	for p := phase.StepWait; p <= phase.Other; p++ {
+		ms += r.Phase(p)
+	}
+	return ms
+}
+
+// Chunk is when the first chunk was read.
+func (r *Row) Chunk() float64 { return r.Headers() + r.InEngine() }
+
+// End is when the request ended.
+func (r *Row) End() float64 { return r.Start + r.Duration.Or(0) }
+
+// Millis converts to the rows' scale.
+func Millis(t time.Time) float64 { return float64(t.UnixMicro()) / 1e3 }
+
+// Time converts from the rows' scale.
+func Time(ms float64) time.Time { return time.UnixMicro(int64(math.Round(ms * 1e3))).UTC() }
+
+func newRow(r *timing.Record) Row {
+	row := Row{
+		Start: Millis(r.Time), TTFT: stats.ValueOf(r.TTFT), TPOT: stats.ValueOf(r.TPOT), Duration: stats.ValueOf(r.Duration),
+		Phases: stats.PhasesOf(r.Phases), FirstStep: stats.ValueOf(r.FirstStep), Blocked: stats.ValueOf(r.Blocked),
+		ITLMean: stats.Unknown, ITLMedian: stats.Unknown, ProxyDelay: stats.Unknown, ReportedQueue: stats.Unknown,
+		Prompt: stats.Unknown, Cached: stats.Unknown, Output: stats.Unknown,
+		InFlight: stats.Value(r.InFlight), OK: r.Outcome == timing.OK, Aborted: r.Outcome == timing.ClientGone, Stream: r.Stream,
+	}
+	if itl := r.ITL; itl != nil {
+		row.ITLMean, row.ITLMedian, row.ITLCount = stats.Value(itl.Mean), stats.Value(itl.P50), stats.Value(itl.Count)
+	}
+	if t := r.Tokens; t != nil {
+		row.Prompt, row.Cached, row.Output = stats.ValueOf(t.Prompt), stats.ValueOf(t.Cached), stats.ValueOf(t.Output)
+		row.HiddenReasoning = t.Hidden != nil
+	}
+	if r.Engine != nil {
+		row.ReportedQueue = stats.ValueOf(r.Engine.Queue)
+	}
+	if r.Stall != nil && r.Stall.Cause == "request" {
+		row.OwnStall = stats.Value(r.Stall.Length)
+	}
+	if r.ProxyDelay != nil {
+		row.ProxyDelay = stats.Value(r.ProxyDelay.Mean)
+	}
+	return row
+}
+
+// TTFT is a row's.
+func TTFT(r *Row) stats.Value { return r.TTFT }
+
+// TPOT is a row's.
+func TPOT(r *Row) stats.Value { return r.TPOT }
+
+// EndToEnd leaves out requests that failed, whose durations are of something else.
+func EndToEnd(r *Row) stats.Value {
+	if !r.OK {
+		return stats.Unknown
+	}
+	return r.Duration
+}
+
+// Rows are some requests, in the order of their starts.
+type Rows []*Row
+
+// Column collects a figure of each request that has it.
+func (rows Rows) Column(of func(*Row) stats.Value) []float64 {
+	values := make([]float64, 0, len(rows))
+	for _, r := range rows {
+		if v := of(r); v.Known() {
+			values = append(values, float64(v))
+		}
+	}
+	return values
+}
+
+// Quantile is NaN if no request has the figure.
+func (rows Rows) Quantile(q float64, of func(*Row) stats.Value) float64 {
+	values := rows.Column(of)
+	if len(values) == 0 {
+		return math.NaN()
+	}
+	slices.Sort(values)
+	return stats.Quantile(values, q)
+}
+
+// Average is over the requests that have the figure.
+func (rows Rows) Average(of func(*Row) stats.Value) (a stats.Average) {
+	for _, r := range rows {
+		a.Add(of(r))
+	}
+	return a
+}
+
+// Span is from the first start to the last end. There must be a request.
+func (rows Rows) Span() (from, to float64) {
+	for _, r := range rows {
+		to = max(to, r.End())
+	}
+	return rows[0].Start, to
+}

@@ -1,0 +1,94 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+// Server is what one proxy recorded of its vLLM. Replicas have nothing to do with each other's
+// queues and caches, so each has its own.
+type Server struct {
+	Instance  string
+	Intervals []Interval // in order of time
+}
+
+// Interval is what is kept of an engine line.
+type Interval struct {
+	End, Length                 float64
+	Started                     float64 // when vLLM did, or 0
+	Restarted                   bool
+	TTFT, ITL, Queue, TPOT, E2E stats.Average
+	Served                      stats.Value
+	Running, Waiting, Deferred  stats.Value
+	KVUsage, Preemptions        stats.Value
+	Queries, Hits, PromptTokens stats.Value
+}
+
+func newInterval(r *timing.EngineRecord) Interval {
+	in := Interval{
+		End: Millis(r.Time), Length: stats.ValueOf(r.Interval).Or(0), Restarted: r.Restarted,
+		TTFT: averageOf(r.TTFT), ITL: averageOf(r.ITL), Queue: averageOf(r.Queue), TPOT: averageOf(r.TPOT), E2E: averageOf(r.E2E),
+		Served: stats.ValueOf(r.Served), Running: stats.ValueOf(r.Running), Waiting: stats.ValueOf(r.Waiting),
+		Deferred: stats.Value(stats.ValueOf(r.Deferred).Or(0)), KVUsage: stats.ValueOf(r.KVUsage), Preemptions: stats.ValueOf(r.Preemptions),
+		Queries: stats.ValueOf(r.PrefixQueries), Hits: stats.ValueOf(r.PrefixHits), PromptTokens: stats.ValueOf(r.PromptTokens),
+	}
+	// A connector's cache is asked for what the local one lacks, or for everything if that is off.
+	if r.ExternalQueries != nil {
+		in.Queries = stats.Value(max(in.Queries.Or(0), *r.ExternalQueries))
+		in.Hits = stats.Value(in.Hits.Or(0) + stats.ValueOf(r.ExternalHits).Or(0))
+	}
+	if r.Started != nil {
+		in.Started = Millis(*r.Started)
+	}
+	return in
+}
+
+func averageOf(m *timing.Mean) stats.Average {
+	if m == nil {
+		return stats.Average{}
+	}
+	return stats.Average{Sum: m.Mean * float64(m.Count), Weight: float64(m.Count)}
+}
+
+// IntervalAt returns the interval that holds the time, or nil.
+func (s *Server) IntervalAt(t float64) *Interval {
+	i, _ := slices.BinarySearchFunc(s.Intervals, t, func(in Interval, t float64) int { return cmp.Compare(in.End, t) })
+	if i == len(s.Intervals) || t < s.Intervals[i].End-s.Intervals[i].Length {
+		return nil
+	}
+	return &s.Intervals[i]
+}
+
+// Intervals are some engine lines, of any servers.
+type Intervals []*Interval
+
+// Between returns the intervals that overlap a stretch of time.
+func (s *Server) Between(from, to float64) (overlapping Intervals) {
+	i, _ := slices.BinarySearchFunc(s.Intervals, from, func(in Interval, t float64) int { return cmp.Compare(in.End, t) })
+	for ; i < len(s.Intervals) && s.Intervals[i].End-s.Intervals[i].Length <= to; i++ {
+		overlapping = append(overlapping, &s.Intervals[i])
+	}
+	return overlapping
+}
+
+// Average merges a figure of each interval.
+func (intervals Intervals) Average(of func(*Interval) stats.Average) (a stats.Average) {
+	for _, in := range intervals {
+		a.Merge(of(in))
+	}
+	return a
+}
+
+// Peak is the highest of a gauge.
+func (intervals Intervals) Peak(of func(*Interval) stats.Value) stats.Value {
+	peak := stats.Unknown
+	for _, in := range intervals {
+		if v := of(in); v > peak || !peak.Known() {
+			peak = v
+		}
+	}
+	return peak
+}

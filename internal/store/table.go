@@ -1,0 +1,225 @@
+package store
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+const (
+	// listed is how many recent and slowest requests a table keeps whole.
+	listed = 10
+	// maxNames bounds each count by a name that the records choose.
+	maxNames = 100
+	// maxSources bounds the kinds of request that a table tells apart.
+	maxSources = 1 << 14
+)
+
+// Table is the answer to a query. It keeps every request that it is given, since the one that caused
+// a wait is often not among those asked for, and marks those that the query selects.
+//
+// Records are added in any order. Finish is called before anything is read.
+type Table struct {
+	Query Query
+	Selection
+
+	All      Rows      // that have ended
+	Servers  []*Server // in the order in which they first came
+	Warnings []string
+	Latest   time.Time // the start of the last request
+
+	// Of the selected requests:
+	Recent, Slowest []*timing.Record
+	Models, Doubts  map[string]int // by name, and by the step clock's reason
+
+	groups   map[string]map[string]*Selection // by name and value
+	sources  []source
+	sourceAt map[Source]uint16
+	serverAt map[string]*Server
+	outcomes []timing.Outcome
+	block    []Row
+	seed     maphash.Seed
+	seen     map[uint64]struct{}
+	origin   string // stands for the instance in records that name none
+	skipped  skipped
+}
+
+// Selection is some of a table's requests.
+type Selection struct {
+	Rows     Rows // that have ended
+	Running  []*Running
+	Outcomes map[timing.Outcome]int
+	ITL      stats.Pool
+}
+
+// Running is a request that had not ended.
+type Running struct {
+	Row
+	Record *timing.Record
+}
+
+type source struct {
+	Source
+	server *Server
+}
+
+// skipped counts the lines that were read and not used.
+type skipped struct {
+	twice int
+	kinds map[string]int
+}
+
+// NewTable returns an empty table.
+func NewTable(q Query) *Table {
+	t := &Table{
+		Query: q, Selection: *newSelection(), Models: map[string]int{}, Doubts: map[string]int{},
+		groups: map[string]map[string]*Selection{}, sourceAt: map[Source]uint16{}, serverAt: map[string]*Server{},
+		seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, skipped: skipped{kinds: map[string]int{}},
+	}
+	for _, name := range q.By {
+		t.groups[name] = map[string]*Selection{}
+	}
+	return t
+}
+
+func newSelection() *Selection { return &Selection{Outcomes: map[timing.Outcome]int{}} }
+
+// AddRequest adds a request, ended or running. It may keep the record.
+func (t *Table) AddRequest(r *timing.Record) {
+	if r.ID != "" && t.repeated(r.ID, r.Time, 0) {
+		return
+	}
+	if r.Time.After(t.Latest) {
+		t.Latest = r.Time
+	}
+	row := t.newRow(r)
+	if r.Outcome != "" {
+		t.All = append(t.All, row)
+	}
+	source := t.Source(row)
+	if !t.Query.inWindow(r) || !t.Query.matches(source, r.Outcome) {
+		return
+	}
+	if t.Query.Live && offset(r, r.TTFT).Before(t.Query.Since) {
+		row = new(*row)
+		row.TTFT = stats.Unknown
+	}
+	t.Selection.add(row, r)
+	for name := range t.groups {
+		t.group(name, source.Value(name)).add(row, r)
+	}
+	countCapped(t.Models, r.Model)
+	if r.Outcome != "" {
+		t.list(r)
+	}
+}
+
+func (t *Table) newRow(r *timing.Record) *Row {
+	if len(t.block) == cap(t.block) {
+		t.block = make([]Row, 0, min(2*cap(t.block)+16, 1024))
+	}
+	row := newRow(r)
+	row.source, row.outcome = t.internSource(sourceOf(r)), t.internOutcome(r.Outcome)
+	t.block = append(t.block, row)
+	return &t.block[len(t.block)-1]
+}
+
+func (s *Selection) add(row *Row, r *timing.Record) {
+	s.ITL.Add(r.ITL)
+	if r.Outcome == "" {
+		s.Running = append(s.Running, &Running{*row, r})
+		return
+	}
+	s.Rows = append(s.Rows, row)
+	s.Outcomes[r.Outcome]++
+}
+
+// Merge adds another selection's requests, after its own.
+func (s *Selection) Merge(o *Selection) {
+	s.Rows, s.Running = append(s.Rows, o.Rows...), append(s.Running, o.Running...)
+	s.ITL.Merge(&o.ITL)
+	for outcome, n := range o.Outcomes {
+		s.Outcomes[outcome] += n
+	}
+}
+
+func (t *Table) list(r *timing.Record) {
+	countCapped(t.Doubts, r.StepClock)
+	t.Recent = keepBest(t.Recent, r, func(a, b *timing.Record) int { return b.Time.Compare(a.Time) })
+	if r.TTFT != nil {
+		t.Slowest = keepBest(t.Slowest, r, func(a, b *timing.Record) int { return cmp.Compare(*b.TTFT, *a.TTFT) })
+	}
+}
+
+// AddEngine adds an engine line.
+func (t *Table) AddEngine(r *timing.EngineRecord) {
+	in := newInterval(r)
+	if r.Up && !t.repeated("", r.Time, in.Started) {
+		server := t.server("")
+		server.Intervals = append(server.Intervals, in)
+	}
+}
+
+// repeated reports whether a record has been added before, from another copy of its file.
+func (t *Table) repeated(name string, at time.Time, also float64) bool {
+	key := maphash.String(t.seed, name) ^ maphash.Comparable(t.seed, [2]float64{Millis(at), also})
+	if _, seen := t.seen[key]; seen {
+		t.skipped.twice++
+		return true
+	}
+	t.seen[key] = struct{}{}
+	return false
+}
+
+// Finish puts everything in order of time.
+func (t *Table) Finish() *Table {
+	t.seen = map[uint64]struct{}{}
+	byStart := func(a, b *Row) int { return cmp.Compare(a.Start, b.Start) }
+	slices.SortFunc(t.All, byStart)
+	slices.SortFunc(t.Rows, byStart)
+	for _, groups := range t.groups {
+		for _, g := range groups {
+			slices.SortFunc(g.Rows, byStart)
+		}
+	}
+	for _, s := range t.Servers {
+		slices.SortFunc(s.Intervals, func(a, b Interval) int { return cmp.Compare(a.End, b.End) })
+	}
+	return t
+}
+
+// Intervals returns the engine lines that overlap the selected requests, each on its own server.
+func (t *Table) Intervals() (all Intervals) {
+	spans := map[*Server][2]float64{}
+	for _, r := range t.Rows {
+		server := t.Server(r)
+		span, ok := spans[server]
+		if !ok {
+			span[0] = r.Start
+		}
+		spans[server] = [2]float64{span[0], max(span[1], r.End())}
+	}
+	for _, server := range t.Servers {
+		if span, ok := spans[server]; ok {
+			all = append(all, server.Between(span[0], span[1])...)
+		}
+	}
+	return all
+}
+
+func countCapped(counts map[string]int, name string) {
+	if name != "" && (len(counts) < maxNames || counts[name] > 0) {
+		counts[name]++
+	}
+}
+
+func keepBest(best []*timing.Record, r *timing.Record, order func(a, b *timing.Record) int) []*timing.Record {
+	if i, _ := slices.BinarySearchFunc(best, r, order); i < listed {
+		best = slices.Insert(best[:min(len(best), listed-1)], i, r)
+	}
+	return best
+}
