@@ -5,6 +5,12 @@
 listen: 127.0.0.1:8080
 # How long open requests may run on after SIGTERM.
 drain_timeout: 1m
+# Names this proxy in its records. Empty means the host's name and the listening port.
+instance: ""
+# Labels to take from request headers, such as {team: X-Team}. They reach records, metrics and every filter.
+labels: {}
+# A header that carries a credential becomes a hash with this key. Empty means a new key at each start.
+label_key: ""
 
 tls:
   # PEM files. With both set, clients connect with https. They are read again when they change.
@@ -78,6 +84,8 @@ limits:
   engine_metrics_size: 16MiB
   # Values of the model label. Later names become "other", unless vLLM's metrics list them.
   models: 32
+  # Values of each of the labels, in metrics. Later ones become "other".
+  label_values: 32
 
 log:
   # debug, info, warn or error.

@@ -3,6 +3,7 @@ package export
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"path"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -18,44 +20,71 @@ const (
 	defaultLimit  = 100
 )
 
-// LookupHandler serves the record whose id ends the path, finished or not.
+// LookupHandler serves the record whose timing id ends the path, finished or not. That id is a secret
+// of its client's, so this is safe to offer to all clients.
 func (e *Exporter) LookupHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id := path.Base(r.URL.Path)
-		// A request is in the ring before it leaves the meter, so in this order it is never missed.
-		running := e.source.Lookup(id)
-		if record := cmp.Or(e.memory.Get(id), running); record != nil {
-			writeJSON(w, http.StatusOK, record)
-			return
-		}
-		writeError(w, http.StatusNotFound, "not_found",
-			fmt.Sprintf("no request has this timing id; only the last %d are kept (admin.keep_requests)", e.opts.KeepRequests))
+		e.serveRecord(w, e.lookup(path.Base(r.URL.Path)), "this timing id")
 	})
+}
+
+// FindHandler serves the latest record that has the path's {id} as any of its ids. Those can be
+// guessed, so this is for the admin listener alone.
+func (e *Exporter) FindHandler() http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id := store.PlainID(r.PathValue("id"))
+		found := e.lookup(id)
+		if found == nil {
+			for _, record := range slices.Concat(e.source.Running(), e.memory.Since(time.Time{}).Requests) {
+				if record.HasID(id) && (found == nil || !record.Time.Before(found.Time)) {
+					found = record
+				}
+			}
+		}
+		e.serveRecord(w, found, "this timing, request, trace or response id")
+	})
+}
+
+func (e *Exporter) lookup(timingID string) *timing.Record {
+	// A request is in memory before it leaves the meter, so in this order it is never missed.
+	running := e.source.Lookup(timingID)
+	return cmp.Or(e.memory.Get(timingID), running)
+}
+
+func (e *Exporter) serveRecord(w http.ResponseWriter, record *timing.Record, sought string) {
+	if record == nil {
+		writeError(w, http.StatusNotFound, "not_found",
+			fmt.Sprintf("no request has %s; only the last %d are kept (admin.keep_requests)", sought, e.opts.KeepRequests))
+		return
+	}
+	writeJSON(w, http.StatusOK, record)
 }
 
 // RequestsHandler serves the latest or the slowest of the requests that have ended.
 func (e *Exporter) RequestsHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		query := r.URL.Query()
-		from, ok := e.windowStart(w, r, 0)
-		if !ok {
+		parameters := r.URL.Query()
+		q, err := e.Ask(parameters, 0, "limit", "sort", "id")
+		limit, badLimit := strconv.Atoi(cmp.Or(parameters.Get("limit"), strconv.Itoa(defaultLimit)))
+		order, id := cmp.Or(parameters.Get("sort"), "recent"), store.PlainID(parameters.Get("id"))
+		if badLimit != nil || limit < 1 || (order != "recent" && order != "slowest") {
+			err = errors.New("limit must be a whole number above 0, and sort recent or slowest")
+		}
+		if err != nil {
+			writeError(w, http.StatusBadRequest, "bad_request", err.Error())
 			return
 		}
-		limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(defaultLimit)))
-		order := cmp.Or(query.Get("sort"), "recent")
-		if err != nil || limit < 1 || (order != "recent" && order != "slowest") {
-			writeError(w, http.StatusBadRequest, "bad_request", "limit must be a whole number above 0, and sort recent or slowest")
-			return
-		}
-		records := e.memory.Since(from).Requests
-		model := query.Get("model")
-		records = slices.DeleteFunc(records, func(rec *timing.Record) bool {
-			return (model != "" && rec.Model != model) || (order == "slowest" && rec.TTFT == nil)
+		records := slices.DeleteFunc(e.memory.Since(q.Since).Requests, func(record *timing.Record) bool {
+			return !q.Takes(record) || (id != "" && !record.HasID(id)) || (order == "slowest" && record.TTFT == nil)
 		})
-		if slices.Reverse(records); order == "slowest" {
+		slices.Reverse(records)
+		if order == "slowest" {
 			slices.SortFunc(records, func(a, b *timing.Record) int { return cmp.Compare(*b.TTFT, *a.TTFT) })
 		}
-		writeJSON(w, http.StatusOK, map[string]any{"requests": append([]*timing.Record{}, records[:min(limit, len(records))]...)})
+		writeJSON(w, http.StatusOK, struct {
+			Requests []*timing.Record `json:"requests"`
+			Ignored  []string         `json:"ignored_parameters,omitempty"`
+		}{append([]*timing.Record{}, records[:min(limit, len(records))]...), q.Ignored})
 	})
 }
 
@@ -72,20 +101,6 @@ func (e *Exporter) RecordsHandler() http.Handler {
 			_ = encoder.Encode(r)
 		}
 	})
-}
-
-// windowStart reads the window parameter. A fallback of 0 means all that is kept.
-func (e *Exporter) windowStart(w http.ResponseWriter, r *http.Request, fallback time.Duration) (time.Time, bool) {
-	text := r.URL.Query().Get("window")
-	if text == "" && fallback == 0 {
-		return time.Time{}, true
-	}
-	window, err := time.ParseDuration(cmp.Or(text, fallback.String()))
-	if err != nil || window <= 0 {
-		writeError(w, http.StatusBadRequest, "bad_request", fmt.Sprintf("window %q is not a duration above 0, such as 30s or 5m", text))
-		return time.Time{}, false
-	}
-	return e.opts.Now().Add(-window), true
 }
 
 func writeJSON(w http.ResponseWriter, status int, v any) {

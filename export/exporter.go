@@ -19,6 +19,9 @@ type Options struct {
 	KeepRequests int   // finished requests held in memory
 	File         *File // nil if records are not written
 	Now          func() time.Time
+
+	Labels         []string // the names of the labels that requests may have
+	MaxLabelValues int      // of each; 0 means MaxModels
 }
 
 // Source is what an Exporter asks of a timing.Meter.

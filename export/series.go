@@ -3,6 +3,7 @@ package export
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -14,11 +15,7 @@ import (
 	"ttftproxy/timing"
 )
 
-const (
-	prefix       = "ttftproxy_"
-	unknownModel = "unknown"
-	otherModel   = "other"
-)
+const prefix = "ttftproxy_"
 
 // latencyBuckets are 12% apart from 10 ms to 10 s (the R20 series), so that 0.770 s and 0.899 s, or
 // 33 ms and 45 ms, never share one. They include 2, 4 and 8 s, the usual TTFT targets.
@@ -49,17 +46,20 @@ type series struct {
 	finishes                                     *prometheus.CounterVec
 	unfit, blocked                               prometheus.Counter
 
-	mu        sync.RWMutex
-	models    map[string]bool
-	maxModels int
-	streams   map[[2]string]*latencies
+	sets *labelSets
+
+	mu        sync.Mutex
 	firstStep timing.Total
 }
 
 func newSeries(registry *prometheus.Registry, o Options) *series {
 	auto, buckets := promauto.With(registry), latencyBuckets()
+	// whose are the labels of a request's own series, with any further ones after them.
+	whose := func(further ...string) []string {
+		return slices.Concat([]string{"model", "endpoint"}, o.Labels, further)
+	}
 	latency := func(name, help string) *prometheus.HistogramVec {
-		return auto.NewHistogramVec(histogram(name, help, buckets), []string{"model", "endpoint"})
+		return auto.NewHistogramVec(histogram(name, help, buckets), whose())
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
@@ -75,15 +75,15 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		step:       auto.NewHistogram(histogram("engine_step_seconds", "Engine steps, inferred from the streams by the step clock.", buckets)),
 		delay:      auto.NewHistogram(histogram("delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short)),
 		rtt:        auto.NewHistogram(histogram("client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short)),
-		requests:   counter("requests_total", "Requests that have ended.", "model", "endpoint", "outcome"),
-		finishes:   counter("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", "model", "endpoint", "finish_reason"),
-		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", "model", "endpoint", "source"),
+		requests:   counter("requests_total", "Requests that have ended.", whose("outcome")...),
+		finishes:   counter("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", whose("finish_reason")...),
+		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", whose("source")...),
 		unmeasured: counter("unmeasured_total", "Replies relayed with some or all of them unread.", "reason"),
 		placements: counter("step_clock_requests_total", "Streams by whether the step clock placed them, or why not.", "result"),
 		unfit:      counter("engine_timings_unfit_total", "Requests whose queue and prefill times exceeded what the edge saw.").WithLabelValues(),
 		blocked:    counter("client_blocked_seconds_total", "Time for which replies waited for clients to read.").WithLabelValues(),
-		models:     map[string]bool{}, maxModels: o.MaxModels, streams: map[[2]string]*latencies{},
 	}
+	s.sets = newLabelSets(o, s.newLabelSet)
 	auto.NewGauge(prometheus.GaugeOpts{
 		Name: prefix + "build_info", Help: "The proxy's version.", ConstLabels: prometheus.Labels{"version": o.Version},
 	}).Set(1)
@@ -98,66 +98,22 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 	return s
 }
 
-func (s *series) Stream(id, model, endpoint string) timing.Observer {
-	return &stream{latencies: s.latencies(model, endpoint), id: id}
+func (s *series) LabelledStream(id, model, endpoint string, labels map[string]string) timing.Observer {
+	return &stream{labelSet: s.sets.get(model, endpoint, labels), id: id}
 }
 
 func (s *series) Step(d time.Duration) { s.step.Observe(d.Seconds()) }
 
-// Engine makes room for the models that vLLM says it serves, whatever other names replies have had.
-func (s *series) Engine(r *timing.EngineRecord) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, model := range r.Models {
-		if len(s.models) < 2*s.maxModels {
-			s.models[model] = true
-		}
-	}
-}
-
-// label is what a model that a reply has named is called in the outputs.
-func (s *series) label(model string) string {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if s.models[model] {
-		return model
-	}
-	return otherModel
-}
-
-// latencies returns the histograms of one model and endpoint.
-func (s *series) latencies(model, endpoint string) *latencies {
-	model = cmp.Or(model, unknownModel)
-	s.mu.RLock()
-	l := s.streams[[2]string{model, endpoint}]
-	s.mu.RUnlock()
-	if l != nil {
-		return l
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case model == unknownModel || s.models[model]:
-	case len(s.models) < s.maxModels:
-		s.models[model] = true
-	default:
-		model = otherModel
-	}
-	key := [2]string{model, endpoint}
-	if s.streams[key] == nil {
-		s.streams[key] = newLatencies(s, model, endpoint)
-	}
-	return s.streams[key]
-}
+func (s *series) Engine(r *timing.EngineRecord) { s.sets.admitServed(r.Models) }
 
 func (s *series) Ended(r *timing.Record) {
-	l := s.latencies(r.Model, r.Endpoint)
-	s.requests.WithLabelValues(l.model, r.Endpoint, string(r.Outcome)).Inc()
+	l := s.sets.get(r.Model, r.Endpoint, r.Labels)
+	l.counter(s.requests, string(r.Outcome)).Inc()
 	if r.ID != "" && r.Outcome == timing.OK {
 		l.duration().Observe(*r.Duration / 1e3)
 	}
 	if r.FinishReason != "" {
-		s.finishes.WithLabelValues(l.model, r.Endpoint, r.FinishReason).Inc()
+		l.counter(s.finishes, r.FinishReason).Inc()
 	}
 	if r.Unmeasured != "" {
 		s.unmeasured.WithLabelValues(r.Unmeasured).Inc()
@@ -172,9 +128,9 @@ func (s *series) Ended(r *timing.Record) {
 
 // Settled observes what a span can still change.
 func (s *series) Settled(r *timing.Record) {
-	l := s.latencies(r.Model, r.Endpoint)
+	l := s.sets.get(r.Model, r.Endpoint, r.Labels)
 	if r.Tokens != nil && r.Tokens.Output != nil {
-		s.tokens.WithLabelValues(l.model, r.Endpoint, r.Tokens.Source).Add(float64(*r.Tokens.Output))
+		l.counter(s.tokens, r.Tokens.Source).Add(float64(*r.Tokens.Output))
 	}
 	if r.TPOT != nil && r.Choices == nil {
 		l.tpot().Observe(*r.TPOT / 1e3)
@@ -208,28 +164,32 @@ func (s *series) Settled(r *timing.Record) {
 }
 
 func (s *series) firstStepGap() timing.Total {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.firstStep
 }
 
-// latencies are the histograms of one model and endpoint. Each appears with its first value.
-type latencies struct {
-	model                                 string
+// labelSet is the series of one model, endpoint and set of labels. Each appears with its first value.
+type labelSet struct {
+	values                                []string
 	ttft, firstChunk, itl, tpot, duration func() prometheus.Observer
 	delay                                 prometheus.Observer
 }
 
-func newLatencies(s *series, model, endpoint string) *latencies {
+func (s *series) newLabelSet(values []string) *labelSet {
 	lazy := func(v *prometheus.HistogramVec) func() prometheus.Observer {
-		return sync.OnceValue(func() prometheus.Observer { return v.WithLabelValues(model, endpoint) })
+		return sync.OnceValue(func() prometheus.Observer { return v.WithLabelValues(values...) })
 	}
-	return &latencies{model, lazy(s.ttft), lazy(s.firstChunk), lazy(s.itl), lazy(s.tpot), lazy(s.duration), s.delay}
+	return &labelSet{values, lazy(s.ttft), lazy(s.firstChunk), lazy(s.itl), lazy(s.tpot), lazy(s.duration), s.delay}
+}
+
+func (l *labelSet) counter(v *prometheus.CounterVec, further ...string) prometheus.Counter {
+	return v.WithLabelValues(slices.Concat(l.values, further)...)
 }
 
 // stream is the timing.Observer of one request.
 type stream struct {
-	*latencies
+	*labelSet
 	id string
 }
 

@@ -1,7 +1,9 @@
 package export
 
 import (
+	"cmp"
 	"net/http"
+	"slices"
 	"time"
 
 	"ttftproxy/internal/analysis"
@@ -19,6 +21,9 @@ type summary struct {
 	Spans     bool                    `json:"spans"`
 	All       groupSummary            `json:"all"`
 	Models    map[string]groupSummary `json:"models"`
+	// Labels has a group for each value of each label, and of whatever else was asked for with "by".
+	Labels  map[string]map[string]groupSummary `json:"labels,omitempty"`
+	Ignored []string                           `json:"ignored_parameters,omitempty"`
 }
 
 // groupSummary has the queue and the engine beside each group's own figures. A request's model is
@@ -41,17 +46,21 @@ type engineSummary struct {
 // SummaryHandler serves the figures of a recent window, for schedulers and routers. It asks vLLM nothing.
 func (e *Exporter) SummaryHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if from, ok := e.windowStart(w, r, defaultWindow); ok {
-			writeJSON(w, http.StatusOK, e.summarize(store.Query{Since: from, Live: true}))
+		q, err := e.Ask(r.URL.Query(), defaultWindow, "by")
+		if err != nil {
+			writeError(w, http.StatusBadRequest, "bad_request", err.Error())
+			return
 		}
+		writeJSON(w, http.StatusOK, e.summarize(q))
 	})
 }
 
-func (e *Exporter) summarize(q store.Query) *summary {
+func (e *Exporter) summarize(q Question) *summary {
 	kept := e.memory.Since(q.Since)
 	running, totals, now := e.source.Running(), e.source.Stats(), e.opts.Now()
-	q.By = append(q.By, store.ByModel)
-	table := kept.Table(q, running)
+	labels := slices.Concat(e.opts.Labels, q.By)
+	q.By = append(labels, store.ByModel)
+	table := kept.Table(q.Query, running)
 
 	shared := groupSummary{Waiting: analysis.WaitingOf(running, now)}
 	var served []string
@@ -63,20 +72,29 @@ func (e *Exporter) summarize(q store.Query) *summary {
 		return groupSummary{analysis.Summarize(s), shared.Waiting, shared.Engine}
 	}
 	s := &summary{
-		Time: now.UTC(), Window: float64(now.Sub(q.Since).Milliseconds()), Complete: kept.Covers(q.Since),
+		Time: now.UTC(), Window: float64(q.Window.Milliseconds()), Complete: kept.Covers(q.Since),
 		StepClock: totals.StepClockDoubt, Spans: totals.SpansArriving, All: describe(&table.Selection), Models: map[string]groupSummary{},
+		Labels: map[string]map[string]groupSummary{}, Ignored: q.Ignored,
 	}
 	for name, selection := range e.byModel(table, served) {
 		s.Models[name] = describe(selection)
+	}
+	for _, name := range labels {
+		s.Labels[name] = map[string]groupSummary{}
+		for value, selection := range table.Groups(name) {
+			s.Labels[name][cmp.Or(value, unknownValue)] = describe(selection)
+		}
 	}
 	return s
 }
 
 // byModel groups requests under the names that the metrics use, with a group for each model that vLLM serves.
+// A request that failed before a reply named its model counts for each, or an engine that only fails
+// would look like an idle one.
 func (e *Exporter) byModel(table *store.Table, served []string) map[string]*store.Selection {
 	groups := map[string]*store.Selection{}
 	add := func(model string, s *store.Selection) {
-		name := e.series.label(model)
+		name := e.series.sets.modelName(model)
 		if groups[name] == nil {
 			groups[name] = &store.Selection{Outcomes: map[timing.Outcome]int{}}
 		}
@@ -88,6 +106,12 @@ func (e *Exporter) byModel(table *store.Table, served []string) map[string]*stor
 	for model, selection := range table.Groups(store.ByModel) {
 		if model != "" {
 			add(model, selection)
+		}
+	}
+	if nameless := table.Groups(store.ByModel)[""]; nameless != nil {
+		failed := nameless.Failed(table)
+		for _, g := range groups {
+			g.Merge(failed)
 		}
 	}
 	return groups

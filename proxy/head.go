@@ -131,6 +131,11 @@ func (p *headParser) find(name string) (value []byte, count int) {
 	return value, count
 }
 
+func (p *headParser) value(name string) []byte {
+	value, _ := p.find(name)
+	return value
+}
+
 func (p *headParser) hasOption(name []byte) bool {
 	for _, option := range p.connection {
 		if len(option) == len(name) && bytes.EqualFold(option, name) {

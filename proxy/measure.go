@@ -17,6 +17,7 @@ type guarded struct {
 func (g *guarded) begin(s *Server, start time.Time, r request) {
 	g.owner = s
 	g.Begin(s.meter.Start(start, r.endpoint, r.inference), s.opts.MaxEventBytes)
+	g.Watch.SentBy(r.sender)
 }
 
 func (g *guarded) giveUp() { g.GiveUp("panic") }

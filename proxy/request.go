@@ -6,11 +6,13 @@ import (
 	"strings"
 
 	"ttftproxy/internal/measure"
+	"ttftproxy/timing"
 )
 
 // request is what the proxy needs to know of a request's head.
 type request struct {
 	endpoint  string
+	sender    timing.Sender
 	length    int64 // of the body, or chunked
 	inference bool
 	headOnly  bool // HEAD
@@ -57,6 +59,9 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 	// Java's client offers h2c on every request, and uvicorn then loses the body.
 	r.upgrade = p.hasOption([]byte("upgrade")) && len(protocol) > 0 && !containsFold(protocol, "h2c") && !r.http10
 	r.endpoint, r.inference = measure.Classify(h.IsPost(), r.upgrade, p.path())
+	if r.inference {
+		r.sender = s.sender(p)
+	}
 
 	for _, f := range p.fields {
 		if f.is("via") && containsFold(f.value, s.name) {
@@ -67,6 +72,14 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 		return r, requestTooLarge(s.opts.MaxRequestBytes)
 	}
 	return r, nil
+}
+
+func (s *Server) sender(p *headParser) timing.Sender {
+	sender := measure.Sender(p.value)
+	if s.opts.Labels != nil {
+		sender.Labels = s.opts.Labels(p.value)
+	}
+	return sender
 }
 
 func (p *headParser) target() []byte {

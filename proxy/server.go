@@ -39,6 +39,9 @@ type Options struct {
 	TLS *tls.Config
 	// Local returns the handler of a GET or HEAD that the proxy answers itself, or nil.
 	Local func(path string) http.Handler
+	// Labels, if set, says who sent an inference request, given a way to get the value of a header.
+	// Those values are valid only during the call.
+	Labels func(header func(name string) []byte) map[string]string
 
 	ConnectTimeout, UpstreamIdleTimeout     time.Duration
 	ClientHeaderTimeout, ClientIdleTimeout  time.Duration

@@ -54,7 +54,7 @@ func (x *exchange) forward(up *socket, p piece) bool {
 			b.out = appendLastChunk(b.out, u.body.chunks.trailer)
 		}
 		x.pending = append([]byte(nil), rest...)
-		x.measured.Watch.Received(p.arrived)
+		x.measured.Received(p.arrived)
 		x.uploaded.Store(true)
 	}
 	if !u.broken && len(b.out) > 0 {

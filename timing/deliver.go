@@ -16,7 +16,7 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 	if len(seen) == 0 {
 		return
 	}
-	w.observing.Do(func() { w.observer = w.meter.sink.Stream(w.id, reply.Model, w.endpoint) })
+	w.observing.Do(func() { w.observer = observerOf(w.meter.sink, w.id, reply.Model, w.endpoint, w.sender.Labels) })
 	for _, o := range seen {
 		switch {
 		case o.method == nil:

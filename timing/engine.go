@@ -25,6 +25,7 @@ type EngineRecord struct {
 	V         int        `json:"v"`
 	Kind      string     `json:"kind"`
 	Time      time.Time  `json:"time"`
+	Instance  string     `json:"instance,omitempty"`
 	Up        bool       `json:"up"`
 	Interval  *float64   `json:"interval_ms,omitempty"`
 	Restarted bool       `json:"restarted,omitempty"`

@@ -14,6 +14,10 @@ func (w *Stopwatch) record() *Record {
 		TTFT: known(w.token.sent), FirstChunk: known(w.chunk.sent), FirstAnswer: known(w.answer),
 		Duration: known(w.end), ITL: w.gaps.summary(), Engine: w.engineTimings(),
 		Unmeasured: cmp.Or(w.unmeasured, w.reply.Unread), FinishReason: w.reply.FinishReason,
+		Instance: w.meter.instance, Labels: w.sender.Labels, RequestID: w.sender.RequestID, TraceID: w.sender.TraceID,
+	}
+	if w.body != nil {
+		r.RequestBytes = &w.body.Bytes
 	}
 	if r.TTFT != nil {
 		w.explain(r)

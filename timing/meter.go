@@ -19,6 +19,8 @@ type Options struct {
 	// IDs is where timing ids come from; nil means crypto/rand. It must be safe for concurrent use,
 	// and unpredictable wherever clients are served, since an id is the key to a record.
 	IDs io.Reader
+	// Instance names the proxy in every record.
+	Instance string
 }
 
 // Meter times all requests to one server. Its instants are offsets from its epoch.
@@ -26,9 +28,10 @@ type Options struct {
 // It only connects its parts. Each has a lock of its own, none calls another while holding it, and a
 // Stopwatch's lock is taken before any of theirs.
 type Meter struct {
-	sink  Sink
-	epoch time.Time
-	ids   io.Reader
+	sink     Sink
+	epoch    time.Time
+	ids      io.Reader
+	instance string
 
 	traffic  *traffic
 	timeline *timeline
@@ -38,7 +41,7 @@ type Meter struct {
 // NewMeter returns a Meter that starts at now.
 func NewMeter(now time.Time, sink Sink, o Options) *Meter {
 	return &Meter{
-		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader),
+		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance,
 		traffic: newTraffic(), timeline: newTimeline(), joins: newJoins(o),
 	}
 }
@@ -88,7 +91,7 @@ func (m *Meter) BeginFetch(at time.Time) { m.joins.beginFetch(at.Sub(m.epoch)) }
 // EndFetch is called with what the fetch read, or nil if it failed.
 func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	now := at.Sub(m.epoch)
-	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Up: s != nil}
+	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil}
 	if m.joins.endFetch(now, s, m.traffic.count(), r) {
 		m.traffic.presumeBusy(now + unseenWorkMemory)
 	}

@@ -46,6 +46,12 @@ type Record struct {
 
 	FinishReason string `json:"finish_reason,omitempty"`
 
+	Instance     string            `json:"instance,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	RequestID    string            `json:"request_id,omitempty"`
+	TraceID      string            `json:"trace_id,omitempty"`
+	RequestBytes *int64            `json:"request_bytes,omitempty"`
+
 	TTFT        *float64 `json:"ttft_ms,omitempty"`
 	FirstChunk  *float64 `json:"first_chunk_ms,omitempty"`
 	FirstAnswer *float64 `json:"first_answer_ms,omitempty"`
@@ -67,6 +73,11 @@ type Record struct {
 	RTT        *float64 `json:"client_rtt_ms,omitempty"`
 	ProxyDelay *Delay   `json:"proxy_delay_ms,omitempty"`
 	Unmeasured string   `json:"unmeasured,omitempty"`
+}
+
+// HasID reports whether id is one of the request's: its timing id, or its client's, trace's or reply's.
+func (r *Record) HasID(id string) bool {
+	return id != "" && (id == r.ID || id == r.RequestID || id == r.TraceID || id == r.ResponseID)
 }
 
 // Tokens are a request's token counts. Source is where Output came from: usage, span,

@@ -19,6 +19,19 @@ type Sink interface {
 	Engine(*EngineRecord)
 }
 
+// LabelSink is a Sink that tells streams apart by their labels. LabelledStream is called in place of Stream.
+type LabelSink interface {
+	Sink
+	LabelledStream(id, model, endpoint string, labels map[string]string) Observer
+}
+
+func observerOf(s Sink, id, model, endpoint string, labels map[string]string) Observer {
+	if labelled, ok := s.(LabelSink); ok {
+		return labelled.LabelledStream(id, model, endpoint, labels)
+	}
+	return s.Stream(id, model, endpoint)
+}
+
 // Observer receives one stream's latencies as they happen.
 type Observer interface {
 	FirstChunk(time.Duration)
@@ -53,9 +66,14 @@ type Sinks []Sink
 
 // Stream implements Sink.
 func (sinks Sinks) Stream(id, model, endpoint string) Observer {
+	return sinks.LabelledStream(id, model, endpoint, nil)
+}
+
+// LabelledStream implements LabelSink.
+func (sinks Sinks) LabelledStream(id, model, endpoint string, labels map[string]string) Observer {
 	var all observers
 	for _, s := range sinks {
-		if o := s.Stream(id, model, endpoint); o != nil {
+		if o := observerOf(s, id, model, endpoint, labels); o != nil {
 			all = append(all, o)
 		}
 	}

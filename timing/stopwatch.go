@@ -46,6 +46,8 @@ type Stopwatch struct {
 	outcome      Outcome
 	unmeasured   string
 	reply        sse.Reply
+	sender       Sender
+	body         *Body // nil until it has all been read
 
 	arrival arrival
 	firsts  firstChunks
@@ -90,6 +92,32 @@ type Ending struct {
 	Status       int           // the status that the client was sent, if any
 	Reply        *sse.Reply    // nil if the reply was not read
 	Blocked, RTT time.Duration // 0 if none or unknown
+}
+
+// Sender is what a request's headers say of who sent it. Its map is not changed once it is handed over.
+type Sender struct {
+	Labels             map[string]string
+	RequestID, TraceID string
+}
+
+// Body is what is known of a request's body, none of which is kept.
+type Body struct {
+	Bytes  int64
+	Stream bool // it asks for one
+}
+
+// SentBy notes who sent the request. It is called before anything is delivered.
+func (w *Stopwatch) SentBy(s Sender) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sender = s
+}
+
+// Carried notes the request's body, once it has all been read.
+func (w *Stopwatch) Carried(b Body) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.body = &b
 }
 
 // ID returns the request's timing id, or "" if it is not an inference request.

@@ -22,7 +22,7 @@ func (s *service) adminRoutes() http.Handler {
 	mux.Handle("GET /api/summary", s.exporter.SummaryHandler())
 	mux.Handle("GET /api/requests", s.exporter.RequestsHandler())
 	mux.Handle("GET /api/records", s.exporter.RecordsHandler())
-	mux.Handle("GET /_ttft/requests/{id}", s.exporter.LookupHandler())
+	mux.Handle("GET /_ttft/requests/{id...}", s.exporter.FindHandler())
 	mux.Handle("POST /v1/traces", feed.SpanHandler(int64(s.cfg.Limits.SpanBatchSize),
 		func(spans []timing.Span) { s.meter.AddSpans(time.Now(), spans) }, s.log))
 	mux.HandleFunc("/debug/pprof/", pprof.Index)

@@ -53,7 +53,8 @@ Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 i
 			}
 		},
 	}
-	a.addFlags(cmd)
+	a.addFormatFlag(cmd, "text", "json", "html")
+	a.addFilterFlags(cmd)
 	cmd.Flags().StringVar(&threshold, "threshold", "5%", "the `change` that counts as a regression")
 	return cmd
 }

@@ -19,6 +19,7 @@ import (
 	"ttftproxy/internal/report"
 	"ttftproxy/internal/sim"
 	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -146,7 +147,7 @@ func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
 }
 
 func (s *service) printDemo(out io.Writer) {
-	if w := s.analyze(time.Time{}).Waterfall; w != nil {
+	if w := s.analyze(store.Query{}).Waterfall; w != nil {
 		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", w.Mean.Requests)
 		report.WriteWaterfall(out, w)
 	} else {

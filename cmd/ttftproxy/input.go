@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,45 +21,71 @@ import (
 
 const tokenVariable = "TTFTPROXY_ADMIN_BEARER_TOKEN"
 
-// input holds the flags that report and compare share.
+// input holds the flags of the commands that read records.
 type input struct {
-	format, since, model string
-	stdinUsed            bool
+	formats                     []string // the first is the default
+	format, since, until, model string
+	where, by                   []string
+	stdinUsed                   bool
 }
 
-func (a *input) addFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&a.format, "format", "text", "text, json or html")
+func (a *input) addFormatFlag(cmd *cobra.Command, formats ...string) {
+	a.formats = formats
+	cmd.Flags().StringVar(&a.format, "format", formats[0], a.formatList())
+}
+
+func (a *input) formatList() string {
+	last := len(a.formats) - 1
+	return strings.Join(a.formats[:last], ", ") + " or " + a.formats[last]
+}
+
+func (a *input) addFilterFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&a.since, "since", "", "only requests since this `time`: a duration before now, such as 90m, or 2026-01-31T09:00:00Z")
+	cmd.Flags().StringVar(&a.until, "until", "", "only requests that started before this `time`")
 	cmd.Flags().StringVar(&a.model, "model", "", "only requests to this `model`")
+	cmd.Flags().StringArrayVar(&a.where, "where", nil, "only requests with this `LABEL=VALUE`; also model, endpoint and instance; may be repeated")
 }
 
-func (a *input) filter(now time.Time) (store.Query, error) {
-	f := store.Query{Where: map[string]string{}}
+func (a *input) query(now time.Time) (q store.Query, err error) {
+	if !slices.Contains(a.formats, a.format) {
+		return q, fmt.Errorf("--format: %q is not %s", a.format, a.formatList())
+	}
+	q = store.Query{Where: map[string]string{}, By: a.by}
 	if a.model != "" {
-		f.Where[store.ByModel] = a.model
+		q.Where[store.ByModel] = a.model
 	}
-	if a.format != "text" && a.format != "json" && a.format != "html" {
-		return f, fmt.Errorf("--format: %q is not text, json or html", a.format)
+	if err := q.AddConditions(a.where); err != nil {
+		return q, fmt.Errorf("--where: %w", err)
 	}
-	if a.since == "" {
-		return f, nil
+	since, badSince := parseTime("--since", a.since, now)
+	until, badUntil := parseTime("--until", a.until, now)
+	q.Since, q.Until, err = since, until, cmp.Or(badSince, badUntil)
+	if err == nil && !until.IsZero() && !until.After(since) {
+		err = errors.New("--until must be later than --since")
 	}
-	if ago, err := time.ParseDuration(a.since); err == nil && ago > 0 {
-		f.Since = now.Add(-ago)
-	} else if f.Since, err = time.Parse(time.RFC3339, a.since); err != nil {
-		return f, fmt.Errorf("--since: %q is neither a duration, such as 90m or 48h, nor a time with its zone, such as 2026-01-31T09:00:00Z", a.since)
+	return q, err
+}
+
+// parseTime returns zero for no text.
+func parseTime(flag, text string, now time.Time) (time.Time, error) {
+	if ago, err := time.ParseDuration(text); err == nil && ago > 0 {
+		return now.Add(-ago), nil
 	}
-	return f, nil
+	at, err := time.Parse(time.RFC3339, text)
+	if err != nil && text != "" {
+		return at, fmt.Errorf("%s: %q is neither a duration, such as 90m or 48h, nor a time with its zone, such as 2026-01-31T09:00:00Z", flag, text)
+	}
+	return at, nil
 }
 
 // load reads files, standard input ("-") and admin listeners into one set.
 func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error) {
-	filter, err := a.filter(time.Now())
+	query, err := a.query(time.Now())
 	if err != nil {
 		return nil, err
 	}
 	debug.SetGCPercent(25) // what is kept has no pointers, so collecting often is cheap
-	data := store.NewTable(filter)
+	data := store.NewTable(query)
 	for _, source := range sources {
 		if err := a.read(cmd, data, source); err != nil {
 			return nil, err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"net/http"
 	"strings"
@@ -17,12 +18,12 @@ import (
 func (s *service) pageHandler() http.Handler {
 	var analysing sync.Mutex // however many are watching, they get one core at most
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		window := cmp.Or(r.FormValue("window"), "15m")
-		length, err := time.ParseDuration(window)
-		if err != nil || length <= 0 {
-			http.Error(w, "window must be a duration above 0, such as 5m", http.StatusBadRequest)
+		q, err := s.exporter.Ask(r.URL.Query(), 15*time.Minute)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
+		window := cmp.Or(r.FormValue("window"), "15m")
 		live := report.Live{BaseURL: s.baseURL(r.Host), Window: window, InFlight: s.meter.Stats().InFlight}
 		if engine := s.exporter.LastFetch(); engine != nil {
 			if live.EngineUp = engine.Up; len(engine.Models) > 0 {
@@ -32,16 +33,19 @@ func (s *service) pageHandler() http.Handler {
 		result := func() *analysis.Report {
 			analysing.Lock()
 			defer analysing.Unlock()
-			return s.analyze(time.Now().Add(-length))
+			return s.analyze(q.Query)
 		}()
+		if len(q.Ignored) > 0 {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("ignored the parameters %q, which this page does not know", q.Ignored))
+		}
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		w.Header().Set("Cache-Control", "no-store")
 		_ = report.Report{Report: result}.WriteLive(w, live) // fails only if the browser has gone
 	})
 }
 
-func (s *service) analyze(from time.Time) *analysis.Report {
-	return analysis.Analyze(s.exporter.Table(store.Query{Since: from, Live: true}), analysis.SLO{})
+func (s *service) analyze(q store.Query) *analysis.Report {
+	return analysis.Analyze(s.exporter.Table(q), analysis.SLO{})
 }
 
 // baseURL is the main listener's address for someone who reached the admin listener by that Host.

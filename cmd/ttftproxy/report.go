@@ -42,7 +42,8 @@ that a running proxy has in memory; its token is read from ` + tokenVariable + "
 			return a.write(cmd, report.Report{Report: r}, r.Warnings)
 		},
 	}
-	a.addFlags(cmd)
+	a.addFormatFlag(cmd, "text", "json", "html")
+	a.addFilterFlags(cmd)
 	cmd.Flags().StringVar(&targets, "slo", "", "`targets` for goodput, as in ttft=2s,tpot=200ms,e2e=30s")
 	return cmd
 }

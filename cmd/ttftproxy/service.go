@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,6 +21,7 @@ import (
 	"ttftproxy/export"
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/label"
 	"ttftproxy/internal/rotate"
 	"ttftproxy/proxy"
 	"ttftproxy/timing"
@@ -54,20 +58,25 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		s.closeListeners()
 		return nil, err
 	}
+	rules := cfg.LabelRules()
+	if cfg.LabelKey == "" && slices.ContainsFunc(rules, label.Rule.Secret) {
+		log.Warn("a label is the hash of a credential, and will differ between replicas and restarts; set label_key to keep it")
+	}
 	s.exporter = export.New(export.Options{
 		Version: buildVersion(), MaxModels: cfg.Limits.Models, KeepRequests: cfg.Admin.KeepRequests, File: s.file, Now: time.Now,
+		Labels: label.Names(rules), MaxLabelValues: cfg.Limits.LabelValues,
 	}, prometheus.NewRegistry())
-	var spans timing.Options
+	measuring := timing.Options{Instance: s.instance()}
 	if s.admin != nil {
-		spans = timing.Options{SpanWait: cfg.Spans.Wait, ExpectSpans: cfg.Spans.Expected}
+		measuring.SpanWait, measuring.ExpectSpans = cfg.Spans.Wait, cfg.Spans.Expected
 	}
-	s.meter = timing.NewMeter(time.Now(), s.exporter, spans)
+	s.meter = timing.NewMeter(time.Now(), s.exporter, measuring)
 	s.exporter.Watch(s.meter)
 	s.scraper = feed.NewScraper(s.engine, s.meter, log)
 	s.proxy = proxy.New(proxy.Options{
 		Dial: up.dial, UpstreamTLS: up.tls(), Host: cfg.Target.Host, PathPrefix: cfg.Target.Prefix,
 		RewriteHost: cfg.Upstream.HostHeader == "upstream" || (cfg.Upstream.HostHeader == "auto" && cfg.Target.TLS),
-		TLS:         secure, Local: s.localRoutes(),
+		TLS:         secure, Local: s.localRoutes(), Labels: label.NewReader(rules, cfg.LabelKey).Read,
 		ConnectTimeout: cfg.Upstream.ConnectTimeout, UpstreamIdleTimeout: cfg.Upstream.IdleTimeout,
 		ClientHeaderTimeout: cfg.Client.HeaderTimeout, ClientIdleTimeout: cfg.Client.IdleTimeout,
 		HoldHeaders: cfg.Timing.HoldHeaders, HoldPreamble: cfg.Timing.HoldPreamble,
@@ -75,6 +84,12 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		MaxConns: cfg.Limits.Connections, MaxRequestBytes: int64(cfg.Limits.RequestSize),
 	}, s.meter, log)
 	return s, nil
+}
+
+func (s *service) instance() string {
+	host, _ := os.Hostname() // the port alone still tells the proxies of one host apart
+	_, port, _ := net.SplitHostPort(s.main.Addr().String())
+	return cmp.Or(s.cfg.Instance, host+":"+port)
 }
 
 func (s *service) open(stdout io.Writer) (err error) {

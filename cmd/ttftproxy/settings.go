@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +15,7 @@ var settingFlags = []struct{ name, key, usage string }{
 	{"listen", "listen", "`address` for clients (default 127.0.0.1:8080)"},
 	{"admin-listen", "admin.listen", "`address` for the live page, the API and spans; empty turns it off (default 127.0.0.1:8081)"},
 	{"record", "record.path", "append a JSON line for each request to `file`; - is standard output"},
+	{"instance", "instance", "this proxy's `name` in its records (default the host's name and the listening port)"},
 }
 
 func addSettingFlags(cmd *cobra.Command, withUpstream bool) {
@@ -23,6 +25,7 @@ func addSettingFlags(cmd *cobra.Command, withUpstream bool) {
 			cmd.Flags().String(f.name, "", f.usage)
 		}
 	}
+	cmd.Flags().StringArray("label", nil, "take a label from a request header, as `NAME=HEADER`, such as team=X-Team; may be repeated")
 }
 
 // loadSettings reads the configuration. fixed holds the keys that the command sets itself.
@@ -32,6 +35,9 @@ func loadSettings(cmd *cobra.Command, fixed map[string]any) (*config.Config, []s
 		if flag := cmd.Flag(f.name); flag != nil && flag.Changed {
 			src.Flags[f.key] = flag.Value.String()
 		}
+	}
+	if labels, _ := cmd.Flags().GetStringArray("label"); len(labels) > 0 {
+		src.Flags["labels"] = strings.Join(labels, ",")
 	}
 	return config.Load(src)
 }

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+
+	"ttftproxy/internal/label"
 )
 
 // Target is where the upstream is.
@@ -32,6 +34,8 @@ func (c *Config) check(fail func(key string, err error)) {
 	var err error
 	c.Target, err = parseTarget(c.Upstream.URL)
 	fail("upstream.url", err)
+	_, err = label.Parse(c.Labels)
+	fail("labels", err)
 	fail("listen", checkAddress(c.Listen))
 	if c.Admin.Listen != "" {
 		err := checkAddress(c.Admin.Listen)

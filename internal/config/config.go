@@ -1,16 +1,29 @@
 // Package config reads and checks the proxy's settings. config.yaml describes each of them.
 package config
 
-import "time"
+import (
+	"time"
+
+	"ttftproxy/internal/label"
+)
 
 // Size is a number of bytes.
 type Size int64
+
+// LabelRules returns what the labels setting means. Load has checked it.
+func (c *Config) LabelRules() []label.Rule {
+	rules, _ := label.Parse(c.Labels)
+	return rules
+}
 
 // Config holds every setting. A field's tags give its key, its default, and what it may hold:
 // "zero" lets a number be 0, and words between bars are the only values allowed.
 type Config struct {
 	Listen       string        `key:"listen" default:"127.0.0.1:8080"`
 	DrainTimeout time.Duration `key:"drain_timeout" default:"1m" allow:"zero"`
+	Instance     string        `key:"instance"`
+	Labels       string        `key:"labels"`
+	LabelKey     string        `key:"label_key"`
 
 	TLS struct {
 		CertFile string `key:"cert_file"`
@@ -68,6 +81,7 @@ type Config struct {
 		SpanBatchSize     Size `key:"span_batch_size" default:"4MiB"`
 		EngineMetricsSize Size `key:"engine_metrics_size" default:"16MiB"`
 		Models            int  `key:"models" default:"32"`
+		LabelValues       int  `key:"label_values" default:"32"`
 	} `key:"limits"`
 
 	Log struct {

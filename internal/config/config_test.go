@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -81,6 +82,14 @@ func TestTextIsReadAsItWasTyped(t *testing.T) {
 	}
 }
 
+func TestLabelsMayBeAMapAListOrText(t *testing.T) {
+	for _, text := range []string{"{team: X-Team, user: X-User}", "[team=X-Team, user=X-User]", "team=X-Team, user=X-User"} {
+		if got := fmt.Sprint(mustLoad(t, Sources{File: file(t, "labels: "+text)}).LabelRules()); got != "[{team X-Team} {user X-User}]" {
+			t.Errorf("%s gave %s", text, got)
+		}
+	}
+}
+
 func TestAWrongFileSaysWhatAndWhy(t *testing.T) {
 	for text, want := range map[string]string{
 		"upstream: {idle_timout: 1s}":          `unknown key "upstream.idle_timout"; the nearest valid key is "upstream.idle_timeout"`,
@@ -93,6 +102,7 @@ func TestAWrongFileSaysWhatAndWhy(t *testing.T) {
 		"limits: {request_size: '1,5MB'}":      "is not a size",
 		"limits: {connections: 1.5}":           "is not a whole number",
 		"limits: {header_size: 64}":            "from 1KiB",
+		"labels: {team: }":                     "is not NAME=HEADER",
 		"listen: [a]":                          "want a single value",
 		"listen: 8080":                         `"8080" is not host:port`,
 		"log: {level: loud}":                   "not one of debug, info, warn, error",

@@ -2,6 +2,9 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,7 +22,30 @@ func (literalYAML) Unmarshal(text []byte) (values map[string]any, err error) {
 	}
 	keepText(&root)
 	err = root.Decode(&values)
+	if labels, ok := values["labels"]; ok {
+		values["labels"] = labelRules(labels)
+	}
 	return values, err
+}
+
+// labelRules turns a map of names to headers, or a list of NAME=HEADER, into the text that the flag
+// and the variable give.
+func labelRules(value any) any {
+	var rules []string
+	switch value := value.(type) {
+	case map[string]any:
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			header, _ := value[name].(string)
+			rules = append(rules, name+"="+header)
+		}
+	case []any:
+		for _, rule := range value {
+			rules = append(rules, fmt.Sprint(rule))
+		}
+	default:
+		return value
+	}
+	return strings.Join(rules, ",")
 }
 
 func (literalYAML) Marshal(map[string]any) ([]byte, error) { return nil, errors.ErrUnsupported }

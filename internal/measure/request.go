@@ -1,6 +1,6 @@
 // Package measure follows one request from the bytes that pass to its record: whether the reply is a
 // stream, what it shows, and how it ended. The relay and the tape player both go through it. It is
-// pure, and imports sse and timing.
+// pure, and imports sse, timing and label.
 package measure
 
 import (
@@ -12,7 +12,7 @@ import (
 	"ttftproxy/timing"
 )
 
-// Request measures one request. Sending may be called beside the other methods, which are not safe
+// Request measures one request. Sending and Received may be called beside the other methods, which are not safe
 // for concurrent use.
 type Request struct {
 	Watch *timing.Stopwatch
@@ -24,6 +24,7 @@ type Request struct {
 	head     Head
 	maxEvent int
 	asked    streamFlag
+	bytes    int64 // of the request's body
 }
 
 // Head is what a reply's headers say.
@@ -49,7 +50,16 @@ func (r *Request) Begin(watch *timing.Stopwatch, maxEvent int) {
 }
 
 // Sending looks at the next piece of the request's body. It keeps none of it.
-func (r *Request) Sending(data []byte) { r.asked.scan(data) }
+func (r *Request) Sending(data []byte) {
+	r.bytes += int64(len(data))
+	r.asked.scan(data)
+}
+
+// Received notes that the request's last byte was read.
+func (r *Request) Received(at time.Time) {
+	r.Watch.Carried(timing.Body{Bytes: r.bytes, Stream: r.asked.isSet()})
+	r.Watch.Received(at)
+}
 
 // Responded takes the reply's headers. Prefill/decode proxies send streams as application/json, so
 // until the body begins, a reply is also taken for a stream if the request asked for one.

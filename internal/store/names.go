@@ -2,7 +2,9 @@ package store
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"strings"
 
 	"ttftproxy/timing"
 )
@@ -34,19 +36,44 @@ func (t *Table) group(name, value string) *Selection {
 	return groups[value]
 }
 
+// sourceKey is a Source that can be compared.
+type sourceKey struct{ model, endpoint, instance, labels string }
+
 func (t *Table) internSource(s Source) uint16 {
 	server := t.server(s.Instance)
 	s.Instance = server.Instance
-	i, known := t.sourceAt[s]
+	key := sourceKey{s.Model, s.Endpoint, s.Instance, LabelText(s.Labels)}
+	i, known := t.sourceAt[key]
 	if !known && len(t.sources) >= maxSources {
-		s = Source{Model: Other, Endpoint: Other, Instance: s.Instance}
-		i, known = t.sourceAt[s]
+		s, key = Source{Model: Other, Endpoint: Other, Instance: s.Instance}, sourceKey{Other, Other, s.Instance, ""}
+		i, known = t.sourceAt[key]
 	}
 	if !known {
 		i = uint16(len(t.sources))
-		t.sources, t.sourceAt[s] = append(t.sources, source{s, server}), i
+		t.sources, t.sourceAt[key] = append(t.sources, source{s, server}), i
 	}
 	return i
+}
+
+// LabelText writes labels as "team rag, user ann", in the order of their names.
+func LabelText(labels map[string]string) string {
+	parts := make([]string, 0, 4)
+	for name, value := range labels {
+		parts = append(parts, name+" "+value)
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, ", ")
+}
+
+// Names returns all that the table's requests can be filtered and grouped by.
+func (t *Table) Names() []string {
+	labels := map[string]bool{}
+	for _, s := range t.sources {
+		for name := range s.Labels {
+			labels[name] = true
+		}
+	}
+	return append([]string{ByModel, ByEndpoint, ByInstance}, slices.Sorted(maps.Keys(labels))...)
 }
 
 func (t *Table) internOutcome(o timing.Outcome) uint16 {

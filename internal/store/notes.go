@@ -11,6 +11,10 @@ import (
 
 // Check returns an error if there is no request to analyse.
 func (t *Table) Check() error {
+	names := append(slices.Sorted(maps.Keys(t.Query.Where)), t.Query.By...)
+	if err := CheckNames(names, t.Names()); err != nil && len(t.All) > 0 {
+		return err
+	}
 	selected := len(t.Rows) + len(t.Running)
 	model, byModel := t.Query.Where[ByModel]
 	switch {

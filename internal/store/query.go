@@ -4,12 +4,17 @@
 package store
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"ttftproxy/internal/measure"
 	"ttftproxy/timing"
 )
 
-// What every request can be filtered and grouped by.
+// What every request can be filtered and grouped by, beside its labels.
 const (
 	ByModel    = "model"
 	ByEndpoint = "endpoint"
@@ -28,6 +33,33 @@ type Query struct {
 	// By holds the names to group by, each on its own.
 	By []string
 }
+
+// AddConditions adds filters of the form NAME=VALUE. An empty value takes the requests that have none.
+func (q *Query) AddConditions(conditions []string) error {
+	for _, condition := range conditions {
+		name, value, found := strings.Cut(condition, "=")
+		if before, twice := q.Where[name]; !found || name == "" {
+			return fmt.Errorf("%q is not NAME=VALUE, such as team=chat", condition)
+		} else if twice && before != value {
+			return fmt.Errorf("%s cannot be both %q and %q", name, before, value)
+		}
+		q.Where[name] = value
+	}
+	return nil
+}
+
+// CheckNames returns an error if a name to filter or group by is not among the known ones.
+func CheckNames(names, known []string) error {
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("no request has a label %q; there are %q (a proxy takes labels with --label)", name, known)
+		}
+	}
+	return nil
+}
+
+// PlainID returns the trace's id if a whole traceparent is given, and else the id as it is.
+func PlainID(id string) string { return cmp.Or(measure.TraceID([]byte(id)), id) }
 
 // Takes reports whether the query selects a request.
 func (q Query) Takes(r *timing.Record) bool {
@@ -65,9 +97,10 @@ func offset(r *timing.Record, ms *float64) time.Time {
 // Source is what many requests have in common.
 type Source struct {
 	Model, Endpoint, Instance string
+	Labels                    map[string]string
 }
 
-func sourceOf(r *timing.Record) Source { return Source{Model: r.Model, Endpoint: r.Endpoint} }
+func sourceOf(r *timing.Record) Source { return Source{r.Model, r.Endpoint, r.Instance, r.Labels} }
 
 // Value returns what the requests have under a name, or "".
 func (s Source) Value(name string) string {
@@ -79,7 +112,7 @@ func (s Source) Value(name string) string {
 	case ByInstance:
 		return s.Instance
 	default:
-		return ""
+		return s.Labels[name]
 	}
 }
 

@@ -38,7 +38,7 @@ type Table struct {
 
 	groups   map[string]map[string]*Selection // by name and value
 	sources  []source
-	sourceAt map[Source]uint16
+	sourceAt map[sourceKey]uint16
 	serverAt map[string]*Server
 	outcomes []timing.Outcome
 	block    []Row
@@ -77,7 +77,7 @@ type skipped struct {
 func NewTable(q Query) *Table {
 	t := &Table{
 		Query: q, Selection: *newSelection(), Models: map[string]int{}, Doubts: map[string]int{},
-		groups: map[string]map[string]*Selection{}, sourceAt: map[Source]uint16{}, serverAt: map[string]*Server{},
+		groups: map[string]map[string]*Selection{}, sourceAt: map[sourceKey]uint16{}, serverAt: map[string]*Server{},
 		seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, skipped: skipped{kinds: map[string]int{}},
 	}
 	for _, name := range q.By {
@@ -100,7 +100,8 @@ func (t *Table) AddRequest(r *timing.Record) {
 	if r.Outcome != "" {
 		t.All = append(t.All, row)
 	}
-	source := t.Source(row)
+	source := sourceOf(r)
+	source.Instance = t.Server(row).Instance
 	if !t.Query.inWindow(r) || !t.Query.matches(source, r.Outcome) {
 		return
 	}
@@ -138,6 +139,18 @@ func (s *Selection) add(row *Row, r *timing.Record) {
 	s.Outcomes[r.Outcome]++
 }
 
+// Failed returns those of the requests that ended without success, and without their gaps.
+func (s *Selection) Failed(t *Table) *Selection {
+	failed := newSelection()
+	for _, r := range s.Rows {
+		if !r.OK {
+			failed.Rows = append(failed.Rows, r)
+			failed.Outcomes[t.Outcome(r)]++
+		}
+	}
+	return failed
+}
+
 // Merge adds another selection's requests, after its own.
 func (s *Selection) Merge(o *Selection) {
 	s.Rows, s.Running = append(s.Rows, o.Rows...), append(s.Running, o.Running...)
@@ -158,8 +171,8 @@ func (t *Table) list(r *timing.Record) {
 // AddEngine adds an engine line.
 func (t *Table) AddEngine(r *timing.EngineRecord) {
 	in := newInterval(r)
-	if r.Up && !t.repeated("", r.Time, in.Started) {
-		server := t.server("")
+	if r.Up && !t.repeated(r.Instance, r.Time, in.Started) {
+		server := t.server(r.Instance)
 		server.Intervals = append(server.Intervals, in)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/textproto"
 	"slices"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"ttftproxy/export"
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/label"
 	"ttftproxy/internal/measure"
 	"ttftproxy/timing"
 )
@@ -47,6 +49,7 @@ type player struct {
 	options Options
 	now     time.Time
 	meter   *timing.Meter
+	labels  *label.Reader
 	open    map[int]*measure.Request
 	numbers map[string]int // by timing id
 }
@@ -55,17 +58,21 @@ type memoryFile struct{ bytes.Buffer }
 
 func (*memoryFile) Close() error { return nil }
 
-// Play runs a tape in virtual time. The same tape always gives the same result.
+// Play runs a tape in virtual time, as with --label team=X-Team. The same tape always gives the same result.
 func (t *Tape) Play(o Options) (*Result, error) {
 	p := &player{tape: t, options: o, now: t.Start, open: map[int]*measure.Request{}, numbers: map[string]int{}}
+	rules := []label.Rule{{Name: "team", Header: "X-Team"}}
+	p.labels = label.NewReader(rules, "")
 	var out memoryFile
 	file := export.NewFile(&out, zap.NewNop())
 	exporter := export.New(export.Options{
-		MaxModels: 32, KeepRequests: 10_000, File: file, Now: func() time.Time { return p.now },
+		MaxModels: 32, KeepRequests: 10_000, File: file, Now: func() time.Time { return p.now }, Labels: label.Names(rules),
 	}, prometheus.NewRegistry())
 	var seed [32]byte
 	copy(seed[:], t.Name)
-	p.meter = timing.NewMeter(t.Start, exporter, timing.Options{SpanWait: spanWait, ExpectSpans: o.Spans, IDs: rand.NewChaCha8(seed)})
+	p.meter = timing.NewMeter(t.Start, exporter, timing.Options{
+		SpanWait: spanWait, ExpectSpans: o.Spans, IDs: rand.NewChaCha8(seed), Instance: t.Name,
+	})
 	exporter.Watch(p.meter)
 
 	err := p.playAll()
@@ -125,8 +132,12 @@ func (p *player) start(e *Event) {
 	endpoint, inference := measure.Classify(true, false, []byte(e.Path))
 	r := new(measure.Request)
 	r.Begin(p.meter.Start(p.now, endpoint, inference), maxEvent)
+	header := func(name string) []byte { return []byte(e.Headers[textproto.CanonicalMIMEHeaderKey(name)]) }
+	sender := measure.Sender(header)
+	sender.Labels = p.labels.Read(header)
+	r.Watch.SentBy(sender)
 	r.Sending([]byte(e.Body))
-	r.Watch.Received(p.now)
+	r.Received(p.now)
 	r.Watch.Forwarded(p.now)
 	p.open[e.N], p.numbers[r.Watch.ID()] = r, e.N
 }
