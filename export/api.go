@@ -92,15 +92,18 @@ func (e *Exporter) RequestsHandler() http.Handler {
 func (e *Exporter) RecordsHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/jsonl")
-		requests, intervals := e.Kept(time.Time{})
-		encoder := json.NewEncoder(w)
-		for _, r := range intervals {
-			_ = encoder.Encode(r) // fails only if the client has gone
-		}
-		for _, r := range requests {
-			_ = encoder.Encode(r)
-		}
+		kept, encoder := e.memory.Since(time.Time{}), json.NewEncoder(w)
+		encodeAll(encoder, kept.Intervals)
+		encodeAll(encoder, kept.Ledger)
+		encodeAll(encoder, kept.Requests)
+		encodeAll(encoder, slices.DeleteFunc(e.running(), func(r *timing.Record) bool { return e.memory.Get(r.ID) != nil }))
 	})
+}
+
+func encodeAll[T any](encoder *json.Encoder, lines []T) {
+	for _, line := range lines {
+		_ = encoder.Encode(line) // fails only if the client has gone
+	}
 }
 
 func writeJSON(w http.ResponseWriter, status int, v any) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
@@ -77,7 +78,18 @@ func (e *Exporter) Kept(from time.Time) ([]*timing.Record, []*timing.EngineRecor
 
 // Table answers a query on all that is in memory, running requests included.
 func (e *Exporter) Table(q store.Query) *store.Table {
-	return e.memory.Since(time.Time{}).Table(q, e.source.Running())
+	return e.memory.Since(time.Time{}).Table(q, e.running())
+}
+
+// running returns the requests that are running as lines of their own kind, with their durations so far.
+func (e *Exporter) running() []*timing.Record {
+	records, now := e.source.Running(), store.Millis(e.opts.Now())
+	for i, r := range records {
+		line := *r
+		line.Kind, line.Duration = store.RunningKind, new(max(0, stats.Round(now-store.Millis(r.Time))))
+		records[i] = &line
+	}
+	return records
 }
 
 func busy(r *timing.EngineRecord) bool {

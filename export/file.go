@@ -45,6 +45,7 @@ type fileSink struct {
 
 func (s fileSink) Settled(r *timing.Record)      { s.file.write(r) }
 func (s fileSink) Engine(r *timing.EngineRecord) { s.file.write(r) }
+func (s fileSink) Ledger(r *timing.LedgerRecord) { s.file.write(r) }
 
 func (f *File) write(record any) {
 	select {

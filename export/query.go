@@ -24,7 +24,7 @@ type Question struct {
 // label. own are the route's further ones, of which this reads "by".
 func (e *Exporter) Ask(parameters url.Values, window time.Duration, own ...string) (Question, error) {
 	q := Question{Query: store.Query{Live: true, Where: map[string]string{}}, Window: window}
-	names := append([]string{store.ByModel, store.ByEndpoint, store.ByInstance}, e.opts.Labels...)
+	names := append(store.BuiltInNames(), e.opts.Labels...)
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
 		value := parameters.Get(name)
 		var err error

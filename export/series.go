@@ -44,6 +44,7 @@ type series struct {
 	step, delay, rtt                             prometheus.Histogram
 	requests, tokens, unmeasured, placements     *prometheus.CounterVec
 	finishes                                     *prometheus.CounterVec
+	causes, caused, suffered                     *prometheus.CounterVec
 	unfit, blocked                               prometheus.Counter
 
 	sets *labelSets
@@ -78,6 +79,9 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		requests:   counter("requests_total", "Requests that have ended.", whose("outcome")...),
 		finishes:   counter("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", whose("finish_reason")...),
 		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", whose("source")...),
+		causes:     counter("ttft_cause_seconds_total", "TTFT by its inferred cause.", whose("cause")...),
+		caused:     counter("delay_caused_seconds_total", "Time for which other streams waited for these requests' prompts. Inferred.", whose()...),
+		suffered:   counter("delay_suffered_seconds_total", "Time for which these streams waited for other requests' prompts. Inferred.", whose()...),
 		unmeasured: counter("unmeasured_total", "Replies relayed with some or all of them unread.", "reason"),
 		placements: counter("step_clock_requests_total", "Streams by whether the step clock placed them, or why not.", "result"),
 		unfit:      counter("engine_timings_unfit_total", "Requests whose queue and prefill times exceeded what the edge saw.").WithLabelValues(),
@@ -140,6 +144,7 @@ func (s *series) Settled(r *timing.Record) {
 			l.tpot().Observe(*c.TPOT / 1e3)
 		}
 	}
+	s.addCauses(l, r)
 	if r.TTFT == nil {
 		return
 	}
@@ -160,6 +165,18 @@ func (s *series) Settled(r *timing.Record) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.firstStep = timing.Total{Sum: s.firstStep.Sum + *r.Gap/1e3, Count: s.firstStep.Count + 1}
+	}
+}
+
+func (s *series) addCauses(l *labelSet, r *timing.Record) {
+	if r.DelayedOthers != nil {
+		l.counter(s.caused).Add(*r.DelayedOthers / 1e3)
+	}
+	for cause, ms := range r.Causes.All {
+		l.counter(s.causes, cause).Add(ms / 1e3)
+	}
+	if r.Causes != nil && r.Causes.OtherPrompts != nil {
+		l.counter(s.suffered).Add(*r.Causes.OtherPrompts / 1e3)
 	}
 }
 

@@ -3,6 +3,7 @@ package timing
 import (
 	"time"
 
+	"ttftproxy/internal/steps"
 	"ttftproxy/sse"
 )
 
@@ -17,11 +18,8 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 		return
 	}
 	w.observing.Do(func() { w.observer = observerOf(w.meter.sink, w.id, reply.Model, w.endpoint, w.sender.Labels) })
-	for _, o := range seen {
-		switch {
-		case o.method == nil:
-			w.meter.sink.Step(o.value)
-		case w.observer != nil:
+	if w.observer != nil {
+		for _, o := range seen {
 			o.method(w.observer, o.value)
 		}
 	}
@@ -48,7 +46,7 @@ func (w *Stopwatch) deliver(seen []observation, outputs []sse.Output, reply *sse
 			continue
 		}
 		if w.chunk.sent == never {
-			w.firstChunk(at, reply)
+			w.firstChunk(at, reply, heldBy)
 			seen = append(seen, observation{Observer.FirstChunk, at.sent})
 		}
 		c := w.choice(int(out.Choice))
@@ -66,10 +64,13 @@ func (w *Stopwatch) deliver(seen []observation, outputs []sse.Output, reply *sse
 	return seen
 }
 
-func (w *Stopwatch) firstChunk(at passage, reply *sse.Reply) {
+func (w *Stopwatch) firstChunk(at passage, reply *sse.Reply, heldBy string) {
 	w.chunk, w.reply = at, *reply
 	w.meter.joins.firstChunk(&w.firsts, w.origin+at.read, at.sent)
-	w.meter.timeline.firstChunk(w)
+	w.tell()
+	if heldBy == "" {
+		w.meter.clock.Tick(steps.Tick{Stream: &w.entry.Ticks, At: w.origin + at.read, Previous: never, Kind: steps.Opening})
+	}
 }
 
 // backdate corrects the read time of a backlog. The kernel gives a read the time of its last bytes.
@@ -85,7 +86,7 @@ func (w *Stopwatch) backdate(at *passage, outputs []sse.Output) bool {
 			earlierDeltas++
 		}
 	}
-	backlog := w.meter.timeline.backlog(w.origin+at.read, earlierDeltas).Round(time.Microsecond)
+	backlog := w.meter.clock.Backlog(&w.entry.Ticks, w.origin+at.read, earlierDeltas).Round(time.Microsecond)
 	if backlog <= 0 {
 		return false
 	}
@@ -106,20 +107,11 @@ func (w *Stopwatch) delta(seen []observation, c *choice, out sse.Output, at pass
 		c.begun = true
 		w.firstDeltaOf(at)
 	}
-	cause := heldBy
-	if heldBy == "" {
-		var step time.Duration
-		cause, step = w.meter.timeline.tick(w, c, at.read)
-		if step > 0 {
-			seen = append(seen, observation{nil, step})
-		}
-	} else {
-		c.tick = never
-	}
 	if out.Kind == sse.Finish {
 		c.ended = at.sent
 		return seen
 	}
+	w.tick(c, out, w.origin+at.read, heldBy)
 	c.deltas++
 	if out.Kind == sse.Answer && w.answer == never {
 		w.answer = at.sent
@@ -132,19 +124,42 @@ func (w *Stopwatch) delta(seen []observation, c *choice, out sse.Output, at pass
 		c.first, c.countFirst = at.sent, c.counted()
 		if w.token.sent == never {
 			w.token = at
+			w.tell()
 			w.meter.joins.firstToken(at.sent)
 			seen = append(seen, observation{Observer.FirstToken, at.sent})
 		}
 	case !c.broken:
 		gap := max(0, at.sent-c.last)
-		if w.gaps.count == 0 || gap > w.gaps.max {
-			w.stall = stall{length: gap, at: c.last, cause: cause}
-		}
+		longest := w.gaps.count == 0 || gap > w.gaps.max
 		w.gaps.add(gap)
+		if longest {
+			w.stall = stall{length: gap, at: c.last, from: c.lastRead, to: at.read, heldBy: heldBy}
+			w.tell()
+		}
 		seen = append(seen, observation{Observer.Gap, gap})
 	}
-	c.last, c.countLast, c.broken = at.sent, c.counted(), false
+	c.last, c.lastRead, c.countLast, c.broken = at.sent, at.read, c.counted(), false
 	return seen
+}
+
+// tick gives the step clock a delta, unless it was read too late to say anything of the engine.
+func (w *Stopwatch) tick(c *choice, out sse.Output, at time.Duration, heldBy string) {
+	// A parser swallows tokens where the reasoning ends, and anywhere in or before a tool call.
+	steady := c.tick != never && !c.broken && !out.Tool && !c.inTool && (out.Kind == c.lastKind || out.Kind == sse.Empty)
+	if out.Kind != sse.Empty {
+		c.lastKind, c.inTool = out.Kind, out.Tool
+	}
+	switch {
+	case heldBy != "":
+		c.tick = never
+	case at != c.tick:
+		tick := steps.Tick{Stream: &w.entry.Ticks, At: at, Previous: c.tick, Kind: steps.Loose}
+		if steady {
+			tick.Kind = steps.Steady
+		}
+		w.meter.clock.Tick(tick)
+		c.tick = at
+	}
 }
 
 // firstDeltaOf gives every choice but the earliest a first chunk of its own. vLLM sends all role

@@ -19,12 +19,17 @@ func (w *Stopwatch) record() *Record {
 	if w.body != nil {
 		r.RequestBytes = &w.body.Bytes
 	}
+	found := w.entry.Explanation()
 	if r.TTFT != nil {
-		w.explain(r)
+		w.explain(r, &found)
 	}
 	w.countTokens(r)
 	if w.gaps.count > 0 {
-		r.Stall = &Stall{Length: millis(w.stall.length), At: millis(w.stall.at), Cause: w.stall.cause}
+		r.Stall = &Stall{Length: millis(w.stall.length), At: millis(w.stall.at), Cause: w.stall.heldBy}
+	}
+	w.addFindings(r, &found)
+	if w.end == never {
+		r.Stream, r.LastToken = w.expectsStream(), known(w.lastToken())
 	}
 	if w.blocked > 0 {
 		r.Blocked = known(w.blocked)
@@ -36,6 +41,14 @@ func (w *Stopwatch) record() *Record {
 		r.ProxyDelay = &Delay{Mean: millis(w.delay.sum / time.Duration(w.delay.count)), Max: millis(w.delay.max)}
 	}
 	return r
+}
+
+func (w *Stopwatch) lastToken() time.Duration {
+	last := never
+	for i := range w.choices {
+		last = max(last, w.choices[i].last)
+	}
+	return last
 }
 
 // sequences is how many engine requests this request is known to have made.

@@ -3,6 +3,7 @@ package timing
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -110,4 +111,15 @@ func expect(t *testing.T, name string, got *float64, want float64) {
 	if math.IsNaN(*got) != math.IsNaN(want) || math.Abs(*got-want) > 1e-6 {
 		t.Errorf("%s is %v, want %v", name, *got, want)
 	}
+}
+
+// settle returns a request's last record, once the ledger has been written.
+func (b *harness) settle(ended *Record) *Record {
+	b.t.Helper()
+	b.Flush()
+	i := slices.IndexFunc(b.settled, func(r *Record) bool { return r.ID == ended.ID })
+	if i < 0 {
+		b.t.Fatalf("never settled: %+v", ended)
+	}
+	return b.settled[i]
 }

@@ -5,8 +5,11 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"io"
+	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/steps"
 	"ttftproxy/sse"
 )
 
@@ -25,8 +28,9 @@ type Options struct {
 
 // Meter times all requests to one server. Its instants are offsets from its epoch.
 //
-// It only connects its parts. Each has a lock of its own, none calls another while holding it, and a
-// Stopwatch's lock is taken before any of theirs.
+// It only connects its parts. Each has a lock of its own, and a Stopwatch's is taken before any of
+// theirs. A token pays only for noting its tick, and the request path never waits for the ledger while
+// a stream is open.
 type Meter struct {
 	sink     Sink
 	epoch    time.Time
@@ -34,15 +38,18 @@ type Meter struct {
 	instance string
 
 	traffic  *traffic
-	timeline *timeline
+	clock    *steps.Clock
+	ledger   *ledger.Ledger
 	joins    *joins
+	advanced atomic.Int64 // when the ledger was last written
 }
 
 // NewMeter returns a Meter that starts at now.
 func NewMeter(now time.Time, sink Sink, o Options) *Meter {
+	clock := steps.NewClock()
 	return &Meter{
 		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance,
-		traffic: newTraffic(), timeline: newTimeline(), joins: newJoins(o),
+		traffic: newTraffic(), clock: clock, ledger: ledger.New(clock), joins: newJoins(o),
 	}
 }
 
@@ -59,6 +66,7 @@ func (m *Meter) Start(at time.Time, endpoint string, inference bool) *Stopwatch 
 		var id [16]byte
 		_, _ = io.ReadFull(m.ids, id[:]) // crypto/rand never fails
 		w.id = hex.EncodeToString(id[:])
+		w.entry.ID, w.entry.Owner = w.id, w
 	}
 	m.traffic.add(w)
 	return w
@@ -95,8 +103,18 @@ func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	if m.joins.endFetch(now, s, m.traffic.count(), r) {
 		m.traffic.presumeBusy(now + unseenWorkMemory)
 	}
-	m.timeline.check(now, s, r)
+	m.checkClock(r)
 	m.sink.Engine(r)
+}
+
+// checkClock gives the step clock what a fetch said, and notes the clock's state beside that.
+func (m *Meter) checkClock(r *EngineRecord) {
+	itl := cmp.Or(r.ITL, new(Mean))
+	seen := m.clock.Check(r.Engines, fromMillis(itl.Mean*float64(itl.Count)), itl.Count)
+	if r.Interval != nil {
+		r.ClockSteps = &seen
+	}
+	r.StepClock = m.clock.Doubt()
 }
 
 // Stats are a Meter's running totals.
@@ -115,6 +133,6 @@ type Stats struct {
 // Stats returns the totals so far.
 func (m *Meter) Stats() Stats {
 	s := m.joins.stats()
-	s.InFlight, s.StepClockDoubt = m.traffic.count().inFlight, m.timeline.doubt()
+	s.InFlight, s.StepClockDoubt = m.traffic.count().inFlight, m.clock.Doubt()
 	return s
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/phase"
+	"ttftproxy/internal/steps"
 )
 
 // Version is the format of the records that this package makes.
@@ -69,6 +70,13 @@ type Record struct {
 	Engine    *EngineTimings `json:"engine,omitempty"`
 	Stall     *Stall         `json:"stall,omitempty"`
 
+	Causes    *Causes `json:"causes_ms,omitempty"`
+	WaitedFor []Wait  `json:"waited_for,omitempty"` // whose prompts Causes.OtherPrompts was: the five longest
+	// DelayedOthers is how long other streams waited for this request's prompt, summed over them.
+	DelayedOthers *float64 `json:"delayed_others_ms,omitempty"`
+	// LastToken is when its latest token was sent. Only a request that is running has it.
+	LastToken *float64 `json:"last_token_ms,omitempty"`
+
 	Blocked    *float64 `json:"client_blocked_ms,omitempty"`
 	RTT        *float64 `json:"client_rtt_ms,omitempty"`
 	ProxyDelay *Delay   `json:"proxy_delay_ms,omitempty"`
@@ -88,7 +96,8 @@ type Tokens struct {
 	Output *int   `json:"output,omitempty"`
 	Source string `json:"source,omitempty"`
 
-	Hidden *int `json:"hidden,omitempty"` // reasoning tokens that are in Output, and were not streamed
+	Hidden         *int `json:"hidden,omitempty"`          // reasoning tokens that are in Output, and were not streamed
+	PromptEstimate *int `json:"prompt_estimate,omitempty"` // from the request's bytes, if Prompt is unknown
 }
 
 // Choice holds the figures of one of several choices.
@@ -117,6 +126,8 @@ type Stall struct {
 	Length float64 `json:"ms"`
 	At     float64 `json:"at_ms"`
 	Cause  string  `json:"cause,omitempty"`
+	// WaitedFor is whose prompts the engine worked on meanwhile. It is a pointer so that Stalls can be compared.
+	WaitedFor *[]Wait `json:"waited_for,omitempty"`
 }
 
 // Delay is how long a stream's bytes waited for the proxy.
@@ -165,8 +176,11 @@ func PhaseNames() []string {
 	return names
 }
 
-// never marks an offset or a length that is not known.
-const never = time.Duration(math.MinInt64)
+// never marks an offset or a length that is not known, and forever an instant that has not come.
+const (
+	never   = steps.Never
+	forever = steps.Forever
+)
 
 // millis converts to milliseconds, to the microsecond.
 func millis(d time.Duration) float64 {

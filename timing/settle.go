@@ -3,13 +3,75 @@ package timing
 import (
 	"strings"
 	"time"
+
+	"ttftproxy/internal/ledger"
 )
 
-// settle hands on the record of an ended request, at once or when its spans have come.
-func (m *Meter) settle(w *Stopwatch, r *Record, at time.Time) {
-	if w.id == "" {
-		return
+// A record is settled once two waits are over: for the ledger, and for its spans.
+const waitsToSettle = 2
+
+// overdue is how long the ledger may go unwritten before the end of a request has it written, for a
+// program that never calls Expire.
+const overdue = 2 * time.Second
+
+// Finish ends the request and returns its record. It is called once.
+func (w *Stopwatch) Finish(e Ending) *Record {
+	m, now := w.meter, e.At.Sub(w.meter.epoch)
+	defer m.traffic.forget(w.id)
+	w.stop(e)
+	if w.id != "" && (m.traffic.count().streams == 0 || now-time.Duration(m.advanced.Load()) > overdue) {
+		m.advance(now, ledger.Due)
 	}
+	record := w.finalRecord()
+	m.sink.Ended(record)
+	if w.id != "" {
+		w.announced.Store(record)
+		m.joinSpans(w, record, now)
+	}
+	return record
+}
+
+// change runs a change to a request that has ended.
+func (w *Stopwatch) change(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+	w.final = nil
+}
+
+// finalRecord returns the record of a request that has ended: the same one, until something changes.
+func (w *Stopwatch) finalRecord() *Record {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.final == nil {
+		w.final = w.record()
+	}
+	return w.final
+}
+
+// revise tells the sinks of a request's record, if they have an earlier one.
+func (m *Meter) revise(w *Stopwatch) {
+	if before := w.announced.Load(); before != nil {
+		if record := w.finalRecord(); record != before {
+			m.sink.Revised(record)
+		}
+	}
+}
+
+// passOn is called when one of a record's waits is over.
+func (m *Meter) passOn(w *Stopwatch) {
+	if w.waitsOver.Load() < waitsToSettle-1 {
+		m.revise(w)
+	}
+	// The last to get here has the last word, even if both revised at once.
+	if w.waitsOver.Add(1) == waitsToSettle {
+		m.revise(w)
+		m.sink.Settled(w.finalRecord())
+	}
+}
+
+// joinSpans ends a record's wait for its spans at once, unless some are to be expected.
+func (m *Meter) joinSpans(w *Stopwatch, r *Record, now time.Duration) {
 	var a *awaited
 	// vLLM makes a span only for a generation that ran to its end.
 	generated := r.Stream || (r.Tokens != nil && orZero(r.Tokens.Output) > 0)
@@ -17,7 +79,7 @@ func (m *Meter) settle(w *Stopwatch, r *Record, at time.Time) {
 		a = w.awaited()
 	}
 	var complete, held bool
-	given := m.joins.changeSpans(at.Sub(m.epoch), func(spans *spanJoin) {
+	given := m.joins.changeSpans(now, func(spans *spanJoin) {
 		if a != nil {
 			spans.await(a)
 			complete, held = a.done, a.held
@@ -27,8 +89,8 @@ func (m *Meter) settle(w *Stopwatch, r *Record, at time.Time) {
 	case complete:
 		m.release(a, true)
 	case !held:
-		w.takeSpans(nil)
-		m.sink.Settled(r)
+		m.joins.claim(w.firsts, nil)
+		m.passOn(w)
 	}
 	m.releaseAll(given)
 }
@@ -43,18 +105,20 @@ func (w *Stopwatch) awaited() *awaited {
 	}
 }
 
-// release gives a request its spans, if all came, and hands on its record.
-func (m *Meter) release(a *awaited, settle bool) {
+// release gives a request its spans, if all came. waited says that its record was waiting for them.
+func (m *Meter) release(a *awaited, waited bool) {
 	w, spans := a.watch, a.spans
 	a.watch = nil
 	if len(spans) < a.want {
 		spans = nil
+	} else {
+		w.change(func() { w.spans = spans })
 	}
-	w.takeSpans(spans)
-	record := w.Record()
-	m.sink.Revised(record)
-	if settle {
-		m.sink.Settled(record)
+	m.joins.claim(w.firsts, spans)
+	if waited {
+		m.passOn(w)
+	} else {
+		m.revise(w)
 	}
 }
 
@@ -62,14 +126,6 @@ func (m *Meter) releaseAll(requests []*awaited) {
 	for _, a := range requests {
 		m.release(a, a.held)
 	}
-}
-
-// takeSpans is called with nil if they did not come.
-func (w *Stopwatch) takeSpans(spans []Span) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.spans = spans
-	w.meter.joins.claim(w.firsts, spans)
 }
 
 // AddSpans joins a batch of spans that came at the given time.
@@ -89,12 +145,14 @@ func (m *Meter) AddSpans(at time.Time, spans []Span) {
 	}
 }
 
-// Expire settles the records that have waited long enough. Call it about once a second.
-func (m *Meter) Expire(now time.Time) { m.expire(now.Sub(m.epoch)) }
+// Expire writes the ledger, and settles the records that have waited long enough. Call it a few
+// times a second.
+func (m *Meter) Expire(now time.Time) { m.expire(now.Sub(m.epoch), ledger.Due) }
 
 // Flush settles every record that is waiting.
-func (m *Meter) Flush() { m.expire(forever) }
+func (m *Meter) Flush() { m.expire(forever, ledger.Closing) }
 
-func (m *Meter) expire(now time.Duration) {
+func (m *Meter) expire(now time.Duration, urge ledger.Urge) {
+	m.advance(now, urge)
 	m.releaseAll(m.joins.changeSpans(now, func(*spanJoin) {}))
 }

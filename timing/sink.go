@@ -25,6 +25,12 @@ type LabelSink interface {
 	LabelledStream(id, model, endpoint string, labels map[string]string) Observer
 }
 
+// LedgerSink is a Sink that also takes the ledger, a run of steps at a time.
+type LedgerSink interface {
+	Sink
+	Ledger(*LedgerRecord)
+}
+
 func observerOf(s Sink, id, model, endpoint string, labels map[string]string) Observer {
 	if labelled, ok := s.(LabelSink); ok {
 		return labelled.LabelledStream(id, model, endpoint, labels)
@@ -97,6 +103,15 @@ func (sinks Sinks) Settled(r *Record) { each(sinks, Sink.Settled, r) }
 
 // Engine implements Sink.
 func (sinks Sinks) Engine(r *EngineRecord) { each(sinks, Sink.Engine, r) }
+
+// Ledger implements LedgerSink.
+func (sinks Sinks) Ledger(r *LedgerRecord) {
+	for _, s := range sinks {
+		if s, ok := s.(LedgerSink); ok {
+			s.Ledger(r)
+		}
+	}
+}
 
 type observers []Observer
 

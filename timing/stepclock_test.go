@@ -1,10 +1,11 @@
 package timing
 
 import (
-	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
+
+	"ttftproxy/internal/steps"
 )
 
 // ticker is an engine with one stream that ticks every 30 ms from 30 on.
@@ -30,8 +31,8 @@ func (e *ticker) step(length float64, others ...request) {
 	}
 }
 
-func (e *ticker) run(steps int, others ...request) {
-	for range steps {
+func (e *ticker) run(count int, others ...request) {
+	for range count {
 		e.step(30, others...)
 	}
 }
@@ -46,50 +47,61 @@ func (e *ticker) arrive(before float64, depth int, events ...string) *Record {
 	return r.send(e.now+0.2, events...).end(e.now + 1)
 }
 
+// Until a server has shown its own, its lag is taken for 3 ms.
 func TestTheClockFindsTheWaitAndTheFirstStep(t *testing.T) {
-	r := newTicker(t).arrive(13, 1)
-	expect(t, "step_wait", r.Phases.StepWait, 13)
-	expect(t, "engine", r.Phases.Engine, 40.1)
-	expect(t, "first step", r.FirstStep, 40)
-	expect(t, "gap", r.Gap, 18.1)
-	if !slices.Equal(r.Inferred, []string{"step_wait", "first_step", "tpot"}) || r.StepClock != "" {
-		t.Errorf("inferred %q, reason %q", r.Inferred, r.StepClock)
+	e := newTicker(t)
+	atOnce := e.arrive(13, 1)
+	for _, r := range []*Record{atOnce, e.settle(atOnce)} {
+		expect(t, "step_wait", r.Phases.StepWait, 10)
+		expect(t, "engine", r.Phases.Engine, 43.1)
+		expect(t, "first step", r.FirstStep, 40)
+		expect(t, "gap", r.Gap, 18.1)
+		if !slices.Contains(r.Inferred, "step_wait") || !slices.Contains(r.Inferred, "first_step") || r.StepClock != "" {
+			t.Errorf("inferred %q, reason %q", r.Inferred, r.StepClock)
+		}
 	}
 }
 
-func TestHeadersNearABoundary(t *testing.T) {
-	for name, c := range map[string]struct {
-		history []int
-		depth   int
-		wait    float64
-	}{
-		"caught it":                  {nil, 1, 2},
-		"nothing to go by":           {nil, 2, absent},
-		"missed it":                  {[]int{1, 1, 1}, 2, 32},
-		"caught it, async":           {[]int{2, 2, 2}, 2, 2},
-		"missed it, async":           {[]int{2, 2, 2}, 3, 32},
-		"requests queue for a while": {[]int{1, 4, 2, 7}, 2, absent},
-	} {
-		t.Run(name, func(t *testing.T) {
-			e := newTicker(t)
-			for _, depth := range c.history {
-				e.arrive(15, depth)
-			}
-			r := e.arrive(2, c.depth)
-			expect(t, "step_wait", r.Phases.StepWait, c.wait)
-			if (r.StepClock == reasonAmbiguous) != (r.Phases.StepWait == nil) {
-				t.Errorf("reason %q", r.StepClock)
-			}
-		})
+func TestCausesAddUpAndNameTheOtherPrompt(t *testing.T) {
+	e := newTicker(t)
+	e.run(20)
+	long := e.open(e.now+5, e.now+10)
+	e.run(1)
+	short := e.open(e.now+5, e.now+10)
+	e.step(430, long)
+	e.step(40, long, short)
+	e.run(3, long, short)
+	culprit, victim := long.end(e.now+1), short.end(e.now+1)
+	culprit, victim = e.settle(culprit), e.settle(victim)
+
+	var sum float64
+	for _, ms := range victim.Causes.All {
+		sum += ms
+	}
+	expect(t, "the sum of the causes", &sum, *victim.TTFT)
+	expect(t, "own_prompt", victim.Causes.OwnPrompt, 10)
+	expect(t, "the culprit's own_prompt", culprit.Causes.OwnPrompt, 400)
+	// It came 13 ms into that step, lag included.
+	expect(t, "other_prompts", victim.Causes.OtherPrompts, 387.907)
+	expect(t, "delayed_others", culprit.DelayedOthers, 387.907)
+	if !slices.Equal(victim.WaitedFor, []Wait{{culprit.ID, 387.91}}) || !slices.Contains(victim.Inferred, "causes") {
+		t.Errorf("waited for %v, inferred %q", victim.WaitedFor, victim.Inferred)
+	}
+	stall := e.settle(e.running.end(e.now + 2)).Stall
+	if stall.Cause != "engine" || stall.WaitedFor == nil || !slices.Equal(*stall.WaitedFor, []Wait{{culprit.ID, 400}}) {
+		t.Errorf("the running stream's stall is %+v", stall)
 	}
 }
 
 func TestVLLMsTimingsSettleTheBoundaryAndCapTheWait(t *testing.T) {
 	r := newTicker(t).arrive(2, 2, `{"metrics":{"queue_time_ms":0.5,"time_to_first_token_ms":41}}`)
-	expect(t, "step_wait", r.Phases.StepWait, 30.6)
+	expect(t, "step_wait", r.Phases.StepWait, 29)
 	expect(t, "prefill", r.Phases.Prefill, 41)
-	expect(t, "other", r.Phases.Other, 0)
+	expect(t, "other", r.Phases.Other, 1.6)
 	expect(t, "engine", r.Phases.Engine, absent)
+
+	r = newTicker(t).arrive(13, 1, `{"metrics":{"queue_time_ms":0.5,"time_to_first_token_ms":45}}`)
+	expect(t, "a step_wait that they leave no room for", r.Phases.StepWait, 7.6)
 }
 
 func TestStepsThatTheAPIServerBlursGiveNoFigures(t *testing.T) {
@@ -104,7 +116,7 @@ func TestStepsThatTheAPIServerBlursGiveNoFigures(t *testing.T) {
 	for range 20 {
 		e.step(8, others...) // it has fallen behind, and merges steps
 	}
-	if r := e.arrive(13, 1); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != reasonBlurred {
+	if r := e.arrive(13, 1); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != steps.Blurred {
 		t.Errorf("inferred %q because %q", r.Inferred, r.StepClock)
 	}
 }
@@ -124,38 +136,41 @@ func TestAnIdleEngineHasNoWaitAndNoFirstStep(t *testing.T) {
 func TestAnEngineWithOnlyNonStreamingWorkIsNotIdle(t *testing.T) {
 	b := newHarness(t, Options{})
 	b.Start(at(0), "chat", true)
-	if r := b.open(100, 105).send(150, text("a")).end(151); r.Phases.StepWait != nil || r.StepClock != reasonNoTicks {
+	if r := b.open(100, 105).send(150, text("a")).end(151); r.Phases.StepWait != nil || r.StepClock != steps.NoTicks {
 		t.Errorf("%+v", r)
 	}
 }
 
-func TestTheClockIsDistrustedWhileItsCountDiffers(t *testing.T) {
-	e := newTicker(t)
-	during := e.open(e.now+10, e.now+15)
-	e.run(1)
-	e.run(20, during)
-	e.engine.Steps += 10
+// report has vLLM say that its latest steps took that long.
+func (e *ticker) report(count int, ms float64) {
+	e.engine.ITL = Total{Sum: e.engine.ITL.Sum + float64(count)*ms/1e3, Count: e.engine.ITL.Count + count}
 	e.fetch(e.now + 1)
-	steps := len(e.steps)
-	for _, r := range []*Record{during.end(e.now + 2), e.arrive(13, 1)} {
-		if r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != reasonMismatch || len(e.steps) != steps {
-			t.Errorf("%+v", r)
-		}
-	}
-	e.run(20)
-	e.fetch(e.now + 1)
-	expect(t, "step_wait once they agree", e.arrive(13, 1).Phases.StepWait, 13)
 }
 
-func TestAFailedFetchDoesNotLiftAMismatch(t *testing.T) {
+func TestTheClockIsDistrustedWhileEachTickIsSeveralSteps(t *testing.T) {
 	e := newTicker(t)
-	e.engine.Steps += 300
-	e.fetch(e.now)
-	e.BeginFetch(at(e.now + 2))
-	e.EndFetch(at(e.now+3), nil)
-	if e.fetch(e.now + 4); e.Stats().StepClockDoubt != reasonMismatch {
-		t.Errorf("the doubt is %q", e.Stats().StepClockDoubt)
+	e.run(30)
+	e.report(120, 7.5)
+	if r := e.settle(e.arrive(13, 1)); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != steps.Mismatch || len(e.steps) > 0 {
+		t.Errorf("%d steps, and %+v", len(e.steps), r)
 	}
+	e.BeginFetch(at(e.now + 2))
+	if e.EndFetch(at(e.now+3), nil); e.Stats().StepClockDoubt != steps.Mismatch {
+		t.Errorf("after a failed fetch the doubt is %q", e.Stats().StepClockDoubt)
+	}
+	for range 5 {
+		e.run(30)
+		e.report(30, 30)
+	}
+	expect(t, "step_wait once they agree", e.arrive(13, 1).Phases.StepWait, 10)
+}
+
+func TestStepsThatNoStreamSawLeaveTheClockOn(t *testing.T) {
+	e := newTicker(t)
+	e.run(30)
+	e.engine.Steps += 300
+	e.report(330, 30)
+	expect(t, "step_wait", e.arrive(13, 1).Phases.StepWait, 10)
 }
 
 func TestAStalledProxyBlamesItself(t *testing.T) {
@@ -188,28 +203,35 @@ func TestDeltasThatVLLMWroteTogetherAreNotChargedToTheProxy(t *testing.T) {
 	}
 }
 
-func TestAStallHasNoCauseWhileTheNumberOfEnginesIsUnknown(t *testing.T) {
-	e := newTicker(t)
-	e.BeginFetch(at(e.now))
-	e.EndFetch(at(e.now), nil)
+func TestNothingIsInferredUntilTheNumberOfEnginesIsKnown(t *testing.T) {
+	b := &harness{t: t}
+	b.Meter = NewMeter(at(-1000), b, Options{})
+	e := &ticker{harness: b, running: b.open(0, 1)}
+	e.run(3)
 	r := e.open(e.now, e.now+5)
 	e.run(3, r)
 	e.run(9)
 	e.run(1, r)
-	if got := r.end(e.now + 1).Stall; got.Cause != "" {
-		t.Errorf("%+v", got)
+	got := e.settle(r.end(e.now + 1))
+	if got.Stall.Cause != "" || got.Phases.StepWait != nil || got.FirstStep != nil || got.StepClock != steps.Unchecked {
+		t.Errorf("%+v with the stall %+v", got, got.Stall)
+	}
+	if got.Causes.OwnPrompt != nil || got.Causes.Unexplained+got.Causes.OutsideEngine != *got.TTFT {
+		t.Errorf("causes %+v", got.Causes)
 	}
 }
 
-func TestTheClockNeedsOneEngineAndItsMetrics(t *testing.T) {
-	for reason, snapshot := range map[string]*Snapshot{reasonEngines: {Engines: 2}, reasonUnchecked: nil} {
-		e := newTicker(t)
-		e.BeginFetch(at(e.now))
-		e.EndFetch(at(e.now), snapshot)
-		if r := e.arrive(13, 1); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != reason {
-			t.Errorf("inferred %q because %q, want nothing because %q", r.Inferred, r.StepClock, reason)
-		}
+func TestWithSeveralEnginesOnlyTheSettledRecordIsPlaced(t *testing.T) {
+	b := newHarness(t, Options{})
+	b.engine.Engines = 2
+	b.fetch(-400)
+	e := &ticker{harness: b, running: b.open(0, 1)}
+	e.run(30)
+	r := e.arrive(13, 1)
+	if r.Phases.StepWait != nil || r.StepClock != steps.SeveralEngines {
+		t.Errorf("inferred %q because %q", r.Inferred, r.StepClock)
 	}
+	expect(t, "step_wait", e.settle(r).Phases.StepWait, 10)
 }
 
 func TestAStallIsBlamedOnTheEngineOnlyIfOthersStalledToo(t *testing.T) {
@@ -221,34 +243,8 @@ func TestAStallIsBlamedOnTheEngineOnlyIfOthersStalledToo(t *testing.T) {
 		r := e.open(e.now, e.now+5)
 		e.run(3, r)
 		stall(e, r)
-		if got := r.end(e.now + 1).Stall; got.Length != 300 || got.Cause != cause {
+		if got := e.settle(r.end(e.now + 1)).Stall; got.Length != 300 || got.Cause != cause {
 			t.Errorf("%+v, want %s", got, cause)
-		}
-	}
-}
-
-func TestTheClockCountsStepsThroughJitterSkipsAndDisorder(t *testing.T) {
-	random := rand.New(rand.NewPCG(5, 6))
-	var c stepClock
-	previous := slices.Repeat([]time.Duration{never}, 20)
-	var ends []time.Duration
-	for end := time.Duration(0); len(ends) < 2*keptSteps; {
-		end += fromMillis(8 + 50*random.Float64())
-		first := forever
-		for n, i := range random.Perm(len(previous)) {
-			if tick := end + fromMillis(0.9*random.Float64()); n == 0 || random.IntN(10) > 0 {
-				c.tick(previous[i], tick, false)
-				previous[i], first = tick, min(first, tick)
-			}
-		}
-		ends = append(ends, first)
-	}
-	if c.count != len(ends) {
-		t.Fatalf("counted %d of %d steps", c.count, len(ends))
-	}
-	for i := c.oldest(); i < c.count; i++ {
-		if off := c.step(i).first - ends[i]; off < 0 || off > time.Millisecond {
-			t.Fatalf("step %d is off by %v", i, off)
 		}
 	}
 }

@@ -2,8 +2,11 @@ package timing
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/steps"
 	"ttftproxy/sse"
 )
 
@@ -49,9 +52,17 @@ type Stopwatch struct {
 	sender       Sender
 	body         *Body // nil until it has all been read
 
-	arrival arrival
-	firsts  firstChunks
-	spans   []Span
+	firsts firstChunks
+	spans  []Span
+
+	idle        bool // the engine had no other work when the headers came
+	entry       ledger.Request
+	provisional *steps.Placement // the clock's, until the ledger has one
+	ledgerDone  bool
+
+	final     *Record                // once it has ended; nil after a change
+	announced atomic.Pointer[Record] // what the sinks were given at its end
+	waitsOver atomic.Int32
 }
 
 // passage is when an event was read, and when it was handed to the client.
@@ -59,9 +70,9 @@ type passage struct{ read, sent time.Duration }
 
 type choice struct {
 	first, last time.Duration // tokens, as sent
+	lastRead    time.Duration
 	ended       time.Duration // when a finish reason that came alone was sent
 	tick        time.Duration // the last tick, on the meter's scale
-	step        int           // the step of that tick
 	deltas      int32
 	withheld    int32 // deltas before the first token
 	reported    int32 // tokens by continuous usage
@@ -69,13 +80,17 @@ type choice struct {
 	countFirst  int32 // tokens up to and with the first and the last token's delta, by either of those, or 0
 	countLast   int32
 	seen        bool
-	begun       bool // a delta came
-	broken      bool // an unreadable event came since last
+	lastKind    sse.Kind // of the last delta that had text
+	inTool      bool     // that delta was part of a tool call
+	begun       bool     // a delta came
+	broken      bool     // an unreadable event came since last
 }
 
+// stall is the longest gap between two deltas.
 type stall struct {
-	length, at time.Duration
-	cause      string
+	length, at time.Duration // as sent
+	from, to   time.Duration // as read
+	heldBy     string        // client or proxy, if that was not reading
 }
 
 // Delivery says when a piece of a stream passed.
@@ -139,6 +154,9 @@ func (w *Stopwatch) Forwarded(at time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.forwarded = w.since(at)
+	if w.end == never {
+		w.tell()
+	}
 }
 
 // Responded notes that the upstream's response headers were read. It may be called again before
@@ -150,11 +168,12 @@ func (w *Stopwatch) Responded(at time.Time, status int, stream bool) {
 	switch {
 	case w.id == "" || stream == w.stream:
 	case stream:
-		w.arrival.idle = w.meter.traffic.addStreams(1, w.origin+w.responded)
+		w.idle = w.meter.traffic.addStreams(1, w.origin+w.responded)
 	default:
 		w.meter.traffic.addStreams(-1, w.origin+w.responded)
 	}
 	w.stream = stream
+	w.tell()
 }
 
 // Unmeasured notes why the reply, or the rest of it, is relayed without being read.
@@ -164,16 +183,7 @@ func (w *Stopwatch) Unmeasured(reason string) {
 	w.unmeasured = reason
 }
 
-// Finish ends the request and returns its record. It is called once.
-func (w *Stopwatch) Finish(e Ending) *Record {
-	defer w.meter.traffic.forget(w.id)
-	record := w.stop(e)
-	w.meter.sink.Ended(record)
-	w.meter.settle(w, record, e.At)
-	return record
-}
-
-func (w *Stopwatch) stop(e Ending) *Record {
+func (w *Stopwatch) stop(e Ending) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.end, w.outcome, w.blocked, w.rtt = w.since(e.At), e.Outcome, e.Blocked, e.RTT
@@ -183,13 +193,12 @@ func (w *Stopwatch) stop(e Ending) *Record {
 	if e.Reply != nil {
 		w.reply = *e.Reply
 	}
+	w.tell()
 	w.meter.traffic.end(w)
-	w.meter.timeline.ended(w)
 	left := w.brokeOff() && w.forwarded != never
 	if w.id != "" && w.chunk.sent == never && (left || w.outcome == OK) {
 		w.meter.joins.endedUnseen(left)
 	}
-	return w.record()
 }
 
 // brokeOff reports whether the engine may not know yet that the request is over.

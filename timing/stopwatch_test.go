@@ -92,7 +92,7 @@ func TestOwnDelayLeavesOutSlowClients(t *testing.T) {
 	r := stream(t).deliver(Delivery{Read: at(10), Sent: at(13), Prompt: true}, text("a")).
 		deliver(Delivery{Read: at(20), Sent: at(900), Prompt: true, HeldUp: true}, text("b")).end(901)
 	expect(t, "deliver", r.Phases.Deliver, 3)
-	if *r.ProxyDelay != (Delay{3, 3}) || *r.Stall != (Stall{887, 13, "client"}) {
+	if *r.ProxyDelay != (Delay{3, 3}) || *r.Stall != (Stall{Length: 887, At: 13, Cause: "client"}) {
 		t.Errorf("delay %+v, stall %+v", r.ProxyDelay, r.Stall)
 	}
 }

@@ -42,19 +42,12 @@ func (s *service) surviving(measure func()) {
 	measure()
 }
 
-// serveAdmin runs the admin listener, and the expiry of records that wait for its spans, until ctx ends.
-func (s *service) serveAdmin(ctx context.Context) {
-	server := &http.Server{
-		Handler: s.adminRoutes(), ErrorLog: zap.NewStdLog(s.log), MaxHeaderBytes: 64 << 10,
-		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
-	}
-	defer server.Close()
-	go func() {
-		if err := server.Serve(admin.NoticeGRPC(s.admin, s.log)); !errors.Is(err, http.ErrServerClosed) {
-			s.log.Error("the admin listener stopped", zap.Error(err))
-		}
-	}()
-	ticker := time.NewTicker(min(time.Second, max(s.cfg.Spans.Wait/4, 50*time.Millisecond)))
+// expirePeriod is how often the ledger is written. Each time is a little work, so that none delays a token.
+const expirePeriod = 100 * time.Millisecond
+
+// keepTime writes the ledger, and settles the records that have waited long enough, until ctx ends.
+func (s *service) keepTime(ctx context.Context) {
+	ticker := time.NewTicker(expirePeriod)
 	defer ticker.Stop()
 	for {
 		select {
@@ -63,5 +56,17 @@ func (s *service) serveAdmin(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// serveAdmin runs the admin listener until ctx ends.
+func (s *service) serveAdmin(ctx context.Context) {
+	server := &http.Server{
+		Handler: s.adminRoutes(), ErrorLog: zap.NewStdLog(s.log), MaxHeaderBytes: 64 << 10,
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+	}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(admin.NoticeGRPC(s.admin, s.log)); !errors.Is(err, http.ErrServerClosed) {
+		s.log.Error("the admin listener stopped", zap.Error(err))
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"net/http"
 	"os"
@@ -74,12 +73,9 @@ func (c *checker) run(ctx context.Context, probe bool) error {
 	}
 	fmt.Fprintln(c.out, "\nTiming sources")
 	c.say("  edge", "on")
-	switch {
-	case snapshot.Engines > 1:
-		c.say("  step clock", "off: it holds for one engine, and there are %d", snapshot.Engines)
-	case math.IsNaN(snapshot.Steps):
-		c.say("  step clock", "off: there is no vllm:iteration_tokens_total to check it against")
-	default:
+	if snapshot.Engines > 1 {
+		c.say("  step clock", "on, for each of %d engines", snapshot.Engines)
+	} else {
 		c.say("  step clock", "on")
 	}
 	c.checkSpans(ctx)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/store"
+	"ttftproxy/timing"
 
 	"github.com/spf13/cobra"
 )
@@ -26,6 +27,8 @@ type input struct {
 	formats                     []string // the first is the default
 	format, since, until, model string
 	where, by                   []string
+	byLabels, keepLedger        bool
+	keep                        func(*timing.Record) bool
 	stdinUsed                   bool
 }
 
@@ -50,7 +53,7 @@ func (a *input) query(now time.Time) (q store.Query, err error) {
 	if !slices.Contains(a.formats, a.format) {
 		return q, fmt.Errorf("--format: %q is not %s", a.format, a.formatList())
 	}
-	q = store.Query{Where: map[string]string{}, By: a.by}
+	q = store.Query{Where: map[string]string{}, By: a.by, ByLabels: a.byLabels}
 	if a.model != "" {
 		q.Where[store.ByModel] = a.model
 	}
@@ -86,6 +89,7 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error
 	}
 	debug.SetGCPercent(25) // what is kept has no pointers, so collecting often is cheap
 	data := store.NewTable(query)
+	data.Keep, data.KeepLedger = a.keep, a.keepLedger
 	for _, source := range sources {
 		if err := a.read(cmd, data, source); err != nil {
 			return nil, err

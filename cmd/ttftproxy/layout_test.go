@@ -8,7 +8,11 @@ import (
 
 func TestPackagesKeepToTheirImports(t *testing.T) {
 	impure := `^(net|os|log)(/|$)|\.|^ttftproxy/(proxy|export|internal/(engine/feed|store|analysis|report))`
-	for name, forbidden := range map[string]string{"sse": impure, "timing": impure, "internal/measure": impure, "internal/engine": impure, "proxy": `^ttftproxy/export|prometheus`, "export": `^ttftproxy/proxy`} {
+	for name, forbidden := range map[string]string{
+		"sse": impure, "timing": impure, "internal/measure": impure, "internal/engine": impure,
+		"internal/steps": impure, "internal/ledger": impure, "internal/costs": impure,
+		"proxy": `^ttftproxy/export|prometheus`, "export": `^ttftproxy/proxy`,
+	} {
 		pkg, err := build.ImportDir("../../"+name, 0)
 		check(t, err)
 		for _, path := range pkg.Imports {

@@ -23,6 +23,7 @@ func (s *service) pageHandler() http.Handler {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
+		q.ByLabels = true
 		window := cmp.Or(r.FormValue("window"), "15m")
 		live := report.Live{BaseURL: s.baseURL(r.Host), Window: window, InFlight: s.meter.Stats().InFlight}
 		if engine := s.exporter.LastFetch(); engine != nil {
@@ -45,7 +46,7 @@ func (s *service) pageHandler() http.Handler {
 }
 
 func (s *service) analyze(q store.Query) *analysis.Report {
-	return analysis.Analyze(s.exporter.Table(q), analysis.SLO{})
+	return analysis.Analyze(s.exporter.Table(q), analysis.Targets{})
 }
 
 // baseURL is the main listener's address for someone who reached the admin listener by that Host.

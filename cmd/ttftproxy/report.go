@@ -10,11 +10,12 @@ import (
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/report"
+	"ttftproxy/internal/store"
 )
 
 func reportCommand() *cobra.Command {
 	var a input
-	var targets string
+	var slos []string
 	cmd := &cobra.Command{
 		Use:   "report FILE... | ADMIN-URL",
 		Short: "Say where the time went, and what to try",
@@ -30,45 +31,56 @@ that a running proxy has in memory; its token is read from ` + tokenVariable + "
 			if len(sources) == 0 {
 				sources = []string{"-"}
 			}
-			slo, err := analysis.ParseSLO(targets)
+			targets, err := analysis.ParseTargets(slos...)
 			if err != nil {
 				return fmt.Errorf("--slo: %w", err)
 			}
-			data, err := a.load(cmd, sources...)
+			a.byLabels, a.keepLedger = len(a.by) == 0, a.format == "trace"
+			table, err := a.load(cmd, sources...)
 			if err != nil {
 				return err
 			}
-			r := analysis.Analyze(data, slo)
+			if err := store.CheckNames(targets.Names(), table.Names()); err != nil {
+				return fmt.Errorf("--slo: %w", err)
+			}
+			if a.format == "trace" {
+				a.warn(cmd, table.Notes())
+				return report.WriteTrace(cmd.OutOrStdout(), table)
+			}
+			r := analysis.Analyze(table, targets)
 			return a.write(cmd, report.Report{Report: r}, r.Warnings)
 		},
 	}
-	a.addFormatFlag(cmd, "text", "json", "html")
+	a.addFormatFlag(cmd, "text", "json", "html", "trace")
 	a.addFilterFlags(cmd)
-	cmd.Flags().StringVar(&targets, "slo", "", "`targets` for goodput, as in ttft=2s,tpot=200ms,e2e=30s")
+	cmd.Flags().StringSliceVar(&a.by, "by", nil, "give the figures for each value of this `label`, or of model, endpoint or instance (default every label)")
+	cmd.Flags().StringArrayVar(&slos, "slo", nil, "`targets` for goodput, as in ttft=2s,tpot=200ms,e2e=30s, or team=chat:ttft=500ms for one label value; may be repeated")
 	return cmd
 }
 
-type result interface {
-	WriteText(io.Writer) error
-	WriteHTML(io.Writer) error
-}
+type result interface{ WriteText(io.Writer) error }
 
-// write prints a result in the chosen format. Its warnings also go to standard error, since the
-// result may be going to a file.
-func (a *input) write(cmd *cobra.Command, r result, warnings []string) error {
-	out := cmd.OutOrStdout()
-	if a.format != "text" || !isTerminal(out) {
+// warn repeats warnings on standard error, since the result may be going to a file.
+func (a *input) warn(cmd *cobra.Command, warnings []string) {
+	if a.format != "text" || !isTerminal(cmd.OutOrStdout()) {
 		for _, warning := range warnings {
 			fmt.Fprintln(cmd.ErrOrStderr(), "ttftproxy: warning:", warning)
 		}
 	}
-	switch a.format {
-	case "json":
+}
+
+// write prints a result in the chosen format.
+func (a *input) write(cmd *cobra.Command, r result, warnings []string) error {
+	a.warn(cmd, warnings)
+	out := cmd.OutOrStdout()
+	page, hasPage := r.(interface{ WriteHTML(io.Writer) error })
+	switch {
+	case a.format == "json":
 		encoder := json.NewEncoder(out)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(r)
-	case "html":
-		return r.WriteHTML(out)
+	case a.format == "html" && hasPage:
+		return page.WriteHTML(out)
 	default:
 		return r.WriteText(out)
 	}

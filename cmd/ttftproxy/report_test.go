@@ -61,7 +61,7 @@ func TestReportAndThePageReadARunningProxy(t *testing.T) {
 	p := start(t, map[string]any{"upstream.url": upstream.URL, "admin.bearer_token": "t"})
 	page := strings.Replace(p.adminURL, "//", "//any:t@", 1)
 	get(t, p.url+"/metrics")
-	expectIn(t, get(t, page), "No request has ended", "curl -iN "+p.url+"/v1/chat/completions", `"model":"simulated"`)
+	expectIn(t, get(t, page), "No request in this window", "curl -iN "+p.url+"/v1/chat/completions", `"model":"simulated"`)
 	id, _ := chat(t, http.DefaultClient, p.url)
 	expectIn(t, get(t, page), id, "Where TTFT goes")
 

@@ -161,6 +161,7 @@ func (s *service) localRoutes() func(path string) http.Handler {
 func (s *service) run(serving, draining context.Context) error {
 	background, stop := context.WithCancel(context.WithoutCancel(serving))
 	var tasks sync.WaitGroup
+	tasks.Go(func() { s.keepTime(background) })
 	if interval := s.cfg.Engine.PollInterval; interval > 0 {
 		tasks.Go(func() { s.scraper.Poll(background, interval) })
 	}

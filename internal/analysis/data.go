@@ -38,6 +38,23 @@ func (d *data) hitRate(r *store.Row) stats.Value {
 	return stats.Unknown
 }
 
+// uncached is the number of prompt tokens that had to be computed.
+func (d *data) uncached(r *store.Row) stats.Value {
+	return r.Size() * stats.Value(1-d.hitRate(r).Or(0))
+}
+
+// byServer splits requests by the server that they went to.
+func (d *data) byServer(rows store.Rows) map[*store.Server]store.Rows {
+	if len(d.Servers) == 1 {
+		return map[*store.Server]store.Rows{d.Servers[0]: rows}
+	}
+	split := map[*store.Server]store.Rows{}
+	for _, r := range rows {
+		split[d.Server(r)] = append(split[d.Server(r)], r)
+	}
+	return split
+}
+
 // share is the part of the streams that have a figure.
 func (d *data) share(of func(*store.Row) stats.Value) float64 {
 	var have, streams float64

@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -26,9 +27,16 @@ type Report struct {
 	E2E        *Latency               `json:"e2e_ms,omitempty"`
 	Goodput    *Goodput               `json:"goodput,omitempty"`
 	Waterfall  *Waterfalls            `json:"waterfall,omitempty"`
-	Findings   []Finding              `json:"findings"`
-	Missing    []Missing              `json:"missing"`
-	Warnings   []string               `json:"warnings"`
+	// Causes and SlowestCauses split TTFT by why the streams waited: all of them, and the slowest 5%.
+	Causes        *Causes            `json:"causes,omitempty"`
+	SlowestCauses *Causes            `json:"slowest_causes,omitempty"`
+	Explained     *Explained         `json:"explained,omitempty"`
+	Running       int                `json:"running,omitempty"`
+	Groups        map[string][]Group `json:"groups,omitempty"`
+	Incidents     []Incident         `json:"incidents"`
+	Findings      []Finding          `json:"findings"`
+	Missing       []Missing          `json:"missing"`
+	Warnings      []string           `json:"warnings"`
 
 	// Table is what the report was made from, for charts and lists.
 	Table *store.Table `json:"-"`
@@ -68,32 +76,65 @@ type Missing struct {
 }
 
 // Analyze makes the report of a finished table.
-func Analyze(t *store.Table, slo SLO) *Report {
-	d := newData(t)
+func Analyze(t *store.Table, targets Targets) *Report {
+	d, rows := newData(t), t.WithRunning()
 	r := &Report{
-		Models: append([]string{}, slices.Sorted(maps.Keys(d.Models))...), Requests: len(d.Rows), Outcomes: d.Outcomes,
-		Findings: []Finding{}, Missing: []Missing{}, Warnings: d.Notes(), Table: t,
+		Models: append([]string{}, slices.Sorted(maps.Keys(d.Models))...), Requests: len(d.Rows), Running: len(d.Running), Outcomes: d.Outcomes,
+		Findings: []Finding{}, Incidents: []Incident{}, Missing: []Missing{}, Warnings: d.Notes(), Table: t,
 	}
-	if len(d.Rows) == 0 {
+	if len(rows) == 0 {
 		return r
 	}
-	from, to := d.Rows.Span()
+	from, to := rows.Span()
+	seconds := (to - from) / 1e3
 	r.From, r.To = store.Time(from), store.Time(to)
-	r.Throughput, r.Goodput = d.throughput((to-from)/1e3), d.goodput(slo, (to-from)/1e3)
-	summary := Summarize(&t.Selection)
-	r.TTFT = d.latency(summary.TTFT, func(in *store.Interval) stats.Average { return in.TTFT })
-	r.TPOT = d.latency(summary.TPOT, func(in *store.Interval) stats.Average { return in.TPOT })
-	r.E2E = d.latency(summary.Duration, func(in *store.Interval) stats.Average { return in.E2E })
-	r.ITL = d.latency(summary.ITL, func(in *store.Interval) stats.Average { return in.ITL })
-	tail := d.Rows.Quantile(0.95, store.TTFT)
-	if !math.IsNaN(tail) {
-		r.Waterfall = &Waterfalls{waterfall(withRunning(&t.Selection), 0), waterfall(d.Rows, tail)}
+	r.Throughput, r.Goodput, r.Groups = d.throughput(seconds), d.goodput(d.Rows, targets, seconds), d.groups(targets, seconds)
+	r.addLatencies(d)
+	tail := rows.Quantile(0.95, store.TTFT)
+	if r.TTFT != nil {
+		r.Waterfall = &Waterfalls{waterfall(rows, 0), waterfall(rows, tail)}
+		r.Causes, r.SlowestCauses, r.Explained = causes(rows, 0), causes(rows, tail), explained(d.Rows)
 	}
-	r.Findings, r.Missing = append(r.Findings, diagnose(d, slo, tail)...), append(r.Missing, d.missing()...)
-	if len(t.Query.Where) > 0 && len(d.Rows) < len(d.All) && len(d.intervals) > 0 {
-		r.Warnings = append(r.Warnings, "vLLM's own figures are for all models: its metrics do not tell adapters apart")
-	}
+	g := newDiagnosis(d, targets)
+	r.Findings, r.Incidents, r.Missing = g.findings(tail), g.incidents(), append(r.Missing, d.missing()...)
 	return r
+}
+
+// addLatencies sets vLLM's own means beside the edge's, and says when they are of other requests.
+func (r *Report) addLatencies(d *data) {
+	own := d.intervals
+	covered := d.Rows.Average(func(row *store.Row) stats.Value {
+		if d.intervalAt(row, row.Chunk()) == nil && d.intervalAt(row, row.End()) == nil {
+			return 0
+		}
+		return 1
+	})
+	counted := own.Average(func(in *store.Interval) stats.Average { return in.TTFT }).Weight
+	switch ours := float64(len(d.Rows)); {
+	case counted == 0:
+	case covered.Mean() < 0.8 && covered.Weight-covered.Sum > 20:
+		own = nil
+		r.warn("vLLM's means are left out: its figures cover the time of only %.0f%% of these requests", 100*covered.Mean())
+	case len(d.Query.Where) > 0 && len(d.Rows) < len(d.All) && d.Query.Where[store.ByInstance] == "":
+		r.warn("vLLM's own figures are for all models and labels: its metrics do not tell them apart")
+	case counted > 1.25*ours+10:
+		r.warn("vLLM's means are of %.0f requests, and the edge's of %.0f: some went around the proxy, had several choices, or are no longer in these records", counted, ours)
+	}
+	latency := func(edge *stats.Summary, of func(*store.Interval) stats.Average) *Latency {
+		if edge == nil {
+			return nil
+		}
+		return &Latency{*edge, stats.Figure(own.Average(of).Mean())}
+	}
+	summary := Summarize(&d.Selection)
+	r.TTFT = latency(summary.TTFT, func(in *store.Interval) stats.Average { return in.TTFT })
+	r.TPOT = latency(summary.TPOT, func(in *store.Interval) stats.Average { return in.TPOT })
+	r.E2E = latency(summary.Duration, func(in *store.Interval) stats.Average { return in.E2E })
+	r.ITL = latency(summary.ITL, func(in *store.Interval) stats.Average { return in.ITL })
+}
+
+func (r *Report) warn(format string, args ...any) {
+	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
 }
 
 func (d *data) throughput(seconds float64) Throughput {
@@ -106,13 +147,6 @@ func (d *data) throughput(seconds float64) Throughput {
 		t.TotalTokens = stats.Figure((output.Sum + prompt.Sum) / seconds)
 	}
 	return t
-}
-
-func (d *data) latency(edge *stats.Summary, own func(*store.Interval) stats.Average) *Latency {
-	if edge == nil {
-		return nil
-	}
-	return &Latency{*edge, stats.Figure(d.intervals.Average(own).Mean())}
 }
 
 // waterfall covers the requests whose TTFT is at least that long.
@@ -137,8 +171,11 @@ func (d *data) missing() (missing []Missing) {
 		}
 	}
 	add(math.IsNaN(d.share(store.TTFT)) && d.Outcomes[timing.OK] > 0, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
-	add(d.share(func(r *store.Row) stats.Value { return r.Phases[phase.Prefill] }) < 0.5, "each request's queue and prefill time",
-		d.advice.RequestTimings)
+	ledger := d.share(func(r *store.Row) stats.Value { return r.Causes.Own })
+	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
+		"whose prompt each request waited for", "record with a release that keeps the ledger")
+	add(ledger >= 0.5 && len(d.Names()) == len(store.BuiltInNames()), "who sent each request", "start the proxy with a label, such as --label team=X-Team")
+	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[phase.Prefill] }) < 0.5, "each request's queue and prefill time", d.advice.RequestTimings)
 	add(d.share(func(r *store.Row) stats.Value { return r.Prompt }) < 0.5, "token counts; output was counted in chunks",
 		d.advice.TokenCounts)
 	// vLLM may leave out a count of zero, so none is missing if nothing was cached.

@@ -11,8 +11,8 @@ import (
 	"ttftproxy/timing"
 )
 
-func causes(d *store.Table) (names []string) {
-	for _, f := range Analyze(d, SLO{}).Findings {
+func found(d *store.Table) (names []string) {
+	for _, f := range Analyze(d, Targets{}).Findings {
 		names = append(names, f.Cause)
 	}
 	return names
@@ -38,7 +38,7 @@ func TestEachCauseIsRankedFirstWithEvidenceAndAdvice(t *testing.T) {
 		"proxy_overload":    {change: func(_ int, m *made) { m.phases["deliver"], m.delay = 12, 12 }},
 		"errors": {change: func(i int, m *made) {
 			if i%10 == 0 {
-				m.outcome = timing.ClientGone
+				m.outcome = timing.StreamError
 			}
 		}},
 		"kv_pressure": {
@@ -54,7 +54,7 @@ func TestEachCauseIsRankedFirstWithEvidenceAndAdvice(t *testing.T) {
 		if c.engine != nil {
 			d.AddEngine(engineLine(c.engine))
 		}
-		found := Analyze(d, SLO{}).Findings
+		found := Analyze(d, Targets{}).Findings
 		if len(found) == 0 || found[0].Cause != cause || len(found[0].Evidence) < 2 || found[0].Try == "" || strings.Contains(found[0].Summary, "%!") {
 			t.Errorf("want %s first, got %+v", cause, found)
 		}
@@ -73,16 +73,16 @@ func TestHealthyTrafficHasNoFinding(t *testing.T) {
 				m.phases["prefill"] += 15
 			}
 		})
-		if found := causes(d); found != nil {
-			t.Errorf("seed %d: %v", seed, found)
+		if names := found(d); names != nil {
+			t.Errorf("seed %d: %v", seed, names)
 		}
 	}
 }
 
 func TestACacheIsColdOnlyIfItsHitRateRisesLater(t *testing.T) {
 	for name, cached := range map[string]func(i int) int{"never warm": func(int) int { return 0 }, "cooling": func(i int) int { return 1984 * (1 - min(1, i/50)) }} {
-		if found := causes(run(1, 100, func(i int, m *made) { long(m, cached(i)) })); !slices.Equal(found, []string{"long_prompts"}) {
-			t.Errorf("%s: %v", name, found)
+		if names := found(run(1, 100, func(i int, m *made) { long(m, cached(i)) })); !slices.Equal(names, []string{"long_prompts"}) {
+			t.Errorf("%s: %v", name, names)
 		}
 	}
 }
@@ -90,8 +90,8 @@ func TestACacheIsColdOnlyIfItsHitRateRisesLater(t *testing.T) {
 func TestASlowFirstRequestIsNoColdStartOnAnEngineThatHasServedOthers(t *testing.T) {
 	d := run(1, 100, func(i int, m *made) { m.phases["prefill"] += float64(1-min(1, i)) * 330 })
 	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Time = epoch.Add(-1e9) }))
-	if found := causes(d); slices.Contains(found, "cold_start") {
-		t.Error(found)
+	if names := found(d); slices.Contains(names, "cold_start") {
+		t.Error(names)
 	}
 }
 
@@ -104,10 +104,10 @@ func TestNonStreamingTrafficIsJudgedByVLLMsQueueAndByE2E(t *testing.T) {
 		d.AddRequest(r)
 	}
 	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Queue = &timing.Mean{Count: 100, Mean: 500} }))
-	if found := causes(d); !slices.Equal(found, []string{"queueing"}) {
-		t.Error(found)
+	if names := found(d); !slices.Equal(names, []string{"queueing"}) {
+		t.Error(names)
 	}
-	if g := Analyze(d, SLO{TTFT: 100, E2E: 1495}).Goodput; g.Met != 50 || g.Judged != 100 {
+	if g := Analyze(d, Targets{All: SLO{TTFT: 100, E2E: 1495}}).Goodput; g.Met != 50 || g.Judged != 100 {
 		t.Errorf("%+v", g)
 	}
 }
@@ -119,7 +119,7 @@ func TestTheTableTheWaterfallAndGoodput(t *testing.T) {
 		}
 	})
 	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.TTFT = &timing.Mean{Count: 100, Mean: 495} }))
-	slo, _ := ParseSLO("ttft=500ms, tpot=0.2s")
+	slo, _ := ParseTargets("ttft=500ms, tpot=0.2s")
 	r := Analyze(d, slo)
 	if l := r.TTFT; l.Mean != 505 || l.P50 != 505 || l.P99 != 990.1 || *l.EngineMean != 495 || r.TPOT.EngineMean != nil || r.E2E.Count != 99 {
 		t.Errorf("TTFT %+v, end to end %+v", l, r.E2E)
@@ -130,7 +130,7 @@ func TestTheTableTheWaterfallAndGoodput(t *testing.T) {
 	if r.Goodput.Met != 49 || r.Goodput.Judged != 100 || math.Abs(*r.Throughput.OutputTokens-4100/199.8) > 0.001 {
 		t.Errorf("goodput %+v, %v tokens/s", r.Goodput, *r.Throughput.OutputTokens)
 	}
-	if len(r.Missing) != 1 || !strings.Contains(r.Missing[0].Fix, "--otlp-traces-endpoint") {
+	if len(r.Missing) != 2 || !strings.Contains(r.Missing[0].Fix, "ledger") || !strings.Contains(r.Missing[1].Fix, "--otlp-traces-endpoint") {
 		t.Errorf("missing %+v", r.Missing)
 	}
 }
@@ -141,7 +141,7 @@ func TestAPhaseIsAveragedOverTheRequestsThatHaveIt(t *testing.T) {
 		if i < 63 {
 			m.phases["step_wait"], m.phases["engine"] = 20.5, 30
 		}
-	}), SLO{}).Waterfall.Mean
+	}), Targets{}).Waterfall.Mean
 	if w.Phases["step_wait"] != 20.5 || w.Coverage["step_wait"] != 0.63 || w.Phases["engine"] != 30 || w.TTFT != 55.5 {
 		t.Errorf("%+v", w)
 	}
@@ -150,7 +150,7 @@ func TestAPhaseIsAveragedOverTheRequestsThatHaveIt(t *testing.T) {
 func TestWaitingForATransferIsNotAnsweredWithMoreSequences(t *testing.T) {
 	d := run(1, 100, func(_ int, m *made) { m.phases["queue"] = 900 })
 	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Waiting, r.Deferred = new(9.0), new(9.0) }))
-	if f := Analyze(d, SLO{}).Findings[0]; strings.Contains(f.Try, "--max-num-seqs") || !strings.Contains(f.Summary, "KV transfer") {
+	if f := Analyze(d, Targets{}).Findings[0]; strings.Contains(f.Try, "--max-num-seqs") || !strings.Contains(f.Summary, "KV transfer") {
 		t.Errorf("%+v", f)
 	}
 }
@@ -167,7 +167,7 @@ func TestHitsInAConnectorsCacheAreHits(t *testing.T) {
 
 func TestHiddenReasoningIsNotBlamedOnTools(t *testing.T) {
 	d := run(1, 100, func(_ int, m *made) { m.phases["withheld"], m.hidden = 1000, new(50) })
-	if f := Analyze(d, SLO{}).Findings[0]; !strings.Contains(f.Summary, "hidden reasoning") || strings.Contains(f.Try, "tool") {
+	if f := Analyze(d, Targets{}).Findings[0]; !strings.Contains(f.Summary, "hidden reasoning") || strings.Contains(f.Try, "tool") {
 		t.Errorf("%+v", f)
 	}
 }

@@ -19,25 +19,29 @@ type Summary struct {
 	Duration *stats.Summary         `json:"duration_ms,omitempty"`
 	Phases   map[string]float64     `json:"phases_ms,omitempty"`
 	Coverage map[string]float64     `json:"phase_coverage,omitempty"`
+	// Causes are means over the streams that the ledger has seen.
+	Causes map[string]float64 `json:"causes_ms,omitempty"`
+	// Caused and Suffered are sums: what other streams waited for these requests' prompts, and these for others'.
+	Caused   *float64 `json:"delay_caused_ms,omitempty"`
+	Suffered *float64 `json:"delay_suffered_ms,omitempty"`
 }
 
 // Summarize describes a selection. A running stream counts from its first token on.
 func Summarize(s *store.Selection) Summary {
-	rows := withRunning(s)
+	rows := s.WithRunning()
 	w := waterfall(rows, 0)
-	return Summary{
+	summary := Summary{
 		Requests: len(s.Rows), Outcomes: s.Outcomes, Running: len(s.Running),
 		TTFT: stats.Summarize(rows.Column(store.TTFT)), TPOT: stats.Summarize(rows.Column(store.TPOT)),
 		ITL: s.ITL.Summary(), Duration: stats.Summarize(rows.Column(store.EndToEnd)), Phases: w.Phases, Coverage: w.Coverage,
 	}
-}
-
-func withRunning(s *store.Selection) store.Rows {
-	rows := s.Rows[:len(s.Rows):len(s.Rows)]
-	for _, r := range s.Running {
-		rows = append(rows, &r.Row)
+	if c := causes(rows, 0); c != nil {
+		summary.Causes, summary.Suffered = c.Means, stats.Figure(rows.Average(func(r *store.Row) stats.Value { return r.Causes.Others }).Sum)
 	}
-	return rows
+	if caused := rows.Average(func(r *store.Row) stats.Value { return r.DelayedOthers }); caused.Weight > 0 || summary.Causes != nil {
+		summary.Caused = stats.Figure(caused.Sum)
+	}
+	return summary
 }
 
 // Waiting describes the requests that have no first token yet.

@@ -7,10 +7,7 @@ type Dialect struct {
 	Series Series
 	// ResponseIDs returns the ids of the replies that a span's request id may belong to, the likeliest first.
 	ResponseIDs func(spanID string) []string
-	// HeadersMarkArrival says that a stream's headers leave just as the engine gets the request. Only
-	// then is the time before them the API server's, and the time after them the engine's.
-	HeadersMarkArrival bool
-	Advice             Advice
+	Advice      Advice
 }
 
 // Series names the engine's metrics. Of several names for one series the first that exists is read,
@@ -34,6 +31,7 @@ type Advice struct {
 	SplitLongPrompts  string
 	MoreSequences     string
 	FewerSequences    string
+	LoadAdapters      string
 	DeferredWaits     string
 	MoreKV            string
 	MoreAPIServers    string

@@ -45,7 +45,8 @@ func TestACredentialIsOnlyEverAKeyedHash(t *testing.T) {
 		if strings.Contains(got, "hunter2") || got != read(t, "k", header, value) || got == read(t, "k", header, value+"3") {
 			t.Errorf("%s: %q does not stand for the credential alone", header, got)
 		}
-		if got == read(t, "other", header, value) || read(t, "", header, value) == read(t, "", header, value) {
+		keyless := read(t, "", header, value)
+		if got == read(t, "other", header, value) || keyless == read(t, "", header, value) {
 			t.Errorf("%s: %q does not depend on a key", header, got)
 		}
 	}

@@ -45,7 +45,7 @@ type trace struct {
 
 func (r Report) charts() (charts []chart) {
 	d := r.Table
-	from, to := d.Rows.Span()
+	from, to := d.WithRunning().Span()
 	intervals := d.Intervals()
 	slots := min(max(int((to-from)/shortestSlot), 1), chartPoints)
 	slot := func(t float64) int { return min(max(int((t-from)/max(to-from, 1)*float64(slots)), 0), slots-1) }

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"html/template"
 	"io"
+	"slices"
 	"sync"
 
 	"ttftproxy/internal/analysis"
@@ -21,7 +22,9 @@ var (
 	pageJS string
 
 	pageTemplate = sync.OnceValue(func() *template.Template {
-		return template.Must(template.New("page").Funcs(template.FuncMap{"duration": duration}).Parse(pageHTML))
+		return template.Must(template.New("page").Funcs(template.FuncMap{
+			"weight": weight, "who": whoOfFinding, "incidentTitle": incidentTitle, "incidentText": incidentText,
+		}).Parse(pageHTML))
 	})
 )
 
@@ -33,6 +36,7 @@ type page struct {
 	Comparison *analysis.Comparison
 	Overview   table
 	Tables     []table
+	Further    []table // the causes and the groups
 	Waterfall  []bar
 	Legend     []string
 	Charts     []chart
@@ -94,10 +98,11 @@ func (r Report) WriteLive(w io.Writer, live Live) error {
 
 func (r Report) page() page {
 	p := page{Title: "ttftproxy report", Report: r.Report, Warnings: r.Warnings}
-	if r.Requests == 0 {
+	if r.Requests+r.Running == 0 {
 		return p
 	}
 	p.Overview, p.Tables, p.Charts = r.overview(), []table{r.latencies()}, r.charts()
+	p.Further = slices.DeleteFunc(append([]table{r.causes()}, r.groups()...), func(t table) bool { return t == nil })
 	p.Recent, p.Slowest = requestBars(r.Table.Recent), requestBars(r.Table.Slowest)
 	if w := r.Waterfall; w != nil {
 		p.Tables = append(p.Tables, waterfallTable(w))

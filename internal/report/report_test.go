@@ -15,7 +15,7 @@ func TestNamesStayText(t *testing.T) {
 	record.Model, record.ID, record.Outcome = "<img src=x>\x1b[2J\u202e", `"><script>`, "\x1b%d"
 	d.AddRequest(record)
 	var text, html strings.Builder
-	r := Report{analysis.Analyze(d.Finish(), analysis.SLO{})}
+	r := Report{analysis.Analyze(d.Finish(), analysis.Targets{})}
 	if err := r.WriteText(&text); err != nil || strings.ContainsAny(text.String(), "\x1b\u202e") || !strings.Contains(text.String(), `<img src=x>\x1b[2J\u202e`) {
 		t.Errorf("%v\n%s", err, text.String())
 	}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -53,6 +54,9 @@ func (r Report) overview() table {
 	for _, outcome := range slices.Sorted(maps.Keys(r.Outcomes)) {
 		outcomes = append(outcomes, fmt.Sprintf("%d %s", r.Outcomes[outcome], outcome))
 	}
+	if r.Running > 0 {
+		outcomes = append(outcomes, fmt.Sprintf("%d running", r.Running))
+	}
 	throughput := show("%.2f requests/s", r.Throughput.Requests)
 	if r.Throughput.OutputTokens != nil {
 		throughput += show(", %.1f output tokens/s", r.Throughput.OutputTokens)
@@ -62,7 +66,7 @@ func (r Report) overview() table {
 	}
 	t := table{
 		{"Period", duration(r.To.Sub(r.From).Seconds()*1e3) + " from " + r.From.Format(time.RFC3339)},
-		{"Requests", fmt.Sprintf("%d: %s", r.Requests, printable(strings.Join(outcomes, ", ")))},
+		{"Requests", fmt.Sprintf("%d: %s", r.Requests+r.Running, printable(strings.Join(outcomes, ", ")))},
 		{"Throughput", throughput},
 	}
 	if len(r.Models) > 0 {
@@ -71,9 +75,12 @@ func (r Report) overview() table {
 	if g := r.Goodput; g != nil {
 		text := fmt.Sprintf("%s requests/s: %d of %d met the targets", show("%.2f", g.PerSecond), g.Met, g.Judged)
 		if g.Judged < r.Requests {
-			text += fmt.Sprintf("; %d without a TTFT are not judged", r.Requests-g.Judged)
+			text += fmt.Sprintf("; no target applies to %d", r.Requests-g.Judged)
 		}
 		t = append(t, []string{"Goodput", text})
+	}
+	if e := r.Explained; e != nil {
+		t = append(t, []string{"Explained", fmt.Sprintf("%.0f%% of streams: %d of %d", 100*e.Share, e.Requests, e.Streams)})
 	}
 	return t
 }
@@ -99,10 +106,63 @@ func waterfallTable(w *analysis.Waterfalls) table {
 			if ms, ok := w.Slowest.Phases[name]; ok {
 				slow = show("%.1f", &ms)
 			}
-			t = append(t, []string{phaseTitle(name), show("%.1f", &ms), slow, fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])})
+			title := phaseTitle(name)
+			if name == "engine" && slices.Min(slices.Collect(maps.Values(w.Mean.Coverage))) < 1 {
+				title += " (the rest)" // what the others leave, since each is a mean of the requests that have it
+			}
+			t = append(t, []string{title, show("%.1f", &ms), slow, fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])})
 		}
 	}
 	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &w.Slowest.TTFT), ""})
+}
+
+func (r Report) causes() table {
+	if r.Causes == nil {
+		return nil
+	}
+	t := table{{"Why, ms (inferred)", "mean", "slowest 5%"}}
+	for _, name := range timing.CauseNames() {
+		slow := "–"
+		if r.SlowestCauses != nil {
+			slow = fmt.Sprintf("%.1f", r.SlowestCauses.Means[name])
+		}
+		t = append(t, []string{name, fmt.Sprintf("%.1f", r.Causes.Means[name]), slow})
+	}
+	return t
+}
+
+// groups returns a table for each name that the requests are grouped by.
+func (r Report) groups() (tables []table) {
+	for _, name := range slices.Sorted(maps.Keys(r.Groups)) {
+		t := table{{"By " + printable(name), "requests", "TTFT median", "TTFT p99", "TPOT median", "delayed others", "was delayed"}}
+		if r.Goodput != nil {
+			t[0] = append(t[0], "met targets")
+		}
+		for _, g := range r.Groups[name] {
+			t = append(t, groupCells(g))
+		}
+		tables = append(tables, t)
+	}
+	return tables
+}
+
+func groupCells(g analysis.Group) []string {
+	cells := []string{cmp.Or(printable(g.Value), "(none)"), strconv.Itoa(g.Requests + g.Running), "–", "–", "–", "–", "–"}
+	if g.TTFT != nil {
+		cells[2], cells[3] = millis(g.TTFT.P50), millis(g.TTFT.P99)
+	}
+	if g.TPOT != nil {
+		cells[4] = fmt.Sprintf("%.1f ms", g.TPOT.P50)
+	}
+	for i, ms := range []*float64{g.Caused, g.Suffered} {
+		if ms != nil {
+			cells[5+i] = duration(*ms)
+		}
+	}
+	if g.Goodput != nil {
+		cells = append(cells, fmt.Sprintf("%d of %d", g.Goodput.Met, g.Goodput.Judged))
+	}
+	return cells
 }
 
 func phaseTitle(name string) string {

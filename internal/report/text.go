@@ -21,15 +21,26 @@ func (r Report) WriteText(w io.Writer) error {
 	if r.Waterfall != nil {
 		WriteWaterfall(&out, r.Waterfall)
 	}
+	r.causes().write(&out, nil)
+	for _, t := range r.groups() {
+		t.write(&out, nil)
+	}
 	if len(r.Findings) == 0 {
 		out.WriteString("\nNo findings: nothing in these records stands out.\n")
 	} else {
 		out.WriteString("\nFindings, by the time they explain\n")
 	}
 	for i, f := range r.Findings {
-		fmt.Fprintf(&out, "%d. %s: %s in all\n", i+1, f.Cause, duration(f.Explained))
-		wrap(&out, "   ", "   ", printable(f.Summary))
-		wrap(&out, "   Try: ", "   ", f.Try)
+		fmt.Fprintf(&out, "%d. %s: %s\n", i+1, f.Cause, weight(f))
+		wrap(&out, "   ", "   ", printable(f.Summary)+" "+whoOfFinding(f))
+		wrap(&out, "   Try: ", "   ", printable(f.Try))
+	}
+	if len(r.Incidents) > 0 {
+		out.WriteString("\nIncidents, the worst first\n")
+	}
+	for _, in := range r.Incidents {
+		fmt.Fprintf(&out, "- %s\n", incidentTitle(in))
+		wrap(&out, "  ", "  ", incidentText(in))
 	}
 	if len(r.Missing) > 0 {
 		out.WriteString("\nNot in these records\n")
@@ -95,7 +106,7 @@ func (t table) write(out io.Writer, suffix func(name string) string) {
 
 func wrap(out io.Writer, line, indent, text string) {
 	for i, word := range strings.Fields(text) {
-		if i > 0 && len(line)+1+len(word) > lineWidth {
+		if i > 0 && utf8.RuneCountInString(line+" "+word) > lineWidth {
 			fmt.Fprintln(out, line)
 			line = indent
 		} else if i > 0 {

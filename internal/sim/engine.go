@@ -40,10 +40,12 @@ func Defaults() Options {
 
 // Step is one engine step, in the format of the lab's log. Times are Unix seconds.
 type Step struct {
-	Start      float64        `json:"start"`
-	End        float64        `json:"end"`
-	Admitted   map[string]int `json:"admitted"`
-	FirstToken []string       `json:"first_token"`
+	Engine        int            `json:"engine"`
+	PrefillTokens int            `json:"prefill_tokens"`
+	Start         float64        `json:"start"`
+	End           float64        `json:"end"`
+	Admitted      map[string]int `json:"admitted"`
+	FirstToken    []string       `json:"first_token"`
 }
 
 // sequence is one engine request. Its reader may look at it after receiving its last token.
@@ -76,6 +78,7 @@ func (s *sequence) over() bool {
 
 type engine struct {
 	opts    Options
+	rank    int
 	metrics *metrics
 	seed    maphash.Seed
 	cache   map[uint64]bool
@@ -138,7 +141,7 @@ func (e *engine) kvUsed() (tokens int) {
 
 func (e *engine) step(ctx context.Context) {
 	start := time.Now()
-	log := Step{Start: unix(start), Admitted: map[string]int{}}
+	log := Step{Engine: e.rank, Start: unix(start), Admitted: map[string]int{}}
 	preempted := e.preempt()
 	cost, budget := e.opts.Step, stepTokens
 	for i := 0; budget > 0 && (i < len(e.running) || (!preempted && e.admit(start, &log))); i++ {
@@ -148,6 +151,7 @@ func (e *engine) step(ctx context.Context) {
 			cost += e.opts.DecodePerSeq
 		} else {
 			cost += time.Duration(n) * e.opts.PrefillPerToken
+			log.PrefillTokens += n
 		}
 	}
 	e.report()

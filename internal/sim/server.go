@@ -31,7 +31,7 @@ func New(o Options) *Server {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	for rank := range o.Engines {
 		e := &engine{
-			opts: o, metrics: newMetrics(registry, o.Model, rank),
+			opts: o, rank: rank, metrics: newMetrics(registry, o.Model, rank),
 			seed: maphash.MakeSeed(), cache: map[uint64]bool{}, wake: make(chan struct{}, 1),
 		}
 		s.engines = append(s.engines, e)

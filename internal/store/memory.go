@@ -8,8 +8,14 @@ import (
 	"ttftproxy/timing"
 )
 
-// keptIntervals is about an hour of polling a busy engine.
-const keptIntervals = 2000
+const (
+	// keptIntervals is about an hour of polling a busy engine.
+	keptIntervals = 2000
+	// keptSteps is about an hour of an engine's ledger at 25 ms a step.
+	keptSteps = 150_000
+	// lineCost is what a ledger line's own fields take, in steps.
+	lineCost = 16
+)
 
 // Memory is the sink that holds a running proxy's latest records.
 type Memory struct {
@@ -22,6 +28,8 @@ type Memory struct {
 	slots     map[string]int
 	lost      time.Time // when the last request to be pushed out ended
 	intervals []*timing.EngineRecord
+	ledger    []*timing.LedgerRecord
+	steps     int // the size of ledger
 }
 
 // NewMemory returns a Memory for that many requests.
@@ -61,6 +69,20 @@ func (m *Memory) Engine(r *timing.EngineRecord) {
 	m.intervals = append(m.intervals[max(0, len(m.intervals)+1-keptIntervals):], r)
 }
 
+// Ledger implements timing.LedgerSink.
+func (m *Memory) Ledger(r *timing.LedgerRecord) {
+	size := func(r *timing.LedgerRecord) int {
+		return lineCost + len(r.Steps) + 2*(len(r.Prompts)+len(r.Unexplained))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ledger, m.steps = append(m.ledger, r), m.steps+size(r)
+	for m.steps > keptSteps {
+		m.steps -= size(m.ledger[0])
+		m.ledger[0], m.ledger = nil, m.ledger[1:]
+	}
+}
+
 // Get returns the record with a timing id, or nil.
 func (m *Memory) Get(id string) *timing.Record {
 	m.mu.RLock()
@@ -75,6 +97,7 @@ func (m *Memory) Get(id string) *timing.Record {
 type Snapshot struct {
 	Requests  []*timing.Record
 	Intervals []*timing.EngineRecord
+	Ledger    []*timing.LedgerRecord
 	// Lost is when the last request that is no longer held ended, or zero.
 	Lost time.Time
 }
@@ -83,10 +106,14 @@ type Snapshot struct {
 // requests that are still held, so that both are of one period.
 func (m *Memory) Since(from time.Time) Snapshot {
 	m.mu.RLock()
-	s := Snapshot{Requests: slices.Concat(m.records[m.next:], m.records[:m.next]), Intervals: slices.Clone(m.intervals), Lost: m.lost}
+	s := Snapshot{
+		Requests:  slices.Concat(m.records[m.next:], m.records[:m.next]),
+		Intervals: slices.Clone(m.intervals), Ledger: slices.Clone(m.ledger), Lost: m.lost,
+	}
 	m.mu.RUnlock()
 	s.Requests = slices.DeleteFunc(s.Requests, func(r *timing.Record) bool { return offset(r, r.Duration).Before(from) })
 	s.Intervals = slices.DeleteFunc(s.Intervals, func(r *timing.EngineRecord) bool { return r.Time.Before(from) || r.Time.Before(s.Lost) })
+	s.Ledger = slices.DeleteFunc(s.Ledger, func(r *timing.LedgerRecord) bool { return r.Time.Before(from) })
 	return s
 }
 
@@ -101,6 +128,9 @@ func (s Snapshot) Table(q Query, running []*timing.Record) *Table {
 	}
 	for _, r := range s.Intervals {
 		t.AddEngine(r)
+	}
+	for _, r := range s.Ledger {
+		t.AddLedger(r)
 	}
 	t.skipped.twice = 0 // a request that ended between the two lists
 	return t.Finish()

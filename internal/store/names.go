@@ -13,7 +13,7 @@ import (
 const Other = "other"
 
 // Source returns what a row has in common with others.
-func (t *Table) Source(r *Row) Source { return t.sources[r.source].Source }
+func (t *Table) Source(r *Row) *Source { return &t.sources[r.source].Source }
 
 // Server returns the server that a row's request went to.
 func (t *Table) Server(r *Row) *Server { return t.sources[r.source].server }
@@ -24,6 +24,21 @@ func (t *Table) Outcome(r *Row) timing.Outcome { return t.outcomes[r.outcome] }
 // Groups returns the selected requests by their value under one of the query's names. Those that
 // have none are under "".
 func (t *Table) Groups(name string) map[string]*Selection { return t.groups[name] }
+
+// Grouped returns the names that the table has groups for.
+func (t *Table) Grouped() []string { return slices.Sorted(maps.Keys(t.groups)) }
+
+// groupByLabel begins grouping by a label at its first sight, if the query asks for all. The requests
+// so far had none.
+func (t *Table) groupByLabel(name string) {
+	const mostLabels = 8
+	if t.Query.ByLabels && t.groups[name] == nil && len(t.groups) < mostLabels {
+		t.groups[name] = map[string]*Selection{}
+		if len(t.Rows)+len(t.Running) > 0 {
+			t.group(name, "").Merge(&t.Selection)
+		}
+	}
+}
 
 func (t *Table) group(name, value string) *Selection {
 	groups := t.groups[name]
@@ -73,7 +88,7 @@ func (t *Table) Names() []string {
 			labels[name] = true
 		}
 	}
-	return append([]string{ByModel, ByEndpoint, ByInstance}, slices.Sorted(maps.Keys(labels))...)
+	return append(BuiltInNames(), slices.Sorted(maps.Keys(labels))...)
 }
 
 func (t *Table) internOutcome(o timing.Outcome) uint16 {
@@ -92,7 +107,7 @@ func (t *Table) server(instance string) *Server {
 		instance = Other
 	}
 	if t.serverAt[instance] == nil {
-		t.serverAt[instance] = &Server{Instance: instance}
+		t.serverAt[instance] = &Server{Instance: instance, Models: map[string]bool{}}
 		t.Servers = append(t.Servers, t.serverAt[instance])
 	}
 	return t.serverAt[instance]

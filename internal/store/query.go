@@ -21,6 +21,9 @@ const (
 	ByInstance = "instance"
 )
 
+// BuiltInNames lists those.
+func BuiltInNames() []string { return []string{ByModel, ByEndpoint, ByInstance} }
+
 // Query chooses requests. Its zero value takes all.
 type Query struct {
 	// Since and Until bound the window; zero is no bound. A request is in it if it started in it.
@@ -32,6 +35,8 @@ type Query struct {
 	Where map[string]string
 	// By holds the names to group by, each on its own.
 	By []string
+	// ByLabels groups by every label as well.
+	ByLabels bool
 }
 
 // AddConditions adds filters of the form NAME=VALUE. An empty value takes the requests that have none.
@@ -75,6 +80,11 @@ func (q Query) inWindow(r *timing.Record) bool {
 	default:
 		return r.Outcome == "" || !offset(r, r.Duration).Before(q.Since)
 	}
+}
+
+// Matches reports whether requests of a source have all the values in where.
+func (s Source) Matches(where map[string]string) bool {
+	return Query{Where: where}.matches(s, timing.OK)
 }
 
 func (q Query) matches(s Source, outcome timing.Outcome) bool {

@@ -13,6 +13,7 @@ import (
 // Row is what is kept of a request: small and without pointers, so that a million fit. Instants are
 // Unix milliseconds, and lengths milliseconds.
 type Row struct {
+	ID                           ID
 	Start                        float64
 	TTFT, TPOT, Duration         stats.Value
 	ITLMean, ITLMedian, ITLCount stats.Value
@@ -24,11 +25,47 @@ type Row struct {
 	ReportedQueue                stats.Value
 	Prompt, Cached, Output       stats.Value // tokens
 	InFlight                     stats.Value
+	PromptEstimate               stats.Value
+	Causes                       Causes
+	DelayedOthers                stats.Value
 
+	firstWait       uint32 // its place in the table's waits
+	waits           uint8
 	source, outcome uint16 // places in the table's lists
 	OK, Aborted     bool
 	Stream          bool
+	HadChunk        bool
 	HiddenReasoning bool
+}
+
+// Causes are a record's. Outside is unknown if it has none, and the first four also if its steps were not seen.
+type Causes struct{ Own, Others, Plain, NoRoom, Outside, Unexplained stats.Value }
+
+// Values returns the causes in the order of timing.CauseNames.
+func (c Causes) Values() []stats.Value {
+	return []stats.Value{c.Own, c.Others, c.Plain, c.NoRoom, c.Outside, c.Unexplained}
+}
+
+func causesOf(c *timing.Causes) Causes {
+	if c == nil {
+		u := stats.Unknown
+		return Causes{u, u, u, u, u, u}
+	}
+	return Causes{
+		stats.ValueOf(c.OwnPrompt), stats.ValueOf(c.OtherPrompts), stats.ValueOf(c.PlainSteps), stats.ValueOf(c.NoRoom),
+		stats.Value(c.OutsideEngine), stats.Value(c.Unexplained),
+	}
+}
+
+// Explained reports whether the ledger saw the steps that the request waited through.
+func (r *Row) Explained() bool { return r.TTFT.Known() && r.Causes.Own.Known() }
+
+// Size is the prompt's length in tokens, as reported or else as estimated.
+func (r *Row) Size() stats.Value {
+	if r.Prompt.Known() {
+		return r.Prompt
+	}
+	return r.PromptEstimate
 }
 
 // Phase is 0 for a phase that the request lacks.
@@ -61,6 +98,8 @@ func Time(ms float64) time.Time { return time.UnixMicro(int64(math.Round(ms * 1e
 
 func newRow(r *timing.Record) Row {
 	row := Row{
+		ID: ParseID(r.ID), Causes: causesOf(r.Causes), DelayedOthers: stats.ValueOf(r.DelayedOthers),
+		PromptEstimate: stats.Unknown, HadChunk: r.FirstChunk != nil || r.TTFT != nil,
 		Start: Millis(r.Time), TTFT: stats.ValueOf(r.TTFT), TPOT: stats.ValueOf(r.TPOT), Duration: stats.ValueOf(r.Duration),
 		Phases: stats.PhasesOf(r.Phases), FirstStep: stats.ValueOf(r.FirstStep), Blocked: stats.ValueOf(r.Blocked),
 		ITLMean: stats.Unknown, ITLMedian: stats.Unknown, ProxyDelay: stats.Unknown, ReportedQueue: stats.Unknown,
@@ -72,7 +111,7 @@ func newRow(r *timing.Record) Row {
 	}
 	if t := r.Tokens; t != nil {
 		row.Prompt, row.Cached, row.Output = stats.ValueOf(t.Prompt), stats.ValueOf(t.Cached), stats.ValueOf(t.Output)
-		row.HiddenReasoning = t.Hidden != nil
+		row.HiddenReasoning, row.PromptEstimate = t.Hidden != nil, stats.ValueOf(t.PromptEstimate)
 	}
 	if r.Engine != nil {
 		row.ReportedQueue = stats.ValueOf(r.Engine.Queue)
@@ -134,8 +173,9 @@ func (rows Rows) Average(of func(*Row) stats.Value) (a stats.Average) {
 
 // Span is from the first start to the last end. There must be a request.
 func (rows Rows) Span() (from, to float64) {
+	from = rows[0].Start
 	for _, r := range rows {
-		to = max(to, r.End())
+		from, to = min(from, r.Start), max(to, r.End())
 	}
-	return rows[0].Start, to
+	return from, to
 }

@@ -12,7 +12,13 @@ import (
 // queues and caches, so each has its own.
 type Server struct {
 	Instance  string
-	Intervals []Interval // in order of time
+	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
+	Intervals []Interval      // in order of time, as are the rest
+
+	Engines int // that the ledger has pages of
+	Pages   []Page
+	Holes   []Hole
+	Ledger  []*timing.LedgerRecord // if the table keeps it
 }
 
 // Interval is what is kept of an engine line.

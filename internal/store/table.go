@@ -25,6 +25,11 @@ const (
 // Records are added in any order. Finish is called before anything is read.
 type Table struct {
 	Query Query
+	// KeepLedger keeps the ledger's lines whole, and Keep chooses requests to keep whole, in Kept.
+	KeepLedger bool
+	Keep       func(*timing.Record) bool
+	Kept       []*timing.Record
+
 	Selection
 
 	All      Rows      // that have ended
@@ -42,6 +47,9 @@ type Table struct {
 	serverAt map[string]*Server
 	outcomes []timing.Outcome
 	block    []Row
+	open     Rows // that are running, selected or not
+	byKey    Rows // all, once one has been looked for
+	waits    [][]Wait
 	seed     maphash.Seed
 	seen     map[uint64]struct{}
 	origin   string // stands for the instance in records that name none
@@ -99,6 +107,11 @@ func (t *Table) AddRequest(r *timing.Record) {
 	row := t.newRow(r)
 	if r.Outcome != "" {
 		t.All = append(t.All, row)
+	} else {
+		t.open = append(t.open, row)
+	}
+	if t.Keep != nil && t.Keep(r) {
+		t.Kept = append(t.Kept, r)
 	}
 	source := sourceOf(r)
 	source.Instance = t.Server(row).Instance
@@ -108,6 +121,9 @@ func (t *Table) AddRequest(r *timing.Record) {
 	if t.Query.Live && offset(r, r.TTFT).Before(t.Query.Since) {
 		row = new(*row)
 		row.TTFT = stats.Unknown
+	}
+	for name := range r.Labels {
+		t.groupByLabel(name)
 	}
 	t.Selection.add(row, r)
 	for name := range t.groups {
@@ -125,6 +141,7 @@ func (t *Table) newRow(r *timing.Record) *Row {
 	}
 	row := newRow(r)
 	row.source, row.outcome = t.internSource(sourceOf(r)), t.internOutcome(r.Outcome)
+	t.addWaits(&row, r.WaitedFor)
 	t.block = append(t.block, row)
 	return &t.block[len(t.block)-1]
 }
@@ -137,6 +154,15 @@ func (s *Selection) add(row *Row, r *timing.Record) {
 	}
 	s.Rows = append(s.Rows, row)
 	s.Outcomes[r.Outcome]++
+}
+
+// WithRunning returns the requests that have ended, and after them those that have not.
+func (s *Selection) WithRunning() Rows {
+	rows := s.Rows[:len(s.Rows):len(s.Rows)]
+	for _, r := range s.Running {
+		rows = append(rows, &r.Row)
+	}
+	return rows
 }
 
 // Failed returns those of the requests that ended without success, and without their gaps.
@@ -174,6 +200,9 @@ func (t *Table) AddEngine(r *timing.EngineRecord) {
 	if r.Up && !t.repeated(r.Instance, r.Time, in.Started) {
 		server := t.server(r.Instance)
 		server.Intervals = append(server.Intervals, in)
+		for _, model := range r.Models[:min(len(r.Models), maxNames)] {
+			server.Models[model] = true
+		}
 	}
 }
 
@@ -201,6 +230,9 @@ func (t *Table) Finish() *Table {
 	}
 	for _, s := range t.Servers {
 		slices.SortFunc(s.Intervals, func(a, b Interval) int { return cmp.Compare(a.End, b.End) })
+		slices.SortFunc(s.Pages, func(a, b Page) int { return cmp.Compare(a.From, b.From) })
+		slices.SortFunc(s.Holes, func(a, b Hole) int { return cmp.Compare(a.From, b.From) })
+		slices.SortFunc(s.Ledger, func(a, b *timing.LedgerRecord) int { return a.Time.Compare(b.Time) })
 	}
 	return t
 }

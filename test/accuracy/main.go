@@ -19,14 +19,15 @@ func main() {
 	modes := flag.String("spans", "off,on", "run with vLLM's spans off, on or both")
 	scale := flag.Float64("scale", 1, "multiply the number of requests")
 	verbose := flag.Bool("v", false, "print each request beside its truth")
+	async := flag.Bool("async", false, "run every situation with async scheduling")
 	flag.Parse()
-	if err := run(*only, strings.Split(*modes, ","), *scale, *verbose); err != nil {
+	if err := run(*only, strings.Split(*modes, ","), *scale, *verbose, *async); err != nil {
 		fmt.Fprintln(os.Stderr, "accuracy:", err)
 		os.Exit(1)
 	}
 }
 
-func run(only string, modes []string, scale float64, verbose bool) error {
+func run(only string, modes []string, scale float64, verbose, async bool) error {
 	pattern, err := regexp.Compile(only)
 	if err != nil {
 		return err
@@ -36,7 +37,7 @@ func run(only string, modes []string, scale float64, verbose bool) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	e := &experiment{dir: dir, scale: scale, labs: rig.Labs{Dir: dir}}
+	e := &experiment{dir: dir, scale: scale, labs: rig.Labs{Dir: dir, Async: async}}
 	defer e.labs.Close()
 	if e.binary, err = rig.Build(dir); err != nil {
 		return err

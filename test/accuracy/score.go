@@ -14,17 +14,19 @@ import (
 	"ttftproxy/timing"
 )
 
-const tableHead = `| Situation | Spans | Streams | TTFT | Largest phase | With both figures | step_wait error | first_step error | Out by half a step | Joined | Why absent |
-|---|---|---|---|---|---|---|---|---|---|---|`
+const tableHead = `| Situation | Spans | Streams | TTFT | Largest phase | With both figures | step_wait error | first_step error | Out by half a step | Prompt work right | Joined | Why absent |
+|---|---|---|---|---|---|---|---|---|---|---|---|`
 
 // truth is what the engine logged of itself.
 type truth struct {
-	steps []sim.Step
-	spans []timing.Span
+	steps   []sim.Step
+	spans   []timing.Span
+	tokenMs float64 // what a prompt token costs
 }
 
 type score struct {
 	streams, both, placed, far, joined, misjoined, broken, unexplained int
+	caused, rightWork                                                  int // streams with causes, and those whose prompt work is within 10 ms or 15%
 	ttft, waitErrors, stepErrors                                       []float64
 	waterfall                                                          stats.Waterfall
 	reasons                                                            map[string]int
@@ -57,6 +59,7 @@ func (t truth) score(records []*timing.Record, verbose bool) *score {
 		wait, running := t.wait(r, step, span)
 		length := (step.End - step.Start) * 1e3
 		s.compare(r, wait, running, length)
+		s.compareWork(r, t.promptWork(r, step.Engine))
 		if verbose {
 			fmt.Printf("in flight %3d  wait %8s true %8.2f of %7.2f  first step %8s true %7.2f  %s\n",
 				r.InFlight, show(r.Phases.StepWait), wait, running, show(r.FirstStep), length, r.StepClock)
@@ -82,21 +85,54 @@ func addsUp(r *timing.Record) bool {
 	return math.Abs(sum-*r.TTFT) <= 0.01
 }
 
+func unixSeconds(r *timing.Record, ms float64) float64 {
+	return float64(r.Time.UnixMicro())/1e6 + ms/1e3
+}
+
+func headersAt(r *timing.Record) float64 {
+	return unixSeconds(r, *r.Phases.Receive+*r.Phases.Forward+*r.Phases.Frontend)
+}
+
 // wait returns how long a request truly waited for a running step after its headers, and that
 // step's length. The engine took the request in its span's queue and prefill time before its own
-// step ended, and it does that only at the end of a step, or at once when idle.
+// step ended, and it does that only at the end of a step, or at once when idle. Without a span, it
+// is taken to have done so at the first end after the headers.
 func (t truth) wait(r *timing.Record, own sim.Step, span timing.Span) (wait, length float64) {
-	headers := float64(r.Time.UnixMicro())/1e6 + (*r.Phases.Receive+*r.Phases.Forward+*r.Phases.Frontend)/1e3
-	taken := own.End - span.Prefill.Seconds() - span.Queue.Seconds()
-	i := sort.Search(len(t.steps), func(i int) bool { return t.steps[i].End >= taken })
-	if i > 0 && (i == len(t.steps) || taken-t.steps[i-1].End < t.steps[i].End-taken) {
-		i--
+	headers := headersAt(r)
+	steps := slices.DeleteFunc(slices.Clone(t.steps), func(s sim.Step) bool { return s.Engine != own.Engine })
+	after := func(at float64) int { return sort.Search(len(steps), func(i int) bool { return steps[i].End >= at }) }
+	i := after(headers)
+	if span.RequestID != "" {
+		taken := own.End - span.Prefill.Seconds() - span.Queue.Seconds()
+		i = after(taken)
+		if i > 0 && (i == len(steps) || taken-steps[i-1].End < steps[i].End-taken) {
+			i--
+		}
 	}
-	step := t.steps[i]
+	step := steps[i]
 	if step.End <= own.Start {
 		wait = max(0, step.End-headers) * 1e3
 	}
 	return wait, (step.End - step.Start) * 1e3
+}
+
+// promptWork is all that the engine did for prompts between a request's headers and its first token.
+func (t truth) promptWork(r *timing.Record, engine int) (ms float64) {
+	for _, step := range t.steps {
+		if within := min(step.End, unixSeconds(r, *r.TTFT)) - max(step.Start, headersAt(r)); within > 0 && step.Engine == engine {
+			ms += float64(step.PrefillTokens) * t.tokenMs * within / (step.End - step.Start)
+		}
+	}
+	return ms
+}
+
+func (s *score) compareWork(r *timing.Record, want float64) {
+	if c := r.Causes; c != nil && c.OwnPrompt != nil {
+		s.caused++
+		if math.Abs(*c.OwnPrompt+*c.OtherPrompts-want) <= max(10, 0.15*want) {
+			s.rightWork++
+		}
+	}
 }
 
 func (s *score) compare(r *timing.Record, wait, running, length float64) {
@@ -145,9 +181,9 @@ func (s *score) row(name string, spans bool) string {
 	if spans {
 		joined = fmt.Sprint(s.joined)
 	}
-	return fmt.Sprintf("| %s | %s | %d | %.0f ms | %s | %.0f%% | %s | %s | %d of %d | %s | %s |",
+	return fmt.Sprintf("| %s | %s | %d | %.0f ms | %s | %.0f%% | %s | %s | %d of %d | %d of %d | %s | %s |",
 		name, onOff(spans), s.streams, stats.Mean(s.ttft), s.largestPhase(), 100*float64(s.both)/float64(s.streams),
-		median(s.waitErrors), median(s.stepErrors), s.far, s.placed, joined, strings.Join(reasons, ", "))
+		median(s.waitErrors), median(s.stepErrors), s.far, s.placed, s.rightWork, s.caused, joined, strings.Join(reasons, ", "))
 }
 
 func (s *score) check(want situation, spans bool) error {
@@ -160,8 +196,9 @@ func (s *score) check(want situation, spans bool) error {
 	wait, step := stats.Summarize(s.waitErrors), stats.Summarize(s.stepErrors)
 	expect(s.streams > 0 && s.broken == 0, "some phases are negative or do not add up to TTFT")
 	expect(s.unexplained == 0, "a figure is absent without a reason")
-	expect(!want.covered || 4*s.both >= 3*s.streams, "fewer than 75% of streams have both figures")
-	expect(wait == nil || wait.P50 <= 4, "the median error of step_wait is above 4 ms")
+	expect(!want.covered || 10*s.both >= 9*s.streams, "fewer than 90% of streams have both figures")
+	expect(!want.covered || 10*s.rightWork >= 9*s.streams, "fewer than 90% of streams have the right prompt work")
+	expect(wait == nil || wait.P50 <= 2.5, "the median error of step_wait is above 2.5 ms")
 	expect(step == nil || step.P50 <= 2, "the median error of first_step_ms is above 2 ms")
 	expect(20*s.far <= s.placed, "more than 5% are out by half a step")
 	expect(!spans || (100*s.joined >= 99*s.streams && s.misjoined == 0), "fewer than 99% are joined, or one is joined to the wrong span")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -41,9 +42,9 @@ func situations() []situation {
 			name: "API server saturated", count: 1500, rate: 150, output: 80, dominant: "frontend",
 			knobs: rig.Knobs{"step_ms": 3, "prefill_us_per_token": 5, "decode_us_per_seq": 0},
 		},
-		{name: "async scheduling", flags: []string{"--async-scheduling"}, count: 120, rate: 3, output: 80, covered: true},
+		{name: "async scheduling", flags: []string{rig.AsyncFlag}, count: 120, rate: 3, output: 80, covered: true},
 		{name: "24 sequences at 20/s", flags: []string{"--max-num-seqs", "24"}, count: 400, rate: 20, output: 36, covered: true},
-		{name: "two simulated engines", count: 80, rate: 6, output: 40, simulated: true},
+		{name: "two simulated engines", count: 80, rate: 6, output: 40, simulated: true, covered: true},
 	}
 }
 
@@ -55,7 +56,7 @@ type experiment struct {
 }
 
 func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
-	var t truth
+	t := truth{tokenMs: cmp.Or(s.knobs["prefill_us_per_token"], 400) / 1e3}
 	var upstream string
 	var lab *rig.Lab
 	if s.simulated {

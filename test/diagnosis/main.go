@@ -22,8 +22,9 @@ import (
 func main() {
 	only := flag.String("only", "", "run only the causes that match this `pattern`; the comparisons are called compare")
 	keep := flag.String("keep", "", "keep the record files in this `folder`")
+	async := flag.Bool("async", false, "run every scenario with async scheduling")
 	flag.Parse()
-	if err := run(*only, *keep); err != nil {
+	if err := run(*only, *keep, *async); err != nil {
 		fmt.Fprintln(os.Stderr, "diagnosis:", err)
 		os.Exit(1)
 	}
@@ -35,7 +36,7 @@ type experiment struct {
 	seed        uint64 // a new one for each run, so that no prompt is cached by chance
 }
 
-func run(only, dir string) error {
+func run(only, dir string, async bool) error {
 	pattern, err := regexp.Compile(only)
 	if err != nil {
 		return err
@@ -46,7 +47,7 @@ func run(only, dir string) error {
 		}
 		defer os.RemoveAll(dir)
 	}
-	e := &experiment{dir: dir, labs: rig.Labs{Dir: dir}}
+	e := &experiment{dir: dir, labs: rig.Labs{Dir: dir, Async: async}}
 	defer e.labs.Close()
 	if e.binary, err = rig.Build(dir); err != nil {
 		return err

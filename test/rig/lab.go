@@ -127,15 +127,22 @@ func (l *Lab) Steps() (steps []sim.Step, err error) {
 	return steps, err
 }
 
+// AsyncFlag makes the lab plan each step while the one before runs.
+const AsyncFlag = "--async-scheduling"
+
 // Labs runs one lab at a time, and restarts it only when other flags are wanted.
 type Labs struct {
 	Dir   string
+	Async bool // every lab schedules ahead, as current vLLM does by default
 	lab   *Lab
 	flags []string
 }
 
 // With returns a lab with those flags and knobs.
 func (l *Labs) With(flags []string, knobs Knobs) (_ *Lab, err error) {
+	if l.Async && !slices.Contains(flags, AsyncFlag) {
+		flags = append(slices.Clone(flags), AsyncFlag)
+	}
 	if l.lab == nil || !slices.Equal(l.flags, flags) {
 		l.Close()
 		if l.lab, err = StartLab(l.Dir, flags...); err != nil {

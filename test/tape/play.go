@@ -51,7 +51,6 @@ type player struct {
 	meter   *timing.Meter
 	labels  *label.Reader
 	open    map[int]*measure.Request
-	numbers map[string]int // by timing id
 }
 
 type memoryFile struct{ bytes.Buffer }
@@ -60,7 +59,7 @@ func (*memoryFile) Close() error { return nil }
 
 // Play runs a tape in virtual time, as with --label team=X-Team. The same tape always gives the same result.
 func (t *Tape) Play(o Options) (*Result, error) {
-	p := &player{tape: t, options: o, now: t.Start, open: map[int]*measure.Request{}, numbers: map[string]int{}}
+	p := &player{tape: t, options: o, now: t.Start, open: map[int]*measure.Request{}}
 	rules := []label.Rule{{Name: "team", Header: "X-Team"}}
 	p.labels = label.NewReader(rules, "")
 	var out memoryFile
@@ -81,7 +80,7 @@ func (t *Tape) Play(o Options) (*Result, error) {
 		return nil, fmt.Errorf("%s: %w", t.Name, cmp.Or(err, closing))
 	}
 	result := &Result{File: out.Bytes(), Exporter: exporter, Stats: p.meter.Stats()}
-	result.Records, err = p.readBack(result.File)
+	result.Records, err = t.Records(result.File)
 	return result, err
 }
 
@@ -139,7 +138,7 @@ func (p *player) start(e *Event) {
 	r.Sending([]byte(e.Body))
 	r.Received(p.now)
 	r.Watch.Forwarded(p.now)
-	p.open[e.N], p.numbers[r.Watch.ID()] = r, e.N
+	p.open[e.N] = r
 }
 
 func (p *player) reply(r *measure.Request, e *Event) {
@@ -161,7 +160,14 @@ func (p *player) finish(n int, outcome timing.Outcome) {
 	delete(p.open, n)
 }
 
-func (p *player) readBack(file []byte) (map[int]*timing.Record, error) {
+// Records finds the tape's requests in a record file, by their X-Request-Id.
+func (t *Tape) Records(file []byte) (map[int]*timing.Record, error) {
+	numbers := map[string]int{}
+	for _, e := range t.Events {
+		if e.Kind == "request" {
+			numbers[e.Headers["X-Request-Id"]] = e.N
+		}
+	}
 	records := map[int]*timing.Record{}
 	for line := range bytes.Lines(file) {
 		if !bytes.Contains(line, []byte(`"kind":"request"`)) {
@@ -171,7 +177,7 @@ func (p *player) readBack(file []byte) (map[int]*timing.Record, error) {
 		if err := json.Unmarshal(line, r); err != nil {
 			return nil, err
 		}
-		records[p.numbers[r.ID]] = r
+		records[numbers[r.RequestID]] = r
 	}
 	return records, nil
 }

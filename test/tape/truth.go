@@ -18,9 +18,11 @@ type Truth struct {
 	Outcome     timing.Outcome
 	Start, Head float64
 	FirstToken  float64 // 0 if the client saw none
-	Output      int     // tokens, if the request ran to its end
-	Computed    int     // prompt tokens that the engine computed; 0 on a tape without steps
+	End         float64
+	Output      int // tokens, if the request ran to its end
+	Computed    int // prompt tokens that the engine computed; 0 on a tape without steps
 	Span        *timing.Span
+	Engine      int
 
 	id        string
 	maxTokens int
@@ -69,7 +71,7 @@ func (t *Tape) countSteps(byNumber map[int]*Truth) {
 	for _, e := range t.Events {
 		for _, p := range e.Prefill {
 			if r := byNumber[p.N]; r != nil {
-				r.Computed += p.Tokens
+				r.Computed, r.Engine = r.Computed+p.Tokens, e.Engine
 			}
 		}
 		for _, n := range slices.Concat(e.FirstToken, e.Decode) {
@@ -94,6 +96,7 @@ func (t *Tape) outputWithoutUsage(r *Truth) int {
 }
 
 func (r *Truth) take(e Event) {
+	r.End = e.Ms
 	switch e.Kind {
 	case "head":
 		r.Head = e.Ms

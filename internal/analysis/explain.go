@@ -1,0 +1,107 @@
+package analysis
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// leastPrefix is the shortest start of a timing id that stands for it.
+const leastPrefix = 4
+
+// Explanation is one request, with the others that it waited for and that waited for it.
+type Explanation struct {
+	Request    *timing.Record `json:"request"`
+	WaitedFor  []Other        `json:"waited_for"`
+	StalledFor []Other        `json:"stalled_for,omitempty"` // in its longest gap between tokens
+	// Delayed are the streams that waited longest for its prompt, of Victims in all.
+	Delayed []Other `json:"delayed,omitempty"`
+	Victims int     `json:"victims"`
+	// AdapterLoad is the part of its unexplained time in which an adapter was being loaded.
+	AdapterLoad float64 `json:"adapter_load_ms,omitempty"`
+	// AlsoMatching are the timing ids of earlier requests with the same id.
+	AlsoMatching []string `json:"also_matching,omitempty"`
+	Warnings     []string `json:"warnings"`
+}
+
+// Other is another request, and how long one of the two waited for the other's prompt.
+type Other struct {
+	ID     string            `json:"id"`
+	Ms     float64           `json:"ms"`
+	Found  bool              `json:"found"` // it is in the records; the rest is absent if not
+	Labels map[string]string `json:"labels,omitempty"`
+	Stream bool              `json:"stream,omitempty"`
+	Tokens *float64          `json:"prompt_tokens,omitempty"`
+	// Estimated says that Tokens is from its request's bytes.
+	Estimated bool `json:"estimated,omitempty"`
+}
+
+// HasID returns a test for the requests that have an id: any of their own, or the start of their timing id.
+func HasID(id string) func(*timing.Record) bool {
+	id = store.PlainID(id)
+	prefix := strings.TrimRight(id, "….")
+	return func(r *timing.Record) bool {
+		return r.HasID(id) || (len(prefix) >= leastPrefix && strings.HasPrefix(r.ID, prefix))
+	}
+}
+
+// Explain describes the latest request with an id, in a table that has kept those of which HasID is true.
+func Explain(t *store.Table, id string) (*Explanation, error) {
+	matches := slices.Clone(t.Kept)
+	exact := func(r *timing.Record) bool { return r.HasID(store.PlainID(id)) }
+	if slices.ContainsFunc(matches, exact) {
+		matches = slices.DeleteFunc(matches, func(r *timing.Record) bool { return !exact(r) })
+	} else if len(matches) > 1 {
+		return nil, fmt.Errorf("%d timing ids start with %q; give more of it", len(matches), id)
+	}
+	if len(matches) == 0 {
+		return nil, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id", len(t.All), id)
+	}
+	slices.SortStableFunc(matches, func(a, b *timing.Record) int { return b.Time.Compare(a.Time) })
+	r, row := matches[0], t.Find(matches[0].ID)
+	e := &Explanation{Request: r, WaitedFor: others(t, r.WaitedFor), Warnings: t.Notes()}
+	for _, earlier := range matches[1:min(len(matches), 21)] {
+		e.AlsoMatching = append(e.AlsoMatching, earlier.ID)
+	}
+	if r.Stall != nil && r.Stall.WaitedFor != nil {
+		e.StalledFor = others(t, *r.Stall.WaitedFor)
+	}
+	e.findVictims(t, row)
+	if row.Explained() && row.Causes.Unexplained > 0 {
+		loads := newData(t).findNorms()[t.Server(row)].adapterLoads
+		e.AdapterLoad = stats.Round(min(float64(row.Causes.Unexplained), loads.between(row.Headers(), row.Chunk())))
+	}
+	return e, nil
+}
+
+func others(t *store.Table, waits []timing.Wait) []Other {
+	list := []Other{}
+	for _, w := range waits {
+		list = append(list, newOther(t, w.ID, w.Ms, t.Find(w.ID)))
+	}
+	return list
+}
+
+func newOther(t *store.Table, id string, ms float64, r *store.Row) Other {
+	if r == nil {
+		return Other{ID: id, Ms: ms}
+	}
+	return Other{id, ms, true, t.Source(r).Labels, r.Stream, stats.Figure(float64(r.Size())), !r.Prompt.Known() && r.Size().Known()}
+}
+
+func (e *Explanation) findVictims(t *store.Table, culprit *store.Row) {
+	for _, r := range t.All {
+		for _, w := range t.Waits(r) {
+			if w.IsFor(culprit) {
+				e.Delayed = append(e.Delayed, newOther(t, r.ID.String(), stats.Round(float64(w.Ms)), r))
+			}
+		}
+	}
+	slices.SortStableFunc(e.Delayed, func(a, b Other) int { return cmp.Compare(b.Ms, a.Ms) })
+	e.Victims, e.Delayed = len(e.Delayed), e.Delayed[:min(len(e.Delayed), listedParties)]
+}

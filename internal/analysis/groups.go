@@ -1,0 +1,84 @@
+package analysis
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// Group is the requests with one value of a label. The value is empty for those that have none.
+type Group struct {
+	Value string `json:"value"`
+	Summary
+	Goodput *Goodput `json:"goodput,omitempty"`
+}
+
+func (d *data) groups(targets Targets, seconds float64) map[string][]Group {
+	all := map[string][]Group{}
+	for _, name := range d.Grouped() {
+		groups := d.Groups(name)
+		for _, value := range slices.Sorted(maps.Keys(groups)) {
+			all[name] = append(all[name], Group{value, Summarize(groups[value]), d.goodput(groups[value].Rows, targets, seconds)})
+		}
+		slices.SortStableFunc(all[name], func(a, b Group) int { return cmp.Compare(b.Requests, a.Requests) })
+	}
+	return all
+}
+
+// Causes split the TTFT of some streams by why they waited. They cover those that the ledger saw.
+type Causes struct {
+	Requests int                `json:"requests"`
+	TTFT     float64            `json:"ttft_ms"`
+	Means    map[string]float64 `json:"causes_ms"`
+}
+
+// causes covers the streams whose TTFT is at least that long. It is nil if the ledger saw none.
+func causes(rows store.Rows, atLeast float64) *Causes {
+	var ttft stats.Average
+	names := timing.CauseNames()
+	sums := make([]float64, len(names))
+	for _, r := range rows {
+		if r.Explained() && float64(r.TTFT) >= atLeast {
+			ttft.Add(r.TTFT)
+			for i, ms := range r.Causes.Values() {
+				sums[i] += ms.Or(0)
+			}
+		}
+	}
+	if ttft.Weight == 0 {
+		return nil
+	}
+	c := &Causes{Requests: int(ttft.Weight), TTFT: stats.Round(ttft.Mean()), Means: map[string]float64{}}
+	for i, name := range names {
+		c.Means[name] = stats.Round(sums[i] / ttft.Weight)
+	}
+	return c
+}
+
+// Explained counts the streams of whose TTFT the ledger left no more than a tenth, or 10 ms, unexplained.
+type Explained struct {
+	Requests int     `json:"requests"`
+	Streams  int     `json:"streams"` // that have a TTFT
+	Share    float64 `json:"share"`
+}
+
+func explained(rows store.Rows) *Explained {
+	var e Explained
+	for _, r := range rows {
+		if r.TTFT.Known() {
+			e.Streams++
+		}
+		if r.Explained() && r.Causes.Unexplained <= max(10, r.TTFT/10) {
+			e.Requests++
+		}
+	}
+	if e.Streams == 0 {
+		return nil
+	}
+	e.Share = stats.Round(float64(e.Requests) / float64(e.Streams))
+	return &e
+}

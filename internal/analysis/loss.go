@@ -1,0 +1,221 @@
+package analysis
+
+import (
+	"cmp"
+
+	"ttftproxy/internal/phase"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// cause is a reason for lost time.
+type cause int
+
+const (
+	coldPrefixCache cause = iota
+	coldStart
+	longPrompts
+	prefillStalls
+	queueing
+	kvPressure
+	slowDecode
+	apiServer
+	withheldOutput
+	slowClients
+	proxyOverload
+	failures
+	adapterLoad
+	lowThroughput
+	stuck
+	causeCount
+)
+
+var causeNames = [causeCount]string{
+	"cold_prefix_cache", "cold_start", "long_prompts", "prefill_stalls", "queueing", "kv_pressure", "slow_decode",
+	"api_server", "withheld_output", "slow_clients", "proxy_overload", "errors", "adapter_load", "low_throughput", "stuck",
+}
+
+// What a healthy request may take, in milliseconds. docs/findings.md lists these.
+const (
+	longPromptTokens = 1000
+	longPrefill      = 100
+	usualFrontend    = 20
+	usualUpload      = 50
+	usualProxy       = 2
+	usualTPOT        = 50
+	fullKV           = 0.9
+	// patientClient is the least that a client waits for a first token before its leaving is a failure.
+	patientClient = 1000
+	// A stream is stuck after this long without a token, and a request that does not stream after this long in all.
+	stuckStream = 10_000
+	stuckWhole  = 60_000
+)
+
+// loss is one request's time beyond the healthy, by cause. No millisecond has two causes.
+type loss struct {
+	ttft   [causeCount]float64
+	later  [causeCount]float64 // after the first token, or in a request that has none
+	failed bool
+	// shortPrompts is the part of the prefill stalls that no long prompt made.
+	shortPrompts float64
+}
+
+func (l *loss) of(c cause) float64 { return l.ttft[c] + l.later[c] }
+
+// lossOf judges a request that has ended.
+func (g *diagnosis) lossOf(r *store.Row) (l loss) {
+	n := g.norms[g.Server(r)]
+	l.later[slowClients] = r.Blocked.Or(0)
+	switch {
+	case g.Outcome(r) == timing.Shutdown && g.isStuck(r):
+		l.ttft[stuck] = r.Duration.Or(0)
+	case !r.OK && (!r.Aborted || gaveUp(r, n)):
+		l.failed, l.later[failures] = true, max(0, r.Duration.Or(0)-r.TTFT.Or(0)-r.Blocked.Or(0))
+	}
+	if !r.TTFT.Known() {
+		if r.OK && !r.HadChunk {
+			g.blameWhole(r, n, &l)
+		}
+		return l
+	}
+	l.ttft[slowClients] = max(0, r.Phase(phase.Receive)-usualUpload)
+	l.ttft[apiServer] = max(0, r.Phase(phase.Frontend)-usualFrontend)
+	l.ttft[proxyOverload] = max(0, r.Phase(phase.Deliver)-usualProxy)
+	// A slow connection to vLLM is in forward too, so it counts only if the proxy was late with events.
+	if r.ProxyDelay > usualProxy {
+		l.ttft[proxyOverload] += max(0, r.Phase(phase.Forward)-usualProxy)
+	}
+	g.blameEngine(r, n, &l)
+	if !l.failed {
+		g.blameDecoding(r, n, &l)
+	}
+	return l
+}
+
+// gaveUp tells a client that left for want of a token from one that pressed Stop.
+func gaveUp(r *store.Row, n *norms) bool {
+	return !r.HadChunk && r.Duration.Or(0) >= max(patientClient, 3*stats.Value(n.typicalTTFT).Or(0))
+}
+
+func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
+	w := g.waitOf(r, n)
+	// Others' prompts made the steps of a parser's silence long, if they were. Only the plain steps are the parser's.
+	l.ttft[withheldOutput] = max(0, min(r.Phase(phase.Withheld)-2*n.step, w.plain-3*n.step))
+	l.ttft[adapterLoad] = min(w.unexplained, n.adapterLoads.between(r.Headers(), r.Chunk()))
+	w.unexplained -= l.ttft[adapterLoad]
+	if n.coldStarts.between(r.Start, r.Chunk()) > 0 {
+		// The ledger has no prices yet at the very first prompt, and takes all its time for that prompt's.
+		usual := min(w.own, n.typicalTTFT+g.usualPrefill(r))
+		l.ttft[coldStart] = w.own - usual + w.longOthers + w.noRoom + w.unexplained + l.ttft[apiServer]
+		w, l.ttft[apiServer] = wait{own: usual}, 0
+	}
+	l.ttft[lowThroughput] = min(w.unexplained, n.holes.between(r.Headers(), r.Chunk())) +
+		min(w.plain-l.ttft[withheldOutput], n.slowSteps.between(r.Headers(), r.Chunk()))
+
+	// While a request has no room, the short prompts that get in are part of that wait.
+	l.ttft[prefillStalls] = w.longOthers
+	switch kind := queueing; {
+	case w.noRoom > 1.5*n.step || (w.noRoom > 0 && !r.Explained()):
+		if n.shortOfKV(r.Headers()) || n.shortOfKV(r.Chunk()) {
+			kind = kvPressure
+		}
+		l.ttft[kind] = w.noRoom + w.shortOthers
+	case w.shortOthers > 2*n.longEnough():
+		l.ttft[prefillStalls], l.shortPrompts = w.longOthers+w.shortOthers, w.shortOthers
+	}
+	if cold := g.cache.coldShare(r); cold > 0 {
+		l.ttft[coldPrefixCache] = cold * (w.own + l.ttft[prefillStalls] + l.ttft[queueing])
+		w.own *= 1 - cold
+		l.ttft[prefillStalls] *= 1 - cold
+		l.ttft[queueing] *= 1 - cold
+	}
+	if w.own >= longPrefill && g.uncached(r).Or(g.meanPrompt) >= longPromptTokens {
+		l.ttft[longPrompts] = w.own
+	}
+}
+
+// usualPrefill is what a request's prompt takes at the usual price, or 0 if that is unknown.
+func (g *diagnosis) usualPrefill(r *store.Row) float64 {
+	return (stats.Value(g.tokenPrice) * g.uncached(r)).Or(0)
+}
+
+// blameWhole has only vLLM's word for a non-streaming request: its own queue time if reported, else
+// the means of the interval in which it ended.
+func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
+	in, kind := cmp.Or(n.IntervalAt(r.End()), &store.Interval{}), queueing
+	if n.shortOfKV(r.Start) || n.shortOfKV(r.End()) {
+		kind = kvPressure
+	}
+	left := r.Duration.Or(0)
+	// Where the ledger saw the queue, the streams in it have said why it was there.
+	if len(n.Pages) == 0 || !n.promptsFilled(r.Start, r.End()) {
+		l.later[kind] = min(left, max(0, r.ReportedQueue.Or(stats.Value(in.Queue.Mean()).Or(0))-2*n.step))
+	}
+	if excess := n.PlainAt(r.End()).Or(in.ITL.Mean()) - g.targets.pace(g.Source(r)); excess > 0 && r.Output > 1 {
+		l.later[slowDecode] = min(left-l.later[kind], excess*float64(r.Output-1))
+	}
+}
+
+func (g *diagnosis) blameDecoding(r *store.Row, n *norms, l *loss) {
+	middle := (r.Chunk() + r.End()) / 2
+	if r.OwnStall > 0 && (n.shortOfKV(r.Chunk()) || n.shortOfKV(middle) || n.shortOfKV(r.End())) {
+		l.later[kvPressure] = float64(r.OwnStall)
+	}
+	if r.Blocked > 0 {
+		return
+	}
+	first := r.Start + float64(r.TTFT)
+	slower := n.slowSteps.between(first, r.End())
+	l.later[lowThroughput] = slower + n.holes.between(first, r.End())
+	l.later[adapterLoad] = n.adapterLoads.between(first, r.End())
+
+	// TPOT allows for several tokens in a step, and the plain step leaves out others' prompts. Without
+	// a ledger the median gap does that, and vLLM's own mean allows for several steps in a gap.
+	pace := min(r.TPOT, r.ITLMedian)
+	if plain := n.PlainAt(middle); plain.Known() {
+		pace = min(r.TPOT, plain)
+	} else if in := n.IntervalAt(middle); in != nil && in.ITL.Mean() < float64(pace) {
+		pace = stats.Value(in.ITL.Mean())
+	}
+	if excess := float64(pace) - g.targets.pace(g.Source(r)); excess > 0 {
+		l.later[slowDecode] = max(0, excess*(r.Output.Or(float64(r.ITLCount)+1)-1)-slower)
+	}
+}
+
+// isStuck reports whether a request has gone without any output for far longer than is usual.
+func (g *diagnosis) isStuck(r *store.Row) bool {
+	limit := max(stuckStream, 20*stats.Value(g.norms[g.Server(r)].typicalTTFT).Or(0))
+	if !r.Stream {
+		limit = max(stuckWhole, 5*stats.Value(g.longDuration).Or(0))
+	}
+	return !r.HadChunk && r.Duration.Or(0) > limit
+}
+
+// lossesOfRunning judges the requests that have not ended. A stream that has gone silent is stuck only
+// if all have, and several: one alone may have a client that is not reading.
+func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
+	silence := func(r *store.Running) stats.Value { return r.Duration - stats.ValueOf(r.Record.LastToken) }
+	silent, flowing := map[*store.Server]int{}, map[*store.Server]bool{}
+	for _, r := range g.Running {
+		if server := g.Server(&r.Row); silence(r) > stuckStream || g.isStuck(&r.Row) {
+			silent[server]++
+		} else if silence(r).Known() {
+			flowing[server] = true
+		}
+	}
+	for _, r := range g.Running {
+		var l loss
+		switch server := g.Server(&r.Row); {
+		case g.isStuck(&r.Row):
+			l.ttft[stuck] = float64(r.Duration)
+		case silence(r) > stuckStream && silent[server] > 1 && !flowing[server]:
+			l.later[stuck] = float64(silence(r))
+		case r.Explained():
+			g.blameEngine(&r.Row, g.norms[server], &l)
+		default:
+			continue
+		}
+		each(&r.Row, l)
+	}
+}

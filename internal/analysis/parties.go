@@ -1,0 +1,151 @@
+package analysis
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// listedParties is how many are named for one finding, and listedCulprits how many requests.
+const listedParties, listedCulprits = 5, 3
+
+// Party is the requests with one set of labels, and their share of something. Where no request has
+// labels, the model stands for them. Requests that have none, or are not in the records, have an empty set.
+type Party struct {
+	Labels map[string]string `json:"labels"`
+	Share  float64           `json:"share"`
+}
+
+// Culprit is one request, and how long others waited for its prompt in all.
+type Culprit struct {
+	ID string  `json:"id"`
+	Ms float64 `json:"ms"`
+}
+
+// parties adds up time by who is behind it.
+type parties map[*store.Source]float64
+
+func (p *parties) add(source *store.Source, ms float64) {
+	if *p == nil {
+		*p = parties{}
+	}
+	(*p)[source] += ms
+}
+
+// list returns the parties, largest first. byModel says to tell them apart by model too.
+func (p parties) list(byModel bool) []Party {
+	var total float64
+	merged := map[string]Party{}
+	sources := slices.SortedFunc(maps.Keys(p), func(a, b *store.Source) int { return cmp.Compare(p[a], p[b]) }) // so that sums repeat
+	for _, source := range sources {
+		labels := map[string]string{}
+		if source != nil {
+			maps.Copy(labels, source.Labels)
+			if byModel && source.Model != "" {
+				labels[store.ByModel] = source.Model
+			}
+		}
+		text := store.LabelText(labels)
+		merged[text], total = Party{labels, merged[text].Share + p[source]}, total+p[source]
+	}
+	list := []Party{}
+	for _, text := range slices.Sorted(maps.Keys(merged)) {
+		if share := stats.Round(merged[text].Share / total); share > 0 {
+			list = append(list, Party{merged[text].Labels, share})
+		}
+	}
+	slices.SortStableFunc(list, func(a, b Party) int { return cmp.Compare(b.Share, a.Share) })
+	return list[:min(len(list), listedParties)]
+}
+
+// blame is who is behind one cause's time, and who lost it.
+type blame struct {
+	victims, causers parties
+	culprits         map[*store.Row]float64
+	waiting          map[*store.Server]*timeline // when the victims were without room
+}
+
+// add takes a request's loss to a cause.
+func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
+	b.victims.add(g.Source(r), ms)
+	switch c {
+	case prefillStalls:
+		b.addCulprits(g, r, ms)
+	case queueing, kvPressure, slowDecode:
+		if b.waiting == nil {
+			b.waiting = map[*store.Server]*timeline{}
+		}
+		server := g.Server(r)
+		b.waiting[server] = cmp.Or(b.waiting[server], new(timeline))
+		if c == slowDecode || !r.TTFT.Known() {
+			b.waiting[server].add(r.Start, r.End(), 1)
+		} else {
+			b.waiting[server].add(r.Headers(), r.Chunk(), 1)
+		}
+	case longPrompts, coldPrefixCache, withheldOutput, slowClients:
+		b.causers.add(g.Source(r), ms)
+	default: // the engine's doing, or the proxy's
+	}
+}
+
+// addCulprits shares a wait for other prompts among the requests that its record names.
+func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
+	waits := g.Waits(r)
+	var named float64
+	for _, w := range waits {
+		named += float64(w.Ms)
+	}
+	for _, w := range waits {
+		var source *store.Source
+		share := ms * float64(w.Ms) / named
+		if culprit := g.Culprit(w); culprit != nil {
+			source = g.Source(culprit)
+			b.addCulprit(culprit, min(share, float64(w.Ms)))
+		}
+		b.causers.add(source, share)
+	}
+}
+
+// addCulprit keeps to bounded memory by dropping the lesser half. One prompt's victims come together.
+func (b *blame) addCulprit(culprit *store.Row, ms float64) {
+	const kept = 1 << 12
+	if b.culprits == nil {
+		b.culprits = map[*store.Row]float64{}
+	}
+	if len(b.culprits) >= kept {
+		middle := slices.Sorted(maps.Values(b.culprits))[kept/2]
+		maps.DeleteFunc(b.culprits, func(_ *store.Row, ms float64) bool { return ms <= middle })
+	}
+	b.culprits[culprit] += ms
+}
+
+// causedBy returns who is behind the time. For a lack of room, that is who was in the engine meanwhile.
+func (b *blame) causedBy(g *diagnosis, c cause) []Party {
+	for server, waiting := range b.waiting {
+		from, to := waiting.span()
+		for _, r := range g.openBetween(from, to) {
+			if g.Server(r) == server {
+				b.causers.add(g.Source(r), waiting.between(r.Chunk(), r.End()))
+			}
+		}
+	}
+	if c == adapterLoad {
+		for _, server := range g.Servers {
+			for _, l := range g.norms[server].loaders {
+				b.causers.add(g.Source(l.row), l.ms)
+			}
+		}
+	}
+	return b.causers.list(!g.labelled || c == adapterLoad)
+}
+
+func (b *blame) worstCulprits() (worst []Culprit) {
+	for r, ms := range b.culprits {
+		worst = append(worst, Culprit{r.ID.String(), stats.Round(ms)})
+	}
+	slices.SortFunc(worst, func(a, b Culprit) int { return cmp.Or(cmp.Compare(b.Ms, a.Ms), cmp.Compare(a.ID, b.ID)) })
+	return worst[:min(len(worst), listedCulprits)]
+}

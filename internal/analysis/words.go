@@ -1,0 +1,219 @@
+package analysis
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// statement is sentences, and the numbers in them.
+type statement struct {
+	text     string
+	evidence map[string]float64
+}
+
+// number is one of a sentence's, and its key in the evidence.
+type number struct {
+	key   string
+	value float64
+}
+
+// say adds a sentence, unless one of its numbers is unknown.
+func (s *statement) say(format string, numbers ...number) {
+	var values []any
+	for _, n := range numbers {
+		if stats.Figure(n.value) == nil {
+			return
+		}
+		values = append(values, n.value)
+	}
+	for _, n := range numbers {
+		s.evidence[n.key] = stats.Round(n.value)
+	}
+	s.text = strings.TrimSpace(s.text + " " + fmt.Sprintf(format, values...))
+}
+
+func (g *diagnosis) peak(key string, of func(*store.Interval) stats.Value) number {
+	return number{key, float64(g.intervals.Peak(of))}
+}
+
+// deferredShare is the part of vLLM's waiting requests that were not waiting for room.
+func (g *diagnosis) deferredShare() float64 {
+	return g.intervals.Average(func(in *store.Interval) stats.Average {
+		return stats.Average{Sum: float64(in.Deferred), Weight: in.Waiting.Or(0)}
+	}).Mean()
+}
+
+// overServers averages a figure of each server's norms.
+func (g *diagnosis) overServers(of func(*norms) stats.Average) float64 {
+	var all stats.Average
+	for _, server := range g.Servers {
+		all.Merge(of(g.norms[server]))
+	}
+	return all.Mean()
+}
+
+func one(v float64) (a stats.Average) {
+	a.Add(stats.Value(v))
+	return a
+}
+
+// describe says what a cause did.
+func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float64) {
+	t, s := &g.causes[c], statement{evidence: map[string]float64{}}
+	requests := number{"requests", float64(t.requests)}
+	each := func(key string) number { return number{key, t.each()} }
+	step := number{"step_ms", g.overServers(func(n *norms) stats.Average { return one(n.step) })}
+	median := number{"median_ttft_ms", g.overServers(func(n *norms) stats.Average { return one(n.typicalTTFT) })}
+	running := g.peak("max_running", func(in *store.Interval) stats.Value { return in.Running })
+	kv := g.peak("max_kv_percent", func(in *store.Interval) stats.Value { return 100 * in.KVUsage })
+	switch c {
+	case coldPrefixCache:
+		w := g.cache
+		s.say("The first %.0f requests found %.0f%% of their prompts cached and had a TTFT of %.0f ms; later ones found %.0f%% and had %.0f ms.",
+			number{"cold_requests", float64(w.requests)}, number{"cold_hit_percent", 100 * w.early}, number{"cold_ttft_ms", w.earlyTTFT},
+			number{"warm_hit_percent", 100 * w.late}, number{"warm_ttft_ms", w.lateTTFT})
+	case coldStart:
+		s.say("The first %.0f requests after vLLM started each lost %.0f ms; the median TTFT is %.0f ms.", requests, each("lost_ms"), median)
+	case longPrompts:
+		s.say("%.0f requests each spent %.0f ms computing their own prompt.", requests, each("prefill_ms"))
+		s.say("They had %.0f uncached tokens on average.", number{"uncached_tokens", t.prompt.Mean()})
+	case prefillStalls:
+		s.say("%.0f requests each waited %.0f ms while the engine worked on other requests' prompts; a step without any takes %.0f ms.",
+			requests, each("wait_ms"), step)
+	case queueing:
+		s.say("%.0f requests each lost %.0f ms in vLLM's queue.", requests, each("queue_ms"))
+		s.say("Up to %.0f were waiting, with at most %.0f running and the KV cache at most %.0f%% full.",
+			g.peak("max_waiting", func(in *store.Interval) stats.Value { return in.Waiting }), running, kv)
+		if g.deferredShare() > 0.5 {
+			s.say("%.0f%% of the waiting was for a KV transfer or an adapter, not for room.", number{"deferred_percent", 100 * g.deferredShare()})
+		}
+	case kvPressure:
+		preemptions := g.intervals.Average(func(in *store.Interval) stats.Average { return one(float64(in.Preemptions)) }).Sum
+		s.say("%.0f requests each lost %.0f ms waiting for room in the KV cache.", requests, each("lost_ms"))
+		s.say("It was up to %.0f%% full, and vLLM preempted %.0f times.", kv, number{"preemptions", preemptions})
+	case slowDecode:
+		s.say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.",
+			requests, number{"tpot_ms", stats.Value(t.pace.Mean()).Or(step.value)}, number{"target_ms", g.targets.pace(&store.Source{})})
+		s.say("Up to %.0f were running.", running)
+	case apiServer:
+		s.say("%.0f requests each spent %.0f ms in vLLM's API server before the engine had them.", requests, number{"frontend_ms", t.frontend.Mean()})
+	case withheldOutput:
+		if g.reasoningWasHidden() {
+			s.say("In %.0f requests the first token came after %.0f ms of hidden reasoning.", requests, each("withheld_ms"))
+		} else {
+			s.say("In %.0f requests a parser held the first token back for %.0f ms after the engine began its output.", requests, each("withheld_ms"))
+		}
+	case slowClients:
+		s.say("%.0f requests each waited %.0f ms for their client to send or to read.", requests, each("client_ms"))
+	case proxyOverload:
+		s.say("%.0f requests each lost %.0f ms of TTFT inside the proxy.", requests, each("lost_ms"))
+		s.say("Their events waited %.1f ms for it on average.", number{"proxy_delay_ms", t.proxyLag.Mean()})
+	case adapterLoad:
+		loads := g.adapterLoads()
+		s.say("The engine stood still %.0f times, for %.0f ms each, at the first request to an adapter. That held up %.0f requests.",
+			number{"loads", loads.Weight}, number{"load_ms", loads.Mean()}, requests)
+	case lowThroughput:
+		s.say("%.0f requests each lost %.0f ms because the engine got less done than it can.", requests, each("lost_ms"))
+		s.say("Steps without prompt work took %.0f ms, where as many sequences usually take %.0f ms.",
+			number{"slow_step_ms", g.overServers(func(n *norms) stats.Average { return n.slowStep })},
+			number{"usual_step_ms", g.overServers(func(n *norms) stats.Average { return n.usualStep })})
+		if holes := g.overServers(func(n *norms) stats.Average { return n.holeLengths }); holes > 0 {
+			s.say("Some steps took %.0f ms longer than any work that passed the proxy accounts for.", number{"unexplained_ms", holes})
+		}
+	case stuck:
+		s.say("%.0f requests have had no token for %.0f s on average, and one for %.0f s.",
+			requests, number{"silent_s", t.each() / 1e3}, number{"longest_s", t.longest / 1e3})
+		s.say("The median TTFT is %.0f ms.", median)
+	default:
+		g.describeFailures(&s)
+	}
+	if t.guessed > t.requests/2 && slices.Contains([]cause{longPrompts, prefillStalls, queueing, kvPressure}, c) {
+		s.say("This is estimated from the phases, since the records have no ledger of those requests.")
+	}
+	return s.text, s.evidence
+}
+
+func (g *diagnosis) reasoningWasHidden() bool {
+	t := &g.causes[withheldOutput]
+	return 2*t.hiddenReasoning > t.requests
+}
+
+func (g *diagnosis) adapterLoads() (loads stats.Average) {
+	for _, server := range g.Servers {
+		for _, l := range g.norms[server].loaders {
+			loads.Add(stats.Value(l.ms))
+		}
+	}
+	return loads
+}
+
+func (g *diagnosis) describeFailures(s *statement) {
+	s.say("%.0f of %.0f requests failed:", number{"requests", float64(g.causes[failures].requests)}, number{"all_requests", float64(len(g.Rows))})
+	for _, outcome := range slices.Sorted(maps.Keys(g.failed)) {
+		s.say("%.0f "+strings.ReplaceAll(string(outcome), "%", "%%")+",", number{string(outcome), float64(g.failed[outcome])})
+	}
+	s.text = strings.TrimSuffix(s.text, ",") + "."
+}
+
+// advise says what to try. It knows of the other findings, so that no advice undoes another.
+func (g *diagnosis) advise(c cause) string {
+	const addReplica = "Add a replica: "
+	needsRoom := g.matters(queueing) || g.matters(kvPressure)
+	switch c {
+	case coldPrefixCache:
+		return "Send the common prefixes once before taking traffic. In a benchmark, give each run its own --seed, or the second only measures the cache."
+	case coldStart:
+		return "Send a warm-up request before the replica is marked ready."
+	case longPrompts:
+		return "Put what prompts share at their start, so that the prefix cache serves it."
+	case prefillStalls:
+		if g.causes[c].shortPrompts > g.causes[c].total()/2 {
+			return addReplica + "the prompts are short, and too many at once."
+		}
+		return g.advice.SplitLongPrompts
+	case queueing:
+		switch {
+		case g.deferredShare() > 0.5:
+			return g.advice.DeferredWaits
+		case g.matters(slowDecode) || g.matters(kvPressure):
+			return addReplica + "this one has no room for more sequences."
+		}
+		return g.advice.MoreSequences
+	case kvPressure:
+		return g.advice.MoreKV
+	case slowDecode:
+		const orAccept = " If this pace is fine for you, say so with --slo tpot=."
+		if needsRoom {
+			return addReplica + "smaller steps would lengthen the queue." + orAccept
+		}
+		return g.advice.FewerSequences + orAccept
+	case apiServer:
+		return g.advice.MoreAPIServers
+	case withheldOutput:
+		if g.reasoningWasHidden() {
+			return g.advice.HiddenReasoning
+		}
+		return "Send tools only in the requests that need them: the tool parser holds a call until it has read the name."
+	case slowClients:
+		return "Look at those clients and what lies between: their records have client_blocked_ms and client_rtt_ms."
+	case proxyOverload:
+		return "Give the proxy more CPU, and remove any CPU limit that throttles it."
+	case adapterLoad:
+		return g.advice.LoadAdapters
+	case lowThroughput:
+		return "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled."
+	case stuck:
+		return "Look at vLLM's log, and at whether its counters still move. If they do not, restart it."
+	default:
+		if 2*g.failed[timing.ClientGone] > g.causes[c].requests {
+			return "Most clients left before any token: see whether their timeout is shorter than these requests take."
+		}
+		return "Look up their status in the records, and their time in vLLM's log."
+	}
+}

@@ -1,0 +1,250 @@
+// Package ledger rebuilds an engine's schedule from the wire: each step's length, its sequences, and
+// whose prompts it worked on. From that it says what each stream waited for.
+//
+// It writes a step a little after it happened, when the steps that follow and most prompts' sizes are
+// known. It is pure, imports steps and costs, and takes its instants as the step clock does.
+package ledger
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"ttftproxy/internal/steps"
+)
+
+const (
+	// patience is how long after its end a step is written.
+	patience = 2 * time.Second
+	// longestHold bounds any further wait: for the first costs, for a stream to show its engine, and
+	// of an ended request for its steps.
+	longestHold = 10 * time.Second
+)
+
+// Ledger is that of one server, with a book for each of its engines. It is safe for concurrent use.
+type Ledger struct {
+	clock *steps.Clock
+
+	inboxLock sync.Mutex
+	inbox     []*Request
+
+	mu         sync.Mutex
+	books      []*book
+	doubt      string
+	stride     int
+	learner    steps.Learner
+	habits     steps.Habits
+	prices     prices
+	open       []*Request // whose prompts or waits are still to be accounted for, in order of arrival
+	unsorted   bool
+	departures int        // from open, since it was last pruned
+	stalled    []*Request // whose longest stall is not yet explained
+	ended      []*Request
+	news       News
+}
+
+// News is what an Advance has brought.
+type News struct {
+	Done  []*Request      // have ended, and their explanations are final
+	Pages []*Page         // are full
+	Steps []time.Duration // the lengths of the steps that were seen clearly
+}
+
+// New returns a Ledger that reads a clock.
+func New(clock *steps.Clock) *Ledger {
+	l := &Ledger{clock: clock}
+	l.habits = l.learner.Habits()
+	return l
+}
+
+// Tell gives the ledger all that is known of a request by now.
+func (l *Ledger) Tell(r *Request, f Facts) {
+	r.mu.Lock()
+	r.latest = f
+	queued := r.changed
+	r.changed = true
+	r.mu.Unlock()
+	if f.End != steps.Forever {
+		r.Ticks.End()
+	}
+	if !queued {
+		l.inboxLock.Lock()
+		defer l.inboxLock.Unlock()
+		l.inbox = append(l.inbox, r)
+	}
+}
+
+// Urge says how much an Advance is to write.
+type Urge int
+
+// The urges.
+const (
+	Due        Urge = iota // the steps that have waited long enough
+	Everything             // all of them, since no stream is open to show more
+	Closing                // and the pages that are not full
+)
+
+// Advance writes the steps that can be written at a time.
+func (l *Ledger) Advance(now time.Duration, urge Urge) News {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// In this order, the facts are never behind the ticks.
+	l.receive(l.clock.Take(now, urge != Due, l.habits))
+	l.readInbox()
+	l.seedPrices()
+	for b := l.nextBook(); b != nil && (urge != Due || l.isDue(b.marks[0], now)); b = l.nextBook() {
+		l.write(b)
+	}
+	l.explainStalls(urge != Due)
+	l.release(now, urge != Due)
+	for _, b := range l.books {
+		if b.page != nil && (urge == Closing || b.page.Start < now-patience-pageTime) {
+			l.turnPage(b)
+		}
+	}
+	news := l.news
+	l.news = News{}
+	return news
+}
+
+func (l *Ledger) receive(r steps.Reading) {
+	if r.Stride != l.stride { // what was taken for a step was not one
+		l.prices.forgetCosts()
+		for _, b := range l.books {
+			b.plain, b.seeded = plainStep{}, 0
+		}
+	}
+	l.doubt, l.stride = r.Doubt, r.Stride
+	if len(r.Marks) != len(l.books) {
+		l.rebind(len(r.Marks))
+	}
+	for i, b := range l.books {
+		b.marks = append(b.marks, r.Marks[i]...)
+		b.plain.guess = r.Typical[i]
+	}
+}
+
+// rebind starts afresh with another number of engines. What was seen before mixed them up.
+func (l *Ledger) rebind(engines int) {
+	for _, b := range l.books {
+		l.turnPage(b)
+	}
+	l.books = nil
+	for engine := range engines {
+		l.books = append(l.books, &book{engine: engine, end: steps.Never})
+	}
+}
+
+func (l *Ledger) readInbox() {
+	l.inboxLock.Lock()
+	changed := l.inbox
+	l.inbox = nil
+	l.inboxLock.Unlock()
+	for _, r := range changed {
+		r.mu.Lock()
+		facts := r.latest
+		r.changed = false
+		r.mu.Unlock()
+		l.update(r, facts)
+	}
+}
+
+func (l *Ledger) update(r *Request, f Facts) {
+	before := r.Facts
+	if !r.listed {
+		r.listed, r.engine, r.size = true, -1, new(size)
+		before = Facts{End: steps.Forever, Headers: steps.Never}
+		l.open = append(l.open, r)
+	}
+	r.Facts = f
+	l.prices.measure(r.size, f)
+	if f.Headers != before.Headers || f.Forwarded != before.Forwarded || f.Stream != before.Stream {
+		r.passage, l.unsorted = steps.NewPassage(f.Headers), true
+	}
+	if f.StallTo != before.StallTo && before.StallTo == r.found.Stall.To {
+		l.stalled = append(l.stalled, r)
+	}
+	if f.End != steps.Forever && before.End == steps.Forever {
+		l.ended = append(l.ended, r)
+	}
+}
+
+// nextBook returns the book with the earliest mark to write, or nil.
+func (l *Ledger) nextBook() (next *book) {
+	for _, b := range l.books {
+		if len(b.marks) > 0 && (next == nil || b.marks[0].End < next.marks[0].End) {
+			next = b
+		}
+	}
+	return next
+}
+
+func (l *Ledger) isDue(m steps.Mark, now time.Duration) bool {
+	switch age := now - m.End; {
+	case age < patience:
+		return false
+	case age > longestHold-patience || l.doubt == steps.Unchecked:
+		return true
+	case !l.prices.settled():
+		return false
+	}
+	return len(l.books) == 1 || !slices.ContainsFunc(l.open, func(r *Request) bool {
+		_, known := r.Ticks.Engine()
+		return !known && r.waits() && r.Headers < m.End && r.End == steps.Forever && r.Chunk > now-patience
+	})
+}
+
+// present returns the open requests that a book's engine may have had by a time, in order of arrival.
+func (l *Ledger) present(b *book, by time.Duration) (present []*Request) {
+	if l.unsorted {
+		slices.SortStableFunc(l.open, func(a, b *Request) int { return cmp.Compare(a.arrival(), b.arrival()) })
+		l.unsorted = false
+	}
+	for _, r := range l.open {
+		if r.arrival() >= by {
+			break
+		}
+		if engine, known := r.Ticks.Engine(); known || len(l.books) == 1 {
+			r.engine = min(engine, len(l.books)-1)
+		}
+		if !r.gone && !r.Rejected && (r.engine == b.engine || (r.engine < 0 && r.startsUnseen())) {
+			present = append(present, r)
+		}
+	}
+	return present
+}
+
+// release hands back the ended requests of which nothing more will be found.
+func (l *Ledger) release(now time.Duration, all bool) {
+	l.ended = slices.DeleteFunc(l.ended, func(r *Request) bool {
+		complete := r.promptDone && !r.waits() && r.found.Stall.To == r.StallTo
+		if !all && !complete && !r.Rejected && r.End > now-longestHold {
+			return false
+		}
+		if r.waits() && r.Token != steps.Forever && !r.placed {
+			r.found.Placement = new(steps.Unplaced(l.whyUnseen()))
+		}
+		r.found.PromptTokens = l.prices.guessedTokens(r.size)
+		r.publish()
+		r.gone = true
+		l.news.Done = append(l.news.Done, r)
+		return true
+	})
+	l.departures += len(l.news.Done)
+	if 2*l.departures > len(l.open) {
+		l.prune()
+	}
+}
+
+func (l *Ledger) whyUnseen() string {
+	if len(l.books) > 1 {
+		return cmp.Or(l.doubt, steps.SeveralEngines)
+	}
+	return cmp.Or(l.doubt, steps.NoTicks)
+}
+
+func (l *Ledger) prune() {
+	l.open = slices.DeleteFunc(l.open, func(r *Request) bool { return r.gone || (r.promptDone && !r.waits()) })
+	l.departures = 0
+}

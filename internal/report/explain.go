@@ -1,0 +1,196 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// Explanation is one request's, and the way to show it. In JSON it is that explanation.
+type Explanation struct{ *analysis.Explanation }
+
+// causeTitles say what each cause of TTFT is.
+var causeTitles = map[string]string{
+	"own_prompt": "its own prompt", "other_prompts": "others' prompts", "plain_steps": "plain steps",
+	"no_room": "no room in the engine", "outside_engine": "outside the engine", "unexplained": "unexplained",
+}
+
+// clockReasons say why the step clock saw nothing of a request.
+var clockReasons = map[string]string{
+	"unchecked":         "vLLM's metrics could not be read, so it is not known how many engines there are",
+	"several_engines":   "it could not be told which engine it ran on",
+	"blurred_steps":     "the API server was too busy for the steps to be told apart",
+	"no_running_stream": "no other stream was there to show the steps",
+	"proxy_late":        "the proxy itself was behind",
+}
+
+// WriteText prints the explanation for a terminal.
+func (e Explanation) WriteText(w io.Writer) error {
+	var out strings.Builder
+	r := e.Request
+	wrap(&out, "", "", printable(e.heading()))
+	for _, paragraph := range []string{e.firstToken(), e.afterwards(), e.effect()} {
+		if paragraph != "" {
+			out.WriteString("\n")
+			wrap(&out, "", "", printable(paragraph))
+		}
+	}
+	causes, phases := table{{"Cause (inferred)", "ms"}}, table{{"Phase", "ms"}}
+	for name, ms := range r.Causes.All {
+		causes = append(causes, []string{causeTitles[name], show("%.1f", &ms)})
+	}
+	for name, ms := range r.Phases.All {
+		phases = append(phases, []string{phaseTitle(name), show("%.1f", &ms)})
+	}
+	for _, t := range []table{causes, phases, othersTable("Waited for", e.WaitedFor), othersTable("Delayed", e.Delayed)} {
+		t.write(&out, nil)
+	}
+	if len(e.AlsoMatching) > 0 {
+		out.WriteString("\n")
+		wrap(&out, "", "", printable("Earlier requests have that id too: "+strings.Join(e.AlsoMatching, ", ")))
+	}
+	return finish(w, &out, e.Warnings)
+}
+
+func (e Explanation) heading() string {
+	r := e.Request
+	facts := []string{store.LabelText(r.Labels), r.Model, r.Endpoint, cmp.Or(string(r.Outcome), "running")}
+	if r.Outcome == timing.HTTPError {
+		facts = append(facts, fmt.Sprint("status ", r.Status))
+	}
+	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })
+	return fmt.Sprintf("%s at %s (%s)", r.ID, r.Time.UTC().Format(time.RFC3339), strings.Join(facts, ", "))
+}
+
+func (e Explanation) firstToken() string {
+	r := e.Request
+	lasted := millis(stats.ValueOf(r.Duration).Or(0))
+	switch {
+	case r.TTFT != nil:
+	case r.Outcome == "":
+		return "It has had no token for " + lasted + "."
+	case r.Outcome == timing.OK && !r.Stream:
+		return "It did not stream, so it has no TTFT. It took " + lasted + "."
+	default:
+		return "It ended after " + lasted + " without a token."
+	}
+	text, c := "TTFT "+millis(*r.TTFT)+".", r.Causes
+	switch {
+	case c == nil && r.RequestBytes == nil:
+		return text + " Its record has no causes: it is from a release without the ledger."
+	case c == nil:
+		return text + " Its causes are worked out a few seconds after its first token."
+	case c.OwnPrompt == nil:
+		return fmt.Sprintf("%s %s of it is unexplained: %s.", text, millis(c.Unexplained), cmp.Or(clockReasons[r.StepClock], "its steps were not seen"))
+	}
+	text += " Its own prompt took " + millis(*c.OwnPrompt) + "." + e.waitSentence(stats.ValueOf(c.OtherPrompts).Or(0))
+	notable := func(ms float64) bool { return ms >= max(10, *r.TTFT/10) }
+	if ms := stats.ValueOf(c.NoRoom).Or(0); notable(ms) {
+		text += " It waited " + millis(ms) + " for room in the engine."
+	}
+	if notable(e.AdapterLoad) {
+		text += " It waited " + millis(e.AdapterLoad) + " while an adapter was loaded."
+	}
+	if ms := c.Unexplained - e.AdapterLoad; notable(ms) {
+		text += " No work accounts for " + millis(ms) + "."
+	}
+	if ms := stats.ValueOf(r.Phases.Withheld).Or(0); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
+		text += " Its last " + millis(ms) + " were hidden reasoning."
+	} else if notable(ms) {
+		text += " For the last " + millis(ms) + " a parser was holding its output back."
+	}
+	if notable(c.OutsideEngine) && c.OutsideEngine > 30 {
+		text += " It spent " + millis(c.OutsideEngine) + " outside the engine."
+	}
+	return text
+}
+
+func (e Explanation) waitSentence(total float64) string {
+	// The rest are in the table.
+	named := slices.DeleteFunc(slices.Clone(e.WaitedFor), func(o analysis.Other) bool { return o.Ms < total/20 })
+	switch {
+	case total < 1 || len(named) == 0 && len(e.WaitedFor) == 0:
+		return " It waited for no other prompt."
+	case len(named) == 0:
+		return " It waited " + millis(total) + " for many short prompts."
+	}
+	var sum float64
+	for _, o := range named {
+		sum += o.Ms
+	}
+	if sum < 0.99*total-0.5 {
+		return fmt.Sprintf(" It waited %s for other prompts, most for %s.", millis(total), othersText(named))
+	}
+	return fmt.Sprintf(" It waited %s for %s: %s.", millis(total), counted(len(named), "other prompt"), othersText(named))
+}
+
+func othersText(others []analysis.Other) string {
+	var items []string
+	for _, o := range others {
+		facts := slices.DeleteFunc([]string{store.LabelText(o.Labels), tokensText(o), millis(o.Ms)}, func(fact string) bool { return fact == "" })
+		items = append(items, fmt.Sprintf("%s (%s)", shortID(o.ID), strings.Join(facts, ", ")))
+	}
+	return listed(items)
+}
+
+func tokensText(o analysis.Other) string {
+	switch {
+	case !o.Found:
+		return "not in these records"
+	case o.Tokens == nil:
+		return ""
+	case o.Estimated:
+		return "about " + thousands(*o.Tokens) + " tokens"
+	default:
+		return thousands(*o.Tokens) + " tokens"
+	}
+}
+
+func othersTable(title string, others []analysis.Other) table {
+	t := table{{title, "ms", "prompt", "labels"}}
+	for _, o := range others {
+		t = append(t, []string{printable(o.ID), show("%.1f", &o.Ms), tokensText(o), printable(store.LabelText(o.Labels))})
+	}
+	return t
+}
+
+// afterwards describes the stream after its first token.
+func (e Explanation) afterwards() string {
+	r := e.Request
+	if r.TPOT == nil || r.Stall == nil {
+		return ""
+	}
+	text := fmt.Sprintf("It then got a token every %.1f ms. Its longest gap was %s", *r.TPOT, millis(r.Stall.Length))
+	switch {
+	case r.ITL != nil && r.Stall.Length < 2*r.ITL.P50:
+	case r.Stall.Cause == "engine" && len(e.StalledFor) > 0:
+		text += ", while the engine worked on " + othersText(e.StalledFor)
+	case r.Stall.Cause == "engine":
+		text += ", and the other streams stood still too"
+	case r.Stall.Cause == "request":
+		text += ", while the engine went on without it: it was preempted, or a parser held its output back"
+	case r.Stall.Cause != "":
+		text += ", while the " + r.Stall.Cause + " was not reading"
+	}
+	return text + "."
+}
+
+// effect describes what the request did to others.
+func (e Explanation) effect() string {
+	switch r := e.Request; {
+	case r.DelayedOthers == nil:
+		return ""
+	case e.Victims == 0:
+		return "Other streams waited " + millis(*r.DelayedOthers) + " in all for its prompt."
+	default:
+		return fmt.Sprintf("Its prompt held up %s, for %s in all.", counted(e.Victims, "other stream"), millis(*r.DelayedOthers))
+	}
+}

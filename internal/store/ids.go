@@ -1,0 +1,91 @@
+package store
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+// ID is a timing id. One that the proxy did not make is kept as a hash.
+type ID [16]byte
+
+// ParseID reads a timing id.
+func ParseID(text string) (id ID) {
+	if len(text) == 2*len(id) {
+		if _, err := hex.Decode(id[:], []byte(text)); err == nil {
+			return id
+		}
+	}
+	sum := sha256.Sum256([]byte(text))
+	return ID(sum[:len(id)])
+}
+
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
+
+// key is an ID in half the room, for the references to it, of which there are several for each request.
+type key [2]uint32
+
+func (id ID) key() key {
+	word := func(i int) uint32 { return binary.LittleEndian.Uint32(id[4*i:]) }
+	return key{word(0) ^ word(2), word(1) ^ word(3)}
+}
+
+func compareKeys(a, b key) int { return cmp.Or(cmp.Compare(a[0], b[0]), cmp.Compare(a[1], b[1])) }
+
+// Wait is the time that a request waited for another's prompt.
+type Wait struct {
+	other key
+	Ms    stats.Value
+}
+
+// IsFor reports whether it was a request's prompt that was waited for.
+func (w Wait) IsFor(r *Row) bool { return w.other == r.ID.key() }
+
+func (t *Table) addWaits(row *Row, waits []timing.Wait) {
+	waits = waits[:min(len(waits), waitsPerBlock, 255)]
+	if len(waits) == 0 {
+		return
+	}
+	if n := len(t.waits); n == 0 || len(t.waits[n-1])+len(waits) > waitsPerBlock {
+		t.waits = append(t.waits, nil)
+	}
+	block := &t.waits[len(t.waits)-1]
+	row.firstWait, row.waits = uint32((len(t.waits)-1)*waitsPerBlock+len(*block)), uint8(len(waits))
+	for _, w := range waits {
+		*block = append(*block, Wait{ParseID(w.ID).key(), stats.Value(w.Ms)})
+	}
+}
+
+// waitsPerBlock keeps the lists of waits short, so that growing one never takes twice the memory.
+const waitsPerBlock = 1 << 14
+
+// Waits returns whose prompts a request waited for, longest first.
+func (t *Table) Waits(r *Row) []Wait {
+	if r.waits == 0 {
+		return nil
+	}
+	return t.waits[r.firstWait/waitsPerBlock][r.firstWait%waitsPerBlock:][:r.waits]
+}
+
+// Culprit returns the request that was waited for, or nil if the table lacks it.
+func (t *Table) Culprit(w Wait) *Row { return t.find(w.other) }
+
+// Find returns the request with a timing id, ended or running, or nil.
+func (t *Table) Find(id string) *Row { return t.find(ParseID(id).key()) }
+
+func (t *Table) find(k key) *Row {
+	if t.byKey == nil {
+		t.byKey = slices.Concat(t.All, t.open)
+		slices.SortFunc(t.byKey, func(a, b *Row) int { return compareKeys(a.ID.key(), b.ID.key()) })
+	}
+	i, found := slices.BinarySearchFunc(t.byKey, k, func(r *Row, k key) int { return compareKeys(r.ID.key(), k) })
+	if !found {
+		return nil
+	}
+	return t.byKey[i]
+}

@@ -1,0 +1,107 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+// leastHole is the shortest time without work in one step, in milliseconds, that is more than the
+// API server's being late.
+const leastHole = 50
+
+// Page is what is kept of a ledger line.
+type Page struct {
+	From, To  float64
+	Engine    int
+	Plain     stats.Value // the median step without prompt work
+	Sequences stats.Value // the mean, over its steps
+	Prompts   stats.Value // the time spent on them
+	Ahead     bool        // each step is planned while the one before runs
+}
+
+// Hole is a step that took longer than its work accounts for.
+type Hole struct {
+	From, To    float64
+	Unexplained float64
+}
+
+func checkLedger(r *timing.LedgerRecord) error {
+	if err := checkHead(r.V, r.Time.IsZero()); err != nil {
+		return err
+	}
+	if len(r.Kinds) != len(r.Steps) || len(r.Sequences) != len(r.Steps) {
+		return errors.New("kinds, steps_ms and sequences must have an element for each step")
+	}
+	if slices.ContainsFunc(r.Steps, impossible) {
+		return errors.New("steps_ms holds a time that cannot be")
+	}
+	for _, part := range slices.Concat(r.Prompts, r.Unexplained) {
+		if part.Step < 0 || part.Step >= len(r.Steps) || impossible(part.Ms) {
+			return errors.New("prompts or unexplained holds a step or a time that cannot be")
+		}
+	}
+	return nil
+}
+
+// AddLedger adds a ledger line. It may keep the record.
+func (t *Table) AddLedger(r *timing.LedgerRecord) {
+	if t.repeated("ledger "+r.Instance, r.Time, float64(r.Engine)) {
+		return
+	}
+	server := t.server(r.Instance)
+	if t.KeepLedger {
+		server.Ledger = append(server.Ledger, r)
+	}
+	ends := make([]float64, len(r.Steps)+1)
+	ends[0] = Millis(r.Time)
+	for i, ms := range r.Steps {
+		ends[i+1] = ends[i] + ms
+	}
+	server.Pages = append(server.Pages, newPage(r, ends[0], ends[len(r.Steps)]))
+	server.Engines = max(server.Engines, r.Engine+1)
+	for _, part := range r.Unexplained {
+		if part.Ms >= leastHole {
+			server.Holes = append(server.Holes, Hole{ends[part.Step], ends[part.Step+1], part.Ms})
+		}
+	}
+}
+
+func newPage(r *timing.LedgerRecord, from, to float64) Page {
+	p := Page{From: from, To: to, Engine: r.Engine, Plain: stats.Unknown, Ahead: r.Ahead}
+	worked := make([]bool, len(r.Steps))
+	for _, part := range r.Prompts {
+		worked[part.Step], p.Prompts = true, p.Prompts+stats.Value(part.Ms)
+	}
+	var plain []float64
+	var sequences stats.Average
+	for i, ms := range r.Steps {
+		if kind := r.Kinds[i]; kind == timing.SeenStep || kind == timing.EstimatedStep {
+			sequences.Add(stats.Value(r.Sequences[i]))
+			if !worked[i] {
+				plain = append(plain, ms)
+			}
+		}
+	}
+	if len(plain) >= 3 {
+		slices.Sort(plain)
+		p.Plain = stats.Value(stats.Quantile(plain, 0.5))
+	}
+	p.Sequences = stats.Value(sequences.Mean())
+	return p
+}
+
+// PlainAt returns the length of a step without prompt work on the last page that began by a time and has one.
+func (s *Server) PlainAt(t float64) stats.Value {
+	const lookBack = 8 // pages
+	next, _ := slices.BinarySearchFunc(s.Pages, t, func(p Page, t float64) int { return cmp.Compare(p.From, t) })
+	for _, p := range slices.Backward(s.Pages[max(0, next-lookBack):next]) {
+		if p.Plain.Known() {
+			return p.Plain
+		}
+	}
+	return stats.Unknown
+}
