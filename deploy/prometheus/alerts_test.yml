@@ -2,7 +2,7 @@
 # Each test holds series that must fire and series that must stay quiet.
 rule_files: [rules.yml, alerts.yml]
 evaluation_interval: 1m
-group_eval_order: [ttftproxy-fleet, ttftproxy-replicas, ttftproxy-alerts]
+group_eval_order: [ttftproxy-fleet, ttftproxy-replicas, ttftproxy-senders, ttftproxy-alerts]
 tests:
   - name: TTFTAboveTarget for each preset, above and below its target
     interval: 1m
@@ -217,3 +217,20 @@ tests:
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: warning}
             exp_annotations: {summary: "The proxy at a delays tokens by over 10 ms at p99.", runbook_url: "docs/runbook.md#proxydelayhigh"}
+
+  - name: the senders' rules keep a label and add up the replicas
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="j",instance="a",model="m",endpoint="chat",team="rag"}', values: 0+30x10}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="j",instance="b",model="m",endpoint="completions",team="rag"}', values: 0+90x10}
+      - {series: 'ttftproxy_ttft_cause_seconds_total{job="j",instance="a",model="m",endpoint="chat",team="chat",cause="own_prompt"}', values: 0+15x10}
+      - {series: 'ttftproxy_ttft_cause_seconds_total{job="j",instance="b",model="m",endpoint="chat",team="chat",cause="other_prompts"}', values: 0+45x10}
+    promql_expr_test:
+      - expr: sender:ttftproxy_delay_caused_seconds:rate5m
+        eval_time: 10m
+        exp_samples:
+          - {labels: 'sender:ttftproxy_delay_caused_seconds:rate5m{job="j",model="m",team="rag"}', value: 2}
+      - expr: sender_cause:ttftproxy_ttft:share{cause="other_prompts"}
+        eval_time: 10m
+        exp_samples:
+          - {labels: 'sender_cause:ttftproxy_ttft:share{job="j",model="m",team="chat",cause="other_prompts"}', value: 0.75}

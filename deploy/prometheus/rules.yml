@@ -76,3 +76,20 @@ groups:
         expr: |
           sum by (job, instance) (rate(ttftproxy_gap_seconds_count{versus="engine_ttft"}[5m]))
           / (sum by (job, instance) (rate(ttftproxy_first_chunks_total[5m])) > 0)
+
+  # These keep the labels of --label, whatever their names, and the model. "without" lists what tells
+  # replicas apart; add any other target label that does.
+  - name: ttftproxy-senders
+    rules:
+      - record: sender:ttftproxy_ttft_seconds:p50
+        expr: histogram_quantile(0.50, sum without (instance, pod, endpoint) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
+      - record: sender:ttftproxy_ttft_seconds:p99
+        expr: histogram_quantile(0.99, sum without (instance, pod, endpoint) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
+      - record: sender:ttftproxy_delay_caused_seconds:rate5m
+        expr: sum without (instance, pod, endpoint) (rate(ttftproxy_delay_caused_seconds_total[5m]))
+      - record: sender:ttftproxy_delay_suffered_seconds:rate5m
+        expr: sum without (instance, pod, endpoint) (rate(ttftproxy_delay_suffered_seconds_total[5m]))
+      - record: sender_cause:ttftproxy_ttft:share
+        expr: |
+          sum without (instance, pod, endpoint) (rate(ttftproxy_ttft_cause_seconds_total[5m]))
+          / ignoring (cause) group_left () (sum without (instance, pod, endpoint, cause) (rate(ttftproxy_ttft_cause_seconds_total[5m])) > 0)

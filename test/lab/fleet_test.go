@@ -64,7 +64,7 @@ func fleetQueries(t *testing.T) (queries []string) {
 	}
 	// The lab's vLLM is older than this series. The alert's own test has it.
 	queries = slices.DeleteFunc(queries, func(name string) bool { return name == "vllm:num_requests_waiting_by_reason" })
-	variables := strings.NewReplacer("$instance", ".*", "$model", "lab", "$__rate_interval", "1m")
+	variables := strings.NewReplacer("$instance", ".*", "$model", "lab", "$label", "model", "$__rate_interval", "1m")
 	for _, expr := range deployed(t, "grafana/dashboard.json", "expr") {
 		if !strings.Contains(expr.(string), "DCGM") {
 			queries = append(queries, variables.Replace(expr.(string)))
