@@ -248,3 +248,19 @@ func TestAStallIsBlamedOnTheEngineOnlyIfOthersStalledToo(t *testing.T) {
 		}
 	}
 }
+
+func TestWithOnlyToolCallsAStepIsAsLongAsVLLMSaysOrUnknown(t *testing.T) {
+	const call = `{"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"name":"f"}}]}}]}`
+	b := newHarness(t, Options{})
+	serve := func(start float64) *Causes {
+		return b.settle(b.open(start, start+5).send(start+58, role).send(start+358, call).end(start + 359)).Causes
+	}
+	if c := serve(0); c.OwnPrompt != nil || c.Unexplained != 353 {
+		t.Errorf("with no step known: %+v", c)
+	}
+	b.engine.TTFT.Count, b.engine.ITL = 1, Total{Sum: 0.3, Count: 10}
+	b.fetch(500)
+	c := serve(1000)
+	expect(t, "own_prompt", c.OwnPrompt, 20)
+	expect(t, "plain_steps", c.PlainSteps, 330)
+}

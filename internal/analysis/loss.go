@@ -101,7 +101,7 @@ func gaveUp(r *store.Row, n *norms) bool {
 func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	w := g.waitOf(r, n)
 	// Others' prompts made the steps of a parser's silence long, if they were. Only the plain steps are the parser's.
-	l.ttft[withheldOutput] = max(0, min(r.Phase(phase.Withheld)-2*n.step, w.plain-3*n.step))
+	l.ttft[withheldOutput] = max(0, min(r.Phase(phase.Withheld)-2*n.step, w.plain-2*n.step))
 	l.ttft[adapterLoad] = min(w.unexplained, n.adapterLoads.between(r.Headers(), r.Chunk()))
 	w.unexplained -= l.ttft[adapterLoad]
 	if n.coldStarts.between(r.Start, r.Chunk()) > 0 {

@@ -208,8 +208,6 @@ func (l *Ledger) writeAfterDark(s stretch, first *Request) {
 	}
 	if s.plain > 0 {
 		l.findWork(s, &last, excess, s.mark.End-s.plain)
-	} else {
-		last.unexplained = last.length()
 	}
 	l.post(s, last)
 }

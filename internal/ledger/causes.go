@@ -20,6 +20,7 @@ const (
 // charge accounts for a step in which a stream was waiting for its first token.
 func (l *Ledger) charge(s stretch, r *Request, st *step) {
 	l.split(s, r, st)
+	r.blind = r.blind || s.plain == 0
 	if !r.placed {
 		r.passage.Through(st.from, st.to, st.kind == Seen || st.kind == Estimated, st.mark != nil && st.mark.Blurred)
 	}
@@ -32,7 +33,7 @@ func (l *Ledger) charge(s stretch, r *Request, st *step) {
 	if r.Token <= st.mark.Last {
 		r.explained = true
 		r.sofar.Lag = l.habits.Lag + max(0, r.Token-st.to)
-		if !r.passage.Blurred() {
+		if !r.passage.Blurred() && !r.blind {
 			r.found.Causes, r.found.WaitedFor = r.sofar, longest(r.waited, listedWaits)
 		}
 		r.publish()

@@ -105,6 +105,7 @@ type account struct {
 	passage   steps.Passage
 	sofar     Causes
 	waited    []Wait
+	blind     bool // some of it came before any step's length was known, and so cannot be split
 	placed    bool
 	explained bool
 

@@ -112,7 +112,7 @@ func (c *Clock) Check(engines int, gaps time.Duration, count int) (seen int) {
 	c.stride.compare(gaps, count)
 	total := 0
 	for _, t := range c.timelines {
-		t.stride = c.stride.steps
+		t.stride, t.reported = c.stride.steps, c.stride.engine.mean()
 		total += t.count
 	}
 	seen, c.counted = total-c.counted, total

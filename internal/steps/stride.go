@@ -17,6 +17,9 @@ type stride struct {
 
 type gapMean struct{ sum, count float64 }
 
+// mean is 0 if there are no gaps.
+func (g gapMean) mean() time.Duration { return time.Duration(g.sum / max(g.count, 1)) }
+
 const (
 	leastGaps = 20
 	// fading is the weight that is left to earlier fetches at each new one.
@@ -38,7 +41,7 @@ func (s *stride) compare(gaps time.Duration, count int) {
 	if s.edge.count < leastGaps {
 		return
 	}
-	ratio := (s.edge.sum / s.edge.count) / (s.engine.sum / s.engine.count)
+	ratio := float64(s.edge.mean()) / float64(max(1, s.engine.mean()))
 	s.steps = int(math.Floor(ratio + 0.4))
 	s.edge = gapMean{fading * s.edge.sum, fading * s.edge.count}
 	s.engine = gapMean{fading * s.engine.sum, fading * s.engine.count}

@@ -49,12 +49,15 @@ type timeline struct {
 
 	gaps     []time.Duration // the latest steady gaps, one from each mark
 	quartile time.Duration
+	reported time.Duration // vLLM's own mean step, for when a parser hides all steady gaps
 	seen     time.Duration // the first tick of the last mark
 	blur     float64       // the recent share of steps that were mostly writing
 }
 
 // typical is the length of a step without prompt work, or 0 before the first.
-func (t *timeline) typical() time.Duration { return t.quartile / time.Duration(max(1, t.stride)) }
+func (t *timeline) typical() time.Duration {
+	return cmp.Or(t.quartile/time.Duration(max(1, t.stride)), t.reported)
+}
 
 // add takes the next tick. A step has ended when a sequence ticks for the second time, or when any
 // ticks after most of a step's length. (A fixed length of silence would fail on short steps.)
