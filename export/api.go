@@ -35,14 +35,20 @@ func (e *Exporter) FindHandler() http.Handler {
 		id := store.PlainID(r.PathValue("id"))
 		found := e.lookup(id)
 		if found == nil {
-			for _, record := range slices.Concat(e.source.Running(), e.memory.Since(time.Time{}).Requests) {
-				if record.HasID(id) && (found == nil || !record.Time.Before(found.Time)) {
-					found = record
-				}
-			}
+			records := slices.Concat(e.source.Running(), e.memory.Since(time.Time{}).Requests)
+			found = cmp.Or(latest(records, func(r *timing.Record) bool { return r.HasID(id) }), latest(records, store.HasID(id)))
 		}
 		e.serveRecord(w, found, "this timing, request, trace or response id")
 	})
+}
+
+func latest(records []*timing.Record, matches func(*timing.Record) bool) (found *timing.Record) {
+	for _, r := range records {
+		if matches(r) && (found == nil || !r.Time.Before(found.Time)) {
+			found = r
+		}
+	}
+	return found
 }
 
 func (e *Exporter) lookup(timingID string) *timing.Record {
@@ -74,8 +80,9 @@ func (e *Exporter) RequestsHandler() http.Handler {
 			writeError(w, http.StatusBadRequest, "bad_request", err.Error())
 			return
 		}
+		hasID := store.HasID(id)
 		records := slices.DeleteFunc(e.memory.Since(q.Since).Requests, func(record *timing.Record) bool {
-			return !q.Takes(record) || (id != "" && !record.HasID(id)) || (order == "slowest" && record.TTFT == nil)
+			return !q.Takes(record) || (id != "" && !hasID(record)) || (order == "slowest" && record.TTFT == nil)
 		})
 		slices.Reverse(records)
 		if order == "slowest" {

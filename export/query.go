@@ -2,6 +2,7 @@ package export
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/url"
@@ -39,6 +40,8 @@ func (e *Exporter) Ask(parameters url.Values, window time.Duration, own ...strin
 		case slices.Contains(own, name):
 		case !slices.Contains(names, name):
 			q.Ignored = append(q.Ignored, name)
+		case len(parameters[name]) > 1:
+			err = errors.New("it is given twice; a filter takes one value")
 		case value != "":
 			q.Where[name] = value
 		}

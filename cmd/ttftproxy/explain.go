@@ -7,6 +7,7 @@ import (
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/report"
+	"ttftproxy/internal/store"
 )
 
 func explainCommand() *cobra.Command {
@@ -23,7 +24,7 @@ Of several requests with that id, the latest is explained.`,
 			if len(args) < 2 {
 				return errors.New("explain needs a request's id, and a record file or the admin listener's URL, such as http://127.0.0.1:8081")
 			}
-			in.keep = analysis.HasID(args[0])
+			in.keep = store.HasID(args[0])
 			table, err := in.load(cmd, args[1:]...)
 			if err != nil {
 				return err

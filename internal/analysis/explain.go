@@ -4,15 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
-
-// leastPrefix is the shortest start of a timing id that stands for it.
-const leastPrefix = 4
 
 // Explanation is one request, with the others that it waited for and that waited for it.
 type Explanation struct {
@@ -41,16 +37,7 @@ type Other struct {
 	Estimated bool `json:"estimated,omitempty"`
 }
 
-// HasID returns a test for the requests that have an id: any of their own, or the start of their timing id.
-func HasID(id string) func(*timing.Record) bool {
-	id = store.PlainID(id)
-	prefix := strings.TrimRight(id, "….")
-	return func(r *timing.Record) bool {
-		return r.HasID(id) || (len(prefix) >= leastPrefix && strings.HasPrefix(r.ID, prefix))
-	}
-}
-
-// Explain describes the latest request with an id, in a table that has kept those of which HasID is true.
+// Explain describes the latest request with an id, in a table that has kept those of which store.HasID is true.
 func Explain(t *store.Table, id string) (*Explanation, error) {
 	matches := slices.Clone(t.Kept)
 	exact := func(r *timing.Record) bool { return r.HasID(store.PlainID(id)) }
@@ -60,7 +47,7 @@ func Explain(t *store.Table, id string) (*Explanation, error) {
 		return nil, fmt.Errorf("%d timing ids start with %q; give more of it", len(matches), id)
 	}
 	if len(matches) == 0 {
-		return nil, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id", len(t.All), id)
+		return nil, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id; the start of a timing id needs %d digits", len(t.All), id, store.LeastPrefix)
 	}
 	slices.SortStableFunc(matches, func(a, b *timing.Record) int { return b.Time.Compare(a.Time) })
 	r, row := matches[0], t.Find(matches[0].ID)

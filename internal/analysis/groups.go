@@ -60,19 +60,21 @@ func causes(rows store.Rows, atLeast float64) *Causes {
 }
 
 // Explained counts the streams of whose TTFT the ledger left no more than a tenth, or 10 ms, unexplained.
+// The loading of an adapter is an explanation.
 type Explained struct {
 	Requests int     `json:"requests"`
 	Streams  int     `json:"streams"` // that have a TTFT
 	Share    float64 `json:"share"`
 }
 
-func explained(rows store.Rows) *Explained {
+func (g *diagnosis) explained() *Explained {
 	var e Explained
-	for _, r := range rows {
+	for _, r := range g.Rows {
 		if r.TTFT.Known() {
 			e.Streams++
 		}
-		if r.Explained() && r.Causes.Unexplained <= max(10, r.TTFT/10) {
+		loading := stats.Value(g.norms[g.Server(r)].adapterLoads.between(r.Headers(), r.Chunk()))
+		if r.Explained() && r.Causes.Unexplained-loading <= max(10, r.TTFT/10) {
 			e.Requests++
 		}
 	}

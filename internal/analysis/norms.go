@@ -39,7 +39,7 @@ type norms struct {
 // loader is the first request to an adapter, and the time that loading it took.
 type loader struct {
 	row *store.Row
-	ms  float64
+	store.Hole
 }
 
 func (d *data) findNorms() map[*store.Server]*norms {
@@ -127,7 +127,7 @@ func (n *norms) sortHoles(d *data, rows store.Rows) {
 		switch {
 		case i >= 0:
 			n.adapterLoads.add(hole.From, hole.To, share)
-			n.loaders = append(n.loaders, loader{firsts[i], hole.Unexplained})
+			n.loaders = append(n.loaders, loader{firsts[i], hole})
 		case n.coldStarts.between(hole.From, hole.To) == 0:
 			n.holes.add(hole.From, hole.To, share/float64(n.Engines))
 			n.holeLengths.Add(stats.Value(hole.Unexplained))

@@ -66,6 +66,7 @@ type blame struct {
 	victims, causers parties
 	culprits         map[*store.Row]float64
 	waiting          map[*store.Server]*timeline // when the victims were without room
+	loads            map[loader]bool             // of adapters, that held a victim up
 }
 
 // add takes a request's loss to a cause.
@@ -74,6 +75,8 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	switch c {
 	case prefillStalls:
 		b.addCulprits(g, r, ms)
+	case adapterLoad:
+		b.addLoads(g, r)
 	case queueing, kvPressure, slowDecode:
 		if b.waiting == nil {
 			b.waiting = map[*store.Server]*timeline{}
@@ -88,6 +91,18 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	case longPrompts, coldPrefixCache, withheldOutput, slowClients:
 		b.causers.add(g.Source(r), ms)
 	default: // the engine's doing, or the proxy's
+	}
+}
+
+func (b *blame) addLoads(g *diagnosis, r *store.Row) {
+	if b.loads == nil {
+		b.loads = map[loader]bool{}
+	}
+	for _, l := range g.norms[g.Server(r)].loaders {
+		if overlap := min(l.To, r.End()) - max(l.From, r.Start); overlap > 0 {
+			b.loads[l] = true
+			b.causers.add(g.Source(l.row), min(overlap, l.Unexplained))
+		}
 	}
 }
 
@@ -129,13 +144,6 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 		for _, r := range g.openBetween(from, to) {
 			if g.Server(r) == server {
 				b.causers.add(g.Source(r), waiting.between(r.Chunk(), r.End()))
-			}
-		}
-	}
-	if c == adapterLoad {
-		for _, server := range g.Servers {
-			for _, l := range g.norms[server].loaders {
-				b.causers.add(g.Source(l.row), l.ms)
 			}
 		}
 	}

@@ -86,16 +86,19 @@ func Analyze(t *store.Table, targets Targets) *Report {
 		return r
 	}
 	from, to := rows.Span()
+	if !d.Query.Until.IsZero() { // the last requests run on, among others that are not selected
+		to = min(to, store.Millis(d.Query.Until))
+	}
 	seconds := (to - from) / 1e3
 	r.From, r.To = store.Time(from), store.Time(to)
 	r.Throughput, r.Goodput, r.Groups = d.throughput(seconds), d.goodput(d.Rows, targets, seconds), d.groups(targets, seconds)
 	r.addLatencies(d)
 	tail := rows.Quantile(0.95, store.TTFT)
+	g := newDiagnosis(d, targets)
 	if r.TTFT != nil {
 		r.Waterfall = &Waterfalls{waterfall(rows, 0), waterfall(rows, tail)}
-		r.Causes, r.SlowestCauses, r.Explained = causes(rows, 0), causes(rows, tail), explained(d.Rows)
+		r.Causes, r.SlowestCauses, r.Explained = causes(rows, 0), causes(rows, tail), g.explained()
 	}
-	g := newDiagnosis(d, targets)
 	r.Findings, r.Incidents, r.Missing = g.findings(tail), g.incidents(), append(r.Missing, d.missing()...)
 	return r
 }
@@ -117,6 +120,9 @@ func (r *Report) addLatencies(d *data) {
 		r.warn("vLLM's means are left out: its figures cover the time of only %.0f%% of these requests", 100*covered.Mean())
 	case len(d.Query.Where) > 0 && len(d.Rows) < len(d.All) && d.Query.Where[store.ByInstance] == "":
 		r.warn("vLLM's own figures are for all models and labels: its metrics do not tell them apart")
+	case counted > 1.25*ours+10 && d.Latest.After(d.Query.Until) && !d.Query.Until.IsZero():
+		own = nil
+		r.warn("vLLM's means are left out: these requests ran on after --until, and its figures for that time are of later ones too")
 	case counted > 1.25*ours+10:
 		r.warn("vLLM's means are of %.0f requests, and the edge's of %.0f: some went around the proxy, had several choices, or are no longer in these records", counted, ours)
 	}

@@ -35,8 +35,11 @@ func (s *statement) say(format string, numbers ...number) {
 	for _, n := range numbers {
 		s.evidence[n.key] = stats.Round(n.value)
 	}
-	s.text = strings.TrimSpace(s.text + " " + fmt.Sprintf(format, values...))
+	s.text = strings.TrimSpace(singular.Replace(s.text + " " + fmt.Sprintf(format, values...)))
 }
+
+// singular mends the sentences in which a count is 1.
+var singular = strings.NewReplacer(" 1 requests each ", " 1 request ", " 1 requests have ", " 1 request has ", " 1 requests", " 1 request", " 1 times", " once")
 
 func (g *diagnosis) peak(key string, of func(*store.Interval) stats.Value) number {
 	return number{key, float64(g.intervals.Peak(of))}
@@ -127,8 +130,7 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 			s.say("Some steps took %.0f ms longer than any work that passed the proxy accounts for.", number{"unexplained_ms", holes})
 		}
 	case stuck:
-		s.say("%.0f requests have had no token for %.0f s on average, and one for %.0f s.",
-			requests, number{"silent_s", t.each() / 1e3}, number{"longest_s", t.longest / 1e3})
+		s.say("%.0f requests have had no token for up to %.0f s.", requests, number{"longest_s", t.longest / 1e3})
 		s.say("The median TTFT is %.0f ms.", median)
 	default:
 		g.describeFailures(&s)
@@ -145,10 +147,8 @@ func (g *diagnosis) reasoningWasHidden() bool {
 }
 
 func (g *diagnosis) adapterLoads() (loads stats.Average) {
-	for _, server := range g.Servers {
-		for _, l := range g.norms[server].loaders {
-			loads.Add(stats.Value(l.ms))
-		}
+	for l := range g.causes[adapterLoad].loads {
+		loads.Add(stats.Value(l.Unexplained))
 	}
 	return loads
 }

@@ -33,6 +33,7 @@ type book struct {
 	// overtaken is when a short prompt last finished beside an older, longer one. vLLM lets that happen
 	// only under --long-prefill-token-threshold, which gives all prompts equal turns.
 	overtaken time.Duration
+	turn      time.Duration // what each older prompt got of that step
 }
 
 // Kind says how a stretch of the ledger is known.

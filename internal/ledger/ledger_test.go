@@ -242,3 +242,29 @@ func TestMemoryIsBoundedWhateverTheTraffic(t *testing.T) {
 		}
 	}
 }
+
+func TestUnderAThresholdAStepIsSharedByAsManyPromptsAsFit(t *testing.T) {
+	s := newScript()
+	long := s.arrive(2000, true)
+	short := s.add(100, true)
+	s.step(500)
+	s.step(600, short) // which shows that prompts take turns of 500 tokens
+	s.step(500)
+	s.step(500, long)
+	var queue []*actor
+	for range 100 {
+		queue = append(queue, s.add(2000, true))
+	}
+	s.step(0)
+	for four := range slices.Chunk(queue, 4) {
+		s.step(2000)
+		s.step(2000)
+		s.step(2000)
+		s.step(2000, four...)
+	}
+	s.finish(append(queue, long, short)...)
+	near(t, "the short one's wait", short.Explanation().Causes.OtherPrompts, 190)
+	for _, a := range queue {
+		near(t, "the own prompt of "+a.ID, a.Explanation().Causes.OwnPrompt, 400)
+	}
+}

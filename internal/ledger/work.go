@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -15,6 +16,7 @@ const (
 	longPrompt = 4
 	// fairTurns is how long after one prompt overtook another they are taken to share each step.
 	fairTurns = time.Minute
+	mostTurns = 64
 	// chances is how many steps may show no sign of a prompt that does not tick, before it yields its
 	// place in the queue. It was probably cached.
 	chances = 3
@@ -72,6 +74,10 @@ func (l *Ledger) findWork(s stretch, st *step, excess, planned time.Duration) {
 
 func (l *Ledger) giveInOrder(s stretch, d *sharing, waiting []*Request) {
 	inTurns := s.takesTurns(s.mark.End)
+	if inTurns { // the budget has room for only so many turns
+		turns := int(math.Round(float64(d.rest) / float64(s.turn)))
+		waiting = waiting[:min(len(waiting), max(1, turns), mostTurns)]
+	}
 	for i, r := range waiting {
 		turn, remaining := d.rest, l.remaining(s.book, r)
 		if inTurns {
@@ -209,17 +215,12 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 		newest = max(newest, r.Headers)
 		l.finishPrompt(s.book, r)
 	}
+	s.noteOvertaking(st, newest)
 	for _, r := range s.present {
-		if r.promptDone {
+		if r.promptDone || !r.startsUnseen() {
 			continue
 		}
 		worked := slices.ContainsFunc(st.work, func(w share) bool { return w.request == r })
-		if !r.startsUnseen() {
-			if worked && r.Headers < newest-s.plain {
-				s.overtaken = st.to
-			}
-			continue
-		}
 		if !worked && st.promptTime() < longPrompt*s.plain && r.arrival()+l.habits.Lag < s.planned {
 			r.passedOver++
 		}
@@ -232,6 +233,29 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 		case float64(r.work) > (1-priceError)*float64(l.prices.of(r.size)):
 			r.passedOver = chances // the next step is its own only if it can be no other's
 		}
+	}
+}
+
+// noteOvertaking looks for older prompts that a step worked on and left unfinished, though it finished
+// one that came at a later time. The budget then had room for a turn of each.
+func (s stretch) noteOvertaking(st *step, newest time.Duration) {
+	overtaken := func(r *Request) bool { return !r.promptDone && !r.startsUnseen() && r.Headers < newest-s.plain }
+	if newest == steps.Never {
+		return
+	}
+	var work, count time.Duration
+	for _, w := range st.work {
+		if overtaken(w.request) {
+			work += w.length
+		}
+	}
+	for _, r := range s.present {
+		if overtaken(r) {
+			count++
+		}
+	}
+	if work > 0 {
+		s.overtaken, s.turn = st.to, max(work/count, time.Millisecond)
 	}
 }
 

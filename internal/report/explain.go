@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/phase"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -37,7 +38,7 @@ func (e Explanation) WriteText(w io.Writer) error {
 	var out strings.Builder
 	r := e.Request
 	wrap(&out, "", "", printable(e.heading()))
-	for _, paragraph := range []string{e.firstToken(), e.afterwards(), e.effect()} {
+	for _, paragraph := range []string{e.firstToken(), e.afterwards() + e.silence(), e.effect()} {
 		if paragraph != "" {
 			out.WriteString("\n")
 			wrap(&out, "", "", printable(paragraph))
@@ -102,7 +103,7 @@ func (e Explanation) firstToken() string {
 	if ms := c.Unexplained - e.AdapterLoad; notable(ms) {
 		text += " No work accounts for " + millis(ms) + "."
 	}
-	if ms := stats.ValueOf(r.Phases.Withheld).Or(0); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
+	if ms := stats.PhasesOf(r.Phases)[phase.Withheld].Or(0); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
 		text += " Its last " + millis(ms) + " were hidden reasoning."
 	} else if notable(ms) {
 		text += " For the last " + millis(ms) + " a parser was holding its output back."
@@ -181,6 +182,15 @@ func (e Explanation) afterwards() string {
 		text += ", while the " + r.Stall.Cause + " was not reading"
 	}
 	return text + "."
+}
+
+// silence tells of a running stream whose tokens have stopped.
+func (e Explanation) silence() string {
+	r := e.Request
+	if ms := stats.ValueOf(r.Duration) - stats.ValueOf(r.LastToken); r.Outcome == "" && ms >= 1000 {
+		return " It has now had no token for " + millis(float64(ms)) + "."
+	}
+	return ""
 }
 
 // effect describes what the request did to others.

@@ -23,3 +23,11 @@ func TestNamesStayText(t *testing.T) {
 		t.Errorf("%v\n%s", err, html.String())
 	}
 }
+
+func TestAnExplanationNeedsNoPhasesAndTellsOfASilence(t *testing.T) {
+	r := &timing.Record{TTFT: new(50.0), Duration: new(14_300.0), LastToken: new(300.0), Causes: &timing.Causes{OwnPrompt: new(50.0)}}
+	var text strings.Builder
+	if err := (Explanation{&analysis.Explanation{Request: r}}).WriteText(&text); err != nil || !strings.Contains(text.String(), "no token for 14,000 ms") {
+		t.Errorf("%v\n%s", err, text.String())
+	}
+}

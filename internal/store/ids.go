@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
+	"strings"
 
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
@@ -88,4 +89,16 @@ func (t *Table) find(k key) *Row {
 		return nil
 	}
 	return t.byKey[i]
+}
+
+// LeastPrefix is the shortest start of a timing id that stands for it.
+const LeastPrefix = 4
+
+// HasID returns a test for the requests that have an id: any of their own, or the start of their timing id.
+func HasID(id string) func(*timing.Record) bool {
+	id = PlainID(id)
+	prefix := strings.TrimRight(id, "….")
+	return func(r *timing.Record) bool {
+		return r.HasID(id) || (len(prefix) >= LeastPrefix && strings.HasPrefix(r.ID, prefix))
+	}
 }

@@ -102,7 +102,7 @@ func TestAVictimIsExplainedInWords(t *testing.T) {
 	records := inOrder(result)
 	id := records[slices.IndexFunc(records, func(r *timing.Record) bool { return r.Labels["team"] == "chat" && r.TTFT != nil && *r.TTFT > 1000 })].ID
 	table := store.NewTable(store.Query{})
-	table.Keep = analysis.HasID(id[:8])
+	table.Keep = store.HasID(id[:8])
 	e, err := analysis.Explain(tableOf(t, table, result), id[:8])
 	var text bytes.Buffer
 	if err == nil {
@@ -149,5 +149,20 @@ func TestATraceHasARowForEachEngineAndRequestAndItsSlicesNest(t *testing.T) {
 	}
 	if engines != 2 || counts["request"] != len(result.Records) || counts["prompt"] < len(result.Records)*9/10 || counts["step"] < 1000 {
 		t.Errorf("%d engines and %v for %d requests", engines, counts, len(result.Records))
+	}
+}
+
+func TestAWindowThatEndsEarlyIsItsOwnPeriod(t *testing.T) {
+	since := named(t, "incident").At(22_000)
+	r := analyze(t, "incident", store.Query{Since: since, Until: since.Add(2 * time.Second)})
+	if r.To.Sub(r.From) > 2*time.Second || r.TTFT.EngineMean != nil || !strings.Contains(strings.Join(r.Warnings, ""), "--until") {
+		t.Errorf("%v, beside vLLM's mean of %v; %q", r.To.Sub(r.From), r.TTFT.EngineMean, r.Warnings)
+	}
+}
+
+func TestOnlyTheLoadsThatHeldTheSelectedRequestsUpAreBlamed(t *testing.T) {
+	r := analyze(t, "lora", store.Query{Until: named(t, "lora").At(7000)})
+	if f := r.Findings[0]; f.Evidence["loads"] >= 4 || len(f.CausedBy) != int(f.Evidence["loads"]) || r.Explained.Share != 1 {
+		t.Errorf("%+v, explained %+v", f, r.Explained)
 	}
 }
