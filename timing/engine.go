@@ -16,6 +16,7 @@ type Snapshot struct {
 	Steps, PrefixQueries, PrefixHits, Preemptions, PromptTokens, OutputTokens float64
 	Running, Waiting, KVUsage                                                 float64
 
+	KVTokens                      int     // the size of one engine's KV cache, or 0
 	Deferred                      float64 // of Waiting, those that wait for a KV transfer or an adapter, not for room
 	ExternalQueries, ExternalHits float64 // tokens looked up in a KV connector's cache, after the local one
 }
@@ -37,6 +38,8 @@ type EngineRecord struct {
 	Running *float64 `json:"running,omitempty"`
 	Waiting *float64 `json:"waiting,omitempty"`
 	KVUsage *float64 `json:"kv_usage,omitempty"`
+	// KVTokens is the size of one engine's KV cache.
+	KVTokens int `json:"kv_tokens,omitempty"`
 
 	Deferred        *float64 `json:"deferred,omitempty"`
 	ExternalQueries *float64 `json:"external_queries,omitempty"`
@@ -73,7 +76,7 @@ func (s *Snapshot) restartedSince(old *Snapshot) bool {
 func (r *EngineRecord) describe(s *Snapshot) {
 	r.Engines, r.Models, r.Served = s.Engines, s.Models, new(s.TTFT.Count)
 	r.Running, r.Waiting, r.KVUsage = amount(s.Running), amount(s.Waiting), amount(s.KVUsage)
-	r.Deferred = positive(s.Deferred)
+	r.Deferred, r.KVTokens = positive(s.Deferred), s.KVTokens
 	if s.Started > 0 && s.Started < 1e11 {
 		r.Started = new(time.UnixMilli(int64(s.Started * 1e3)).UTC())
 	}

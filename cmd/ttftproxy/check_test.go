@@ -18,7 +18,7 @@ func TestCheckNamesTheFlagsOfEachVersionAndSendsNoInference(t *testing.T) {
 		"0.25.0rc1+cu129":  "/v1/traces --enable-per-request-metrics --enable-prompt-tokens-details\n",
 		"0.1.dev1+gabcdef": "--enable-per-request-metrics",
 	} {
-		upstream := simulated(t)
+		upstream := simulatedEngine(t)
 		engine := upstream.Config.Handler
 		upstream.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			switch {
@@ -79,14 +79,14 @@ func TestAnEngineThatSpeaksOnlyOpenMetricsKeepsItsTypesInEveryFormat(t *testing.
 }
 
 func TestAProbeFindsWhatRepliesCarry(t *testing.T) {
-	upstream := simulated(t)
+	upstream := simulatedEngine(t)
 	upstream.Start()
 	_, stdout, _ := command(t, "", "check", "--probe", "--upstream", upstream.URL, "--admin-listen=")
 	expectIn(t, stdout, "body timings    on", "cached tokens   on", "No vLLM flag")
 }
 
 func TestCheckFailsWithTheCause(t *testing.T) {
-	upstream, gone := simulated(t), httptest.NewServer(nil)
+	upstream, gone := simulatedEngine(t), httptest.NewServer(nil)
 	bare := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "up 1") }))
 	defer bare.Close()
 	upstream.Start()

@@ -21,6 +21,7 @@ const (
 func compareCommand() *cobra.Command {
 	var a input
 	var threshold string
+	var byCosts bool
 	cmd := &cobra.Command{
 		Use:   "compare BEFORE AFTER",
 		Short: "Say whether one run is worse than another",
@@ -42,7 +43,11 @@ Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 i
 					return err
 				}
 			}
-			c := analysis.Compare(data[0], data[1], percent)
+			compare := analysis.Compare
+			if byCosts {
+				compare = analysis.CompareCosts
+			}
+			c := compare(data[0], data[1], percent)
 			switch err := a.write(cmd, report.Comparison{Comparison: c}, c.Warnings); {
 			case err == nil && c.Verdict == analysis.Regression:
 				return exitRegression
@@ -56,6 +61,7 @@ Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 i
 	a.addFormatFlag(cmd, "text", "json", "html")
 	a.addFilterFlags(cmd)
 	cmd.Flags().StringVar(&threshold, "threshold", "5%", "the `change` that counts as a regression")
+	cmd.Flags().BoolVar(&byCosts, "costs", false, "judge the engine's step costs and not the latencies, so that the runs need not share a load")
 	return cmd
 }
 

@@ -17,7 +17,7 @@ import (
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/load"
 	"ttftproxy/internal/report"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/simulated"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -42,9 +42,9 @@ func demoCommand() *cobra.Command {
 }
 
 func runDemo(cmd *cobra.Command, duration time.Duration) error {
-	options := sim.Defaults()
+	options := simulated.Defaults()
 	options.BodyMetrics = true
-	engine := sim.New(options)
+	engine := simulated.New(options)
 	defer engine.Close()
 	ln, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

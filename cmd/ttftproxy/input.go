@@ -49,6 +49,10 @@ func (a *input) addFilterFlags(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&a.where, "where", nil, "only requests with this `LABEL=VALUE`; also model, endpoint and instance; may be repeated")
 }
 
+func (a *input) addByFlag(cmd *cobra.Command) {
+	cmd.Flags().StringSliceVar(&a.by, "by", nil, "give the figures for each value of this `label`, or of model, endpoint or instance (default every label)")
+}
+
 func (a *input) query(now time.Time) (q store.Query, err error) {
 	if !slices.Contains(a.formats, a.format) {
 		return q, fmt.Errorf("--format: %q is not %s", a.format, a.formatList())

@@ -31,7 +31,7 @@ func expectNotIn(t *testing.T, text string, parts ...string) {
 }
 
 func TestLabelsReachRecordsMetricsAndFiltersAndACredentialDoesNot(t *testing.T) {
-	upstream := simulated(t)
+	upstream := simulatedEngine(t)
 	upstream.Start()
 	p := start(t, map[string]any{
 		"upstream.url": upstream.URL, "labels": "team=X-Team,who=Authorization", "instance": "one", "limits.label_values": "2",
@@ -67,7 +67,7 @@ func TestLabelsReachRecordsMetricsAndFiltersAndACredentialDoesNot(t *testing.T) 
 func TestAnyIDFindsARequestOnTheAdminListenerAlone(t *testing.T) {
 	const trace = "4bf92f3577b34da6a3ce929d0e0e4736"
 	const traceparent = "00-" + trace + "-00f067aa0ba902b7-01"
-	upstream := simulated(t)
+	upstream := simulatedEngine(t)
 	upstream.Start()
 	p := start(t, map[string]any{"upstream.url": upstream.URL})
 	timingID := chatAs(t, p.url, http.Header{"X-Request-Id": {"run/7"}, "Traceparent": {traceparent}})
@@ -81,7 +81,7 @@ func TestAnyIDFindsARequestOnTheAdminListenerAlone(t *testing.T) {
 }
 
 func TestAModelWhoseEngineOnlyFailsDoesNotLookIdle(t *testing.T) {
-	upstream := simulated(t)
+	upstream := simulatedEngine(t)
 	engine := upstream.Config.Handler
 	failing := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPost {

@@ -53,7 +53,7 @@ that a running proxy has in memory; its token is read from ` + tokenVariable + "
 	}
 	a.addFormatFlag(cmd, "text", "json", "html", "trace")
 	a.addFilterFlags(cmd)
-	cmd.Flags().StringSliceVar(&a.by, "by", nil, "give the figures for each value of this `label`, or of model, endpoint or instance (default every label)")
+	a.addByFlag(cmd)
 	cmd.Flags().StringArrayVar(&slos, "slo", nil, "`targets` for goodput, as in ttft=2s,tpot=200ms,e2e=30s, or team=chat:ttft=500ms for one label value; may be repeated")
 	return cmd
 }

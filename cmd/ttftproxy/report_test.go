@@ -56,7 +56,7 @@ func TestReportReadsStandardInputWithItsFilters(t *testing.T) {
 }
 
 func TestReportAndThePageReadARunningProxy(t *testing.T) {
-	upstream := simulated(t)
+	upstream := simulatedEngine(t)
 	upstream.Start()
 	p := start(t, map[string]any{"upstream.url": upstream.URL, "admin.bearer_token": "t"})
 	page := strings.Replace(p.adminURL, "//", "//any:t@", 1)

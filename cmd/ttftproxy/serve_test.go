@@ -23,7 +23,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/simulated"
 	"ttftproxy/timing"
 )
 
@@ -50,10 +50,10 @@ func command(t *testing.T, stdin string, args ...string) (status int, stdout, st
 	return status, out.String(), errs.String()
 }
 
-func simulated(t *testing.T) *httptest.Server {
-	o := sim.Defaults()
+func simulatedEngine(t *testing.T) *httptest.Server {
+	o := simulated.Defaults()
 	o.Step, o.Frontend, o.BodyMetrics = 2*time.Millisecond, 0, true
-	engine := sim.New(o)
+	engine := simulated.New(o)
 	server := httptest.NewUnstartedServer(engine)
 	t.Cleanup(server.Close)
 	t.Cleanup(engine.Close)
@@ -135,7 +135,7 @@ func TestEveryKindOfUpstreamIsProxiedAndJoined(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		t.Run(kind, func(t *testing.T) {
-			p := start(t, listen(simulated(t), dir))
+			p := start(t, listen(simulatedEngine(t), dir))
 			get(t, p.url+"/metrics")
 			id, body := chat(t, http.DefaultClient, p.url)
 			if strings.Contains(body, `"choices":[]`) {
@@ -153,7 +153,7 @@ func TestEveryKindOfUpstreamIsProxiedAndJoined(t *testing.T) {
 }
 
 func TestAnUntrustedUpstreamIsNamedAndTheScrapeStillAnswers(t *testing.T) {
-	upstream := simulated(t)
+	upstream := simulatedEngine(t)
 	upstream.Config.ErrorLog = zap.NewStdLog(zap.NewNop())
 	upstream.StartTLS()
 	p := start(t, map[string]any{"upstream.url": upstream.URL})
@@ -162,7 +162,7 @@ func TestAnUntrustedUpstreamIsNamedAndTheScrapeStillAnswers(t *testing.T) {
 }
 
 func TestTheMainListenerSpeaksTLSAndKeepsAGoodCertificate(t *testing.T) {
-	upstream, donor, dir := simulated(t), httptest.NewTLSServer(nil), t.TempDir()
+	upstream, donor, dir := simulatedEngine(t), httptest.NewTLSServer(nil), t.TempDir()
 	defer donor.Close()
 	upstream.Start()
 	key, err := x509.MarshalPKCS8PrivateKey(donor.TLS.Certificates[0].PrivateKey)
@@ -189,7 +189,7 @@ func TestTheMainListenerSpeaksTLSAndKeepsAGoodCertificate(t *testing.T) {
 }
 
 func TestTerminationDrainsAStreamAndCompletesTheRecordFile(t *testing.T) {
-	upstream, path := simulated(t), filepath.Join(t.TempDir(), "records.jsonl")
+	upstream, path := simulatedEngine(t), filepath.Join(t.TempDir(), "records.jsonl")
 	upstream.Start()
 	p := start(t, map[string]any{"upstream.url": upstream.URL, "record.path": path})
 	resp, err := http.Post(p.url+"/v1/chat/completions", "application/json",
@@ -212,7 +212,7 @@ func TestTerminationDrainsAStreamAndCompletesTheRecordFile(t *testing.T) {
 }
 
 func TestAGRPCExporterIsToldWhatToSet(t *testing.T) {
-	upstream := simulated(t)
+	upstream := simulatedEngine(t)
 	upstream.Start()
 	p := start(t, map[string]any{"upstream.url": upstream.URL})
 	conn, err := net.Dial("tcp", p.admin.Addr().String())

@@ -29,7 +29,7 @@ func (d *data) findWarming() (w warming) {
 	var rows store.Rows
 	var rates []float64
 	for _, r := range d.All {
-		if rate := d.hitRate(r); rate.Known() && r.TTFT.Known() {
+		if rate := d.HitRate(r); rate.Known() && r.TTFT.Known() {
 			rows, rates = append(rows, r), append(rates, float64(rate))
 		}
 	}

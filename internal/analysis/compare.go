@@ -6,10 +6,8 @@ import (
 	"math"
 	"slices"
 
-	"ttftproxy/internal/phase"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // The verdicts.
@@ -22,7 +20,7 @@ const (
 
 const (
 	// alpha is the chance that an interval misses. Only a miss to one side makes a false regression,
-	// so the four together make one in at most 5% of comparisons.
+	// so four figures together make one in at most 5% of comparisons.
 	alpha        = 0.025
 	leastToJudge = 8
 	fewRequests  = 30
@@ -30,21 +28,27 @@ const (
 
 // Comparison says how a second run differs from a first.
 type Comparison struct {
-	Verdict     string        `json:"verdict"`
-	Phase       string        `json:"phase,omitempty"`
-	Cause       string        `json:"cause,omitempty"` // the difference in workload that accounts for the change
-	Explanation string        `json:"explanation"`
-	Threshold   float64       `json:"threshold_percent"`
-	Metrics     []Metric      `json:"metrics"`
-	Phases      []PhaseChange `json:"phases"`
-	Before      Workload      `json:"before"`
-	After       Workload      `json:"after"`
-	Warnings    []string      `json:"warnings"`
+	Verdict     string  `json:"verdict"`
+	Phase       string  `json:"phase,omitempty"`
+	Cause       string  `json:"cause,omitempty"` // the difference in workload that accounts for the change
+	Explanation string  `json:"explanation"`
+	Threshold   float64 `json:"threshold_percent"`
+	// Pairs is how many requests were matched with their like, if the runs had the same load.
+	Pairs int `json:"pairs,omitempty"`
+	// MoreRequests is about how many more each side needs, if the verdict is inconclusive for the lack of them.
+	MoreRequests int           `json:"more_requests,omitempty"`
+	Metrics      []Metric      `json:"metrics"`
+	Groups       []GroupChange `json:"groups,omitempty"`
+	Failures     Failures      `json:"failures"`
+	Phases       []PhaseChange `json:"phases"`
+	Before       Workload      `json:"before"`
+	After        Workload      `json:"after"`
+	Warnings     []string      `json:"warnings"`
 
 	lacking string // a figure that only one side has
 }
 
-// Metric is the change in one mean.
+// Metric is the change in one figure.
 type Metric struct {
 	Name    string   `json:"name"`
 	Before  float64  `json:"before_ms"`
@@ -53,44 +57,59 @@ type Metric struct {
 	Low     *float64 `json:"low_percent,omitempty"`
 	High    *float64 `json:"high_percent,omitempty"`
 	Verdict string   `json:"verdict"`
+	// ForInformation says that it has no part in the comparison's verdict.
+	ForInformation bool `json:"for_information,omitempty"`
+
+	shortfall float64 // how many times the requests it would take to decide it
 }
 
-// PhaseChange is the change in one phase's mean.
-type PhaseChange struct {
-	Name   string  `json:"name"`
-	Before float64 `json:"before_ms"`
-	After  float64 `json:"after_ms"`
-	Change float64 `json:"change_ms"`
+// GroupChange is the change for one endpoint and set of labels.
+type GroupChange struct {
+	Name     string   `json:"name"`
+	Requests [2]int   `json:"requests"`
+	Metrics  []Metric `json:"metrics"`
 }
 
-// Compare judges after against before. threshold is the change, in percent, that matters.
+// Titles are what the compared figures are called in words.
+var Titles = map[string]string{
+	"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "End-to-end", "ttft_p99": "TTFT p99", "e2e_p99": "End-to-end p99",
+	"prefill": "Prefill of a prompt", "decode": "Decode step",
+}
+
+func newComparison(before, after *data, threshold float64) *Comparison {
+	return &Comparison{
+		Threshold: threshold, Before: before.workload(), After: after.workload(), Metrics: []Metric{}, Phases: []PhaseChange{},
+		Failures: compareFailures(before, after), Warnings: append(before.Notes(), after.Notes()...),
+	}
+}
+
+// Compare judges the latencies of after against before's. threshold is the change, in percent, that matters.
 func Compare(first, second *store.Table, threshold float64) *Comparison {
 	before, after := newData(first), newData(second)
-	c := &Comparison{
-		Threshold: threshold, Before: before.workload(), After: after.workload(), Metrics: []Metric{},
-		Phases: comparePhases(before, after), Warnings: append(before.Notes(), after.Notes()...),
-	}
-	for _, m := range []struct {
-		name       string
-		of, weight func(*store.Row) stats.Value
-	}{
-		{"ttft", store.TTFT, nil},
-		{"tpot", store.TPOT, nil},
-		{"itl", func(r *store.Row) stats.Value { return r.ITLMean }, func(r *store.Row) stats.Value { return r.ITLCount }},
-		{"e2e", store.EndToEnd, nil},
-	} {
-		a, b := before.estimate(m.of, m.weight), after.estimate(m.of, m.weight)
-		if a.Mean > 0 && b.Mean > 0 {
-			c.Metrics = append(c.Metrics, judge(m.name, a, b, threshold))
-		} else if a.Mean > 0 || b.Mean > 0 {
-			c.lacking = cmp.Or(c.lacking, Titles[m.name])
-			c.warn("only one side has %s, so it is not compared", Titles[m.name])
+	c := newComparison(before, after, threshold)
+	c.Phases = comparePhases(before, after)
+	runs := c.match(before, after)
+	for _, f := range figures {
+		if has := [2]bool{before.Rows.Average(f.of).Sum > 0, after.Rows.Average(f.of).Sum > 0}; has[0] != has[1] {
+			c.lacking = cmp.Or(c.lacking, Titles[f.name])
+			c.warn("only one side has %s, so it is not compared", Titles[f.name])
 		}
+	}
+	c.Metrics = runs.metrics(threshold, alpha)
+	if tpot := find(c.Metrics, "tpot"); tpot != nil && tpot.ForInformation {
+		c.warn("TPOT is not judged: tokens were counted in chunks, and the chunks in a reply changed; send stream_options.include_usage")
+	}
+	groups := runs.groups()
+	for _, g := range groups {
+		// A group has to be far clearer, so that all of them add little to the false regressions.
+		metrics := g.metrics(threshold, alpha/float64(4*len(groups)))
+		c.Groups = append(c.Groups, GroupChange{g.name, [2]int{len(g.rows[0]), len(g.rows[1])}, metrics})
 	}
 	if least := min(c.Before.Requests, c.After.Requests); least < fewRequests {
 		c.warn("%d requests are too few to tell any but a large change; use 200 a side or more", least)
 	}
-	c.conclude()
+	c.explainPhase(c.conclude())
+	c.compareWorkloads()
 	return c
 }
 
@@ -98,30 +117,12 @@ func (c *Comparison) warn(format string, args ...any) {
 	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (d *data) estimate(of, weight func(*store.Row) stats.Value) stats.Estimate {
-	weights := d.Rows.Column(func(r *store.Row) stats.Value {
-		switch {
-		case !of(r).Known():
-			return stats.Unknown
-		case weight == nil:
-			return 1
-		default:
-			return weight(r)
-		}
-	})
-	return stats.EstimateMean(d.Rows.Column(of), weights)
-}
-
-func judge(name string, before, after stats.Estimate, threshold float64) Metric {
+// judge gives a verdict on a change and its interval, which are shares. Without an interval they are NaN.
+func judge(name string, before, after, low, high, threshold float64) Metric {
 	m := Metric{
-		Name: name, Before: stats.Round(before.Mean), After: stats.Round(after.Mean),
-		Change: stats.Round(100 * (after.Mean/before.Mean - 1)), Verdict: Inconclusive,
+		Name: name, Before: stats.Round(before), After: stats.Round(after), Change: stats.Round(100 * (after/before - 1)),
+		Low: stats.Figure(100 * low), High: stats.Figure(100 * high), Verdict: Inconclusive,
 	}
-	if min(before.Count, after.Count) < leastToJudge {
-		return m
-	}
-	_, low, high := stats.Change(before, after, alpha)
-	m.Low, m.High = stats.Figure(100*low), stats.Figure(100*high)
 	switch {
 	case low > 0 && m.Change > threshold:
 		m.Verdict = Regression
@@ -129,101 +130,114 @@ func judge(name string, before, after stats.Estimate, threshold float64) Metric 
 		m.Verdict = Improvement
 	case m.Change <= threshold && 100*high <= 2*threshold: // the mirror of a regression, about the threshold
 		m.Verdict = NoChange
+	default:
+		// An interval as wide as the threshold always decides. A wider one will, if the change stays about where it is.
+		enough := max(threshold, 0.1, 0.7*(threshold+math.Abs(m.Change-threshold)))
+		m.shortfall = math.Pow(50*(high-low)/enough, 2)
 	}
 	return m
 }
 
-// comparePhases returns the phases, those that moved most first. One that the two sides know for
-// different shares of their requests is merged into engine, where it would otherwise seem to move.
-func comparePhases(before, after *data) []PhaseChange {
-	sides, changes := [2]map[string]float64{waterfall(before.Rows, 0).Phases, waterfall(after.Rows, 0).Phases}, []PhaseChange{}
-	if len(sides[0]) == 0 || len(sides[1]) == 0 {
-		return changes
-	}
-	differs := func(p phase.Phase) bool {
-		of := func(r *store.Row) stats.Value { return r.Phases[p] }
-		return math.Abs(before.share(of)-after.share(of)) > 0.1
-	}
-	var merged []string
-	if differs(phase.Prefill) {
-		merged = []string{"queue", "prefill", "other"}
-	}
-	for _, side := range sides {
-		for _, name := range merged {
-			move(side, name, "engine")
-		}
-		if _, split := side["other"]; differs(phase.StepWait) && split {
-			move(side, "step_wait", "other")
-		} else if differs(phase.StepWait) {
-			move(side, "step_wait", "engine")
-		}
-	}
-	for _, name := range timing.PhaseNames() {
-		a, inBefore := sides[0][name]
-		if b, inAfter := sides[1][name]; inBefore || inAfter {
-			changes = append(changes, PhaseChange{name, stats.Round(a), stats.Round(b), stats.Round(b - a)})
-		}
-	}
-	slices.SortStableFunc(changes, func(a, b PhaseChange) int { return cmp.Compare(math.Abs(b.Change), math.Abs(a.Change)) })
-	return changes
-}
-
-func move(phases map[string]float64, from, to string) {
-	if ms, ok := phases[from]; ok {
-		phases[to] += ms
-		delete(phases, from)
-	}
-}
-
-func (c *Comparison) first(verdict string) *Metric {
-	if i := slices.IndexFunc(c.Metrics, func(m Metric) bool { return m.Verdict == verdict }); i >= 0 {
-		return &c.Metrics[i]
+func first(metrics []Metric, verdict string) *Metric {
+	if i := slices.IndexFunc(metrics, func(m Metric) bool { return m.Verdict == verdict && !m.ForInformation }); i >= 0 {
+		return &metrics[i]
 	}
 	return nil
 }
 
-func (c *Comparison) metric(name string) *Metric {
-	if i := slices.IndexFunc(c.Metrics, func(m Metric) bool { return m.Name == name }); i >= 0 {
-		return &c.Metrics[i]
+func find(metrics []Metric, name string) *Metric {
+	if i := slices.IndexFunc(metrics, func(m Metric) bool { return m.Name == name }); i >= 0 {
+		return &metrics[i]
 	}
 	return nil
 }
 
-func (c *Comparison) conclude() {
-	mayBeWorse := slices.ContainsFunc(c.Metrics, func(m Metric) bool { return m.Change > c.Threshold })
-	var moved *Metric
+func (m *Metric) sentence() string {
+	return fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", Titles[m.Name], m.Before, m.After, m.Change)
+}
+
+// inGroups tells of the first group with a verdict, or is empty.
+func (c *Comparison) inGroups(verdict string) string {
+	for _, g := range c.Groups {
+		m := first(g.Metrics, verdict)
+		if tail := find(g.Metrics, "ttft_p99"); tail != nil && tail.Verdict == verdict {
+			m = tail
+		}
+		if m != nil {
+			return fmt.Sprintf("For %s, %s", g.Name, m.sentence())
+		}
+	}
+	return ""
+}
+
+// conclude gives the verdict, and returns the figure that it rests on, if that is one of all requests.
+func (c *Comparison) conclude() (moved *Metric) {
+	mayBeWorse := slices.ContainsFunc(c.Metrics, func(m Metric) bool {
+		return m.Change > c.Threshold && m.Verdict != NoChange && !m.ForInformation
+	})
+	worse, better, open := first(c.Metrics, Regression), first(c.Metrics, Improvement), first(c.Metrics, Inconclusive)
+	c.Verdict = Inconclusive
 	switch {
-	case c.first(Regression) != nil:
-		c.Verdict, moved = Regression, c.first(Regression)
-	case c.After.Failed-c.Before.Failed > 0.05:
-		c.Verdict, c.Explanation = Inconclusive, "Many more requests failed, and the latencies are only of those that did not."
+	case c.Failures.Verdict == Regression:
+		c.Verdict, c.Explanation = Regression, fmt.Sprintf("Failures went from %.1f%% to %.1f%% of requests.", 100*c.Failures.Before, 100*c.Failures.After)
+	case worse != nil:
+		c.Verdict, c.Explanation, moved = Regression, worse.sentence(), worse
+	case c.inGroups(Regression) != "":
+		c.Verdict, c.Explanation = Regression, c.inGroups(Regression)
+	case c.After.Failed-c.Before.Failed > 0.05 && c.Failures.Verdict == Inconclusive:
+		c.Explanation = "More requests failed or were cancelled, and the latencies are only of the others."
+		c.needs(4)
 	case c.lacking != "":
-		c.Verdict, c.Explanation = Inconclusive, "Only one side has "+c.lacking+"."
+		c.Explanation = "Only one side has " + c.lacking + "."
 	case len(c.Metrics) == 0:
-		c.Verdict, c.Explanation = Inconclusive, "The two sides have no figure in common."
-	case c.first(Improvement) != nil && !mayBeWorse:
-		c.Verdict, moved = Improvement, c.first(Improvement)
-	case c.first(Inconclusive) != nil:
-		c.Verdict = Inconclusive
-		c.Explanation = fmt.Sprintf("The requests are too few, or vary too much, to tell whether %s is more than %g%% worse.", Titles[c.first(Inconclusive).Name], c.Threshold)
+		c.Explanation = "The two sides have no figure in common."
+	case better != nil && !mayBeWorse:
+		c.Verdict, c.Explanation, moved = Improvement, better.sentence(), better
+	case open != nil:
+		c.Explanation = fmt.Sprintf("The requests are too few, or vary too much, to tell whether %s is more than %g%% worse.", Titles[open.Name], c.Threshold)
+		c.needs(c.shortfall())
 	default:
 		c.Verdict, c.Explanation = NoChange, fmt.Sprintf("No mean is more than %g%% worse, and %g%% worse is ruled out.", c.Threshold, 2*c.Threshold)
 	}
+	if gain := c.inGroups(Improvement); gain != "" && c.Verdict != NoChange {
+		c.Explanation += " " + gain
+	}
+	return moved
+}
+
+// shortfall is how many times the requests it would take to decide every figure.
+func (c *Comparison) shortfall() (times float64) {
+	for _, m := range c.Metrics {
+		if m.Verdict == Inconclusive && !m.ForInformation {
+			times = max(times, stats.Value(m.shortfall).Or(200/float64(max(1, min(c.Before.Requests, c.After.Requests)))))
+		}
+	}
+	return times
+}
+
+// needs says how many more requests it takes, to two digits.
+func (c *Comparison) needs(times float64) {
+	more := min(max(10, (max(times, 1.25)-1)*float64(min(c.Before.Requests, c.After.Requests))), 1e9)
+	unit := math.Pow(10, math.Floor(math.Log10(more))-1)
+	c.MoreRequests = int(unit * math.Ceil(more/unit))
+	c.Explanation += fmt.Sprintf(" It needs about %d more requests a side.", c.MoreRequests)
+	if c.Pairs == 0 && find(c.Metrics, "decode") == nil {
+		c.Explanation += " Far fewer do if both runs replay one file, or with --costs."
+	}
+}
+
+// explainPhase says where in a request the change is.
+func (c *Comparison) explainPhase(moved *Metric) {
 	if len(c.Phases) > 0 {
 		c.Phase = c.Phases[0].Name
 	}
-	if moved != nil {
-		c.Explanation = fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", Titles[moved.Name], moved.Before, moved.After, moved.Change)
-		if ttft := c.metric("ttft"); ttft != nil && math.Abs(ttft.Change) > c.Threshold && ttft.Change*moved.Change > 0 && len(c.Phases) > 0 {
-			phase := c.Phases[max(0, slices.IndexFunc(c.Phases, func(p PhaseChange) bool { return p.Change*moved.Change > 0 }))]
-			c.Phase = phase.Name
-			c.Explanation += fmt.Sprintf(" The phase of TTFT that moved most is %s, by %+.1f ms.", phase.Name, phase.Change)
-		} else if moved.Name != "ttft" && ttft != nil {
-			c.Phase = "decode"
-		}
+	switch ttft := find(c.Metrics, "ttft"); {
+	case moved == nil || ttft == nil:
+	case math.Abs(ttft.Change) > c.Threshold && ttft.Change*moved.Change > 0 && len(c.Phases) > 0:
+		phase := c.Phases[max(0, slices.IndexFunc(c.Phases, func(p PhaseChange) bool { return p.Change*moved.Change > 0 }))]
+		c.Phase = phase.Name
+		c.Explanation += fmt.Sprintf(" The phase of TTFT that moved most is %s, by %+.1f ms.", phase.Name, phase.Change)
+	case moved.Name != "ttft" && moved.Name != "ttft_p99":
+		c.Phase = "decode"
 	}
-	c.compareWorkloads()
 }
-
-// Titles are what the compared figures are called in words.
-var Titles = map[string]string{"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "End-to-end"}

@@ -27,7 +27,7 @@ func TestVerdicts(t *testing.T) {
 			if m.phases["prefill"] = 1; i%2 == 0 {
 				m.outcome = timing.StreamError
 			}
-		}, Inconclusive, "prefill", "", "failures"},
+		}, Regression, "prefill", "", "failures"},
 		"spans went off": {200, func(_ int, m *made) {
 			m.phases = map[string]float64{"frontend": 20, "step_wait": m.phases["step_wait"], "engine": 36}
 		}, Regression, "frontend", "", ""},
@@ -55,7 +55,7 @@ func TestAGateDoesNotPassWhatItCannotSee(t *testing.T) {
 			change(i, r)
 			after.AddRequest(r)
 		}
-		if c := Compare(run(1, 2000, nil), after, 5); c.Verdict != Inconclusive {
+		if c := Compare(run(1, 2000, nil), after, 5); c.Verdict != Inconclusive && c.Verdict != Regression {
 			t.Errorf("%s: %s", name, c.Verdict)
 		}
 	}

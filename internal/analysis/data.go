@@ -25,24 +25,6 @@ func (d *data) intervalAt(r *store.Row, at float64) *store.Interval {
 	return d.Server(r).IntervalAt(at)
 }
 
-// hitRate is the share of a request's prompt that was cached: its own if vLLM reported it, else
-// that of all requests in the engine's interval.
-func (d *data) hitRate(r *store.Row) stats.Value {
-	if r.Cached.Known() && r.Prompt > 0 {
-		return min(1, r.Cached/r.Prompt)
-	}
-	// vLLM counts the query when it schedules the request, and publishes it with the first token.
-	if in := d.intervalAt(r, r.Chunk()); r.TTFT.Known() && in != nil && in.Queries > 0 {
-		return in.Hits / in.Queries
-	}
-	return stats.Unknown
-}
-
-// uncached is the number of prompt tokens that had to be computed.
-func (d *data) uncached(r *store.Row) stats.Value {
-	return r.Size() * stats.Value(1-d.hitRate(r).Or(0))
-}
-
 // byServer splits requests by the server that they went to.
 func (d *data) byServer(rows store.Rows) map[*store.Server]store.Rows {
 	if len(d.Servers) == 1 {

@@ -62,7 +62,7 @@ func newDiagnosis(d *data, targets Targets) *diagnosis {
 		data: d, targets: targets, failed: map[timing.Outcome]int{},
 		norms: d.findNorms(), cache: d.findWarming(), labelled: len(d.Names()) > len(store.BuiltInNames()),
 		meanPrompt: d.promptTokens().Mean(), longDuration: d.All.Quantile(0.99, store.EndToEnd),
-		tokenPrice: d.All.Quantile(0.5, func(r *store.Row) stats.Value { return r.Causes.Own / max(1, d.uncached(r)) }),
+		tokenPrice: d.All.Quantile(0.5, func(r *store.Row) stats.Value { return r.Causes.Own / max(1, d.Uncached(r)) }),
 	}
 	for _, r := range d.All {
 		g.longest = max(g.longest, r.Duration.Or(0))
@@ -129,7 +129,7 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 		if r.TTFT.Known() && !r.Explained() {
 			t.guessed++
 		}
-		t.prompt.Add(g.uncached(r))
+		t.prompt.Add(g.Uncached(r))
 		t.frontend.Add(r.Phases[phase.Frontend])
 		t.pace.Add(r.TPOT)
 		t.proxyLag.Add(r.ProxyDelay)

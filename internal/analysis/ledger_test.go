@@ -119,6 +119,12 @@ func withoutOutput(r *timing.Record, outcome timing.Outcome, ms float64) {
 
 func withoutRoom(r *timing.Record) { *r.Causes.NoRoom = 600 }
 
+func stalls(t *traffic) {
+	for page := 1; page < 30; page++ {
+		t.stall(page, 400)
+	}
+}
+
 func slowly(t *traffic) {
 	t.each(func(r *timing.Record) { *r.TPOT, r.ITL.P50 = 80, 80 })
 	for _, p := range t.pages {
@@ -145,11 +151,15 @@ func TestEachRuleOfTheLedgerGivesItsFindingAlone(t *testing.T) {
 				*r.Causes.OwnPrompt, *r.TPOT, r.ITL.P50, r.Tokens = 500, 90, 90, &timing.Tokens{PromptEstimate: new(3000), Output: new(41), Source: "chunks"}
 			})
 		}, []string{"long_prompts"}},
-		"steps that no work accounts for": {func(t *traffic) {
-			for page := 1; page < 30; page++ {
-				t.stall(page, 400)
-			}
-		}, []string{"low_throughput"}},
+		"steps that no work accounts for": {stalls, []string{"low_throughput"}},
+		"the same through a late proxy": {func(t *traffic) {
+			stalls(t)
+			t.each(func(r *timing.Record) { r.ProxyDelay = &timing.Delay{Mean: 20} })
+		}, nil},
+		"the same while vLLM preempts": {func(t *traffic) {
+			stalls(t)
+			t.eachEngine(func(e *timing.EngineRecord) { e.Preemptions = new(1.0) })
+		}, []string{"kv_pressure"}},
 		"steps slower than they were": {func(t *traffic) {
 			for _, p := range t.pages[20:] {
 				p.Kinds, p.Steps, p.Sequences = p.Kinds[:45], slices.Repeat([]float64{44.4}, 45), p.Sequences[:45]

@@ -90,7 +90,23 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 	if !l.failed {
 		g.blameDecoding(r, n, &l)
 	}
+	l.renameSlowSteps(r, n)
 	return l
+}
+
+// renameSlowSteps takes from lowThroughput what has another reason. Steps look long through a proxy
+// that is late, and a preempted request's prompt is computed again without any sign on the wire.
+func (l *loss) renameSlowSteps(r *store.Row, n *norms) {
+	switch {
+	case l.of(lowThroughput) == 0:
+		return
+	case r.ProxyDelay > usualProxy:
+	case n.shortOfKV(r.Chunk()) || n.shortOfKV(r.End()):
+		l.ttft[kvPressure], l.later[kvPressure] = l.ttft[kvPressure]+l.ttft[lowThroughput], max(l.later[kvPressure], l.later[lowThroughput])
+	default:
+		return
+	}
+	l.ttft[lowThroughput], l.later[lowThroughput] = 0, 0
 }
 
 // gaveUp tells a client that left for want of a token from one that pressed Stop.
@@ -130,14 +146,14 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 		l.ttft[prefillStalls] *= 1 - cold
 		l.ttft[queueing] *= 1 - cold
 	}
-	if w.own >= longPrefill && g.uncached(r).Or(g.meanPrompt) >= longPromptTokens {
+	if w.own >= longPrefill && g.Uncached(r).Or(g.meanPrompt) >= longPromptTokens {
 		l.ttft[longPrompts] = w.own
 	}
 }
 
 // usualPrefill is what a request's prompt takes at the usual price, or 0 if that is unknown.
 func (g *diagnosis) usualPrefill(r *store.Row) float64 {
-	return (stats.Value(g.tokenPrice) * g.uncached(r)).Or(0)
+	return (stats.Value(g.tokenPrice) * g.Uncached(r)).Or(0)
 }
 
 // blameWhole has only vLLM's word for a non-streaming request: its own queue time if reported, else

@@ -78,7 +78,7 @@ func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 	g.queueShare = min(1, stats.Value(queue.Mean()/before.Mean()).Or(0))
 	// The cheapest quarter shared their step with no other prompt.
 	g.perToken = rows.Quantile(0.25, func(r *store.Row) stats.Value {
-		if tokens := d.uncached(r); tokens >= 100 && r.TTFT.Known() {
+		if tokens := d.Uncached(r); tokens >= 100 && r.TTFT.Known() {
 			return stats.Value(g.computing(r, n)) / tokens
 		}
 		return stats.Unknown
@@ -111,7 +111,7 @@ func (g *guesswork) ownPrefill(d *data, r *store.Row, n *norms) float64 {
 	if !r.Size().Known() {
 		return g.computing(r, n)
 	}
-	return min(g.computing(r, n), (stats.Value(1.25*g.perToken) * d.uncached(r)).Or(0))
+	return min(g.computing(r, n), (stats.Value(1.25*g.perToken) * d.Uncached(r)).Or(0))
 }
 
 func (g *guesswork) wait(d *data, r *store.Row, n *norms) wait {

@@ -60,7 +60,7 @@ func (c *Comparison) compareWorkloads() {
 	apart := func(a, b, factor float64) bool { return max(a, b) > factor*min(a, b) && math.Abs(a-b) > 1 }
 	account := func(cause, text string, slower bool, phases ...string) {
 		c.warn("the workloads differ: %s", text)
-		ttft := c.metric("ttft")
+		ttft := find(c.Metrics, "ttft")
 		if ttft != nil && c.Cause == "" && math.Abs(ttft.Change) > c.Threshold && (ttft.Change > 0) == slower && slices.Contains(phases, c.Phase) {
 			c.Cause = cause
 			c.Explanation += fmt.Sprintf(" The change in TTFT is likely down to the workload: %s.", text)

@@ -22,6 +22,9 @@ type Series struct {
 	// WaitingByReason has a label named reason, which is NoRoom for the requests that are queueing.
 	WaitingByReason []string
 	NoRoom          string
+	// CacheInfo has the size of an engine's KV cache in its labels: in tokens, or else in blocks and their size.
+	CacheInfo                           []string
+	CacheTokens, CacheBlocks, BlockSize string
 	// EngineLabel and ModelLabel tell the series of engines and of models apart.
 	EngineLabel, ModelLabel string
 }

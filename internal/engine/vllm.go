@@ -30,7 +30,9 @@ func VLLM() Dialect {
 			Waiting:         named("num_requests_waiting"),
 			KVUsage:         named("kv_cache_usage_perc", "gpu_cache_usage_perc"),
 			WaitingByReason: named("num_requests_waiting_by_reason"),
-			NoRoom:          "capacity", EngineLabel: "engine", ModelLabel: "model_name",
+			CacheInfo:       named("cache_config_info"),
+			CacheTokens:     "kv_cache_size_tokens", CacheBlocks: "num_gpu_blocks", BlockSize: "block_size",
+			NoRoom: "capacity", EngineLabel: "engine", ModelLabel: "model_name",
 		},
 		ResponseIDs: vllmResponseIDs,
 		Advice: Advice{

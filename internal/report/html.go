@@ -113,7 +113,7 @@ func (r Report) page() page {
 
 // WriteHTML writes the comparison as one file that loads nothing else.
 func (c Comparison) WriteHTML(w io.Writer) error {
-	p := page{Title: "ttftproxy compare", Comparison: c.Comparison, Warnings: c.Warnings, Tables: []table{c.metrics(), c.workloads()}}
+	p := page{Title: "ttftproxy compare", Comparison: c.Comparison, Warnings: c.Warnings, Tables: append(c.metrics(), c.workloads())}
 	before, after := map[string]float64{}, map[string]float64{}
 	var a, b float64
 	for _, phase := range c.Phases {

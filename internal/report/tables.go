@@ -172,14 +172,30 @@ func phaseTitle(name string) string {
 	return name
 }
 
-func (c Comparison) metrics() table {
-	t := table{{"Mean, ms", "before", "after", "change", "97.5% interval", "verdict"}}
-	for _, m := range c.Metrics {
-		interval := "–"
+// metrics returns a table for all requests, and one for each group.
+func (c Comparison) metrics() []table {
+	title := "All requests, ms"
+	if c.Pairs > 0 {
+		title = fmt.Sprintf("%d pairs, ms", c.Pairs)
+	}
+	tables := []table{metricsTable(title, "97.5% interval", c.Metrics)}
+	for _, g := range c.Groups {
+		tables = append(tables, metricsTable(printable(g.Name), "interval", g.Metrics))
+	}
+	return tables
+}
+
+func metricsTable(title, intervalTitle string, metrics []analysis.Metric) table {
+	t := table{{title, "before", "after", "change", intervalTitle, "verdict"}}
+	for _, m := range metrics {
+		interval, verdict := "–", m.Verdict
 		if m.Low != nil && m.High != nil {
 			interval = fmt.Sprintf("%+.1f%% to %+.1f%%", *m.Low, *m.High)
 		}
-		t = append(t, []string{analysis.Titles[m.Name], show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, m.Verdict})
+		if m.ForInformation {
+			verdict = "(not judged)"
+		}
+		t = append(t, []string{analysis.Titles[m.Name], show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, verdict})
 	}
 	return t
 }
@@ -197,6 +213,7 @@ func (c Comparison) workloads() table {
 	return table{
 		{"Workload", "before", "after"},
 		{"requests", strconv.Itoa(a.Requests), strconv.Itoa(b.Requests)},
+		{"failed", fmt.Sprintf("%.1f%%", 100*c.Failures.Before), fmt.Sprintf("%.1f%%", 100*c.Failures.After)},
 		{"prompt tokens", show("%.0f", a.PromptTokens), show("%.0f", b.PromptTokens)},
 		{"output tokens", show("%.0f", a.OutputTokens), show("%.0f", b.OutputTokens)},
 		{"cache hit rate", show("%.2f", a.CacheHitRate), show("%.2f", b.CacheHitRate)},

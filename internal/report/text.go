@@ -62,8 +62,8 @@ func WriteWaterfall(out io.Writer, w *analysis.Waterfalls) {
 // WriteText prints the comparison for a terminal.
 func (c Comparison) WriteText(w io.Writer) error {
 	var out strings.Builder
-	wrap(&out, "", "", c.Verdict+": "+c.Explanation)
-	for _, t := range []table{c.metrics(), c.phases(), c.workloads()} {
+	wrap(&out, "", "", c.Verdict+": "+printable(c.Explanation))
+	for _, t := range append(c.metrics(), c.phases(), c.workloads()) {
 		t.write(&out, nil)
 	}
 	return finish(w, &out, c.Warnings)

@@ -47,8 +47,32 @@ func Change(before, after Estimate, alpha float64) (change, low, high float64) {
 	var margin float64
 	if a+b > 0 {
 		free := (a + b) * (a + b) / (a*a/before.free + b*b/after.free)
-		x := mathext.InvRegIncBeta(free/2, 0.5, alpha)
-		margin = math.Sqrt(free*(1-x)/x) * math.Sqrt(a+b)
+		margin = student(free, alpha) * math.Sqrt(a+b)
 	}
 	return ratio - 1, ratio*math.Exp(-margin) - 1, ratio*math.Exp(margin) - 1
+}
+
+// NewEstimate returns the estimate of a figure whose variance was found in another way.
+func NewEstimate(count int, value, variance, free float64) Estimate {
+	return Estimate{count, value, variance, free}
+}
+
+// Interval misses the true figure with probability alpha.
+func (e Estimate) Interval(alpha float64) (low, high float64) {
+	margin := student(e.free, alpha) * math.Sqrt(e.variance)
+	return e.Mean - margin, e.Mean + margin
+}
+
+// student is the size that Student's t exceeds with probability alpha.
+func student(free, alpha float64) float64 {
+	x := mathext.InvRegIncBeta(free/2, 0.5, alpha)
+	return math.Sqrt(free * (1 - x) / x)
+}
+
+// AtLeast is the chance of at least k events in n tries, if each has the probability p.
+func AtLeast(k, n int, p float64) float64 {
+	if k <= 0 {
+		return 1
+	}
+	return mathext.RegIncBeta(float64(k), float64(n-k+1), p)
 }

@@ -32,12 +32,14 @@ func Summarize(values []float64) *Summary {
 }
 
 // Mean is NaN for no values.
-func Mean(values []float64) float64 {
-	var sum float64
+func Mean(values []float64) float64 { return Sum(values) / float64(len(values)) }
+
+// Sum is 0 for no values.
+func Sum(values []float64) (sum float64) {
 	for _, v := range values {
 		sum += v
 	}
-	return sum / float64(len(values))
+	return sum
 }
 
 // Quantile interpolates between sorted values as numpy does, and so vllm bench serve.

@@ -13,6 +13,9 @@ import (
 // API server's being late.
 const leastHole = 50
 
+// A table keeps about this many lines, which are enough to fit costs to, in stretches of this many seconds.
+const sampledLines, sampledStretch, mostThinning = 1 << 10, 32, 20
+
 // Page is what is kept of a ledger line.
 type Page struct {
 	From, To  float64
@@ -53,13 +56,15 @@ func (t *Table) AddLedger(r *timing.LedgerRecord) {
 		return
 	}
 	server := t.server(r.Instance)
-	if t.KeepLedger {
-		server.Ledger = append(server.Ledger, r)
-	}
 	ends := make([]float64, len(r.Steps)+1)
 	ends[0] = Millis(r.Time)
 	for i, ms := range r.Steps {
 		ends[i+1] = ends[i] + ms
+	}
+	if q := t.Query; t.KeepLedger {
+		server.Ledger = append(server.Ledger, r)
+	} else if ends[len(r.Steps)] >= Millis(q.Since) && (q.Until.IsZero() || r.Time.Before(q.Until)) {
+		server.sample(r, sampledLines/len(t.Servers))
 	}
 	server.Pages = append(server.Pages, newPage(r, ends[0], ends[len(r.Steps)]))
 	server.Engines = max(server.Engines, r.Engine+1)
@@ -67,6 +72,18 @@ func (t *Table) AddLedger(r *timing.LedgerRecord) {
 		if part.Ms >= leastHole {
 			server.Holes = append(server.Holes, Hole{ends[part.Step], ends[part.Step+1], part.Ms})
 		}
+	}
+}
+
+// sample keeps a line, unless there are so many that only every second stretch can be, or every fourth.
+func (s *Server) sample(r *timing.LedgerRecord, most int) {
+	dropped := func(r *timing.LedgerRecord) bool { return r.Time.Unix()/sampledStretch%(1<<s.thinning) != 0 }
+	if dropped(r) || (len(s.Ledger) > most && s.thinning == mostThinning) {
+		return
+	}
+	if s.Ledger = append(s.Ledger, r); len(s.Ledger) > most && s.thinning < mostThinning {
+		s.thinning++
+		s.Ledger = slices.DeleteFunc(s.Ledger, dropped)
 	}
 }
 

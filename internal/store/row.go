@@ -36,6 +36,7 @@ type Row struct {
 	Stream          bool
 	HadChunk        bool
 	HiddenReasoning bool
+	CountedInChunks bool // Output is
 }
 
 // Causes are a record's. Outside is unknown if it has none, and the first four also if its steps were not seen.
@@ -111,6 +112,7 @@ func newRow(r *timing.Record) Row {
 	}
 	if t := r.Tokens; t != nil {
 		row.Prompt, row.Cached, row.Output = stats.ValueOf(t.Prompt), stats.ValueOf(t.Cached), stats.ValueOf(t.Output)
+		row.CountedInChunks = t.Source == "chunks"
 		row.HiddenReasoning, row.PromptEstimate = t.Hidden != nil, stats.ValueOf(t.PromptEstimate)
 	}
 	if r.Engine != nil {

@@ -15,10 +15,13 @@ type Server struct {
 	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
 	Intervals []Interval      // in order of time, as are the rest
 
-	Engines int // that the ledger has pages of
-	Pages   []Page
-	Holes   []Hole
-	Ledger  []*timing.LedgerRecord // if the table keeps it
+	KVTokens int // of each engine, by the last line that said, or 0
+	Engines  int // that the ledger has pages of
+	Pages    []Page
+	Holes    []Hole
+	// Ledger has the lines within the query's window: all if the table keeps the ledger, and else an even sample.
+	Ledger   []*timing.LedgerRecord
+	thinning int // a line is kept if its stretch's number has this many low bits clear
 }
 
 // Interval is what is kept of an engine line.
@@ -31,6 +34,7 @@ type Interval struct {
 	Running, Waiting, Deferred  stats.Value
 	KVUsage, Preemptions        stats.Value
 	Queries, Hits, PromptTokens stats.Value
+	OutputTokens                stats.Value
 }
 
 func newInterval(r *timing.EngineRecord) Interval {
@@ -40,6 +44,7 @@ func newInterval(r *timing.EngineRecord) Interval {
 		Served: stats.ValueOf(r.Served), Running: stats.ValueOf(r.Running), Waiting: stats.ValueOf(r.Waiting),
 		Deferred: stats.Value(stats.ValueOf(r.Deferred).Or(0)), KVUsage: stats.ValueOf(r.KVUsage), Preemptions: stats.ValueOf(r.Preemptions),
 		Queries: stats.ValueOf(r.PrefixQueries), Hits: stats.ValueOf(r.PrefixHits), PromptTokens: stats.ValueOf(r.PromptTokens),
+		OutputTokens: stats.ValueOf(r.OutputTokens),
 	}
 	// A connector's cache is asked for what the local one lacks, or for everything if that is off.
 	if r.ExternalQueries != nil {
@@ -97,4 +102,22 @@ func (intervals Intervals) Peak(of func(*Interval) stats.Value) stats.Value {
 		}
 	}
 	return peak
+}
+
+// HitRate is the share of a request's prompt that was cached: its own if vLLM reported it, else
+// that of all requests in the engine's interval.
+func (t *Table) HitRate(r *Row) stats.Value {
+	if r.Cached.Known() && r.Prompt > 0 {
+		return min(1, r.Cached/r.Prompt)
+	}
+	// vLLM counts the query when it schedules the request, and publishes it with the first token.
+	if in := t.Server(r).IntervalAt(r.Chunk()); r.TTFT.Known() && in != nil && in.Queries > 0 {
+		return in.Hits / in.Queries
+	}
+	return stats.Unknown
+}
+
+// Uncached is the number of prompt tokens that had to be computed.
+func (t *Table) Uncached(r *Row) stats.Value {
+	return r.Size() * stats.Value(1-t.HitRate(r).Or(0))
 }

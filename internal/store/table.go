@@ -199,7 +199,7 @@ func (t *Table) AddEngine(r *timing.EngineRecord) {
 	in := newInterval(r)
 	if r.Up && !t.repeated(r.Instance, r.Time, in.Started) {
 		server := t.server(r.Instance)
-		server.Intervals = append(server.Intervals, in)
+		server.Intervals, server.KVTokens = append(server.Intervals, in), cmp.Or(max(0, r.KVTokens), server.KVTokens)
 		for _, model := range r.Models[:min(len(r.Models), maxNames)] {
 			server.Models[model] = true
 		}

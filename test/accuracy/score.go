@@ -9,7 +9,7 @@ import (
 	"sort"
 	"strings"
 
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/simulated"
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
 )
@@ -19,7 +19,7 @@ const tableHead = `| Situation | Spans | Streams | TTFT | Largest phase | With b
 
 // truth is what the engine logged of itself.
 type truth struct {
-	steps   []sim.Step
+	steps   []simulated.Step
 	spans   []timing.Span
 	tokenMs float64 // what a prompt token costs
 }
@@ -33,7 +33,7 @@ type score struct {
 }
 
 func (t truth) score(records []*timing.Record, verbose bool) *score {
-	own, spans := map[string]sim.Step{}, map[string]timing.Span{}
+	own, spans := map[string]simulated.Step{}, map[string]timing.Span{}
 	for _, step := range t.steps {
 		for _, id := range step.FirstToken {
 			own[id] = step
@@ -97,9 +97,9 @@ func headersAt(r *timing.Record) float64 {
 // step's length. The engine took the request in its span's queue and prefill time before its own
 // step ended, and it does that only at the end of a step, or at once when idle. Without a span, it
 // is taken to have done so at the first end after the headers.
-func (t truth) wait(r *timing.Record, own sim.Step, span timing.Span) (wait, length float64) {
+func (t truth) wait(r *timing.Record, own simulated.Step, span timing.Span) (wait, length float64) {
 	headers := headersAt(r)
-	steps := slices.DeleteFunc(slices.Clone(t.steps), func(s sim.Step) bool { return s.Engine != own.Engine })
+	steps := slices.DeleteFunc(slices.Clone(t.steps), func(s simulated.Step) bool { return s.Engine != own.Engine })
 	after := func(at float64) int { return sort.Search(len(steps), func(i int) bool { return steps[i].End >= at }) }
 	i := after(headers)
 	if span.RequestID != "" {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/load"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/simulated"
 	"ttftproxy/test/rig"
 )
 
@@ -61,13 +61,13 @@ func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
 	var lab *rig.Lab
 	if s.simulated {
 		var mu sync.Mutex
-		options := sim.Defaults()
-		options.Engines, options.OnStep = 2, func(step sim.Step) {
+		options := simulated.Defaults()
+		options.Engines, options.OnStep = 2, func(step simulated.Step) {
 			mu.Lock()
 			defer mu.Unlock()
 			t.steps = append(t.steps, step)
 		}
-		engine := sim.New(options)
+		engine := simulated.New(options)
 		server := httptest.NewServer(engine)
 		defer server.Close()
 		defer engine.Close()

@@ -21,7 +21,7 @@ import (
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/load"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/simulated"
 	"ttftproxy/internal/stats"
 	"ttftproxy/test/rig"
 )
@@ -81,9 +81,9 @@ func fleetQueries(t *testing.T) (queries []string) {
 func startFleet(t *testing.T) (fleet []*rig.Proxy, prometheus *rig.Prometheus) {
 	fleet = append(fleet, startProxy(t))
 	for range 2 {
-		options := sim.Defaults()
+		options := simulated.Defaults()
 		options.Model = "lab"
-		engine := sim.New(options)
+		engine := simulated.New(options)
 		server := httptest.NewServer(engine)
 		t.Cleanup(server.Close)
 		t.Cleanup(engine.Close)

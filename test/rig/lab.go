@@ -18,7 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/engine/feed"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/simulated"
 	"ttftproxy/timing"
 )
 
@@ -115,10 +115,10 @@ func (l *Lab) Turn(knobs Knobs) error {
 }
 
 // Steps returns the engine's steps so far.
-func (l *Lab) Steps() (steps []sim.Step, err error) {
+func (l *Lab) Steps() (steps []simulated.Step, err error) {
 	text, err := os.ReadFile(filepath.Join(l.dir, "steps.jsonl"))
 	for line := range bytes.Lines(text[:bytes.LastIndexByte(text, '\n')+1]) {
-		var s sim.Step
+		var s simulated.Step
 		if err := json.Unmarshal(line, &s); err != nil {
 			return nil, err
 		}

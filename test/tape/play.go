@@ -20,6 +20,7 @@ import (
 	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/label"
 	"ttftproxy/internal/measure"
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -180,4 +181,15 @@ func (t *Tape) Records(file []byte) (map[int]*timing.Record, error) {
 		records[numbers[r.RequestID]] = r
 	}
 	return records, nil
+}
+
+// Table plays a tape without spans, and reads its record file as a command would.
+func (t *Tape) Table(q store.Query) (*store.Table, error) {
+	result, err := t.Play(Options{})
+	if err != nil {
+		return nil, err
+	}
+	table := store.NewTable(q)
+	err = table.Read(t.Name, bytes.NewReader(result.File))
+	return table.Finish(), err
 }

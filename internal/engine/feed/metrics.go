@@ -4,11 +4,13 @@ package feed
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"sync"
 
 	dto "github.com/prometheus/client_model/go"
@@ -93,6 +95,13 @@ func (m *Metrics) Snapshot(names engine.Series) *timing.Snapshot {
 		if label(series, "reason") != names.NoRoom {
 			s.Deferred += valueOf(series)
 		}
+	}
+	if info := m.series(names.CacheInfo...); len(info) > 0 {
+		number := func(name string) int {
+			n, _ := strconv.ParseUint(label(info[0], name), 10, 31) // vLLM writes None for what it does not know
+			return int(n)
+		}
+		s.KVTokens = cmp.Or(number(names.CacheTokens), number(names.CacheBlocks)*number(names.BlockSize))
 	}
 	if sum := s.TTFT.Sum + s.ITL.Sum; !math.IsNaN(sum) && !math.IsInf(sum, 0) {
 		s.Engines, s.Models = m.enginesAndModels(names)

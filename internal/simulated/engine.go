@@ -1,13 +1,15 @@
-// Package sim is a simulated vLLM for the demo and the tests: continuous batching, chunked prefill,
-// a prefix cache and preemption, behind vLLM's wire format and metrics. It runs no model; a token is a word.
-package sim
+// Package simulated is a simulated vLLM for the demo and the tests: the scheduler of package sim in real
+// time, with a prefix cache, behind vLLM's wire format and metrics. It runs no model; a token is a word.
+package simulated
 
 import (
 	"context"
 	"hash/maphash"
-	"slices"
 	"sync"
 	"time"
+
+	"ttftproxy/internal/costs"
+	"ttftproxy/internal/sim"
 )
 
 const (
@@ -22,6 +24,7 @@ type Options struct {
 	Engines         int // data-parallel ranks
 	MaxSequences    int
 	KVTokens        int
+	Async           bool
 	Step            time.Duration // the fixed part of a step
 	PrefillPerToken time.Duration
 	DecodePerSeq    time.Duration
@@ -56,24 +59,13 @@ type sequence struct {
 	maxTokens                               int
 	out                                     chan<- token // has room for every token
 	gone                                    <-chan struct{}
-	computed, produced, cached              int
+	inEngine                                sim.Sequence
 	arrived, queued, scheduled, first, last time.Time
 }
 
 type token struct {
 	seq *sequence
 	n   int // 1 for the first
-}
-
-func (s *sequence) length() int { return len(s.prompt) + s.produced }
-
-func (s *sequence) over() bool {
-	select {
-	case <-s.gone:
-		return true
-	default:
-		return s.produced == s.maxTokens
-	}
 }
 
 type engine struct {
@@ -83,11 +75,23 @@ type engine struct {
 	seed    maphash.Seed
 	cache   map[uint64]bool
 
-	waiting, running []*sequence
+	scheduler sim.Scheduler
+	costs     costs.Model
+	open      map[int]*sequence // by the scheduler's name for them
+	count     int
 
 	mu    sync.Mutex
 	inbox []*sequence
 	wake  chan struct{}
+}
+
+func newEngine(o Options, rank int, m *metrics) *engine {
+	ms := func(d time.Duration) float64 { return d.Seconds() * 1e3 }
+	return &engine{
+		opts: o, rank: rank, metrics: m, seed: maphash.MakeSeed(), cache: map[uint64]bool{}, open: map[int]*sequence{}, wake: make(chan struct{}, 1),
+		scheduler: sim.Scheduler{Settings: sim.Settings{TokenBudget: stepTokens, MaxSequences: o.MaxSequences, KVTokens: o.KVTokens, Async: o.Async}},
+		costs:     costs.Rates{Step: ms(o.Step), Sequence: ms(o.DecodePerSeq), PromptToken: ms(o.PrefillPerToken)}.Model(),
+	}
 }
 
 func (e *engine) submit(s *sequence) {
@@ -102,77 +106,72 @@ func (e *engine) submit(s *sequence) {
 
 func (e *engine) run(ctx context.Context) {
 	for ctx.Err() == nil {
-		e.collect()
-		if len(e.running)+len(e.waiting) > 0 {
-			e.step(ctx)
-			continue
-		}
-		select {
-		case <-e.wake:
-		case <-ctx.Done():
+		if !e.step(ctx) {
+			select {
+			case <-e.wake:
+			case <-ctx.Done():
+			}
 		}
 	}
 }
 
-// collect takes in new requests, which as in vLLM happens only between steps.
+// collect takes in new requests and drops those whose clients have left, which as in vLLM happens only between steps.
 func (e *engine) collect() {
 	e.mu.Lock()
-	for _, s := range e.inbox {
-		s.queued = time.Now()
-	}
-	e.waiting, e.inbox = append(e.waiting, e.inbox...), nil
+	arrived := e.inbox
+	e.inbox = nil
 	e.mu.Unlock()
-	e.waiting, e.running = slices.DeleteFunc(e.waiting, (*sequence).over), slices.DeleteFunc(e.running, (*sequence).over)
-	e.report()
+	for _, s := range arrived {
+		e.count++
+		s.queued, s.inEngine = time.Now(), sim.Sequence{Prompt: len(s.prompt), Cached: e.useCache(s.prompt), Steps: s.maxTokens, Owner: e.count}
+		e.open[e.count] = s
+		e.scheduler.Add(&s.inEngine)
+	}
+	for name, s := range e.open {
+		select {
+		case <-s.gone:
+			s.inEngine.Abort()
+			delete(e.open, name)
+		default:
+		}
+	}
 }
 
 func (e *engine) report() {
-	e.metrics.running.Set(float64(len(e.running)))
-	e.metrics.waiting.Set(float64(len(e.waiting)))
-	e.metrics.kvUsage.Set(min(1, float64(e.kvUsed())/float64(e.opts.KVTokens)))
+	waiting, running, tokens := e.scheduler.Load()
+	e.metrics.running.Set(float64(running))
+	e.metrics.waiting.Set(float64(waiting))
+	e.metrics.kvUsage.Set(min(1, float64(tokens)/float64(e.opts.KVTokens)))
 }
 
-func (e *engine) kvUsed() (tokens int) {
-	for _, s := range e.running {
-		tokens += s.length()
+// step runs one, if there is any work.
+func (e *engine) step(ctx context.Context) bool {
+	e.collect()
+	start, step := time.Now(), e.scheduler.Next()
+	if e.report(); step == nil {
+		return false
 	}
-	return tokens
-}
-
-func (e *engine) step(ctx context.Context) {
-	start := time.Now()
-	log := Step{Engine: e.rank, Start: unix(start), Admitted: map[string]int{}}
-	preempted := e.preempt()
-	cost, budget := e.opts.Step, stepTokens
-	for i := 0; budget > 0 && (i < len(e.running) || (!preempted && e.admit(start, &log))); i++ {
-		s := e.running[i]
-		n := min(budget, s.length()-s.computed)
-		if s.computed, budget = s.computed+n, budget-n; n == 1 && s.produced > 0 {
-			cost += e.opts.DecodePerSeq
-		} else {
-			cost += time.Duration(n) * e.opts.PrefillPerToken
-			log.PrefillTokens += n
-		}
-	}
-	e.report()
+	log := Step{Engine: e.rank, Start: unix(start), PrefillTokens: int(step.Work.Prompt), Admitted: e.noteAdmitted(step, start)}
+	e.metrics.preemptions.Add(float64(step.Preempted))
 	select {
-	case <-time.After(time.Until(start.Add(cost))):
+	case <-time.After(time.Until(start.Add(time.Duration(e.costs.Step(step.Work) * float64(time.Millisecond))))):
 	case <-ctx.Done():
-		return
+		return false
 	}
 
 	end := time.Now()
+	e.scheduler.Finish()
 	var tokens []token
-	for _, s := range e.running {
-		if s.computed == s.length() {
-			if e.produce(s, end); s.produced == 1 {
+	for _, q := range step.Outputs {
+		if s := e.open[q.Owner]; s != nil {
+			if e.produce(s, end); q.Produced == 1 {
 				log.FirstToken = append(log.FirstToken, s.id)
 			}
-			tokens = append(tokens, token{s, s.produced})
+			tokens = append(tokens, token{s, q.Produced})
 		}
 	}
 	if len(tokens) > 0 {
-		e.metrics.iteration.Observe(float64(stepTokens - budget))
+		e.metrics.iteration.Observe(step.Work.Prompt + step.Work.Sequences)
 	}
 	for _, t := range tokens {
 		t.seq.out <- t
@@ -180,34 +179,20 @@ func (e *engine) step(ctx context.Context) {
 	if log.End = unix(end); e.opts.OnStep != nil {
 		e.opts.OnStep(log)
 	}
-}
-
-// preempt sends the newest sequences back to the queue while the KV cache is too full.
-func (e *engine) preempt() (preempted bool) {
-	for len(e.running) > 1 && e.kvUsed() > e.opts.KVTokens {
-		s := e.running[len(e.running)-1]
-		s.computed, preempted = 0, true
-		e.running, e.waiting = e.running[:len(e.running)-1], slices.Insert(e.waiting, 0, s)
-		e.metrics.preemptions.Inc()
-	}
-	return preempted
-}
-
-func (e *engine) admit(now time.Time, log *Step) bool {
-	if len(e.waiting) == 0 || len(e.running) >= e.opts.MaxSequences {
-		return false
-	}
-	s := e.waiting[0]
-	if len(e.running) > 0 && e.kvUsed()+s.length() > e.opts.KVTokens {
-		return false
-	}
-	e.waiting, e.running, s.computed = e.waiting[1:], append(e.running, s), e.useCache(s.prompt)
-	if s.scheduled.IsZero() {
-		s.scheduled, s.cached, log.Admitted[s.id] = now, s.computed, s.computed
-		e.metrics.queries.Add(float64(len(s.prompt)))
-		e.metrics.hits.Add(float64(s.cached))
-	}
 	return true
+}
+
+// noteAdmitted returns the cached tokens of each request that a step is the first for.
+func (e *engine) noteAdmitted(step *sim.Step, now time.Time) map[string]int {
+	admitted := map[string]int{}
+	for _, q := range step.Admitted {
+		if s := e.open[q.Owner]; s != nil && s.scheduled.IsZero() {
+			s.scheduled, admitted[s.id] = now, q.Cached
+			e.metrics.queries.Add(float64(q.Prompt))
+			e.metrics.hits.Add(float64(q.Cached))
+		}
+	}
+	return admitted
 }
 
 // useCache returns how many of a prompt's tokens were cached, and caches its blocks.
@@ -230,7 +215,7 @@ func (e *engine) useCache(prompt []string) (cached int) {
 
 func (e *engine) produce(s *sequence, now time.Time) {
 	m := e.metrics
-	if s.produced++; s.produced == 1 {
+	if s.inEngine.Produced == 1 {
 		s.first = now
 		m.ttft.Observe(now.Sub(s.arrived).Seconds())
 		m.promptTokens.Add(float64(len(s.prompt)))
@@ -238,7 +223,8 @@ func (e *engine) produce(s *sequence, now time.Time) {
 		m.itl.Observe(now.Sub(s.last).Seconds())
 	}
 	m.outputTokens.Inc()
-	if s.last = now; s.produced == s.maxTokens {
+	if s.last = now; s.inEngine.Produced == s.maxTokens {
+		delete(e.open, s.inEngine.Owner)
 		m.queue.Observe(s.scheduled.Sub(s.queued).Seconds())
 		m.prefill.Observe(s.first.Sub(s.scheduled).Seconds())
 		m.e2e.Observe(now.Sub(s.arrived).Seconds())

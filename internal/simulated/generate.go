@@ -1,4 +1,4 @@
-package sim
+package simulated
 
 import (
 	"cmp"
@@ -157,7 +157,7 @@ func (p *reply) withUsage(body object) object {
 	s := p.seqs[0]
 	body["usage"] = object{
 		"prompt_tokens": len(s.prompt), "completion_tokens": cap(p.tokens), "total_tokens": len(s.prompt) + cap(p.tokens),
-		"prompt_tokens_details": object{"cached_tokens": s.cached},
+		"prompt_tokens_details": object{"cached_tokens": s.inEngine.Cached},
 	}
 	if ms := func(from, to time.Time) float64 { return to.Sub(from).Seconds() * 1e3 }; p.server.opts.BodyMetrics && len(p.seqs) == 1 {
 		body["metrics"] = object{

@@ -1,9 +1,8 @@
-package sim
+package simulated
 
 import (
 	"context"
 	"encoding/json"
-	"hash/maphash"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -30,10 +29,7 @@ func New(o Options) *Server {
 	s, registry, mux := &Server{opts: o}, prometheus.NewRegistry(), http.NewServeMux()
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	for rank := range o.Engines {
-		e := &engine{
-			opts: o, rank: rank, metrics: newMetrics(registry, o.Model, rank),
-			seed: maphash.MakeSeed(), cache: map[uint64]bool{}, wake: make(chan struct{}, 1),
-		}
+		e := newEngine(o, rank, newMetrics(registry, o.Model, rank))
 		s.engines = append(s.engines, e)
 		s.running.Go(func() { e.run(s.ctx) })
 	}

@@ -1,8 +1,7 @@
-package sim
+package simulated
 
 import (
 	"context"
-	"hash/maphash"
 	"strings"
 	"testing"
 
@@ -12,11 +11,8 @@ import (
 
 // finish steps an engine whose steps take no time until the sequences are done, and returns the steps.
 func finish(kvTokens int, seqs ...*sequence) (e *engine, steps []Step) {
-	e = &engine{
-		opts:    Options{MaxSequences: 8, KVTokens: kvTokens, OnStep: func(s Step) { steps = append(steps, s) }},
-		metrics: newMetrics(prometheus.NewRegistry(), "m", 0), seed: maphash.MakeSeed(), cache: map[uint64]bool{}, inbox: seqs,
-	}
-	for e.collect(); len(e.running)+len(e.waiting) > 0; e.collect() {
+	e = newEngine(Options{MaxSequences: 8, KVTokens: kvTokens, OnStep: func(s Step) { steps = append(steps, s) }}, 0, newMetrics(prometheus.NewRegistry(), "m", 0))
+	for e.inbox = seqs; len(e.inbox)+len(e.open) > 0; {
 		e.step(context.Background())
 	}
 	return e, steps

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"ttftproxy/internal/plan"
+	"ttftproxy/internal/report"
+	"ttftproxy/internal/store"
+)
+
+func planCommand() *cobra.Command {
+	var in input
+	var load float64
+	var sets, slos []string
+	cmd := &cobra.Command{
+		Use:   "plan FILE... | ADMIN-URL",
+		Short: "Predict the recorded traffic's latency at another load, or with other flags",
+		Long: `Predict the recorded traffic's latency at another load, or with other flags.
+
+It fits the engine's costs to the records, and runs their requests through a simulation of vLLM's scheduler.
+
+Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduce the recording.`,
+		Example: `  ttftproxy plan requests.jsonl --load 2
+  ttftproxy plan requests.jsonl --set long-prefill-token-threshold=256
+  ttftproxy plan requests.jsonl --slo ttft.p99=500ms`,
+		RunE: func(cmd *cobra.Command, sources []string) error {
+			if len(sources) == 0 {
+				return errors.New("plan needs a record file, or the admin listener's URL, such as http://127.0.0.1:8081")
+			}
+			q, err := planQuestion(load, sets, slos)
+			if err != nil {
+				return err
+			}
+			in.byLabels = len(in.by) == 0
+			table, err := in.load(cmd, sources...)
+			if err != nil {
+				return err
+			}
+			for _, t := range q.Targets {
+				if err := store.CheckNames(slices.Sorted(maps.Keys(t.Where)), table.Names()); err != nil {
+					return fmt.Errorf("--slo: %w", err)
+				}
+			}
+			p, err := plan.Make(table, q)
+			if err != nil {
+				return fmt.Errorf("cannot plan: %w", err)
+			}
+			if err = in.write(cmd, report.Plan{Plan: p}, p.Warnings); err == nil && p.Declined != "" {
+				return exitInconclusive
+			}
+			return err
+		},
+	}
+	in.addFormatFlag(cmd, "text", "json")
+	in.addFilterFlags(cmd)
+	in.addByFlag(cmd)
+	cmd.Flags().Float64Var(&load, "load", 1, "send the requests this many `times` as fast")
+	cmd.Flags().StringArrayVar(&sets, "set", nil, "change one of vLLM's flags, as `FLAG=VALUE`; may be repeated")
+	cmd.Flags().StringArrayVar(&slos, "slo", nil, "find the highest load that meets these `targets`, as in ttft.p99=500ms or team=chat:ttft.p99=500ms; may be repeated")
+	return cmd
+}
+
+func checkLoad(load float64) error {
+	if !(load >= 0.01 && load <= 1000) {
+		return fmt.Errorf("--load: %v is not from 0.01 to 1000; 2 is twice the recorded rate", load)
+	}
+	return nil
+}
+
+func planQuestion(load float64, sets, slos []string) (q plan.Question, err error) {
+	q.Load = load
+	for _, text := range sets {
+		s, err := plan.ParseSetting(text)
+		if err != nil {
+			return q, fmt.Errorf("--set: %w", err)
+		}
+		q.Set = append(q.Set, s)
+	}
+	for _, text := range slos {
+		targets, err := plan.ParseTargets(text)
+		if err != nil {
+			return q, fmt.Errorf("--slo: %w", err)
+		}
+		q.Targets = append(q.Targets, targets...)
+	}
+	return q, checkLoad(load)
+}

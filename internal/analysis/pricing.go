@@ -1,0 +1,81 @@
+package analysis
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"ttftproxy/internal/costs"
+	"ttftproxy/internal/plan"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// CompareCosts judges the engine and not the traffic: it prices the same work under each run's fitted costs.
+func CompareCosts(first, second *store.Table, threshold float64) *Comparison {
+	c := newComparison(newData(first), newData(second), threshold)
+	before, noneBefore := plan.FitCosts(first)
+	after, noneAfter := plan.FitCosts(second)
+	if err := cmp.Or(noneBefore, noneAfter); err != nil {
+		if c.conclude(); c.Verdict != Regression {
+			c.Explanation = "The costs of the " + map[bool]string{true: "first", false: "second"}[noneBefore != nil] + " run are unknown: " + err.Error() + "."
+		}
+		return c
+	}
+	before, after = c.atLikeLoad(before, after)
+	price := func(name string, work []costs.Sample, cost func(*costs.Model, costs.Work) float64) Metric {
+		mean := func(m *costs.Model) float64 {
+			return plan.Price(work, func(w costs.Work) float64 { return cost(m, w) }) / float64(len(work))
+		}
+		a, b := before.Estimate(mean), after.Estimate(mean)
+		_, low, high := stats.Change(a, b, alpha)
+		return judge(name, a.Mean, b.Mean, low, high, threshold)
+	}
+	c.Metrics = []Metric{
+		price("prefill", c.sharedWork(before.Prompts, after.Prompts, costs.Sample.Tokens, "prompt sizes"), (*costs.Model).Prefill),
+		price("decode", c.sharedWork(before.Plain, after.Plain, sequences, "sequences in a step"), (*costs.Model).Decode),
+	}
+	largest := slices.MaxFunc(c.Metrics, func(a, b Metric) int { return cmp.Compare(a.Change, b.Change) })
+	c.Phase = cmp.Or(c.conclude(), &largest).Name
+	return c
+}
+
+func sequences(s costs.Sample) float64 { return s.Steps[0].Sequences }
+
+func sorted(samples []costs.Sample, by func(costs.Sample) float64) (values []float64) {
+	for _, s := range samples {
+		values = append(values, by(s))
+	}
+	slices.Sort(values)
+	return values
+}
+
+// atLikeLoad keeps the prompts that both runs computed beside as many sequences, if their loads are far
+// apart. On a GPU, what a prompt adds to a step depends on what else is in it.
+func (c *Comparison) atLikeLoad(before, after *plan.Costs) (_, _ *plan.Costs) {
+	const farApart = 24 // sequences
+	a, b := sorted(before.Prompts, sequences), sorted(after.Prompts, sequences)
+	if math.Abs(costs.Median(a)-costs.Median(b)) < farApart {
+		return before, after
+	}
+	least, most := max(a[0], b[0]), min(a[len(a)-1], b[len(b)-1])
+	if first, second := before.Within(least, most), after.Within(least, most); first != nil && second != nil {
+		return first, second
+	}
+	c.warn("prompts ran beside %.0f sequences before and %.0f after, which on a GPU can itself change their cost by 20%%", costs.Median(a), costs.Median(b))
+	return before, after
+}
+
+// sharedWork returns both runs' samples within the range of sizes that each has seen, so that neither
+// fit is stretched. The very largest are left out, since one sample alone decides their price.
+func (c *Comparison) sharedWork(before, after []costs.Sample, size func(costs.Sample) float64, what string) []costs.Sample {
+	a, b := sorted(before, size), sorted(after, size)
+	low, high := 0.8*max(a[0], b[0]), 1.25*min(a[len(a)-2], b[len(b)-2])
+	all := slices.Concat(before, after)
+	shared := slices.DeleteFunc(slices.Clone(all), func(s costs.Sample) bool { return size(s) < low || size(s) > high })
+	if len(shared) < costs.LeastPrompts {
+		c.warn("the two runs have no %s in common, so those costs are extrapolated", what)
+		return all
+	}
+	return shared
+}

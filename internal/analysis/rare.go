@@ -1,0 +1,111 @@
+package analysis
+
+import (
+	"math"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+const (
+	leastForTail = 50
+	// tailFactor times the threshold is the change in a p99 that matters. It is far noisier than a mean.
+	tailFactor = 5
+	// leastFailures is the rise in the share of requests that failed that matters.
+	leastFailures = 0.01
+)
+
+// tail judges a p99. Its interval would take thousands of requests, so this asks instead whether the
+// requests beyond a level between the two p99s are on one side more often than chance allows.
+func (r runs) tail(name string, of func(*store.Row) stats.Value, threshold, alpha float64) (m Metric, ok bool) {
+	counts := [2]float64{r.rows[0].Average(of).Weight, r.rows[1].Average(of).Weight}
+	before, after := r.rows[0].Quantile(0.99, of), r.rows[1].Quantile(0.99, of)
+	if min(counts[0], counts[1]) < leastForTail || !(before > 0 && after > 0) {
+		return m, false
+	}
+	m = judge(name, before, after, math.NaN(), math.NaN(), threshold)
+	slow := r.slowEvents(of, stats.Value(math.Sqrt(before*after)))
+	all, limit := slow[0]+slow[1], 1+tailFactor*threshold/100
+	chance := r.chanceOfAfter(of, stats.Value(math.Sqrt(before*after)), counts)
+	switch {
+	case after > limit*before && stats.AtLeast(slow[1], all, chance) < alpha/2:
+		m.Verdict = Regression
+	case before > limit*after && stats.AtLeast(slow[0], all, 1-chance) < alpha/2:
+		m.Verdict = Improvement
+	case after > limit*limit*before:
+		m.shortfall = max(2, 8/float64(max(1, slow[1]-slow[0])))
+	default:
+		m.Verdict = NoChange
+	}
+	return m, true
+}
+
+// chanceOfAfter is how likely a slow request is to be on the second side if nothing has changed, given
+// each side's mix of the kinds that are slow.
+func (r runs) chanceOfAfter(of func(*store.Row) stats.Value, level stats.Value, counts [2]float64) float64 {
+	type tally struct{ slow, all, after float64 }
+	kinds := map[string]tally{}
+	r.each(figure{of: of, weight: unweighted}, func(side int, kind string, value, _ float64) {
+		t := kinds[kind]
+		if t.all, t.after = t.all+1, t.after+float64(side); stats.Value(value) > level {
+			t.slow++
+		}
+		kinds[kind] = t
+	})
+	var chance stats.Average
+	for _, t := range kinds {
+		chance.Merge(stats.Average{Sum: t.slow * t.after / t.all, Weight: t.slow})
+	}
+	return stats.Value(chance.Mean()).Or(counts[1] / (counts[0] + counts[1]))
+}
+
+// slowEvents counts each side's requests beyond a level. Those with no quick request between them count once,
+// since one hiccup or one queue delays them all. In pairs, a wait for others' prompts is no hiccup, and a pair that
+// is slow on both sides says nothing.
+func (r runs) slowEvents(of func(*store.Row) stats.Value, level stats.Value) (events [2]int) {
+	for side, rows := range r.rows {
+		until, usual, calmed := math.Inf(-1), stats.Value(rows.Quantile(0.25, of)), true
+		for i, row := range rows {
+			calmed = calmed || (row.Start > until && of(row) <= usual)
+			if !(of(row) > level) || (r.paired && !(of(r.rows[1-side][i]) <= level)) {
+				continue
+			}
+			if calmed || (r.paired && row.Causes.Others > row.TTFT/2) {
+				events[side]++
+			}
+			until, calmed = max(until, row.Start+float64(of(row))), false
+		}
+	}
+	return events
+}
+
+// Failures is the change in the share of requests that failed. Those that their clients cancelled are not among them.
+type Failures struct {
+	Before  float64 `json:"before_share"`
+	After   float64 `json:"after_share"`
+	Verdict string  `json:"verdict"`
+}
+
+func compareFailures(before, after *data) Failures {
+	var failed, ended [2]int
+	for side, d := range []*data{before, after} {
+		for _, r := range d.Rows {
+			if !r.OK {
+				ended[side]++
+			}
+			if !r.OK && !r.Aborted {
+				failed[side]++
+			}
+		}
+	}
+	a, b := float64(len(before.Rows)), float64(len(after.Rows))
+	f := Failures{Before: stats.Round(float64(failed[0]) / a), After: stats.Round(float64(failed[1]) / b), Verdict: NoChange}
+	rose := func(counts [2]int) float64 { return stats.AtLeast(counts[1], counts[0]+counts[1], b/(a+b)) }
+	switch {
+	case f.After-f.Before >= leastFailures && rose(failed) < alpha:
+		f.Verdict = Regression
+	case f.After-f.Before > 0.05 || rose(ended) < 4*alpha:
+		f.Verdict = Inconclusive
+	}
+	return f
+}

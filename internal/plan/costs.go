@@ -1,0 +1,151 @@
+// Package plan reads from records what an engine's steps cost and how it is set, and runs their traffic
+// through the simulated scheduler to say what another load or flag would do. It imports store, costs and sim.
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"ttftproxy/internal/costs"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// Costs are what an engine's steps take, by its ledger.
+type Costs struct {
+	*costs.Fitted `json:"-"`
+	// Plain and Prompts are what the model was fitted to.
+	Plain   []costs.Sample `json:"-"`
+	Prompts []costs.Sample `json:"-"`
+
+	DecodeStep      Interval `json:"decode_step_ms"`       // the median step without prompt work
+	PrefillPerToken Interval `json:"prefill_us_per_token"` // over the recorded prompts
+	// Error is the median distance of a step, or of a prompt's work, from the fit.
+	Error struct {
+		Decode  float64 `json:"decode"`
+		Prefill float64 `json:"prefill"`
+	} `json:"fit_error_percent"`
+	Steps       int `json:"plain_steps"`
+	PromptSteps int `json:"prompt_steps"`
+	// The most that one step was seen to hold. Beyond that the fit is a guess.
+	MostSequences    float64 `json:"most_sequences"`
+	MostPromptTokens float64 `json:"most_prompt_tokens"`
+
+	limits limits
+}
+
+// Interval is a figure, and bounds that hold the true one 19 times in 20.
+type Interval struct {
+	Value float64 `json:"value"`
+	Low   float64 `json:"low"`
+	High  float64 `json:"high"`
+}
+
+func newInterval(e stats.Estimate) Interval {
+	low, high := e.Interval(0.05)
+	return Interval{stats.Round(e.Mean), stats.Round(max(0, low)), stats.Round(high)}
+}
+
+// selectedServers returns the servers that the selected requests went to, each with all of its requests.
+func selectedServers(t *store.Table) (servers []*store.Server, rows map[*store.Server]store.Rows) {
+	if len(t.Servers) == 1 {
+		return t.Servers, map[*store.Server]store.Rows{t.Servers[0]: t.All}
+	}
+	rows = map[*store.Server]store.Rows{}
+	for _, r := range t.Rows {
+		rows[t.Server(r)] = nil
+	}
+	for _, r := range t.All {
+		if all, selected := rows[t.Server(r)]; selected {
+			rows[t.Server(r)] = append(all, r)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(t.Servers), func(s *store.Server) bool { return rows[s] == nil }), rows
+}
+
+// FitCosts fits one model to the servers of a table's selected requests, from all their traffic.
+func FitCosts(t *store.Table) (*Costs, error) {
+	c := new(Costs)
+	servers, rows := selectedServers(t)
+	lines := 0
+	for _, server := range servers {
+		s := newSampler(t, server, rows[server])
+		if len(s.seen) < len(s.estimated)/4 { // few are seen whole under --stream-interval
+			s.seen = s.estimated
+		}
+		c.Plain, c.Prompts, c.limits = append(c.Plain, s.seen...), append(c.Prompts, s.worked...), s.limits
+		lines += len(server.Ledger)
+	}
+	switch {
+	case lines == 0:
+		return nil, errors.New("the records have no ledger: it takes streaming requests, vLLM's metrics, and a release that keeps one")
+	case len(c.Plain) < costs.LeastPlain || len(c.Prompts) < costs.LeastPrompts:
+		return nil, fmt.Errorf("the ledger has %d plain steps and %d prompts of known size, and costs take %d and %d",
+			len(c.Plain), len(c.Prompts), costs.LeastPlain, costs.LeastPrompts)
+	}
+	c.Fitted = costs.FitSteps(c.Plain, c.Prompts)
+	c.describe()
+	return c, nil
+}
+
+// Within fits again to the prompts that were computed beside no more than some number of sequences, and
+// no fewer than another. It returns nil if there are too few.
+func (c *Costs) Within(least, most float64) *Costs {
+	prompts := slices.DeleteFunc(slices.Clone(c.Prompts), func(s costs.Sample) bool {
+		return s.Steps[0].Sequences < least || s.Steps[0].Sequences > most
+	})
+	if len(prompts) < 2*costs.LeastPrompts {
+		return nil
+	}
+	within := &Costs{Fitted: costs.FitSteps(c.Plain, prompts), Plain: c.Plain, Prompts: prompts}
+	within.describe()
+	return within
+}
+
+func (c *Costs) describe() {
+	var tokens float64
+	for _, s := range slices.Concat(c.Plain, c.Prompts) {
+		tokens += s.Tokens()
+		for _, w := range s.Steps {
+			c.MostSequences, c.MostPromptTokens = max(c.MostSequences, w.Sequences), max(c.MostPromptTokens, math.Round(w.Prompt))
+		}
+	}
+	for _, s := range c.Prompts {
+		c.PromptSteps += len(slices.DeleteFunc(slices.Clone(s.Steps), func(w costs.Work) bool { return w.Prompt == 0 }))
+	}
+	c.Steps, c.Error.Decode, c.Error.Prefill = len(c.Plain), stats.Round(100*c.DecodeError), stats.Round(100*c.PrefillError)
+	c.DecodeStep = newInterval(medianStep(c.Plain))
+	c.PrefillPerToken = newInterval(c.Estimate(func(m *costs.Model) float64 { return 1e3 * Price(c.Prompts, m.Prefill) / tokens }))
+}
+
+// Estimate returns a figure of the model's, with how well it is known.
+func (c *Costs) Estimate(of func(*costs.Model) float64) stats.Estimate {
+	variance, free := c.Variance(of)
+	return stats.NewEstimate(len(c.Prompts), of(&c.Model), variance, free)
+}
+
+// Price is what all of some samples take by one of a model's methods.
+func Price(samples []costs.Sample, cost func(costs.Work) float64) (ms float64) {
+	for _, s := range samples {
+		ms += s.Of(cost)
+	}
+	return ms
+}
+
+// medianStep takes its spread from the medians of consecutive parts, since the load drifts.
+func medianStep(plain []costs.Sample) stats.Estimate {
+	const parts = 10
+	lengths := make([]float64, len(plain))
+	for i, s := range plain {
+		lengths[i] = s.Ms
+	}
+	var medians []float64
+	for i := range parts {
+		medians = append(medians, costs.Median(lengths[i*len(lengths)/parts:(i+1)*len(lengths)/parts]))
+	}
+	e := stats.EstimateMean(medians, slices.Repeat([]float64{1}, parts))
+	e.Mean = costs.Median(lengths)
+	return e
+}

@@ -1,0 +1,234 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"ttftproxy/internal/sim"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+const (
+	// mostError is how far, in percent, the simulation of a recording as it was may be from its mean TTFT or TPOT.
+	mostError    = 20
+	leastStreams = 20
+)
+
+// Question is what a plan is asked.
+type Question struct {
+	Load    float64 // times the recorded rate
+	Set     []Setting
+	Targets []Target
+}
+
+// Plan is what the recorded traffic would get from the simulated scheduler.
+type Plan struct {
+	Load     float64  `json:"load"`
+	Rate     float64  `json:"recorded_requests_per_s"`
+	Settings Settings `json:"settings"`
+	Costs    *Costs   `json:"costs"`
+	Figures
+	// Error is that of Simulated's means, in percent.
+	Error struct {
+		TTFT float64  `json:"ttft"`
+		TPOT *float64 `json:"tpot,omitempty"`
+	} `json:"error_percent"`
+	// Declined says why there is no prediction.
+	Declined string             `json:"declined,omitempty"`
+	Groups   map[string][]Group `json:"groups,omitempty"`
+	*Capacity
+	Warnings []string `json:"warnings"`
+}
+
+// Figures are the latencies of some requests: as recorded, as simulated with nothing changed, and as predicted.
+type Figures struct {
+	Recorded  Latencies  `json:"recorded"`
+	Simulated Latencies  `json:"simulated"`
+	Predicted *Latencies `json:"predicted,omitempty"`
+}
+
+// Group is the requests with one value of a label.
+type Group struct {
+	Value string `json:"value"`
+	Figures
+}
+
+// Latencies are in milliseconds.
+type Latencies struct {
+	TTFT *stats.Summary `json:"ttft_ms,omitempty"`
+	TPOT *stats.Summary `json:"tpot_ms,omitempty"`
+	E2E  *stats.Summary `json:"e2e_ms,omitempty"`
+}
+
+// model is a recording, made ready to be run again.
+type model struct {
+	*workload
+	costs    *Costs
+	settings Settings
+	asItWas  []latency
+}
+
+func newModel(t *store.Table, c *Costs, server *store.Server, rows store.Rows) (*model, error) {
+	m := &model{workload: newWorkload(t, rows, c.DecodeStep.Value), costs: c}
+	if ttft := m.summarize(m.recorded(), nil).TTFT; ttft == nil || ttft.Count < leastStreams {
+		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)
+	}
+	m.findSettings(server)
+	m.asItWas = m.run(m.settings, 1)
+	return m, nil
+}
+
+func (m *model) run(s Settings, load float64) []latency {
+	return m.simulate(s.server(m.costs.Model), load)
+}
+
+// summarize describes the selected requests that have some labels.
+func (w *workload) summarize(latencies []latency, where map[string]string) Latencies {
+	var columns [3][]float64
+	matches := map[*store.Source]bool{}
+	for i, l := range latencies {
+		source := w.table.Source(w.entries[i].row)
+		if _, known := matches[source]; !known {
+			matches[source] = source.Matches(where)
+		}
+		for column, v := range [...]float64{l.ttft, l.tpot, l.e2e} {
+			if w.entries[i].selected && matches[source] && !math.IsNaN(v) {
+				columns[column] = append(columns[column], v)
+			}
+		}
+	}
+	return Latencies{stats.Summarize(columns[0]), stats.Summarize(columns[1]), stats.Summarize(columns[2])}
+}
+
+// errors returns how far the simulation of the recording is from its means, in percent.
+func (m *model) errors() (ttft, tpot float64) {
+	off := func(recorded, simulated *stats.Summary) float64 {
+		if recorded == nil || simulated == nil {
+			return math.NaN()
+		}
+		return 100 * (simulated.Mean/recorded.Mean - 1)
+	}
+	recorded, simulated := m.summarize(m.recorded(), nil), m.summarize(m.asItWas, nil)
+	return off(recorded.TTFT, simulated.TTFT), off(recorded.TPOT, simulated.TPOT)
+}
+
+func (m *model) faithful() bool {
+	ttft, tpot := m.errors()
+	return math.Abs(ttft) <= mostError && !(math.Abs(tpot) > mostError)
+}
+
+// inWindow returns a server's requests from the first selected one's start to the last one's.
+func inWindow(t *store.Table, rows store.Rows) store.Rows {
+	from, to := t.Rows[0].Start, t.Rows[len(t.Rows)-1].Start
+	if t.Query.Since.IsZero() {
+		from = math.Inf(-1)
+	}
+	if t.Query.Until.IsZero() {
+		to = math.Inf(1)
+	}
+	return slices.DeleteFunc(slices.Clone(rows), func(r *store.Row) bool { return r.Start < from || r.Start > to })
+}
+
+// Make answers a question about a table of one server. All its traffic is simulated, and the selected requests are described.
+func Make(t *store.Table, q Question) (*Plan, error) {
+	servers, rows := selectedServers(t)
+	if len(t.Rows) == 0 {
+		return nil, errors.New("no request has ended")
+	}
+	if len(servers) > 1 {
+		return nil, fmt.Errorf("the records are of %d proxies, and a plan is for one; choose with --where instance=%s", len(servers), servers[0].Instance)
+	}
+	c, err := FitCosts(t)
+	if err != nil {
+		return nil, err
+	}
+	m, err := newModel(t, c, servers[0], inWindow(t, rows[servers[0]]))
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Load: q.Load, Settings: m.settings, Costs: c, Warnings: t.Notes()}
+	p.Rate = stats.Round(1e3 * float64(len(m.entries)-1) / max(1, m.entries[len(m.entries)-1].start))
+	for _, s := range q.Set {
+		p.Settings = p.Settings.with(s.Flag, s.Value, given)
+	}
+	ttft, tpot := m.errors()
+	p.Error.TTFT, p.Error.TPOT = stats.Round(stats.Value(ttft).Or(0)), stats.Figure(tpot)
+	if m.skipped > 0 {
+		p.warn("%d requests are left out, since their prompts' sizes are unknown", m.skipped)
+	}
+	var predicted []latency
+	if m.faithful() {
+		predicted = p.predict(m)
+		if len(q.Targets) > 0 {
+			p.Capacity, err = m.capacity(p.Settings, q.Targets)
+		}
+	} else {
+		p.Declined = fmt.Sprintf("The simulation of the recording as it was is more than %d%% off, so a prediction would be worse. "+
+			"Something that it does not model took the time; report may say what.", mostError)
+	}
+	p.describe(m, predicted)
+	return p, err
+}
+
+func (p *Plan) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// predict runs the plan's load and settings, and warns of where that is on thin ice.
+func (p *Plan) predict(m *model) []latency {
+	server := p.Settings.server(m.costs.Model)
+	var all, beyond float64
+	server.Observe = func(_ int, _, length float64, step *sim.Step) float64 {
+		if all += length; step.Work.Sequences > 1.25*m.costs.MostSequences+1 || step.Work.Prompt > 1.25*m.costs.MostPromptTokens {
+			beyond += length
+		}
+		return length
+	}
+	predicted := m.simulate(server, p.Load)
+	if beyond > all/10 {
+		p.warn("%.0f%% of the predicted time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
+			100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
+	}
+	if queueGrows(predicted) && !queueGrows(m.asItWas) {
+		p.warn("at this load the queue grows to the end of the recording, so a longer run would be slower still")
+	}
+	return predicted
+}
+
+// queueGrows reports whether TTFT rises much from each third of the requests to the next.
+func queueGrows(latencies []latency) bool {
+	var thirds [3]stats.Average
+	for i, l := range latencies {
+		thirds[3*i/len(latencies)].Add(stats.Value(l.ttft))
+	}
+	return thirds[1].Mean() > 1.5*thirds[0].Mean() && thirds[2].Mean() > max(1.3*thirds[1].Mean(), 1000)
+}
+
+func (p *Plan) describe(m *model, predicted []latency) {
+	recorded := m.recorded()
+	figures := func(where map[string]string) Figures {
+		f := Figures{Recorded: m.summarize(recorded, where), Simulated: m.summarize(m.asItWas, where)}
+		if predicted != nil {
+			f.Predicted = new(m.summarize(predicted, where))
+		}
+		return f
+	}
+	p.Figures, p.Groups = figures(nil), map[string][]Group{}
+	for _, name := range m.table.Grouped() {
+		groups := m.table.Groups(name)
+		values := slices.SortedFunc(maps.Keys(groups), func(a, b string) int {
+			return cmp.Or(len(groups[b].Rows)-len(groups[a].Rows), strings.Compare(a, b))
+		})
+		for _, value := range values[:min(len(values), listedGroups)] {
+			p.Groups[name] = append(p.Groups[name], Group{value, figures(map[string]string{name: value})})
+		}
+	}
+}
+
+const listedGroups = 32

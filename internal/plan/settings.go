@@ -1,0 +1,184 @@
+package plan
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"ttftproxy/internal/costs"
+	"ttftproxy/internal/sim"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// The settings, by vLLM's flags. The last has none of its own.
+const (
+	TokenBudget  = "max-num-batched-tokens"
+	LongPrefill  = "long-prefill-token-threshold"
+	MaxSequences = "max-num-seqs"
+	Async        = "async-scheduling"
+	Engines      = "data-parallel-size"
+	KVTokens     = "kv-cache-tokens"
+)
+
+var flags = []string{TokenBudget, LongPrefill, MaxSequences, Async, Engines, KVTokens}
+
+// Where a setting's value came from.
+const (
+	fromLedger  = "ledger"
+	fromMetrics = "metrics"
+	assumed     = "assumed"
+	given       = "set"
+)
+
+// What is assumed where nothing shows: vLLM's defaults on most GPUs.
+const defaultBudget, defaultSequences = 2048, 256
+
+// leastLikelyBudget is the least that is believed without the simulation's fitting better for it.
+const leastLikelyBudget = 1024
+
+// Setting is a flag's value. For async-scheduling, 1 is on; for a threshold or the KV cache, 0 is no limit.
+type Setting struct {
+	Flag   string `json:"flag"`
+	Value  int    `json:"value"`
+	Source string `json:"source"`
+	Was    *int   `json:"was,omitempty"` // in the recording, if it is set
+}
+
+// Settings has one for each flag, in a fixed order.
+type Settings []Setting
+
+// Get returns a flag's value.
+func (s Settings) Get(flag string) int { return s[slices.Index(flags, flag)].Value }
+
+func (s Settings) with(flag string, value int, source string) Settings {
+	s = slices.Clone(s)
+	setting := &s[slices.Index(flags, flag)]
+	if source == given && setting.Was == nil {
+		setting.Was = new(setting.Value)
+	}
+	setting.Value, setting.Source = value, source
+	return s
+}
+
+func (s Settings) server(model costs.Model) sim.Server {
+	return sim.Server{Engines: s.Get(Engines), Costs: model, Settings: sim.Settings{
+		TokenBudget: s.Get(TokenBudget), LongPrefill: s.Get(LongPrefill), MaxSequences: s.Get(MaxSequences),
+		KVTokens: s.Get(KVTokens), Async: s.Get(Async) == 1,
+	}}
+}
+
+// ParseSetting reads FLAG=VALUE, as in max-num-seqs=64 or --async-scheduling=false.
+func ParseSetting(text string) (Setting, error) {
+	name, value, _ := strings.Cut(text, "=")
+	s := Setting{Flag: strings.ReplaceAll(strings.TrimLeft(strings.TrimSpace(name), "-"), "_", "-"), Source: given}
+	value = strings.ToLower(strings.TrimSpace(value))
+	if s.Flag == "no-"+Async && value == "" {
+		s.Flag, value = Async, "off"
+	}
+	if !slices.Contains(flags, s.Flag) {
+		return s, fmt.Errorf("%q cannot be simulated; these can: %s", name, strings.Join(flags, ", "))
+	}
+	if s.Flag == Async {
+		place := slices.Index([]string{"false", "true", "off", "on", "0", "1", "no", "yes", "none", ""}, value)
+		if s.Value = place % 2; place < 0 {
+			return s, fmt.Errorf("%s takes true or false, not %q", s.Flag, value)
+		}
+		return s, nil
+	}
+	bounds := map[string][2]int{
+		TokenBudget: {16, 1 << 24}, LongPrefill: {0, 1 << 24}, MaxSequences: {1, 1 << 16}, Engines: {1, 64}, KVTokens: {0, 1 << 30},
+	}[s.Flag]
+	var err error
+	if s.Value, err = strconv.Atoi(value); err != nil || s.Value < bounds[0] || s.Value > bounds[1] {
+		return s, fmt.Errorf("%s takes a whole number from %d to %d, not %q", s.Flag, bounds[0], bounds[1], value)
+	}
+	return s, nil
+}
+
+// findSettings reads what shows in the ledger and the metrics. Where several settings could have made
+// what was seen, the one whose simulation is nearest to the recording wins.
+func (m *model) findSettings(server *store.Server) {
+	seen := m.costs.limits
+	running := int(server.Between(math.Inf(-1), math.Inf(1)).Peak(func(in *store.Interval) stats.Value { return in.Running }).Or(0))
+	engines := max(1, server.Engines)
+	sequences := max(1, seen.sequences, running/engines)
+	m.settings = Settings{
+		{Flag: TokenBudget, Value: max(defaultBudget, powerOfTwoAbove(0.9*seen.stepTokens)), Source: assumed},
+		{Flag: LongPrefill, Source: assumed},
+		{Flag: MaxSequences, Value: max(defaultSequences, powerOfTwoAbove(float64(sequences))), Source: assumed},
+		{Flag: Async, Value: 1, Source: assumed},
+		{Flag: Engines, Value: engines, Source: fromMetrics},
+		{Flag: KVTokens, Value: server.KVTokens, Source: map[bool]string{true: fromMetrics, false: assumed}[server.KVTokens > 0]},
+	}
+	if seen.ahead > seen.behind {
+		m.settings = m.settings.with(Async, 1, fromLedger)
+	} else {
+		m.prefer(m.settings.with(Async, 0, fromLedger))
+	}
+	var limited []Settings
+	for _, most := range slices.Compact([]int{sequences, max(1, running/engines), max(1, sequences-1), sequences + 1}) {
+		limited = append(limited, m.settings.with(MaxSequences, most, fromLedger))
+	}
+	m.prefer(limited...)
+	m.findChunking(seen)
+}
+
+// findChunking tells whether long prompts were cut by the budget, or by a threshold below it.
+func (m *model) findChunking(seen limits) {
+	if len(seen.chunks) == 0 {
+		return
+	}
+	slices.Sort(seen.chunks)
+	fullest := roundSetting(seen.stepTokens)
+	if seen.overtaken <= len(seen.chunks)/50 {
+		// A prompt's first step has only what the one before it left of the budget.
+		budget := roundSetting(stats.Quantile(seen.chunks, 0.75))
+		cut := m.settings.with(TokenBudget, budget, fromLedger).with(LongPrefill, 0, fromLedger)
+		if 4*fullest <= 5*budget && budget >= leastLikelyBudget {
+			m.settings = cut
+		}
+		m.prefer(cut, cut.with(TokenBudget, fullest, fromLedger))
+		return
+	}
+	threshold := roundSetting(costs.Median(seen.chunks))
+	m.settings = m.settings.with(LongPrefill, threshold, fromLedger).with(TokenBudget, max(m.settings.Get(TokenBudget), 2*threshold), assumed)
+	m.prefer(m.settings.with(TokenBudget, max(threshold, fullest), fromLedger))
+}
+
+// prefer takes other settings if they fit the recording clearly better. Of those that fit alike, it takes the first.
+func (m *model) prefer(others ...Settings) {
+	best := m.distance(m.settings)
+	for _, s := range others {
+		if d := m.distance(s); d < 0.9*best {
+			m.settings, best = s, d
+		}
+	}
+}
+
+// distance is the mean error of a request's simulated TTFT, with a large one counted by its ratio.
+func (m *model) distance(s Settings) float64 {
+	sample := &workload{entries: m.entries[:min(len(m.entries), calibrationRequests)]}
+	var distance stats.Average
+	for i, l := range sample.simulate(s.server(m.costs.Model), 1) {
+		distance.Add(stats.Value(math.Abs(math.Log(l.ttft / float64(sample.entries[i].row.TTFT)))))
+	}
+	return distance.Mean()
+}
+
+// calibrationRequests bounds the time that finding the settings takes.
+const calibrationRequests = 20_000
+
+func powerOfTwoAbove(v float64) int { return 1 << int(math.Ceil(math.Log2(min(max(1, v), 1<<24)))) }
+
+// roundSetting returns what someone is likely to have typed: a power of two if one is near, or else two digits.
+func roundSetting(v float64) int {
+	v = min(max(16, v), 1<<24)
+	if power := math.Exp2(math.Round(math.Log2(v))); math.Abs(v/power-1) < 0.12 {
+		return int(power)
+	}
+	unit := math.Pow(10, math.Floor(math.Log10(v))-1)
+	return int(unit * math.Round(v/unit))
+}

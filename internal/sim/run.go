@@ -1,0 +1,128 @@
+package sim
+
+import (
+	"math"
+
+	"ttftproxy/internal/costs"
+)
+
+// Request is one of a load's. Times are milliseconds.
+type Request struct {
+	Arrival        float64 // at the engine
+	Prompt, Cached int
+	Steps          int     // that give it output
+	Hidden         int     // of those, how many come before its first visible token
+	Patience       float64 // after how long its client leaves, or 0 if it stays
+}
+
+// Outcome is when a request's first and last visible tokens were made. Both are NaN if it got none.
+type Outcome struct{ First, Last float64 }
+
+// Server is one vLLM, with its data-parallel engines.
+type Server struct {
+	Settings
+	Engines int
+	Costs   costs.Model
+	// Observe, if set, sees each step as it begins, and returns the length that it is to have.
+	Observe func(engine int, start, length float64, step *Step) float64
+}
+
+// lane is an engine in virtual time.
+type lane struct {
+	Scheduler
+	inbox []*Sequence
+	step  *Step   // the running one, or nil
+	until float64 // its end
+}
+
+// Run serves requests, which are in order of arrival, and returns an outcome for each.
+func (s Server) Run(requests []Request) []Outcome {
+	outcomes, sequences := make([]Outcome, len(requests)), make([]Sequence, len(requests))
+	lanes := make([]lane, max(1, s.Engines))
+	for i := range lanes {
+		lanes[i].Settings, lanes[i].until = s.Settings, math.Inf(1)
+	}
+	var impatient []int
+	for next := 0; ; {
+		engine := least(lanes, func(l *lane) float64 { return l.until })
+		now := lanes[engine].until
+		switch {
+		case next < len(requests) && requests[next].Arrival <= now:
+			r := requests[next]
+			sequences[next] = Sequence{Prompt: max(1, r.Prompt), Cached: r.Cached, Steps: max(1, r.Steps), Owner: next}
+			outcomes[next] = Outcome{math.NaN(), math.NaN()}
+			if r.Patience > 0 {
+				impatient = append(impatient, next)
+			}
+			l := &lanes[least(lanes, (*lane).score)]
+			l.inbox = append(l.inbox, &sequences[next])
+			if next++; l.step == nil {
+				l.until = r.Arrival
+			}
+		case math.IsInf(now, 1):
+			return outcomes
+		default:
+			impatient = leave(impatient, requests, sequences, now)
+			lanes[engine].finish(requests, outcomes)
+			s.begin(engine, &lanes[engine])
+		}
+	}
+}
+
+func least(lanes []lane, of func(*lane) float64) (place int) {
+	for i := range lanes {
+		if of(&lanes[i]) < of(&lanes[place]) {
+			place = i
+		}
+	}
+	return place
+}
+
+// score is what vLLM's own balancer sends a request to the least of.
+func (l *lane) score() float64 {
+	waiting, running, _ := l.Load()
+	return float64(4*(waiting+len(l.inbox)) + running)
+}
+
+// leave aborts the requests whose clients have left by now, and returns the rest.
+func leave(impatient []int, requests []Request, sequences []Sequence, now float64) []int {
+	staying := impatient[:0]
+	for _, i := range impatient {
+		if requests[i].Arrival+requests[i].Patience <= now {
+			sequences[i].Abort()
+		} else {
+			staying = append(staying, i)
+		}
+	}
+	return staying
+}
+
+func (l *lane) finish(requests []Request, outcomes []Outcome) {
+	if l.step == nil {
+		return
+	}
+	l.Finish()
+	for _, q := range l.step.Outputs {
+		if o := &outcomes[q.Owner]; q.Produced > requests[q.Owner].Hidden && !q.aborted {
+			if o.Last = l.until; math.IsNaN(o.First) {
+				o.First = l.until
+			}
+		}
+	}
+}
+
+func (s Server) begin(engine int, l *lane) {
+	for _, q := range l.inbox {
+		l.Add(q)
+	}
+	l.inbox = l.inbox[:0]
+	if l.step = l.Next(); l.step == nil {
+		l.until = math.Inf(1)
+		return
+	}
+	length := s.Costs.Step(l.step.Work)
+	if s.Observe != nil {
+		length = s.Observe(engine, l.until, length, l.step)
+	}
+	l.until += length
+}
