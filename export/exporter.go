@@ -39,14 +39,15 @@ type Exporter struct {
 	registry *prometheus.Registry
 	series   *series
 	memory   *store.Memory
+	health   *health
 	source   Source
 	engine   atomic.Pointer[timing.EngineRecord] // the latest fetch
 }
 
 // New returns an Exporter whose series are in registry. Call Watch before serving it.
 func New(o Options, registry *prometheus.Registry) *Exporter {
-	e := &Exporter{opts: o, registry: registry, series: newSeries(registry, o), memory: store.NewMemory(o.KeepRequests)}
-	e.Sinks = timing.Sinks{e.series, e.memory}
+	e := &Exporter{opts: o, registry: registry, series: newSeries(registry, o), memory: store.NewMemory(o.KeepRequests), health: &health{now: o.Now}}
+	e.Sinks = timing.Sinks{e.series, e.memory, e.health}
 	if o.File != nil {
 		e.Sinks = append(e.Sinks, fileSink{file: o.File})
 	}

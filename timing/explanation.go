@@ -75,6 +75,7 @@ func (w *Stopwatch) tell() {
 		f.StallFrom, f.StallTo = w.origin+w.stall.from, w.origin+w.stall.to
 	}
 	w.meter.ledger.Tell(&w.entry, f)
+	w.meter.forecaster.Tell(&w.inQueue, f)
 }
 
 // expectsStream reports whether the reply is a stream, or until it comes, whether one was asked for.

@@ -74,6 +74,7 @@ func (m *Meter) advance(now time.Duration, urge ledger.Urge) {
 		urge = ledger.Everything
 	}
 	news := m.ledger.Advance(now, urge)
+	m.forecaster.Advance()
 	for _, length := range news.Steps {
 		m.sink.Step(length)
 	}

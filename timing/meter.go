@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/forecast"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/steps"
 	"ttftproxy/sse"
@@ -37,19 +38,21 @@ type Meter struct {
 	ids      io.Reader
 	instance string
 
-	traffic  *traffic
-	clock    *steps.Clock
-	ledger   *ledger.Ledger
-	joins    *joins
-	advanced atomic.Int64 // when the ledger was last written
+	traffic    *traffic
+	clock      *steps.Clock
+	ledger     *ledger.Ledger
+	forecaster *forecast.Forecaster
+	joins      *joins
+	advanced   atomic.Int64 // when the ledger was last written
 }
 
 // NewMeter returns a Meter that starts at now.
 func NewMeter(now time.Time, sink Sink, o Options) *Meter {
 	clock := steps.NewClock()
+	book := ledger.New(clock)
 	return &Meter{
 		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance,
-		traffic: newTraffic(), clock: clock, ledger: ledger.New(clock), joins: newJoins(o),
+		traffic: newTraffic(), clock: clock, ledger: book, forecaster: forecast.New(book.Outlook), joins: newJoins(o),
 	}
 }
 

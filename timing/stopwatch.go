@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/forecast"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/steps"
 	"ttftproxy/sse"
@@ -57,6 +58,7 @@ type Stopwatch struct {
 
 	idle        bool // the engine had no other work when the headers came
 	entry       ledger.Request
+	inQueue     forecast.Request
 	provisional *steps.Placement // the clock's, until the ledger has one
 	ledgerDone  bool
 

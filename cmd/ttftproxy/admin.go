@@ -21,6 +21,7 @@ func (s *service) adminRoutes() http.Handler {
 	mux.Handle("GET /metrics/", s.metricsHandler(true))
 	mux.Handle("GET /api/summary", s.exporter.SummaryHandler())
 	mux.Handle("GET /api/requests", s.exporter.RequestsHandler())
+	mux.Handle("GET /api/predict", s.exporter.PredictHandler())
 	mux.Handle("GET /api/records", s.exporter.RecordsHandler())
 	mux.Handle("GET /_ttft/requests/{id...}", s.exporter.FindHandler())
 	mux.Handle("POST /v1/traces", feed.SpanHandler(int64(s.cfg.Limits.SpanBatchSize),

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// exitFailure is the status of every error. compare gives 1 and 3 meanings of their own.
+// exitFailure is the status of every error. compare, plan and replay give 1 and 3 meanings of their own.
 const exitFailure = 2
 
 // version is set by release builds.
@@ -39,7 +39,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(demoCommand(), checkCommand(), reportCommand(), explainCommand(), planCommand(), compareCommand())
+	root.AddCommand(demoCommand(), checkCommand(), reportCommand(), explainCommand(), planCommand(), replayCommand(), compareCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

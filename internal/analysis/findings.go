@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"ttftproxy/internal/phase"
+	"ttftproxy/internal/plan"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -24,6 +25,8 @@ type Finding struct {
 	Culprits   []Culprit          `json:"culprits,omitempty"`
 	Evidence   map[string]float64 `json:"evidence"`
 	Try        string             `json:"try"`
+	// Advice is what Try says of a flag's value, if the traffic could be simulated.
+	Advice *plan.Advice `json:"advice,omitempty"`
 }
 
 // diagnosis judges the selected requests by the norms of all.

@@ -22,7 +22,7 @@ func CompareCosts(first, second *store.Table, threshold float64) *Comparison {
 		}
 		return c
 	}
-	before, after = c.atLikeLoad(before, after)
+	c.warnOfLoads(before, after)
 	price := func(name string, work []costs.Sample, cost func(*costs.Model, costs.Work) float64) Metric {
 		mean := func(m *costs.Model) float64 {
 			return plan.Price(work, func(w costs.Work) float64 { return cost(m, w) }) / float64(len(work))
@@ -50,20 +50,12 @@ func sorted(samples []costs.Sample, by func(costs.Sample) float64) (values []flo
 	return values
 }
 
-// atLikeLoad keeps the prompts that both runs computed beside as many sequences, if their loads are far
-// apart. On a GPU, what a prompt adds to a step depends on what else is in it.
-func (c *Comparison) atLikeLoad(before, after *plan.Costs) (_, _ *plan.Costs) {
+// warnOfLoads is for loads that are far apart. On a GPU, what a prompt adds to a step depends on what else is in it.
+func (c *Comparison) warnOfLoads(before, after *plan.Costs) {
 	const farApart = 24 // sequences
-	a, b := sorted(before.Prompts, sequences), sorted(after.Prompts, sequences)
-	if math.Abs(costs.Median(a)-costs.Median(b)) < farApart {
-		return before, after
+	if a, b := costs.Median(sorted(before.Prompts, sequences)), costs.Median(sorted(after.Prompts, sequences)); math.Abs(a-b) >= farApart {
+		c.warn("prompts ran beside %.0f sequences before and %.0f after, which on a GPU can itself change their cost by 20%%", a, b)
 	}
-	least, most := max(a[0], b[0]), min(a[len(a)-1], b[len(b)-1])
-	if first, second := before.Within(least, most), after.Within(least, most); first != nil && second != nil {
-		return first, second
-	}
-	c.warn("prompts ran beside %.0f sequences before and %.0f after, which on a GPU can itself change their cost by 20%%", costs.Median(a), costs.Median(b))
-	return before, after
 }
 
 // sharedWork returns both runs' samples within the range of sizes that each has seen, so that neither

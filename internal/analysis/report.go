@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/phase"
+	"ttftproxy/internal/plan"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -31,6 +32,7 @@ type Report struct {
 	Causes        *Causes            `json:"causes,omitempty"`
 	SlowestCauses *Causes            `json:"slowest_causes,omitempty"`
 	Explained     *Explained         `json:"explained,omitempty"`
+	Costs         *plan.Costs        `json:"costs,omitempty"`
 	Running       int                `json:"running,omitempty"`
 	Groups        map[string][]Group `json:"groups,omitempty"`
 	Incidents     []Incident         `json:"incidents"`
@@ -100,6 +102,11 @@ func Analyze(t *store.Table, targets Targets) *Report {
 		r.Causes, r.SlowestCauses, r.Explained = causes(rows, 0), causes(rows, tail), g.explained()
 	}
 	r.Findings, r.Incidents, r.Missing = g.findings(tail), g.incidents(), append(r.Missing, d.missing()...)
+	var err error
+	if r.Costs, err = plan.FitCosts(t); err != nil && r.Causes != nil {
+		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + err.Error(), "record more streams"})
+	}
+	g.addValues(r.Findings, r.Costs)
 	return r
 }
 

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"ttftproxy/internal/steps"
@@ -24,7 +25,8 @@ const (
 
 // Ledger is that of one server, with a book for each of its engines. It is safe for concurrent use.
 type Ledger struct {
-	clock *steps.Clock
+	clock   *steps.Clock
+	outlook atomic.Pointer[Outlook]
 
 	inboxLock sync.Mutex
 	inbox     []*Request
@@ -103,6 +105,7 @@ func (l *Ledger) Advance(now time.Duration, urge Urge) News {
 			l.turnPage(b)
 		}
 	}
+	l.publishOutlook()
 	news := l.news
 	l.news = News{}
 	return news

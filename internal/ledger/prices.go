@@ -91,14 +91,17 @@ func (p *prices) changed() {
 
 // guessedTokens is a prompt's length by its request's bytes, or 0 if it was reported.
 func (p *prices) guessedTokens(s *size) int {
-	switch {
-	case s.prompt > 0:
+	if s.prompt > 0 {
 		return 0
-	case p.bytes.Known():
-		return int(math.Round(p.bytes.At(s.bytes)))
-	default:
-		return int(s.bytes / bytesPerToken)
 	}
+	return int(math.Round(tokensIn(p.bytes, s.bytes)))
+}
+
+func tokensIn(byBytes costs.Curve, bytes float64) float64 {
+	if !byBytes.Known() {
+		return math.Floor(bytes / bytesPerToken)
+	}
+	return byBytes.At(bytes)
 }
 
 // tokens is how many of a prompt's tokens had to be computed. It is at least 1.

@@ -20,15 +20,21 @@ type Request struct {
 	Prompt    string
 	MaxTokens int
 	Whole     bool           // not streaming
+	Team      string         // sent as X-Team, if set
 	Extra     map[string]any // further fields of the body
 }
 
-// Words returns n random words, each one token for the simulator and the lab.
+// common are words that are each one token for the simulator, the lab and the usual tokenizers.
+var common = strings.Fields("the of a is to in and for be an by or as it if not are that with on from this can name type class object value function method")
+
+// Word returns a random word of one token.
+func Word(random *rand.Rand) string { return common[random.IntN(len(common))] }
+
+// Words returns n random words, each after a space.
 func Words(random *rand.Rand, n int) string {
-	words := strings.Fields("the of a is to in and for be an by or as it if not are that with on from this can name type class object value function method")
 	var text strings.Builder
 	for range n {
-		text.WriteString(" " + words[random.IntN(len(words))])
+		text.WriteString(" " + Word(random))
 	}
 	return text.String()
 }
@@ -78,6 +84,9 @@ func Send(ctx context.Context, client *http.Client, r Request) error {
 		return err
 	}
 	req.Header.Set("Content-Type", "application/json")
+	if r.Team != "" {
+		req.Header.Set("X-Team", r.Team)
+	}
 	resp, err := client.Do(req)
 	if err != nil {
 		return err

@@ -90,20 +90,6 @@ func FitCosts(t *store.Table) (*Costs, error) {
 	return c, nil
 }
 
-// Within fits again to the prompts that were computed beside no more than some number of sequences, and
-// no fewer than another. It returns nil if there are too few.
-func (c *Costs) Within(least, most float64) *Costs {
-	prompts := slices.DeleteFunc(slices.Clone(c.Prompts), func(s costs.Sample) bool {
-		return s.Steps[0].Sequences < least || s.Steps[0].Sequences > most
-	})
-	if len(prompts) < 2*costs.LeastPrompts {
-		return nil
-	}
-	within := &Costs{Fitted: costs.FitSteps(c.Plain, prompts), Plain: c.Plain, Prompts: prompts}
-	within.describe()
-	return within
-}
-
 func (c *Costs) describe() {
 	var tokens float64
 	for _, s := range slices.Concat(c.Plain, c.Prompts) {

@@ -90,15 +90,24 @@ func (m *model) run(s Settings, load float64) []latency {
 
 // summarize describes the selected requests that have some labels.
 func (w *workload) summarize(latencies []latency, where map[string]string) Latencies {
-	var columns [3][]float64
 	matches := map[*store.Source]bool{}
-	for i, l := range latencies {
-		source := w.table.Source(w.entries[i].row)
+	return w.summarizeIf(latencies, func(e *entry) bool {
+		source := w.table.Source(e.row)
 		if _, known := matches[source]; !known {
 			matches[source] = source.Matches(where)
 		}
+		return e.selected && matches[source]
+	})
+}
+
+func (w *workload) summarizeIf(latencies []latency, takes func(*entry) bool) Latencies {
+	var columns [3][]float64
+	for i, l := range latencies {
+		if !takes(&w.entries[i]) {
+			continue
+		}
 		for column, v := range [...]float64{l.ttft, l.tpot, l.e2e} {
-			if w.entries[i].selected && matches[source] && !math.IsNaN(v) {
+			if !math.IsNaN(v) {
 				columns[column] = append(columns[column], v)
 			}
 		}

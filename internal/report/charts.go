@@ -100,6 +100,17 @@ func (r Report) charts() (charts []chart) {
 	return charts
 }
 
+// addTicks gives a chart a round scale that reaches a value, and returns how it places one.
+func (c *chart) addTicks(top float64) (y func(float64) float64) {
+	unit := math.Pow(10, math.Floor(math.Log10(top)))
+	top = unit * math.Ceil(top/unit)
+	y = func(v float64) float64 { return plotTop + plotHeight*(1-v/top) }
+	for _, v := range []float64{0, top / 2, top} {
+		c.Ticks = append(c.Ticks, tick{y(v), fmt.Sprintf("%.6g", v)})
+	}
+	return y
+}
+
 func plot(traces []trace, slots int, top float64) (c chart) {
 	for _, t := range traces {
 		for _, p := range t.points {
@@ -108,12 +119,7 @@ func plot(traces []trace, slots int, top float64) (c chart) {
 			}
 		}
 	}
-	unit := math.Pow(10, math.Floor(math.Log10(top)))
-	top = unit * math.Ceil(top/unit)
-	y := func(v float64) float64 { return plotTop + plotHeight*(1-v/top) }
-	for _, v := range []float64{0, top / 2, top} {
-		c.Ticks = append(c.Ticks, tick{y(v), fmt.Sprintf("%.6g", v)})
-	}
+	y := c.addTicks(top)
 	for _, t := range traces {
 		var path, dots strings.Builder
 		last := -chartPoints

@@ -36,7 +36,7 @@ type page struct {
 	Comparison *analysis.Comparison
 	Overview   table
 	Tables     []table
-	Further    []table // the causes and the groups
+	Further    []table // the causes, the costs and the groups
 	Waterfall  []bar
 	Legend     []string
 	Charts     []chart
@@ -101,8 +101,8 @@ func (r Report) page() page {
 	if r.Requests+r.Running == 0 {
 		return p
 	}
-	p.Overview, p.Tables, p.Charts = r.overview(), []table{r.latencies()}, r.charts()
-	p.Further = slices.DeleteFunc(append([]table{r.causes()}, r.groups()...), func(t table) bool { return t == nil })
+	p.Overview, p.Tables, p.Charts = r.overview(), []table{r.latencies()}, append(r.charts(), r.costCharts()...)
+	p.Further = slices.DeleteFunc(append([]table{r.causes(), r.costs()}, r.groups()...), func(t table) bool { return t == nil })
 	p.Recent, p.Slowest = requestBars(r.Table.Recent), requestBars(r.Table.Slowest)
 	if w := r.Waterfall; w != nil {
 		p.Tables = append(p.Tables, waterfallTable(w))

@@ -22,6 +22,7 @@ func (r Report) WriteText(w io.Writer) error {
 		WriteWaterfall(&out, r.Waterfall)
 	}
 	r.causes().write(&out, nil)
+	r.costs().write(&out, nil)
 	for _, t := range r.groups() {
 		t.write(&out, nil)
 	}

@@ -4,6 +4,8 @@ package lab
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"strings"
 	"testing"
@@ -27,12 +29,32 @@ func TestCheckFindsWhatTheLabHas(t *testing.T) {
 	}))
 }
 
-func TestTheDocumentedClientPicksTheReplicaWithoutSlowRequests(t *testing.T) {
-	used, fresh := startProxy(t), startProxy(t)
-	mix(t, used, 3, func(int, *load.Request) {})
-	out, err := rig.LabCommand("python", rig.Root("docs", "examples", "pick_replica.py"), "lab", used.Admin, fresh.Admin)
+func TestTheDocumentedClientAvoidsAReplicaThatOnlyFails(t *testing.T) {
+	pick := func(admins ...string) (string, error) {
+		out, err := rig.LabCommand(append([]string{"python", rig.Root("docs", "examples", "pick_replica.py"), "lab"}, admins...)...)
+		return string(out), err
+	}
+	broken := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			w.WriteHeader(http.StatusInternalServerError)
+		} else if metrics, err := rig.Get(lab.URL + "/metrics"); err == nil {
+			_, _ = w.Write(metrics)
+		}
+	}))
+	defer broken.Close()
+	failing, err := rig.StartProxy(binary, broken.URL, t.TempDir()+"/records.jsonl")
 	check(t, err)
-	if !strings.Contains(string(out), fresh.Admin+" (about 0 ms)") {
-		t.Errorf("%s", out)
+	defer func() { _ = failing.Stop() }()
+	for range 3 {
+		_ = load.Send(t.Context(), http.DefaultClient, load.Request{BaseURL: failing.URL, Prompt: "hi", MaxTokens: 5}) // it fails
+	}
+	used := startProxy(t)
+	mix(t, used, 3, func(int, *load.Request) {})
+
+	if out, err := pick(failing.Admin, used.Admin); err != nil || !strings.Contains(out, used.Admin+" (") || !strings.Contains(out, "requests failed") {
+		t.Errorf("%v: %s", err, out)
+	}
+	if out, err := pick(failing.Admin); err == nil || !strings.Contains(out, "no replica") {
+		t.Errorf("with none that works: %v: %s", err, out)
 	}
 }

@@ -30,10 +30,10 @@ func main() {
 }
 
 type scorer struct {
-	keep, recorded    string
-	verbose           bool
-	reading, schedule strings.Builder
-	all               tape.Schedule
+	keep, recorded                string
+	verbose                       bool
+	reading, schedule, predicting strings.Builder
+	all                           tape.Schedule
 }
 
 func (s *scorer) run(sources []string) error {
@@ -58,6 +58,7 @@ func (s *scorer) run(sources []string) error {
 	fmt.Print("\nRebuilding the schedule, without spans\n\n",
 		"| Tape | Placed | With first step | step_wait error | first_step error | Within half a step | Prompts right | Culprit right | Add up |\n",
 		"|---|---|---|---|---|---|---|---|---|\n", s.schedule.String())
+	fmt.Print("\nPredicting: errors against the truth\n\n", predictingHead, s.predicting.String())
 	return nil
 }
 
@@ -81,8 +82,9 @@ func (s *scorer) score(t *tape.Tape) error {
 	})
 	s.addSchedule("`"+t.Name+"`", schedule)
 	s.all.Merge(schedule)
-	if s.keep == "" {
-		return nil
+	row, err := predicting(t)
+	if s.predicting.WriteString(row); s.keep == "" || err != nil {
+		return err
 	}
 	return os.WriteFile(filepath.Join(s.keep, t.Name+".jsonl"), bare.File, 0o600)
 }

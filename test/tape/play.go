@@ -34,6 +34,8 @@ const (
 // Options say how a tape is played.
 type Options struct {
 	Spans bool // vLLM sends the proxy its spans
+	// Before, if set, is called before each event.
+	Before func(e *Event, now time.Time, meter *timing.Meter)
 }
 
 // Result is what the proxy made of a tape.
@@ -92,6 +94,9 @@ func (p *player) playAll() error {
 		p.now = p.tape.At(e.Ms)
 		for ; nextExpiry.Before(p.now); nextExpiry = nextExpiry.Add(expirePeriod) {
 			p.meter.Expire(nextExpiry)
+		}
+		if p.options.Before != nil {
+			p.options.Before(e, p.now, p.meter)
 		}
 		if err := p.perform(e); err != nil {
 			return fmt.Errorf("line %d: %w", i+2, err)

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/textproto"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"ttftproxy/internal/label"
+	"ttftproxy/internal/replay"
+)
+
+// exitSomeFailed is replay's status when the server failed some requests.
+const exitSomeFailed exitStatus = 1
+
+func replayCommand() *cobra.Command {
+	var in input
+	var to string
+	var labels []string
+	o := replay.Options{Now: time.Now, Sleep: replay.Sleep}
+	cmd := &cobra.Command{
+		Use:   "replay FILE... --to URL",
+		Short: "Send the recorded load again, with made-up prompts",
+		Long: `Send the recorded load again, with made-up prompts.
+
+It keeps the arrivals, the prompts' and outputs' lengths, the cached share, streaming, labels and cancellations.
+Nothing else is sent, and nothing to anywhere but URL. An API key is read from OPENAI_API_KEY, or else VLLM_API_KEY.
+
+Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
+		Example: "  ttftproxy replay requests.jsonl --to http://127.0.0.1:8080 --load 2",
+		RunE: func(cmd *cobra.Command, sources []string) (err error) {
+			if len(sources) == 0 {
+				return errors.New("replay needs a record file, and --to with the URL to send its load to")
+			}
+			if o.BaseURL, err = replayURL(to); err != nil {
+				return err
+			}
+			if o.Timeout <= 0 {
+				return errors.New("--timeout must be above 0")
+			}
+			if err := checkLoad(o.Speed); err != nil {
+				return err
+			}
+			table, err := in.load(cmd, sources...)
+			if err != nil {
+				return err
+			}
+			load := replay.NewLoad(table)
+			if len(load.Requests) == 0 {
+				return fmt.Errorf("none of the %d requests can be sent again: %v", len(table.Rows), load.Skipped)
+			}
+			if o.Headers, err = labelHeaders(load.Labels(), labels); err != nil {
+				return err
+			}
+			o.APIKey = strings.TrimSpace(cmp.Or(os.Getenv("OPENAI_API_KEY"), os.Getenv("VLLM_API_KEY")))
+			return playLoad(cmd, &in, load, o)
+		},
+	}
+	in.addFormatFlag(cmd, "text", "json")
+	in.addFilterFlags(cmd)
+	cmd.Flags().StringVar(&to, "to", "", "the base `URL` of a proxy or of vLLM")
+	cmd.Flags().Float64Var(&o.Speed, "load", 1, "send the requests this many `times` as fast")
+	cmd.Flags().StringArrayVar(&labels, "label", nil, "send a label in this header, as `NAME=HEADER` (default X-Team for team, and so on); may be repeated")
+	cmd.Flags().StringVar(&o.Model, "as-model", "", "ask for this `model`, in place of the recorded ones")
+	cmd.Flags().DurationVar(&o.Timeout, "timeout", 10*time.Minute, "fail a request that has been silent for this long")
+	return cmd
+}
+
+func playLoad(cmd *cobra.Command, in *input, load replay.Load, o replay.Options) error {
+	length := time.Duration(float64(load.Requests[len(load.Requests)-1].At) / o.Speed)
+	fmt.Fprintf(cmd.ErrOrStderr(), "Sending %d requests over %v to %s\n", len(load.Requests), length.Round(time.Second), o.BaseURL)
+	meter := &replayProgress{out: cmd.ErrOrStderr(), terminal: isTerminal(cmd.ErrOrStderr()), last: time.Now()}
+	o.Progress = meter.show
+	ctx, _, release := untilSignal(cmd.Context())
+	defer release()
+	result, err := load.Play(ctx, o)
+	if meter.clear(); err != nil {
+		return err
+	}
+	switch err := in.write(cmd, result, result.Warnings); {
+	case err == nil && result.Stopped != "":
+		return exitInconclusive
+	case err == nil && result.Failed > 0:
+		return exitSomeFailed
+	default:
+		return err
+	}
+}
+
+// replayURL takes a client's base URL, with or without its /v1.
+func replayURL(text string) (string, error) {
+	if text != "" && !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	u, err := url.Parse(text)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return "", errors.New("--to must be the http or https URL to send to, such as http://127.0.0.1:8080, without a password or a query")
+	}
+	return strings.TrimSuffix(strings.TrimRight(u.String(), "/"), "/v1"), nil
+}
+
+func labelHeaders(names, flags []string) (map[string]string, error) {
+	rules, err := label.Parse(strings.Join(flags, ","))
+	if err != nil {
+		return nil, fmt.Errorf("--label: %w", err)
+	}
+	headers := map[string]string{}
+	for _, name := range names {
+		headers[name] = textproto.CanonicalMIMEHeaderKey("x-" + strings.ReplaceAll(name, "_", "-"))
+	}
+	for _, rule := range rules {
+		headers[rule.Name] = rule.Header
+	}
+	return headers, nil
+}
+
+// replayProgress keeps one line up to date on a terminal, and elsewhere writes one now and then.
+type replayProgress struct {
+	out      io.Writer
+	terminal bool
+	last     time.Time
+}
+
+func (p *replayProgress) show(r *replay.Result) {
+	period, format := 10*time.Second, "%s\n"
+	if p.terminal {
+		period, format = 200*time.Millisecond, "\r%s\x1b[K"
+	}
+	if time.Since(p.last) >= period {
+		p.last = time.Now()
+		fmt.Fprintf(p.out, format, fmt.Sprintf("%d of %d sent, %d open, %d failed, %d late", r.Sent, r.Requests, r.Sent-r.OK-r.Cancelled-r.Failed, r.Failed, r.Late))
+	}
+}
+
+func (p *replayProgress) clear() {
+	if p.terminal {
+		fmt.Fprint(p.out, "\r\x1b[K")
+	}
+}

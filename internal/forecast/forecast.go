@@ -1,0 +1,217 @@
+// Package forecast says what TTFT a request would get if it were sent now, from the prompt work that is
+// pending. The ledger is seconds behind, so this follows the queue of prompts itself, with the ledger's
+// prices. It is pure, and takes its instants as the ledger does.
+package forecast
+
+import (
+	"cmp"
+	"container/list"
+	"slices"
+	"sync"
+	"time"
+
+	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/steps"
+)
+
+// Request is one request's place in the queue.
+type Request struct {
+	stage   stage
+	stream  bool
+	arrival time.Duration
+	price   time.Duration
+	place   *list.Element
+	guess   guess // for it, when it came
+	told    stage // its owner's alone
+}
+
+type stage int
+
+const (
+	unheard stage = iota
+	arrived       // the engine has it
+	begun         // its prompt is done
+	over          // it has had its first token, or never will
+)
+
+type event struct {
+	request *Request
+	stage   stage
+	at      time.Duration
+	facts   ledger.Facts
+}
+
+// Forecaster is that of one server. It is safe for concurrent use.
+type Forecaster struct {
+	outlook func() *ledger.Outlook
+
+	inboxLock sync.Mutex
+	inbox     []event
+
+	mu      sync.Mutex
+	queue   list.List     // of the requests whose prompts are not done, oldest first
+	pending time.Duration // their prices
+	since   time.Duration // when the engine began on the oldest
+	misses  [2]misses     // of the guesses made with no work pending, and with some
+	wayIn   time.Duration // the usual time from a request's leaving the proxy to its headers
+}
+
+// New returns a Forecaster that takes its prices from a ledger.
+func New(outlook func() *ledger.Outlook) *Forecaster { return &Forecaster{outlook: outlook} }
+
+// Tell takes all that is known of a request by now. Calls for one request must not overlap.
+func (f *Forecaster) Tell(r *Request, facts ledger.Facts) {
+	arrival := facts.Forwarded
+	if facts.Stream {
+		arrival = facts.Headers
+	}
+	for next, at := range [...]time.Duration{arrived: arrival, begun: min(facts.Chunk, facts.End), over: min(facts.Token, facts.End)} {
+		if stage(next) > r.told && at != steps.Forever {
+			r.told = stage(next)
+			f.post(event{r, r.told, at, facts})
+		}
+	}
+}
+
+func (f *Forecaster) post(e event) {
+	const fullInbox = 1 << 10
+	f.inboxLock.Lock()
+	f.inbox = append(f.inbox, e)
+	full := len(f.inbox) >= fullInbox
+	f.inboxLock.Unlock()
+	if full {
+		f.Advance()
+	}
+}
+
+// Advance takes in what has been told, so that the next forecast has little to do.
+func (f *Forecaster) Advance() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.readInbox(f.outlook())
+}
+
+func (f *Forecaster) readInbox(o *ledger.Outlook) {
+	f.inboxLock.Lock()
+	events := f.inbox
+	f.inbox = nil
+	f.inboxLock.Unlock()
+	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
+	for _, e := range events {
+		r := e.request
+		switch {
+		case e.stage < r.stage:
+		case e.stage == arrived && !e.facts.Rejected:
+			f.arrive(o, r, e)
+		case e.stage == begun:
+			f.begin(r, e)
+		case e.stage == over && e.facts.Token != steps.Forever && r.guess.ttft > 0:
+			f.misses[r.guess.kind].add(float64(e.at-e.facts.Forwarded) / float64(r.guess.ttft))
+		}
+		r.stage = max(r.stage, e.stage)
+	}
+}
+
+func (f *Forecaster) arrive(o *ledger.Outlook, r *Request, e event) {
+	r.stream, r.arrival = e.facts.Stream, e.at
+	if r.stream && e.facts.Forwarded < e.at { // a step towards the median
+		f.wayIn += max(-time.Millisecond/4, min(e.at-e.facts.Forwarded-f.wayIn, time.Millisecond/4))
+	}
+	if o != nil {
+		r.price = o.Price(o.Tokens(e.facts.Bytes))
+		r.guess = f.guess(o, min(e.facts.Forwarded, e.at), r.price)
+		f.since = max(f.since, e.at+takeUp(o)-f.work(o))
+	}
+	r.place, f.pending = f.queue.PushBack(r), f.pending+r.price
+}
+
+// begin takes a request out of the queue, with the older ones that do not stream: prompts are served in order.
+func (f *Forecaster) begin(r *Request, e event) {
+	if r.place == nil {
+		return
+	}
+	if e.facts.Chunk == steps.Forever { // it left, or does not stream
+		f.remove(r)
+		return
+	}
+	for oldest := f.oldest(); !oldest.stream; oldest = f.oldest() {
+		f.since += f.remove(oldest)
+		if oldest == r {
+			return
+		}
+	}
+	// The step that ended it may have begun on the next, so its price is the better guide, unless that was too high.
+	f.since = min(f.since+f.remove(r), e.at)
+}
+
+func (f *Forecaster) oldest() *Request { return f.queue.Front().Value.(*Request) }
+
+func (f *Forecaster) remove(r *Request) (price time.Duration) {
+	f.queue.Remove(r.place)
+	r.place, f.pending = nil, f.pending-r.price
+	return r.price
+}
+
+// work is what the queue's prompts take each engine.
+func (f *Forecaster) work(o *ledger.Outlook) time.Duration {
+	return f.pending / time.Duration(o.Engines)
+}
+
+// takeUp is how long a request waits on average for a step that can have it, on an engine without prompt work.
+func takeUp(o *ledger.Outlook) time.Duration {
+	return o.Step/2 + time.Duration(max(0, o.Depth-1))*o.Step
+}
+
+// guess is a TTFT before it is corrected by how such guesses have turned out.
+type guess struct {
+	ttft  time.Duration
+	ahead time.Duration // the prompt work that it would wait for
+	kind  int           // 1 if that is any to speak of
+}
+
+func (f *Forecaster) guess(o *ledger.Outlook, now, price time.Duration) (g guess) {
+	// Nothing shows the end of a prompt that does not stream. It is taken to have had its time.
+	for f.queue.Len() > 0 && !f.oldest().stream && f.since+f.oldest().price < now {
+		f.since += f.remove(f.oldest())
+	}
+	start := now + f.wayIn + takeUp(o)
+	if f.queue.Len() > 0 {
+		g.ahead = max(0, f.since+f.work(o)-start)
+		// A stream that is long overdue has no room, or a stuck engine. The next will wait as long.
+		if waited := now - f.oldest().arrival; f.oldest().stream && waited > 2*f.oldest().guess.ttft+2*o.Step && now > f.since+f.work(o) {
+			g.ahead = waited
+		} else if o.Turn > 0 {
+			g.ahead = min(g.ahead, time.Duration(f.queue.Len())*o.Turn*time.Duration(2*max(1, o.Depth)+1)/2)
+		}
+	}
+	if g.ahead > o.Step {
+		g.kind = 1
+	}
+	if o.Turn > 0 {
+		price += price / o.Turn * o.Step
+	}
+	g.ttft = start - now + g.ahead + price + o.Step + o.Lag
+	return g
+}
+
+// Forecast is for one request.
+type Forecast struct {
+	Known    bool // the engine's costs are; if not, only Pending is set
+	P50, P90 time.Duration
+	Pending  int           // prompts that are not done
+	Ahead    time.Duration // how long it would wait for them
+}
+
+// At is for a prompt with that many uncached tokens that is sent now.
+func (f *Forecaster) At(now time.Duration, tokens int) Forecast {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	o := f.outlook()
+	f.readInbox(o)
+	if o == nil {
+		return Forecast{Pending: f.queue.Len()}
+	}
+	g := f.guess(o, now, o.Price(float64(tokens)))
+	p50, p90 := f.misses[g.kind].quantiles()
+	return Forecast{true, time.Duration(p50 * float64(g.ttft)), time.Duration(p90 * float64(g.ttft)), f.queue.Len(), g.ahead}
+}

@@ -1,0 +1,119 @@
+package plan
+
+import (
+	"slices"
+	"sort"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+const (
+	// adviceRequests bounds the traffic that advice is worked out on.
+	adviceRequests = 10_000
+	// A value is advised if it takes this share off a p99, and the mildest one that gets this share of the best gain.
+	leastGain, enoughOfBest = 0.2, 0.9
+)
+
+// Advisor tries values of a flag on the traffic around a table's slowest request.
+type Advisor struct{ *model }
+
+// NewAdvisor returns nil if that traffic cannot be simulated faithfully.
+func NewAdvisor(t *store.Table, c *Costs) *Advisor {
+	if c == nil || len(t.Slowest) == 0 {
+		return nil
+	}
+	slowest := t.Find(t.Slowest[0].ID)
+	servers, all := selectedServers(t)
+	if len(servers) > 1 { // their costs were fitted together
+		return nil
+	}
+	rows := inWindow(t, all[servers[0]])
+	middle := sort.Search(len(rows), func(i int) bool { return rows[i].Start >= slowest.Start })
+	from := max(0, min(middle-adviceRequests/2, len(rows)-adviceRequests))
+	m, err := newModel(t, c, servers[0], rows[from:min(len(rows), from+adviceRequests)])
+	if err != nil || !m.faithful() {
+		return nil
+	}
+	return &Advisor{m}
+}
+
+// Party is some requests, and what they are called.
+type Party struct {
+	Name string
+	Has  func(*store.Row) bool
+}
+
+// Advice is a flag's value, with its gain and its price. If no value helps, it has neither.
+type Advice struct {
+	Flag  string  `json:"flag"`
+	Value int     `json:"value,omitempty"`
+	Was   int     `json:"was"`
+	Gain  *Effect `json:"gain,omitempty"`
+	Price *Effect `json:"price,omitempty"`
+}
+
+// Effect is a figure of some requests, as recorded and as predicted.
+type Effect struct {
+	Of     string  `json:"of"`
+	Figure string  `json:"figure"` // ttft.p99 or tpot.mean
+	Before float64 `json:"before_ms"`
+	After  float64 `json:"after_ms"`
+}
+
+// ShorterSteps tries thresholds for long prompts. The victims gain, and the long prompts' senders pay.
+func (a *Advisor) ShorterSteps(victims, senders Party) *Advice {
+	was := a.settings.Get(LongPrefill)
+	values := slices.DeleteFunc([]int{8192, 4096, 2048, 1024, 512, 256, 128}, func(v int) bool {
+		return v >= a.settings.Get(TokenBudget) || (was > 0 && v >= was)
+	})
+	advice, predicted := a.best(LongPrefill, values, victims)
+	if predicted != nil {
+		advice.Price = a.effect(senders, "ttft.p99", predicted)
+	}
+	return advice
+}
+
+// MoreSequences tries higher limits, if the engine was seen at its own. Every token pays. It is nil otherwise.
+func (a *Advisor) MoreSequences(victims, all Party) *Advice {
+	if a.settings[slices.Index(flags, MaxSequences)].Source == assumed {
+		return nil
+	}
+	was := a.settings.Get(MaxSequences)
+	advice, predicted := a.best(MaxSequences, []int{(3*was + 1) / 2, 2 * was, 4 * was, 8 * was}, victims)
+	if predicted != nil {
+		advice.Price = a.effect(all, "tpot.mean", predicted)
+	}
+	return advice
+}
+
+// best takes values from the mildest on, and returns the chosen one's latencies too, if one helps.
+func (a *Advisor) best(flag string, values []int, victims Party) (*Advice, []latency) {
+	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(victims, "ttft.p99", a.asItWas)
+	runs, gains, most := make([][]latency, len(values)), make([]float64, len(values)), 0.0
+	for i, value := range values {
+		runs[i] = a.run(a.settings.with(flag, value, given), 1)
+		gains[i] = stats.Value(1 - a.figure(victims, "ttft.p99", runs[i])/before).Or(0)
+		most = max(most, gains[i])
+	}
+	if most < leastGain {
+		return advice, nil
+	}
+	i := slices.IndexFunc(gains, func(gain float64) bool { return gain >= enoughOfBest*most })
+	advice.Value, advice.Gain = values[i], a.effect(victims, "ttft.p99", runs[i])
+	return advice, runs[i]
+}
+
+// effect is nil if the party has no such figure.
+func (a *Advisor) effect(p Party, figure string, predicted []latency) *Effect {
+	before, after := stats.Figure(a.figure(p, figure, a.recorded())), stats.Figure(a.figure(p, figure, predicted))
+	if before == nil || after == nil {
+		return nil
+	}
+	return &Effect{p.Name, figure, *before, *after}
+}
+
+func (a *Advisor) figure(p Party, figure string, latencies []latency) float64 {
+	targets, _ := ParseTargets(figure + "=1s")
+	return targets[0].of(a.summarizeIf(latencies, func(e *entry) bool { return p.Has(e.row) }))
+}

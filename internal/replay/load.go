@@ -1,0 +1,93 @@
+// Package replay sends a record file's load again, with made-up prompts. It imports store.
+package replay
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// Request is one recorded request, as far as it can be made again.
+type Request struct {
+	At              time.Duration // since the first
+	Endpoint, Model string
+	Labels          map[string]string
+	Stream          bool
+
+	Prompt, Cached, Output int // tokens
+	// Ready is when its prompt had been computed, since the first request.
+	Ready time.Duration
+	// Leaves says that its client did: after Output tokens, or if it had none, after Patience.
+	Leaves   bool
+	Patience time.Duration
+}
+
+// Load is some requests in order of time.
+type Load struct {
+	Requests []Request
+	Skipped  map[string]int // by the reason
+}
+
+func duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
+
+// NewLoad takes a table's selected requests.
+func NewLoad(t *store.Table) Load {
+	l := Load{Skipped: map[string]int{}}
+	// One that was cancelled before any reply has no model in its record.
+	usualModel := ""
+	for _, model := range slices.Sorted(maps.Keys(t.Models)) {
+		if t.Models[model] > t.Models[usualModel] {
+			usualModel = model
+		}
+	}
+	usualOutput := stats.Value(t.Rows.Quantile(0.5, func(r *store.Row) stats.Value { return r.Output })).Or(16)
+	var origin float64
+	for _, r := range t.Rows {
+		source, size := t.Source(r), promptSize(t, r)
+		switch _, known := apis[source.Endpoint]; {
+		case !known:
+			l.Skipped["requests to "+source.Endpoint+" cannot be made up"]++
+		case !r.OK && !r.Aborted && !r.HadChunk:
+			l.Skipped["they failed before any output"]++
+		case !(size > 0):
+			l.Skipped["their prompts' sizes are unknown"]++
+		default:
+			if len(l.Requests) == 0 {
+				origin = r.Start
+			}
+			request := Request{
+				At: duration(r.Start - origin), Endpoint: source.Endpoint, Model: cmp.Or(source.Model, usualModel), Labels: source.Labels, Stream: r.Stream,
+				Prompt: int(size), Cached: int(size * t.HitRate(r).Or(0)), Output: max(1, int(r.Output.Or(usualOutput))),
+				Ready: duration(r.Start + r.TTFT.Or(r.Duration.Or(0)) - origin), Leaves: r.Aborted,
+			}
+			if r.Aborted && !r.TTFT.Known() {
+				request.Patience, request.Output = max(time.Millisecond, duration(r.Duration.Or(0))), max(int(usualOutput), int(r.Duration.Or(0)/5))
+			}
+			l.Requests = append(l.Requests, request)
+		}
+	}
+	return l
+}
+
+// promptSize falls back on vLLM's mean at that time, for records from before sizes were estimated.
+func promptSize(t *store.Table, r *store.Row) float64 {
+	if in := t.Server(r).IntervalAt(r.Chunk()); !r.Size().Known() && in != nil && in.TTFT.Weight > 0 {
+		return float64(in.PromptTokens) / in.TTFT.Weight
+	}
+	return float64(r.Size())
+}
+
+// Labels returns the names of the labels that the requests have.
+func (l Load) Labels() []string {
+	names := map[string]bool{}
+	for _, r := range l.Requests {
+		for name := range r.Labels {
+			names[name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}

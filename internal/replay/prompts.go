@@ -1,0 +1,92 @@
+package replay
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"ttftproxy/internal/load"
+)
+
+const (
+	keptPrompts = 256
+	blockTokens = 16 // of vLLM's prefix cache, by default
+	// longestPrompt bounds what a record can make us allocate.
+	longestPrompt = 1 << 22
+)
+
+// author makes up prompts of common words. One that was partly cached begins as an earlier one did.
+type author struct {
+	random  *rand.Rand
+	earlier []prompt
+
+	mu     sync.Mutex
+	counts map[string]*wordCount // by endpoint
+}
+
+type prompt struct {
+	words           []string
+	endpoint, model string
+	ready           time.Duration
+}
+
+// wordCount learns from the replies how many tokens some words make, since no request may be sent just to
+// find out. A template adds some, and a tokenizer may split a word.
+type wordCount struct{ n, words, tokens, wordsSquared, product float64 }
+
+func (c *wordCount) line() (template, perWord float64) {
+	if c == nil {
+		return 0, 1
+	}
+	perWord = 1
+	if spread := c.wordsSquared - c.words*c.words/c.n; spread > 100 {
+		perWord = min(max((c.product-c.words*c.tokens/c.n)/spread, 0.2), 10)
+	}
+	return (c.tokens - perWord*c.words) / c.n, perWord
+}
+
+func (a *author) learn(endpoint string, words, tokens int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	c, w, t := a.counts[endpoint], float64(words), float64(tokens)
+	if c == nil {
+		c = new(wordCount)
+	}
+	a.counts[endpoint] = &wordCount{c.n + 1, c.words + w, c.tokens + t, c.wordsSquared + w*w, c.product + w*t}
+}
+
+// write returns a request's prompt, and how many words it has. Calls must be in the order of the requests.
+func (a *author) write(r Request) (text string, count int) {
+	a.mu.Lock()
+	template, perWord := a.counts[r.Endpoint].line()
+	a.mu.Unlock()
+	count = min(max(1, int(math.Round((float64(r.Prompt)-template)/perWord))), longestPrompt)
+	words := make([]string, 0, count)
+	// About half of a template comes before the text. The cache serves whole blocks, so this aims at the middle of one.
+	if shared := int((float64(r.Cached) + blockTokens/2 - template/2) / perWord); r.Cached >= blockTokens && shared > 0 {
+		words = append(words, a.start(r, min(shared, count-1))...)
+	}
+	for len(words) < count {
+		words = append(words, load.Word(a.random))
+	}
+	if len(a.earlier) == keptPrompts {
+		a.earlier = slices.Delete(a.earlier, 0, 1)
+	}
+	a.earlier = append(a.earlier, prompt{words, r.Endpoint, r.Model, r.Ready})
+	return " " + strings.Join(words, " "), count
+}
+
+// start returns the first words of the latest prompt that has as many and has been computed, or else the nearest to that.
+func (a *author) start(r Request, count int) (words []string) {
+	for _, computed := range []bool{true, false} {
+		for _, p := range slices.Backward(a.earlier) {
+			if p.endpoint == r.Endpoint && p.model == r.Model && (p.ready <= r.At) == computed && min(count, len(p.words)) > len(words) {
+				words = p.words[:min(count, len(p.words))]
+			}
+		}
+	}
+	return words
+}

@@ -1,0 +1,206 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/sse"
+)
+
+const (
+	// late is how far behind its time a request may be sent before the load is no longer the recorded one.
+	late = 50 * time.Millisecond
+	// mostOpen bounds the connections. Further requests wait, and so are late.
+	mostOpen = 8192
+	// hopeless is how many requests may fail before any has succeeded.
+	hopeless = 10
+)
+
+// Options say where and how a load is sent.
+type Options struct {
+	BaseURL string // without /v1
+	APIKey  string
+	Model   string            // in place of the recorded ones, if set
+	Headers map[string]string // for each label
+	Speed   float64           // times the recorded rate
+	Timeout time.Duration     // of a request's silence
+	// Progress, if set, is called whenever a request is sent or ends. Calls do not overlap.
+	Progress func(*Result)
+	// Now and Sleep are the clock. Sleep returns early if its context ends.
+	Now   func() time.Time
+	Sleep func(context.Context, time.Duration)
+}
+
+// Result is what became of a load.
+type Result struct {
+	Requests  int     `json:"requests"`
+	Sent      int     `json:"sent"`
+	OK        int     `json:"ok"`
+	Cancelled int     `json:"cancelled"` // as they were in the recording
+	Failed    int     `json:"failed"`
+	Skipped   int     `json:"skipped"`
+	Late      int     `json:"late"`
+	MostLate  float64 `json:"most_late_ms"`
+	Seconds   float64 `json:"seconds"`
+	// Stopped says why not all were sent and waited for.
+	Stopped  string   `json:"stopped,omitempty"`
+	Warnings []string `json:"warnings"`
+
+	firstFailure error
+	// Sums over the replies that counted their tokens: as recorded, and as they came.
+	prompt, cached, output [2]float64
+}
+
+type player struct {
+	Options
+	client *http.Client
+	author author
+
+	mu     sync.Mutex
+	result Result
+}
+
+// Sleep is the real clock's.
+func Sleep(ctx context.Context, d time.Duration) {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
+
+// Play sends each request at its time, whatever became of the earlier ones, and waits for them all. When
+// ctx ends it breaks off those that are open. It fails if the server takes none.
+func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
+	p := &player{
+		Options: o, result: Result{Requests: len(l.Requests), Warnings: []string{}},
+		author: author{random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), counts: map[string]*wordCount{}},
+		// No proxy from the environment and no redirect, so that nothing goes anywhere else.
+		client: &http.Client{
+			Transport:     &http.Transport{MaxIdleConnsPerHost: 1024, IdleConnTimeout: 3 * time.Second, DisableCompression: true},
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	}
+	defer p.client.CloseIdleConnections()
+	running, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	var open sync.WaitGroup
+	room, start := make(chan struct{}, mostOpen), o.Now()
+	for _, r := range l.Requests {
+		prompt, words := p.author.write(r)
+		due := start.Add(time.Duration(float64(r.At) / o.Speed))
+		o.Sleep(running, due.Sub(o.Now()))
+		if room <- struct{}{}; running.Err() != nil {
+			break
+		}
+		p.sent(o.Now().Sub(due))
+		open.Go(func() {
+			r.Model = cmp.Or(o.Model, r.Model)
+			reply, err := p.send(running, r, prompt)
+			if <-room; running.Err() == nil && !p.ended(r, words, reply, err) {
+				giveUp()
+			}
+		})
+	}
+	open.Wait()
+	result := &p.result
+	if result.OK == 0 && result.Failed > 0 && ctx.Err() == nil {
+		return nil, fmt.Errorf("%s took none of the first %d requests: %w", o.BaseURL, result.Failed, result.firstFailure)
+	}
+	if result.Seconds = stats.Round(o.Now().Sub(start).Seconds()); ctx.Err() != nil {
+		result.Stopped = "interrupted"
+	}
+	result.explain(l.Skipped)
+	return result, nil
+}
+
+func (p *player) change(change func(*Result)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if change(&p.result); p.Progress != nil {
+		p.Progress(&p.result)
+	}
+}
+
+func (p *player) sent(behind time.Duration) {
+	p.change(func(result *Result) {
+		result.Sent, result.MostLate = result.Sent+1, max(result.MostLate, stats.Round(behind.Seconds()*1e3))
+		if behind > late {
+			result.Late++
+		}
+	})
+}
+
+// ended counts a request, and reports whether it is worth going on.
+func (p *player) ended(r Request, words int, reply sse.Reply, err error) (goOn bool) {
+	if reply.PromptTokens > 0 {
+		p.author.learn(r.Endpoint, words, reply.PromptTokens)
+	}
+	p.change(func(result *Result) {
+		switch {
+		case errors.Is(err, errLeft):
+			result.Cancelled++
+		case err != nil:
+			result.Failed, result.firstFailure = result.Failed+1, cmp.Or(result.firstFailure, err)
+		default:
+			result.OK++
+			add(&result.prompt, r.Prompt, reply.PromptTokens)
+			add(&result.cached, r.Cached, reply.CachedTokens)
+			add(&result.output, r.Output, reply.OutputTokens)
+		}
+		// Failures come back sooner than replies, so those that are still open count as hope.
+		goOn = result.OK > 0 || result.Failed < max(hopeless, result.Sent*9/10)
+	})
+	return goOn
+}
+
+func add(sums *[2]float64, recorded, replayed int) {
+	if replayed >= 0 {
+		sums[0], sums[1] = sums[0]+float64(recorded), sums[1]+float64(replayed)
+	}
+}
+
+// explain warns of each way in which the replay was not the recorded load.
+func (r *Result) explain(skipped map[string]int) {
+	warn := func(format string, args ...any) { r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...)) }
+	for _, reason := range slices.Sorted(maps.Keys(skipped)) {
+		r.Skipped += skipped[reason]
+		warn("%d recorded requests were not sent: %s", skipped[reason], reason)
+	}
+	if r.Failed > 0 {
+		warn("%d requests failed; the first: %v", r.Failed, r.firstFailure)
+	}
+	if r.Late > 0 {
+		warn("it could not keep the schedule: %d requests were sent over %v late, and one %.0f ms", r.Late, late, r.MostLate)
+	}
+	for i, sums := range [][2]float64{r.prompt, r.cached, r.output} {
+		if scale := max(sums[0], []float64{0, r.prompt[0], 0}[i]); math.Abs(sums[1]-sums[0]) > scale/10 {
+			warn("the replies counted %.0f %s tokens, where the recording had %.0f", sums[1], []string{"prompt", "cached", "output"}[i], sums[0])
+		}
+	}
+}
+
+// WriteText prints the result for a terminal.
+func (r *Result) WriteText(w io.Writer) error {
+	text := fmt.Sprintf("Sent %d of %d requests in %.1f s: %d ok, %d cancelled as recorded, %d failed.", r.Sent, r.Requests, r.Seconds, r.OK, r.Cancelled, r.Failed)
+	if r.Stopped != "" {
+		text += " It was " + r.Stopped + "."
+	}
+	for _, warning := range r.Warnings {
+		text += "\nWarning: " + warning
+	}
+	_, err := fmt.Fprintln(w, text)
+	return err
+}

@@ -1,0 +1,133 @@
+package replay
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"ttftproxy/sse"
+)
+
+const largestEvent = 1 << 20
+
+type object = map[string]any
+
+// api is how one endpoint is asked for that many tokens.
+type api struct {
+	path string
+	body func(prompt string, tokens int) object
+}
+
+func asUser(prompt string) []object { return []object{{"role": "user", "content": prompt}} }
+
+var apis = map[string]api{
+	"chat": {"/v1/chat/completions", func(prompt string, tokens int) object {
+		return object{"messages": asUser(prompt), "max_tokens": tokens, "ignore_eos": true}
+	}},
+	"completions": {"/v1/completions", func(prompt string, tokens int) object {
+		return object{"prompt": prompt, "max_tokens": tokens, "ignore_eos": true}
+	}},
+	"responses": {"/v1/responses", func(prompt string, tokens int) object {
+		return object{"input": prompt, "max_output_tokens": tokens, "ignore_eos": true, "store": false}
+	}},
+	"messages": {"/v1/messages", func(prompt string, tokens int) object {
+		return object{"messages": asUser(prompt), "max_tokens": tokens}
+	}},
+	"embeddings": {"/v1/embeddings", func(prompt string, _ int) object { return object{"input": prompt} }},
+}
+
+func (p *player) newRequest(ctx context.Context, r Request, prompt string) (*http.Request, error) {
+	tokens := r.Output
+	if r.Leaves && r.Patience == 0 {
+		tokens += 32 // so that there is something to leave
+	}
+	fields := apis[r.Endpoint].body(prompt, tokens)
+	if r.Model != "" {
+		fields["model"] = r.Model
+	}
+	if r.Stream {
+		fields["stream"] = true
+	}
+	if r.Stream && strings.HasSuffix(apis[r.Endpoint].path, "/completions") {
+		fields["stream_options"] = object{"include_usage": true}
+	}
+	body, _ := json.Marshal(fields) // it holds only text and numbers
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, p.BaseURL+apis[r.Endpoint].path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	for name, value := range r.Labels {
+		request.Header.Set(p.Headers[name], strings.Map(func(c rune) rune { return max(c, ' ') }, strings.ReplaceAll(value, "\x7f", " ")))
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if p.APIKey != "" {
+		request.Header.Set("Authorization", "Bearer "+p.APIKey)
+	}
+	return request, nil
+}
+
+// errLeft is the end of a request whose client left, as it did in the recording.
+var errLeft = errors.New("left")
+
+// send makes one request, and returns what its reply said of itself.
+func (p *player) send(ctx context.Context, r Request, prompt string) (reply sse.Reply, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if r.Patience > 0 {
+		defer time.AfterFunc(r.Patience, func() { cancel(errLeft) }).Stop()
+	}
+	silence := time.AfterFunc(p.Timeout, func() { cancel(fmt.Errorf("no reply for %v", p.Timeout)) })
+	defer silence.Stop()
+	reader := sse.NewReader(largestEvent)
+	err = func() error {
+		request, err := p.newRequest(ctx, r, prompt)
+		if err != nil {
+			return err
+		}
+		response, err := p.client.Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		return read(response, reader, r, func() { silence.Reset(p.Timeout) })
+	}()
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return reader.Reply, err
+}
+
+func read(response *http.Response, reader *sse.Reader, r Request, alive func()) error {
+	if response.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 300)) // the status says enough without it
+		return fmt.Errorf("%s: %q", response.Status, bytes.TrimSpace(text))
+	}
+	var outputs []sse.Output
+	for buffer, deltas := make([]byte, 4096), 0; ; alive() {
+		n, err := response.Body.Read(buffer)
+		if r.Stream {
+			outputs = reader.Feed(outputs[:0], buffer[:n])
+		}
+		for _, out := range outputs {
+			if out.Kind >= sse.Empty {
+				deltas++
+			}
+		}
+		switch {
+		case r.Leaves && r.Patience == 0 && deltas >= r.Output:
+			return errLeft
+		case errors.Is(err, io.EOF) && reader.Reply.Failed:
+			return errors.New("the stream carried an error")
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+}
