@@ -16,22 +16,24 @@ import (
 
 // Request is one request's place in the queue.
 type Request struct {
-	stage   stage
-	stream  bool
-	arrival time.Duration
-	price   time.Duration
-	place   *list.Element
-	guess   guess // for it, when it came
-	told    stage // its owner's alone
+	stage        stage
+	open, stream bool
+	arrival      time.Duration
+	price        time.Duration
+	behind       time.Duration // the work that was pending when it came
+	place        *list.Element
+	guess        guess // for it, when it came
+	told         stage // its owner's alone
 }
 
 type stage int
 
 const (
-	unheard stage = iota
-	arrived       // the engine has it
-	begun         // its prompt is done
-	over          // it has had its first token, or never will
+	unheard  stage = iota
+	arrived        // the engine has it
+	begun          // its prompt is done
+	answered       // it has had its first token, or never will
+	ended
 )
 
 type event struct {
@@ -52,7 +54,8 @@ type Forecaster struct {
 	queue   list.List     // of the requests whose prompts are not done, oldest first
 	pending time.Duration // their prices
 	since   time.Duration // when the engine began on the oldest
-	misses  [2]misses     // of the guesses made with no work pending, and with some
+	open    int           // requests that the engine has
+	misses  [kinds]misses
 	wayIn   time.Duration // the usual time from a request's leaving the proxy to its headers
 }
 
@@ -65,7 +68,7 @@ func (f *Forecaster) Tell(r *Request, facts ledger.Facts) {
 	if facts.Stream {
 		arrival = facts.Headers
 	}
-	for next, at := range [...]time.Duration{arrived: arrival, begun: min(facts.Chunk, facts.End), over: min(facts.Token, facts.End)} {
+	for next, at := range [...]time.Duration{arrived: arrival, begun: min(facts.Chunk, facts.End), answered: min(facts.Token, facts.End), ended: facts.End} {
 		if stage(next) > r.told && at != steps.Forever {
 			r.told = stage(next)
 			f.post(event{r, r.told, at, facts})
@@ -105,7 +108,9 @@ func (f *Forecaster) readInbox(o *ledger.Outlook) {
 			f.arrive(o, r, e)
 		case e.stage == begun:
 			f.begin(r, e)
-		case e.stage == over && e.facts.Token != steps.Forever && r.guess.ttft > 0:
+		case e.stage == ended && r.open:
+			f.open--
+		case e.stage == answered && e.facts.Token != steps.Forever && r.guess.ttft > 0:
 			f.misses[r.guess.kind].add(float64(e.at-e.facts.Forwarded) / float64(r.guess.ttft))
 		}
 		r.stage = max(r.stage, e.stage)
@@ -118,11 +123,12 @@ func (f *Forecaster) arrive(o *ledger.Outlook, r *Request, e event) {
 		f.wayIn += max(-time.Millisecond/4, min(e.at-e.facts.Forwarded-f.wayIn, time.Millisecond/4))
 	}
 	if o != nil {
-		r.price = o.Price(o.Tokens(e.facts.Bytes))
+		r.price, r.behind = o.Price(o.Tokens(e.facts.Bytes)), f.work(o)
 		r.guess = f.guess(o, min(e.facts.Forwarded, e.at), r.price)
-		f.since = max(f.since, e.at+takeUp(o)-f.work(o))
+		f.since = max(f.since, e.at+f.takeUp(o)-f.work(o))
 	}
 	r.place, f.pending = f.queue.PushBack(r), f.pending+r.price
+	r.open, f.open = true, f.open+1
 }
 
 // begin takes a request out of the queue, with the older ones that do not stream: prompts are served in order.
@@ -158,40 +164,59 @@ func (f *Forecaster) work(o *ledger.Outlook) time.Duration {
 }
 
 // takeUp is how long a request waits on average for a step that can have it, on an engine without prompt work.
-func takeUp(o *ledger.Outlook) time.Duration {
+func (f *Forecaster) takeUp(o *ledger.Outlook) time.Duration {
+	if f.open < o.Engines {
+		return 0 // one is idle
+	}
 	return o.Step/2 + time.Duration(max(0, o.Depth-1))*o.Step
 }
 
-// guess is a TTFT before it is corrected by how such guesses have turned out.
+// guess is a TTFT before it is corrected by how guesses of its kind have turned out.
 type guess struct {
 	ttft  time.Duration
-	ahead time.Duration // the prompt work that it would wait for
-	kind  int           // 1 if that is any to speak of
+	ahead time.Duration // what it would wait for other requests
+	kind  int
 }
+
+// The kinds of guess, by what is ahead.
+const (
+	nothing = iota
+	prompts
+	noRoom
+	kinds
+)
 
 func (f *Forecaster) guess(o *ledger.Outlook, now, price time.Duration) (g guess) {
 	// Nothing shows the end of a prompt that does not stream. It is taken to have had its time.
 	for f.queue.Len() > 0 && !f.oldest().stream && f.since+f.oldest().price < now {
 		f.since += f.remove(f.oldest())
 	}
-	start := now + f.wayIn + takeUp(o)
+	start := now + f.wayIn + f.takeUp(o)
 	if f.queue.Len() > 0 {
-		g.ahead = max(0, f.since+f.work(o)-start)
-		// A stream that is long overdue has no room, or a stuck engine. The next will wait as long.
-		if waited := now - f.oldest().arrival; f.oldest().stream && waited > 2*f.oldest().guess.ttft+2*o.Step && now > f.since+f.work(o) {
-			g.ahead = waited
-		} else if o.Turn > 0 {
-			g.ahead = min(g.ahead, time.Duration(f.queue.Len())*o.Turn*time.Duration(2*max(1, o.Depth)+1)/2)
-		}
-	}
-	if g.ahead > o.Step {
-		g.kind = 1
+		g.ahead, g.kind = f.ahead(o, now, start)
 	}
 	if o.Turn > 0 {
 		price += price / o.Turn * o.Step
 	}
 	g.ttft = start - now + g.ahead + price + o.Step + o.Lag
 	return g
+}
+
+// ahead is how long the queue holds up a request that could otherwise be taken up at some time.
+func (f *Forecaster) ahead(o *ledger.Outlook, now, start time.Duration) (wait time.Duration, kind int) {
+	oldest := f.oldest()
+	// A stream that is long overdue has no room, or a stuck engine. The next will wait as long.
+	if waited := now - oldest.arrival; oldest.stream && waited > 2*(f.work(o)+oldest.behind)+4*o.Step {
+		return waited, noRoom
+	}
+	wait = max(0, f.since+f.work(o)-start)
+	if o.Turn > 0 { // it waits only for the steps up to its own, in which each prompt has a turn
+		wait = min(wait, time.Duration(f.queue.Len())*o.Turn*time.Duration(2*max(1, o.Depth)+1)/2)
+	}
+	if wait > o.Step {
+		return wait, prompts
+	}
+	return wait, nothing
 }
 
 // Forecast is for one request.

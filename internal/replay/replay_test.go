@@ -1,0 +1,175 @@
+package replay
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// recorded makes a load of chat streams, a second apart, of 100 prompt and 5 output tokens.
+func recorded(count int, change func(i int, r *timing.Record)) Load {
+	table := store.NewTable(store.Query{})
+	for i := range count {
+		r := &timing.Record{
+			ID: fmt.Sprint(i), Time: epoch.Add(time.Duration(i) * time.Second), Endpoint: "chat", Model: "m", Stream: true, Outcome: timing.OK,
+			TTFT: new(50.0), Duration: new(200.0), Tokens: &timing.Tokens{Prompt: new(100), Cached: new(0), Output: new(5)},
+		}
+		change(i, r)
+		table.AddRequest(r)
+	}
+	return NewLoad(table.Finish())
+}
+
+// heard is a request as the server got it.
+type heard struct {
+	at        time.Duration
+	path      string
+	header    http.Header
+	Model     string
+	Stream    bool
+	Prompt    string
+	Messages  []struct{ Content string }
+	MaxTokens int `json:"max_tokens"`
+}
+
+func (h heard) words() []string {
+	if len(h.Messages) > 0 {
+		return strings.Fields(h.Messages[0].Content)
+	}
+	return strings.Fields(h.Prompt)
+}
+
+// stage is a server, and a clock that moves on only when no request is open. A template adds ten tokens.
+type stage struct {
+	answer func(w http.ResponseWriter, r *http.Request) bool // if it returns true, in place of the usual reply
+	lag    time.Duration
+
+	mu    sync.Mutex
+	now   time.Time
+	heard []heard
+	idle  chan struct{}
+}
+
+func (s *stage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	h := heard{path: r.URL.Path, header: r.Header}
+	_ = json.NewDecoder(r.Body).Decode(&h) // a test finds an empty one
+	s.mu.Lock()
+	h.at = s.now.Sub(epoch)
+	s.heard = append(s.heard, h)
+	s.mu.Unlock()
+	if s.answer != nil && s.answer(w, r) {
+		return
+	}
+	fmt.Fprint(w, strings.Repeat(`data: {"choices":[{"text":"a"}]}`+"\n\n", h.MaxTokens))
+	fmt.Fprintf(w, `data: {"choices":[],"usage":{"prompt_tokens":%d,"completion_tokens":%d}}`+"\n\ndata: [DONE]\n\n", len(h.words())+10, h.MaxTokens)
+}
+
+func (s *stage) play(ctx context.Context, l Load, speed float64) (*Result, error) {
+	server := httptest.NewServer(s)
+	defer server.Close()
+	s.now, s.idle = epoch, make(chan struct{}, len(l.Requests)+1)
+	s.idle <- struct{}{}
+	return l.Play(ctx, Options{
+		BaseURL: server.URL, APIKey: "key", Speed: speed, Timeout: time.Minute, Headers: map[string]string{"team": "X-Team"},
+		Progress: func(r *Result) {
+			if r.Sent == r.OK+r.Cancelled+r.Failed {
+				s.idle <- struct{}{}
+			}
+		},
+		Now: func() time.Time {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			return s.now
+		},
+		Sleep: func(ctx context.Context, d time.Duration) {
+			select {
+			case <-s.idle:
+			case <-ctx.Done():
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.now = s.now.Add(max(0, d) + s.lag)
+		},
+	})
+}
+
+func TestALoadIsSentAgainAsItWas(t *testing.T) {
+	l := recorded(8, func(i int, r *timing.Record) {
+		switch i {
+		case 2:
+			r.Endpoint, r.Stream, r.TTFT, r.Labels = "completions", false, nil, map[string]string{"team": "batch\r\n"}
+		case 4:
+			*r.Tokens.Prompt, *r.Tokens.Cached, *r.Tokens.Output = 300, 64, 9
+		case 5:
+			r.Outcome, r.Model = timing.ClientGone, ""
+		case 6:
+			r.Outcome, r.TTFT = timing.HTTPError, nil
+		case 7:
+			r.Endpoint = "transcriptions"
+		}
+	})
+	var s, again stage
+	result, err := s.play(t.Context(), l, 2)
+	if err != nil || result.OK != 5 || result.Cancelled != 1 || result.Skipped != 2 || len(result.Warnings) != 2 || len(s.heard) != 6 {
+		t.Fatalf("%v: %+v", err, result)
+	}
+	for i, h := range s.heard {
+		if h.at != time.Duration(i)*time.Second/2 || h.Model != "m" || h.Stream != (i != 2) || h.header.Get("Authorization") != "Bearer key" {
+			t.Errorf("request %d: %+v", i, h)
+		}
+	}
+	if h := s.heard[2]; h.path != "/v1/completions" || h.header.Get("X-Team") != "batch" || s.heard[0].header.Get("X-Team") != "" {
+		t.Errorf("%+v", h)
+	}
+	plain, cached := s.heard[3].words(), s.heard[4].words()
+	if len(plain) != 90 || len(cached) != 290 || s.heard[4].MaxTokens != 9 || !slices.Equal(plain[:67], cached[:67]) || slices.Equal(plain[67:80], cached[67:80]) {
+		t.Errorf("%d words, and then %d:\n%v\n%v", len(plain), len(cached), plain, cached)
+	}
+	if _, err := again.play(t.Context(), l, 1); err != nil || slices.Equal(again.heard[3].words(), plain) || slices.Equal(s.heard[1].words(), plain) {
+		t.Errorf("%v, or a prompt was not made afresh", err)
+	}
+}
+
+func TestItSaysWhenItCannotKeepTheSchedule(t *testing.T) {
+	s := stage{lag: 80 * time.Millisecond}
+	result, err := s.play(t.Context(), recorded(3, func(int, *timing.Record) {}), 1)
+	if err != nil || result.Late != 3 || result.MostLate != 80 || !strings.Contains(strings.Join(result.Warnings, ""), "schedule") {
+		t.Errorf("%v: %+v", err, result)
+	}
+}
+
+func TestItGivesUpOnAServerThatTakesNothingAndFollowsNoRedirect(t *testing.T) {
+	s := stage{answer: func(w http.ResponseWriter, r *http.Request) bool {
+		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
+		return true
+	}}
+	_, err := s.play(t.Context(), recorded(100, func(int, *timing.Record) {}), 1)
+	followed := slices.ContainsFunc(s.heard, func(h heard) bool { return h.path == "/elsewhere" })
+	if err == nil || !strings.Contains(err.Error(), "307") || len(s.heard) > hopeless+1 || followed {
+		t.Errorf("%v, after %d requests", err, len(s.heard))
+	}
+}
+
+func TestAnInterruptBreaksOffWhatIsOpen(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	s := stage{answer: func(_ http.ResponseWriter, r *http.Request) bool {
+		interrupt()
+		<-r.Context().Done()
+		return true
+	}}
+	if result, err := s.play(ctx, recorded(5, func(int, *timing.Record) {}), 1); err != nil || result.Stopped == "" || result.Sent != 1 || result.Failed > 0 {
+		t.Errorf("%v: %+v", err, result)
+	}
+}
