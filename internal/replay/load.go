@@ -4,6 +4,7 @@ package replay
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -61,7 +62,7 @@ func NewLoad(t *store.Table) Load {
 			}
 			request := Request{
 				At: duration(r.Start - origin), Endpoint: source.Endpoint, Model: cmp.Or(source.Model, usualModel), Labels: source.Labels, Stream: r.Stream,
-				Prompt: int(size), Cached: int(size * t.HitRate(r).Or(0)), Output: max(1, int(r.Output.Or(usualOutput))),
+				Prompt: int(size), Cached: int(math.Round(size * t.HitRate(r).Or(0))), Output: max(1, int(r.Output.Or(usualOutput))),
 				Ready: duration(r.Start + r.TTFT.Or(r.Duration.Or(0)) - origin), Leaves: r.Aborted,
 			}
 			if r.Aborted && !r.TTFT.Known() {

@@ -173,3 +173,17 @@ func TestAnInterruptBreaksOffWhatIsOpen(t *testing.T) {
 		t.Errorf("%v: %+v", err, result)
 	}
 }
+
+func TestARequestWithoutACountOfCachedTokensHadNoneIfOthersHaveOne(t *testing.T) {
+	table := store.NewTable(store.Query{})
+	for i, cached := range []*int{new(80), nil} {
+		table.AddRequest(&timing.Record{
+			ID: fmt.Sprint(i), Time: epoch.Add(time.Duration(i)), Endpoint: "chat", Outcome: timing.OK, TTFT: new(50.0),
+			Tokens: &timing.Tokens{Prompt: new(100), Cached: cached},
+		})
+	}
+	table.AddEngine(&timing.EngineRecord{Time: epoch.Add(time.Second), Up: true, Interval: new(2000.0), PrefixQueries: new(200.0), PrefixHits: new(80.0)})
+	if l := NewLoad(table.Finish()); l.Requests[0].Cached != 80 || l.Requests[1].Cached != 0 {
+		t.Errorf("%+v", l.Requests)
+	}
+}

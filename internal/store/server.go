@@ -15,6 +15,8 @@ type Server struct {
 	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
 	Intervals []Interval      // in order of time, as are the rest
 
+	reportsCached bool // some request's usage had cached tokens
+
 	KVTokens int // of each engine, by the last line that said, or 0
 	Engines  int // that the ledger has pages of
 	Pages    []Page
@@ -107,8 +109,9 @@ func (intervals Intervals) Peak(of func(*Interval) stats.Value) stats.Value {
 // HitRate is the share of a request's prompt that was cached: its own if vLLM reported it, else
 // that of all requests in the engine's interval.
 func (t *Table) HitRate(r *Row) stats.Value {
-	if r.Cached.Known() && r.Prompt > 0 {
-		return min(1, r.Cached/r.Prompt)
+	// Some versions leave a count of zero out.
+	if (r.Cached.Known() || t.Server(r).reportsCached) && r.Prompt > 0 {
+		return min(1, stats.Value(r.Cached.Or(0))/r.Prompt)
 	}
 	// vLLM counts the query when it schedules the request, and publishes it with the first token.
 	if in := t.Server(r).IntervalAt(r.Chunk()); r.TTFT.Known() && in != nil && in.Queries > 0 {

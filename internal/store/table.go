@@ -105,6 +105,9 @@ func (t *Table) AddRequest(r *timing.Record) {
 		t.Latest = r.Time
 	}
 	row := t.newRow(r)
+	if row.Cached > 0 {
+		t.Server(row).reportsCached = true
+	}
 	if r.Outcome != "" {
 		t.All = append(t.All, row)
 	} else {

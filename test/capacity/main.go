@@ -112,7 +112,7 @@ func (e *experiment) record(flags []string, send func(url string) error) string 
 func (e *experiment) replay(load float64, flags ...string) string {
 	return e.record(flags, func(url string) error {
 		out, err := exec.Command(e.binary, "replay", e.original, "--to", url, "--load", fmt.Sprint(load)).Output()
-		fmt.Fprintf(os.Stderr, "%g times: %s", load, out)
+		fmt.Fprintf(os.Stderr, "%.2f times: %s", load, out)
 		return err
 	})
 }
@@ -147,7 +147,7 @@ func (e *experiment) predicted(args ...string) analysis.Latency {
 	return a.Predicted.TTFT
 }
 
-// maxLoad bisects with replays, to within 6%.
+// maxLoad bisects with replays, to within 7%.
 func (e *experiment) maxLoad() {
 	var a answer
 	e.ask(&a, "plan", e.original, "--slo", fmt.Sprintf("ttft.p90=%dms", targetMs))
