@@ -133,7 +133,8 @@ func judge(name string, before, after, low, high, threshold float64) Metric {
 	default:
 		// An interval as wide as the threshold always decides. A wider one will, if the change stays about where it is.
 		enough := max(threshold, 0.1, 0.7*(threshold+math.Abs(m.Change-threshold)))
-		m.shortfall = math.Pow(50*(high-low)/enough, 2)
+		tooWide := 50 * (high - low) / enough
+		m.shortfall = tooWide * tooWide
 	}
 	return m
 }

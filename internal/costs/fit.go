@@ -73,7 +73,7 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 		}
 		prefill[i] = e
 	}
-	rate := weightedRate(prompts, prefill)
+	rate := firstRate(prompts, prefill)
 	f.prompt = Rates{PromptToken: rate}.Model().prompt
 	straight := straightness(rate, noise)
 	settle(prefill, &f.prompt, straight)
@@ -114,8 +114,8 @@ func medianOf(equations []equation, of func(equation) float64) float64 {
 	return Median(values)
 }
 
-// weightedRate is a first price of a token: the median, among the larger half of the prompts.
-func weightedRate(prompts []Sample, equations []equation) float64 {
+// firstRate is a first price of a token: the median, among the larger half of the prompts.
+func firstRate(prompts []Sample, equations []equation) float64 {
 	var sizes, rates []float64
 	for _, s := range prompts {
 		sizes = append(sizes, s.Tokens())
@@ -132,16 +132,19 @@ func weightedRate(prompts []Sample, equations []equation) float64 {
 // straightness is what is assumed where the samples say nothing: each piece has the price of the next,
 // and there is no fixed charge and none for attention. A few samples outweigh it.
 func straightness(rate, noise float64) (assumed []equation) {
-	const everyBlock = -1
-	for i := firstPiece; i+1 < perAttention; i++ {
-		e := equation{weight: 1 / math.Pow(0.3*rate, 2), block: everyBlock}
-		e.amounts[i], e.amounts[i+1] = 1, -1
-		assumed = append(assumed, e)
+	aboutZero := func(amounts terms, within float64) {
+		const inEveryBlock = -1
+		assumed = append(assumed, equation{amounts: amounts, weight: 1 / (within * within), block: inEveryBlock})
 	}
-	return append(assumed,
-		equation{amounts: terms{perPromptStep: 1}, weight: 1 / math.Pow(3+noise, 2), block: everyBlock},
-		equation{amounts: terms{perWaking: 1}, weight: 1 / math.Pow(3+noise, 2), block: everyBlock},
-		equation{amounts: terms{perAttention: 1}, weight: 1 / math.Pow(rate/20_000, 2), block: everyBlock})
+	for i := firstPiece; i+1 < perAttention; i++ {
+		var difference terms
+		difference[i], difference[i+1] = 1, -1
+		aboutZero(difference, 0.3*rate)
+	}
+	aboutZero(terms{perPromptStep: 1}, 3+noise)
+	aboutZero(terms{perWaking: 1}, 3+noise)
+	aboutZero(terms{perAttention: 1}, rate/20_000)
+	return assumed
 }
 
 // settle fits again and again, each time with less weight on the equations that were far off (Tukey's

@@ -115,9 +115,9 @@ func TestAPlanForeseesASimulatedEngine(t *testing.T) {
 				t.Errorf("%+v", p.Settings)
 			}
 			server.MaxSequences = 24
-			real := planOf(t, table(t, Simulate(name, 2, server, faster(calls, 2))), plan.Question{Load: 1}).Recorded
-			within(t, "the mean TTFT", p.Predicted.TTFT.Mean, real.TTFT.Mean, 15)
-			within(t, "the mean TPOT", p.Predicted.TPOT.Mean, real.TPOT.Mean, 10)
+			actual := planOf(t, table(t, Simulate(name, 2, server, faster(calls, 2))), plan.Question{Load: 1}).Recorded
+			within(t, "the mean TTFT", p.Predicted.TTFT.Mean, actual.TTFT.Mean, 15)
+			within(t, "the mean TPOT", p.Predicted.TPOT.Mean, actual.TPOT.Mean, 10)
 		})
 	}
 }
