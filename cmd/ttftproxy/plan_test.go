@@ -103,3 +103,12 @@ func TestPredictSaysWhatItDoesNotKnowAndWhenRequestsFail(t *testing.T) {
 		}
 	}
 }
+
+func TestAFilterChoosesWhatIsDescribedAndNotWhatIsSimulated(t *testing.T) {
+	file := recordsOf(t, "neighbour")
+	_, all, _ := command(t, file, "plan", "-")
+	status, rag, errs := command(t, file, "plan", "-", "--where", "team=rag")
+	if first, _, _ := strings.Cut(all, "\n"); status != 0 || !strings.HasPrefix(rag, first) || strings.Contains(rag, "\nchat") {
+		t.Errorf("status %d: %s%s", status, rag, errs)
+	}
+}

@@ -34,7 +34,7 @@ type Plan struct {
 	Settings Settings `json:"settings"`
 	Costs    *Costs   `json:"costs"`
 	Figures
-	// Error is that of Simulated's means, in percent.
+	// Error is that of the means of all the traffic, simulated as it was, in percent.
 	Error struct {
 		TTFT float64  `json:"ttft"`
 		TPOT *float64 `json:"tpot,omitempty"`
@@ -76,7 +76,7 @@ type model struct {
 
 func newModel(t *store.Table, c *Costs, server *store.Server, rows store.Rows) (*model, error) {
 	m := &model{workload: newWorkload(t, rows, c.DecodeStep.Value), costs: c}
-	if ttft := m.summarize(m.recorded(), nil).TTFT; ttft == nil || ttft.Count < leastStreams {
+	if ttft := m.summarizeIf(m.recorded(), everyone).TTFT; ttft == nil || ttft.Count < leastStreams {
 		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)
 	}
 	m.findSettings(server)
@@ -99,6 +99,8 @@ func (w *workload) summarize(latencies []latency, where map[string]string) Laten
 		return e.selected && matches[source]
 	})
 }
+
+func everyone(*entry) bool { return true }
 
 func (w *workload) summarizeIf(latencies []latency, takes func(*entry) bool) Latencies {
 	var columns [3][]float64
@@ -123,7 +125,7 @@ func (m *model) errors() (ttft, tpot float64) {
 		}
 		return 100 * (simulated.Mean/recorded.Mean - 1)
 	}
-	recorded, simulated := m.summarize(m.recorded(), nil), m.summarize(m.asItWas, nil)
+	recorded, simulated := m.summarizeIf(m.recorded(), everyone), m.summarizeIf(m.asItWas, everyone)
 	return off(recorded.TTFT, simulated.TTFT), off(recorded.TPOT, simulated.TPOT)
 }
 
