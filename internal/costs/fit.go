@@ -8,10 +8,10 @@ import (
 // Sample is one step without prompt work, or the steps that some prompts took from their first to their last.
 type Sample struct {
 	Steps []Work
-	Ms    float64 // in all
-	// Doubt is a further error in Ms that is to be expected, and SizeDoubt one in the prompts' sizes, as a share.
+	Ms    []float64 // for each step
+	// Doubt is a further error in the time that is to be expected, and SizeDoubt one in the prompts' sizes, as a share.
 	Doubt, SizeDoubt float64
-	// Woken says that the engine was idle before. Ms then has the time that it took to wake, which is no step's.
+	// Woken says that the engine was idle before. The first step then has the time that it took to wake, which is no step's.
 	Woken bool
 }
 
@@ -55,7 +55,7 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 	f := &Fitted{Without: make([]Model, blocks)}
 	decode := make([]equation, len(plain))
 	for i, s := range plain {
-		decode[i] = equation{amounts: s.Steps[0].decodeAmounts(), ms: s.Ms, fixedError: 1, block: i * blocks / len(plain)}
+		decode[i] = equation{amounts: s.Steps[0].decodeAmounts(), ms: s.Ms[0], fixedError: 1, block: i * blocks / len(plain)}
 	}
 	f.decode = terms{perStep: medianOf(decode, func(e equation) float64 { return e.ms })}
 	noise := settle(decode, &f.decode, nil)
@@ -64,9 +64,10 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 	// A prompt's samples are dealt out in turn, or a burst of long ones would all be in one block.
 	prefill := make([]equation, len(prompts))
 	for i, s := range prompts {
-		e := equation{ms: s.Ms - s.Of(f.Decode), fixedError: math.Hypot(noise, s.Doubt), errorShare: math.Hypot(0.03, s.SizeDoubt), block: i % blocks}
-		for _, w := range s.Steps {
+		e := equation{ms: -s.Of(f.Decode), fixedError: math.Hypot(noise, s.Doubt), errorShare: math.Hypot(0.03, s.SizeDoubt), block: i % blocks}
+		for step, w := range s.Steps {
 			e.amounts.add(w.promptAmounts())
+			e.ms += s.Ms[step]
 		}
 		if s.Woken {
 			e.amounts[perWaking] = 1

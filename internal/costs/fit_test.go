@@ -21,7 +21,7 @@ func TestAFitFindsABentCostAndItsIntervalHoldsIt(t *testing.T) {
 			if ms = ms*(1+0.03*random.NormFloat64()) + 0.3*random.NormFloat64(); random.IntN(15) == 0 {
 				ms += 100 * random.Float64() // work that the ledger did not see
 			}
-			return Sample{Steps: []Work{w}, Ms: ms}
+			return Sample{Steps: []Work{w}, Ms: []float64{ms}}
 		}
 		var plain, prompts []Sample
 		for i := range 600 {
@@ -58,9 +58,9 @@ func TestPromptsOfOneSizeGiveACostInProportion(t *testing.T) {
 	var plain, prompts []Sample
 	for range LeastPlain {
 		w := Work{Sequences: 4}
-		plain = append(plain, Sample{Steps: []Work{w}, Ms: 12})
+		plain = append(plain, Sample{Steps: []Work{w}, Ms: []float64{12}})
 		w.AddChunk(1000, 0)
-		prompts = append(prompts, Sample{Steps: []Work{w}, Ms: 42})
+		prompts = append(prompts, Sample{Steps: []Work{w}, Ms: []float64{42}})
 	}
 	double := Work{Sequences: 4}
 	double.AddChunk(1000, 0)

@@ -125,7 +125,7 @@ func medianStep(plain []costs.Sample) stats.Estimate {
 	const parts = 10
 	lengths := make([]float64, len(plain))
 	for i, s := range plain {
-		lengths[i] = s.Ms
+		lengths[i] = s.Ms[0]
 	}
 	var medians []float64
 	for i := range parts {

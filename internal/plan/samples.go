@@ -97,7 +97,7 @@ func (s *sampler) close(e *episode, plain *costs.Sample) {
 		return
 	}
 	if plain != nil {
-		e.Steps, e.Ms = append(e.Steps, plain.Steps...), e.Ms+plain.Ms
+		e.Steps, e.Ms = append(e.Steps, plain.Steps...), append(e.Ms, plain.Ms...)
 	}
 	if !e.spoilt {
 		s.worked = append(s.worked, e.Sample)
@@ -135,11 +135,11 @@ func (s *sampler) read(line *timing.LedgerRecord, e *episode) {
 		case unexplained[i] || line.Sequences[i] <= 0:
 			s.close(e, nil)
 		case kind == timing.SeenStep:
-			s.seen = append(s.seen, costs.Sample{Steps: []costs.Work{work}, Ms: ms})
+			s.seen = append(s.seen, costs.Sample{Steps: []costs.Work{work}, Ms: []float64{ms}})
 			s.close(e, &s.seen[len(s.seen)-1])
 		case kind == timing.EstimatedStep:
 			s.close(e, nil)
-			s.estimated = append(s.estimated, costs.Sample{Steps: []costs.Work{work}, Ms: ms})
+			s.estimated = append(s.estimated, costs.Sample{Steps: []costs.Work{work}, Ms: []float64{ms}})
 		}
 		at += ms
 	}
@@ -178,7 +178,7 @@ func (s *sampler) addStep(e *episode, kind byte, work costs.Work, parts []timing
 			e.Woken = true
 		}
 	}
-	e.Steps, e.Ms = append(e.Steps, work), e.Ms+ms
+	e.Steps, e.Ms = append(e.Steps, work), append(e.Ms, ms)
 	e.done = !unfinished
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"ttftproxy/internal/costs"
 	"ttftproxy/internal/plan"
 )
 
@@ -36,22 +35,16 @@ func (r Report) costCharts() []chart {
 	}
 	var plain, prompts []dot
 	for _, s := range r.Costs.Plain {
-		plain = append(plain, dot{s.Steps[0].Sequences, s.Ms, s.Of(r.Costs.Step)})
+		plain = append(plain, dot{s.Steps[0].Sequences, s.Ms[0], s.Of(r.Costs.Step)})
 	}
 	for _, s := range r.Costs.Prompts {
-		// Only the sum of a sample's steps is known well, so each gets its share of the error.
-		for _, w := range s.Steps {
-			if fit := r.Costs.Step(w); w.Prompt > 0 {
-				prompts = append(prompts, dot{w.Prompt, fit * (1 + (s.Ms-s.Of(r.Costs.Step))/promptSteps(s, r.Costs)), fit})
+		for i, w := range s.Steps {
+			if w.Prompt > 0 {
+				prompts = append(prompts, dot{w.Prompt, s.Ms[i], r.Costs.Step(w)})
 			}
 		}
 	}
 	return []chart{scatter("Step length by prompt tokens, ms", "tokens", prompts), scatter("Plain step by sequences, ms", "sequences", plain)}
-}
-
-// promptSteps is what a sample's steps with prompt work take, by the fit.
-func promptSteps(s costs.Sample, c *plan.Costs) float64 {
-	return s.Of(func(w costs.Work) float64 { return min(1, w.Prompt) * c.Step(w) })
 }
 
 func scatter(title, unit string, dots []dot) chart {

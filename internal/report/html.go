@@ -36,7 +36,8 @@ type page struct {
 	Comparison *analysis.Comparison
 	Overview   table
 	Tables     []table
-	Further    []table // the causes, the costs and the groups
+	Further    []table // the causes and the costs
+	Groups     []table
 	Waterfall  []bar
 	Legend     []string
 	Charts     []chart
@@ -102,7 +103,8 @@ func (r Report) page() page {
 		return p
 	}
 	p.Overview, p.Tables, p.Charts = r.overview(), []table{r.latencies()}, append(r.charts(), r.costCharts()...)
-	p.Further = slices.DeleteFunc(append([]table{r.causes(), r.costs()}, r.groups()...), func(t table) bool { return t == nil })
+	p.Further = slices.DeleteFunc([]table{r.causes(), r.costs()}, func(t table) bool { return t == nil })
+	p.Groups = r.groups()
 	p.Recent, p.Slowest = requestBars(r.Table.Recent), requestBars(r.Table.Slowest)
 	if w := r.Waterfall; w != nil {
 		p.Tables = append(p.Tables, waterfallTable(w))

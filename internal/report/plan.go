@@ -35,7 +35,11 @@ func (p Plan) WriteText(w io.Writer) error {
 }
 
 func (p Plan) headline() string {
-	text := fmt.Sprintf("The prediction is for %g times its load, or %.1f requests/s", p.Load, p.Load*p.Rate)
+	load := fmt.Sprintf("%g times its", p.Load)
+	if p.Load == 1 {
+		load = "the same"
+	}
+	text := fmt.Sprintf("The prediction is for %s load, %.1f requests/s", load, p.Load*p.Rate)
 	for _, s := range p.Settings {
 		if s.Was != nil {
 			text += ", with " + s.Flag + " " + settingText(s.Flag, s.Value)

@@ -177,6 +177,8 @@ func (c Comparison) metrics() []table {
 	title := "All requests, ms"
 	if c.Pairs > 0 {
 		title = fmt.Sprintf("%d pairs, ms", c.Pairs)
+	} else if len(c.Metrics) > 0 && c.Metrics[0].Name == "prefill" {
+		title = "The same work, ms"
 	}
 	tables := []table{metricsTable(title, "97.5% interval", c.Metrics)}
 	for _, g := range c.Groups {
