@@ -23,6 +23,8 @@ func planCommand() *cobra.Command {
 		Long: `Predict the recorded traffic's latency at another load, or with other flags.
 
 It fits the engine's costs to the records, and runs their requests through a simulation of vLLM's scheduler.
+--set takes max-num-batched-tokens, long-prefill-token-threshold, max-num-seqs, async-scheduling,
+data-parallel-size and kv-cache-tokens.
 
 Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduce the recording.`,
 		Example: `  ttftproxy plan requests.jsonl --load 2

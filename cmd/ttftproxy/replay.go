@@ -54,7 +54,7 @@ Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 			}
 			load := replay.NewLoad(table)
 			if len(load.Requests) == 0 {
-				return fmt.Errorf("none of the %d requests can be sent again: %v", len(table.Rows), load.Skipped)
+				return fmt.Errorf("none of the %d requests can be sent again: %s", len(table.Rows), load.WhySkipped())
 			}
 			if o.Headers, err = labelHeaders(load.Labels(), labels); err != nil {
 				return err

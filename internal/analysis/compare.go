@@ -121,7 +121,7 @@ func (c *Comparison) warn(format string, args ...any) {
 func judge(name string, before, after, low, high, threshold float64) Metric {
 	m := Metric{
 		Name: name, Before: stats.Round(before), After: stats.Round(after), Change: stats.Round(100 * (after/before - 1)),
-		Low: stats.Figure(100 * low), High: stats.Figure(100 * high), Verdict: Inconclusive,
+		Low: stats.Figure(100 * max(low, -1)), High: stats.Figure(100 * high), Verdict: Inconclusive,
 	}
 	switch {
 	case low > 0 && m.Change > threshold:
@@ -185,7 +185,7 @@ func (c *Comparison) conclude() (moved *Metric) {
 		c.Verdict, c.Explanation, moved = Regression, worse.sentence(), worse
 	case c.inGroups(Regression) != "":
 		c.Verdict, c.Explanation = Regression, c.inGroups(Regression)
-	case c.After.Failed-c.Before.Failed > 0.05 && c.Failures.Verdict == Inconclusive:
+	case c.Failures.Verdict == Inconclusive:
 		c.Explanation = "More requests failed or were cancelled, and the latencies are only of the others."
 		c.needs(4)
 	case c.lacking != "":

@@ -79,6 +79,12 @@ func TestTheTailAndFailuresAreGated(t *testing.T) {
 				r.Outcome = timing.StreamError
 			}
 		}, Regression, "Failures went"},
+		"clients give up": {func(i int, _ float64, r *timing.Record) {
+			if i >= 985 {
+				withoutOutput(r, timing.ClientGone, 30_000)
+				r.TTFT = nil
+			}
+		}, Regression, "Failures went"},
 		"one fails": {func(i int, _ float64, r *timing.Record) {
 			if i == 7 {
 				r.Outcome = timing.StreamError
@@ -103,5 +109,16 @@ func TestLongerGapsBetweenFewerChunksFailNoBuild(t *testing.T) {
 		if c := Compare(arriving(1, 1, 1000, counted), arriving(2, 2, 1000, speculative), 5); c.Verdict != Improvement {
 			t.Errorf("counted by %s: %s: %s", source, c.Verdict, c.Explanation)
 		}
+	}
+}
+
+func TestAFewNewFailuresInAShortRunDoNotPass(t *testing.T) {
+	after := arriving(1, 2, 100, func(i int, _ float64, r *timing.Record) {
+		if i%25 == 0 {
+			r.Outcome = timing.HTTPError
+		}
+	})
+	if c := Compare(arriving(1, 1, 100, unchanged), after, 5); c.Verdict != Inconclusive || c.MoreRequests == 0 {
+		t.Errorf("%s: %s", c.Verdict, c.Explanation)
 	}
 }

@@ -32,8 +32,8 @@ func CompareCosts(first, second *store.Table, threshold float64) *Comparison {
 		return judge(name, a.Mean, b.Mean, low, high, threshold)
 	}
 	c.Metrics = []Metric{
-		price("prefill", c.sharedWork(before.Prompts, after.Prompts, costs.Sample.Tokens, "prompt sizes"), (*costs.Model).Prefill),
-		price("decode", c.sharedWork(before.Plain, after.Plain, sequences, "sequences in a step"), (*costs.Model).Decode),
+		price("prefill", c.sharedWork(before.Prompts, after.Prompts, "prompt sizes", costs.Sample.Tokens, attention), (*costs.Model).Prefill),
+		price("decode", c.sharedWork(before.Plain, after.Plain, "sequences and contexts", sequences, context), (*costs.Model).Decode),
 	}
 	largest := slices.MaxFunc(c.Metrics, func(a, b Metric) int { return cmp.Compare(a.Change, b.Change) })
 	c.Phase = cmp.Or(c.conclude(), &largest).Name
@@ -41,6 +41,12 @@ func CompareCosts(first, second *store.Table, threshold float64) *Comparison {
 }
 
 func sequences(s costs.Sample) float64 { return s.Steps[0].Sequences }
+
+func context(s costs.Sample) float64 { return s.Steps[0].Context }
+
+func attention(s costs.Sample) float64 {
+	return s.Of(func(w costs.Work) float64 { return w.Attention })
+}
 
 func sorted(samples []costs.Sample, by func(costs.Sample) float64) (values []float64) {
 	for _, s := range samples {
@@ -60,11 +66,14 @@ func (c *Comparison) warnOfLoads(before, after *plan.Costs) {
 
 // sharedWork returns both runs' samples within the range of sizes that each has seen, so that neither
 // fit is stretched. The very largest are left out, since one sample alone decides their price.
-func (c *Comparison) sharedWork(before, after []costs.Sample, size func(costs.Sample) float64, what string) []costs.Sample {
-	a, b := sorted(before, size), sorted(after, size)
-	low, high := 0.8*max(a[0], b[0]), 1.25*min(a[len(a)-2], b[len(b)-2])
+func (c *Comparison) sharedWork(before, after []costs.Sample, what string, sizes ...func(costs.Sample) float64) []costs.Sample {
 	all := slices.Concat(before, after)
-	shared := slices.DeleteFunc(slices.Clone(all), func(s costs.Sample) bool { return size(s) < low || size(s) > high })
+	shared := slices.Clone(all)
+	for _, size := range sizes {
+		a, b := sorted(before, size), sorted(after, size)
+		low, high := 0.8*max(a[0], b[0]), 1.25*min(a[len(a)-2], b[len(b)-2])
+		shared = slices.DeleteFunc(shared, func(s costs.Sample) bool { return size(s) < low || size(s) > high })
+	}
 	if len(shared) < costs.LeastPrompts {
 		c.warn("the two runs have no %s in common, so those costs are extrapolated", what)
 		return all

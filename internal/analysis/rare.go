@@ -34,6 +34,8 @@ func (r runs) tail(name string, of func(*store.Row) stats.Value, threshold, alph
 		m.Verdict = Improvement
 	case after > limit*limit*before:
 		m.shortfall = max(2, 8/float64(max(1, slow[1]-slow[0])))
+	case after > limit*before:
+		m.ForInformation = true // two runs of one build often differ by that much
 	default:
 		m.Verdict = NoChange
 	}
@@ -79,7 +81,8 @@ func (r runs) slowEvents(of func(*store.Row) stats.Value, level stats.Value) (ev
 	return events
 }
 
-// Failures is the change in the share of requests that failed. Those that their clients cancelled are not among them.
+// Failures is the change in the share of requests that failed. A cancelled one has failed only if it was a
+// stream that had waited long for nothing.
 type Failures struct {
 	Before  float64 `json:"before_share"`
 	After   float64 `json:"after_share"`
@@ -93,7 +96,7 @@ func compareFailures(before, after *data) Failures {
 			if !r.OK {
 				ended[side]++
 			}
-			if !r.OK && !r.Aborted {
+			if !r.OK && (!r.Aborted || (r.Stream && !r.HadChunk && r.Duration >= patientClient)) {
 				failed[side]++
 			}
 		}
@@ -104,7 +107,8 @@ func compareFailures(before, after *data) Failures {
 	switch {
 	case f.After-f.Before >= leastFailures && rose(failed) < alpha:
 		f.Verdict = Regression
-	case f.After-f.Before > 0.05 || rose(ended) < 4*alpha:
+	case f.After-f.Before > 0.05, f.After-f.Before >= leastFailures && rose(failed) < 6*alpha,
+		float64(ended[1])/b-float64(ended[0])/a > 0.05 && rose(ended) < alpha:
 		f.Verdict = Inconclusive
 	}
 	return f

@@ -74,7 +74,9 @@ type Capacity struct {
 		Low  float64 `json:"low"`
 		High float64 `json:"high"`
 	} `json:"max_load_range"`
-	Loads []LoadRow `json:"loads"`
+	// Sustained is MaxLoad if the traffic went on for minutes. A short recording ends before a queue has grown.
+	Sustained float64   `json:"max_sustained_load"`
+	Loads     []LoadRow `json:"loads"`
 }
 
 // LoadRow is the latency at one load.
@@ -85,6 +87,30 @@ type LoadRow struct {
 	Meets   bool      `json:"meets"`
 }
 
+func (p *Plan) addCapacity(m *model, targets []Target) (err error) {
+	if p.Capacity, err = m.capacity(p.Settings, targets); err != nil {
+		return err
+	}
+	if p.MaxLoad > 0 && p.MaxLoad != p.Load {
+		p.predict(m, p.MaxLoad)
+	}
+	if p.Sustained < 0.9*p.MaxLoad {
+		p.warn("at load %g the recording lasts only %.0f s; repeated for minutes, it meets the targets only up to load %g",
+			p.MaxLoad, m.length()/p.MaxLoad/1e3, p.Sustained)
+	}
+	return nil
+}
+
+// sustained repeats a short recording until it lasts five minutes at a load, and finds the highest load for that.
+func (m *model) sustained(server sim.Server, targets []Target, load float64) float64 {
+	const lasting = 300e3 // milliseconds
+	times := min(int(math.Ceil(lasting*load/m.length())), calibrationRequests/len(m.entries))
+	if times <= 1 {
+		return load
+	}
+	return min(load, (&model{workload: m.repeated(times)}).maxLoad(server, targets))
+}
+
 func (m *model) capacity(s Settings, targets []Target) (*Capacity, error) {
 	for _, t := range targets {
 		if math.IsNaN(t.of(m.summarize(m.asItWas, t.Where))) {
@@ -93,6 +119,7 @@ func (m *model) capacity(s Settings, targets []Target) (*Capacity, error) {
 	}
 	c, server := &Capacity{Targets: targets}, s.server(m.costs.Model)
 	c.MaxLoad = m.maxLoad(server, targets)
+	c.Sustained = m.sustained(server, targets, c.MaxLoad)
 	doubt := func(i Interval) float64 { return max(0.05, i.High/i.Value-1) }
 	decode, prefill := 1+doubt(m.costs.DecodeStep), 1+doubt(m.costs.PrefillPerToken)
 	c.Range.Low = min(c.MaxLoad, m.maxLoad(s.server(m.costs.Scaled(decode, prefill)), targets))

@@ -82,8 +82,8 @@ func FitCosts(t *store.Table) (*Costs, error) {
 	case lines == 0:
 		return nil, errors.New("the records have no ledger: it takes streaming requests, vLLM's metrics, and a release that keeps one")
 	case len(c.Plain) < costs.LeastPlain || len(c.Prompts) < costs.LeastPrompts:
-		return nil, fmt.Errorf("the ledger has %d plain steps and %d prompts of known size, and costs take %d and %d",
-			len(c.Plain), len(c.Prompts), costs.LeastPlain, costs.LeastPrompts)
+		return nil, fmt.Errorf("a fit needs %d plain steps and %d prompts of known size, and the ledger has %d and %d",
+			costs.LeastPlain, costs.LeastPrompts, len(c.Plain), len(c.Prompts))
 	}
 	c.Fitted = costs.FitSteps(c.Plain, c.Prompts)
 	c.describe()

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sort"
 	"strings"
 
 	"ttftproxy/internal/sim"
@@ -143,7 +144,8 @@ func inWindow(t *store.Table, rows store.Rows) store.Rows {
 	if t.Query.Until.IsZero() {
 		to = math.Inf(1)
 	}
-	return slices.DeleteFunc(slices.Clone(rows), func(r *store.Row) bool { return r.Start < from || r.Start > to })
+	after := func(at float64) int { return sort.Search(len(rows), func(i int) bool { return rows[i].Start > at }) }
+	return rows[after(math.Nextafter(from, math.Inf(-1))):after(to)]
 }
 
 // Make answers a question about a table of one server. All its traffic is simulated, and the selected requests are described.
@@ -164,23 +166,26 @@ func Make(t *store.Table, q Question) (*Plan, error) {
 		return nil, err
 	}
 	p := &Plan{Load: q.Load, Settings: m.settings, Costs: c, Warnings: t.Notes()}
-	p.Rate = stats.Round(1e3 * float64(len(m.entries)-1) / max(1, m.entries[len(m.entries)-1].start))
+	p.Rate = stats.Round(1e3 * float64(len(m.entries)-1) / m.length())
 	for _, s := range q.Set {
 		p.Settings = p.Settings.with(s.Flag, s.Value, given)
+	}
+	if err := m.checkRoom(p.Settings); err != nil {
+		return nil, err
 	}
 	ttft, tpot := m.errors()
 	p.Error.TTFT, p.Error.TPOT = stats.Round(stats.Value(ttft).Or(0)), stats.Figure(tpot)
 	if m.skipped > 0 {
-		p.warn("%d requests are left out, since their prompts' sizes are unknown", m.skipped)
+		p.warn("requests that are left out, since their sizes are unknown or cannot be: %d", m.skipped)
 	}
 	var predicted []latency
 	if m.faithful() {
-		predicted = p.predict(m)
+		predicted = p.predict(m, p.Load)
 		if len(q.Targets) > 0 {
-			p.Capacity, err = m.capacity(p.Settings, q.Targets)
+			err = p.addCapacity(m, q.Targets)
 		}
 	} else {
-		p.Declined = fmt.Sprintf("The simulation of the recording as it was is more than %d%% off, so a prediction would be worse. "+
+		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
 			"Something that it does not model took the time; report may say what.", mostError)
 	}
 	p.describe(m, predicted)
@@ -191,8 +196,19 @@ func (p *Plan) warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
 }
 
-// predict runs the plan's load and settings, and warns of where that is on thin ice.
-func (p *Plan) predict(m *model) []latency {
+// checkRoom refuses a KV cache that was set too small for some request, as vLLM would.
+func (m *model) checkRoom(s Settings) error {
+	setting := s[slices.Index(flags, KVTokens)]
+	for _, e := range m.entries {
+		if tokens := e.request.Prompt + e.request.Steps; setting.Source == given && setting.Value > 0 && tokens > setting.Value {
+			return fmt.Errorf("%s is %d, and request %s alone has %d tokens", KVTokens, setting.Value, e.row.ID, tokens)
+		}
+	}
+	return nil
+}
+
+// predict runs the plan's settings at a load, and warns of where that is on thin ice.
+func (p *Plan) predict(m *model, load float64) []latency {
 	server := p.Settings.server(m.costs.Model)
 	var all, beyond float64
 	server.Observe = func(_ int, _, length float64, step *sim.Step) float64 {
@@ -201,13 +217,13 @@ func (p *Plan) predict(m *model) []latency {
 		}
 		return length
 	}
-	predicted := m.simulate(server, p.Load)
+	predicted := m.simulate(server, load)
 	if beyond > all/10 {
-		p.warn("%.0f%% of the predicted time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
-			100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
+		p.warn("at load %g, %.0f%% of the time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
+			load, 100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
 	}
 	if queueGrows(predicted) && !queueGrows(m.asItWas) {
-		p.warn("at this load the queue grows to the end of the recording, so a longer run would be slower still")
+		p.warn("at load %g the queue grows to the end of the recording, so a longer run would be slower still", load)
 	}
 	return predicted
 }

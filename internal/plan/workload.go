@@ -11,11 +11,14 @@ import (
 	"ttftproxy/internal/store"
 )
 
+// These bound the time that one record can make a simulation take. No model has such lengths.
+const longestPrompt, longestOutput = 1 << 24, 1 << 19
+
 // workload is recorded traffic as the simulator takes it.
 type workload struct {
 	table   *store.Table
 	entries []entry // in order of their starts
-	skipped int     // requests whose size is unknown
+	skipped int     // requests whose size is unknown, or cannot be
 }
 
 // entry is one request. Its times are milliseconds.
@@ -41,7 +44,7 @@ func newWorkload(t *store.Table, rows store.Rows, step float64) *workload {
 		if !r.OK && !r.Aborted && !r.HadChunk {
 			continue // it was turned down, or never reached the engine
 		}
-		if !r.Size().Known() {
+		if !(r.Size() >= 0 && r.Size() <= longestPrompt) || r.Output > longestOutput {
 			w.skipped++
 			continue
 		}
@@ -60,10 +63,27 @@ func newWorkload(t *store.Table, rows store.Rows, step float64) *workload {
 		if r.Aborted && !r.TTFT.Known() {
 			e.request.Patience, e.request.Steps = max(1, r.Duration.Or(0)-e.before), 1+int(r.Duration.Or(0)/step)
 		}
+		e.request.Steps = min(e.request.Steps, longestOutput)
 		w.entries = append(w.entries, e)
 	}
 	return w
 }
+
+// repeated returns the workload that many times in a row.
+func (w *workload) repeated(times int) *workload {
+	count := float64(len(w.entries))
+	long, period := &workload{table: w.table}, w.length()*count/max(1, count-1)
+	for round := range times {
+		for _, e := range w.entries {
+			e.start += float64(round) * period
+			long.entries = append(long.entries, e)
+		}
+	}
+	return long
+}
+
+// length is the time from the first start to the last.
+func (w *workload) length() float64 { return max(1, w.entries[len(w.entries)-1].start) }
 
 // tokensPerStep is over 1 with speculative decoding. vLLM times each of a sequence's steps once.
 func tokensPerStep(server *store.Server) float64 {

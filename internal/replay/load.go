@@ -3,9 +3,12 @@ package replay
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"ttftproxy/internal/stats"
@@ -51,11 +54,11 @@ func NewLoad(t *store.Table) Load {
 		source, size := t.Source(r), promptSize(t, r)
 		switch _, known := apis[source.Endpoint]; {
 		case !known:
-			l.Skipped["requests to "+source.Endpoint+" cannot be made up"]++
+			l.Skipped["to the endpoint "+strconv.Quote(source.Endpoint)]++
 		case !r.OK && !r.Aborted && !r.HadChunk:
-			l.Skipped["they failed before any output"]++
+			l.Skipped["that failed before any output"]++
 		case !(size > 0):
-			l.Skipped["their prompts' sizes are unknown"]++
+			l.Skipped["of unknown size"]++
 		default:
 			if len(l.Requests) == 0 {
 				origin = r.Start
@@ -80,6 +83,15 @@ func promptSize(t *store.Table, r *store.Row) float64 {
 		return float64(in.PromptTokens) / in.TTFT.Weight
 	}
 	return float64(r.Size())
+}
+
+// WhySkipped counts the skipped requests by their reasons.
+func (l Load) WhySkipped() string {
+	var parts []string
+	for _, reason := range slices.Sorted(maps.Keys(l.Skipped)) {
+		parts = append(parts, fmt.Sprint(l.Skipped[reason], " ", reason))
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Labels returns the names of the labels that the requests have.

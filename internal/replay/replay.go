@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -122,7 +120,7 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 	if result.Seconds = stats.Round(o.Now().Sub(start).Seconds()); ctx.Err() != nil {
 		result.Stopped = "interrupted"
 	}
-	result.explain(l.Skipped)
+	result.explain(l)
 	return result, nil
 }
 
@@ -173,17 +171,19 @@ func add(sums *[2]float64, recorded, replayed int) {
 }
 
 // explain warns of each way in which the replay was not the recorded load.
-func (r *Result) explain(skipped map[string]int) {
+func (r *Result) explain(l Load) {
 	warn := func(format string, args ...any) { r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...)) }
-	for _, reason := range slices.Sorted(maps.Keys(skipped)) {
-		r.Skipped += skipped[reason]
-		warn("%d recorded requests were not sent: %s", skipped[reason], reason)
+	for _, count := range l.Skipped {
+		r.Skipped += count
+	}
+	if r.Skipped > 0 {
+		warn("some recorded requests were not sent: %s", l.WhySkipped())
 	}
 	if r.Failed > 0 {
-		warn("%d requests failed; the first: %v", r.Failed, r.firstFailure)
+		warn("%d of the requests failed; the first: %v", r.Failed, r.firstFailure)
 	}
 	if r.Late > 0 {
-		warn("it could not keep the schedule: %d requests were sent over %v late, and one %.0f ms", r.Late, late, r.MostLate)
+		warn("it could not keep the schedule: %d of the requests left over %v late, and one %.0f ms", r.Late, late, r.MostLate)
 	}
 	for i, sums := range [][2]float64{r.prompt, r.cached, r.output} {
 		if scale := max(sums[0], []float64{0, r.prompt[0], 0}[i]); math.Abs(sums[1]-sums[0]) > scale/10 {

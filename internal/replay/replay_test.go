@@ -72,6 +72,9 @@ func (s *stage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.answer != nil && s.answer(w, r) {
 		return
 	}
+	if !h.Stream {
+		w.Header().Set("Content-Type", "application/json")
+	}
 	fmt.Fprint(w, strings.Repeat(`data: {"choices":[{"text":"a"}]}`+"\n\n", h.MaxTokens))
 	fmt.Fprintf(w, `data: {"choices":[],"usage":{"prompt_tokens":%d,"completion_tokens":%d}}`+"\n\ndata: [DONE]\n\n", len(h.words())+10, h.MaxTokens)
 }
@@ -122,7 +125,7 @@ func TestALoadIsSentAgainAsItWas(t *testing.T) {
 	})
 	var s, again stage
 	result, err := s.play(t.Context(), l, 2)
-	if err != nil || result.OK != 5 || result.Cancelled != 1 || result.Skipped != 2 || len(result.Warnings) != 2 || len(s.heard) != 6 {
+	if err != nil || result.OK != 5 || result.Cancelled != 1 || result.Skipped != 2 || len(result.Warnings) != 1 || len(s.heard) != 6 {
 		t.Fatalf("%v: %+v", err, result)
 	}
 	for i, h := range s.heard {
@@ -185,5 +188,17 @@ func TestARequestWithoutACountOfCachedTokensHadNoneIfOthersHaveOne(t *testing.T)
 	table.AddEngine(&timing.EngineRecord{Time: epoch.Add(time.Second), Up: true, Interval: new(2000.0), PrefixQueries: new(200.0), PrefixHits: new(80.0)})
 	if l := NewLoad(table.Finish()); l.Requests[0].Cached != 80 || l.Requests[1].Cached != 0 {
 		t.Errorf("%+v", l.Requests)
+	}
+}
+
+func TestAPageInPlaceOfAReplyIsAFailure(t *testing.T) {
+	for _, stream := range []bool{false, true} {
+		s := stage{answer: func(w http.ResponseWriter, _ *http.Request) bool {
+			fmt.Fprint(w, "<html>Please log in</html>")
+			return true
+		}}
+		if result, err := s.play(t.Context(), recorded(2, func(_ int, r *timing.Record) { r.Stream = stream }), 1); err == nil {
+			t.Errorf("stream %v: %+v", stream, result)
+		}
 	}
 }

@@ -106,7 +106,13 @@ func (p *player) send(ctx context.Context, r Request, prompt string) (reply sse.
 func read(response *http.Response, reader *sse.Reader, r Request, alive func()) error {
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 300)) // the status says enough without it
-		return fmt.Errorf("%s: %q", response.Status, bytes.TrimSpace(text))
+		hint := map[int]string{
+			http.StatusNotFound: "; --as-model asks for another model", http.StatusUnauthorized: "; set OPENAI_API_KEY",
+		}[response.StatusCode]
+		return fmt.Errorf("%s: %#q%s", response.Status, bytes.TrimSpace(text), hint)
+	}
+	if kind := response.Header.Get("Content-Type"); !r.Stream && !strings.Contains(kind, "json") {
+		return fmt.Errorf("the reply is %q, not JSON", kind)
 	}
 	var outputs []sse.Output
 	for buffer, deltas := make([]byte, 4096), 0; ; alive() {
@@ -124,6 +130,8 @@ func read(response *http.Response, reader *sse.Reader, r Request, alive func()) 
 			return errLeft
 		case errors.Is(err, io.EOF) && reader.Reply.Failed:
 			return errors.New("the stream carried an error")
+		case errors.Is(err, io.EOF) && r.Stream && deltas == 0 && !reader.Reply.Done:
+			return errors.New("the reply was no stream of tokens")
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:

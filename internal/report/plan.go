@@ -53,7 +53,7 @@ func (p Plan) headline() string {
 	case c.Range.Low >= 64:
 		return text + ". The targets are still met at 64 times the load, where the recording is too short to tell more."
 	default:
-		return text + fmt.Sprintf(". The targets are met up to %g times the load (%g to %g), or %.1f requests/s.", c.MaxLoad, c.Range.Low, c.Range.High, c.MaxLoad*p.Rate)
+		return text + fmt.Sprintf(". The targets are met up to load %g (%g to %g), or %.1f requests/s.", c.MaxLoad, c.Range.Low, c.Range.High, c.MaxLoad*p.Rate)
 	}
 }
 

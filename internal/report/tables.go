@@ -195,7 +195,7 @@ func metricsTable(title, intervalTitle string, metrics []analysis.Metric) table 
 			interval = fmt.Sprintf("%+.1f%% to %+.1f%%", *m.Low, *m.High)
 		}
 		if m.ForInformation {
-			verdict = "(not judged)"
+			verdict = "(" + verdict + ")"
 		}
 		t = append(t, []string{analysis.Titles[m.Name], show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, verdict})
 	}

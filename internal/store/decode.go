@@ -36,29 +36,44 @@ type line struct {
 
 type unknownKind string
 
-// decodeLines yields the lines in batches, each decoded on all cores: that is most of a report's time.
+// decodeLines yields the lines in batches. Decoding is most of a report's time, so it has all cores, and
+// the next batch is read while one is being used.
 func decodeLines(source *bufio.Scanner) iter.Seq[[]line] {
 	return func(yield func([]line) bool) {
-		text := make([]byte, 0, 2*batchBytes)
-		var batch []line
-		for more := true; more; {
-			text, batch = text[:0], batch[:0]
-			for len(text) < batchBytes && len(batch) < batchBytes/64 {
-				more = source.Scan()
-				if !more {
-					break
-				}
-				// Files that were joined can have a byte order mark on any line, and a crash can leave NULs.
-				trimmed := bytes.Trim(source.Bytes(), "\ufeff \t\r\x00")
-				text = append(text, trimmed...)
-				batch = append(batch, line{text: text[len(text)-len(trimmed):], blank: len(trimmed) == 0})
+		var ready, next batch
+		for more := ready.read(source); ; ready, next = next, ready {
+			var reading sync.WaitGroup
+			last := !more
+			if more {
+				reading.Go(func() { more = next.read(source) })
 			}
-			decodeBatch(batch)
-			if !yield(batch) {
+			goOn := yield(ready.lines)
+			if reading.Wait(); last || !goOn {
 				return
 			}
 		}
 	}
+}
+
+type batch struct {
+	text  []byte
+	lines []line
+}
+
+// read replaces the batch by the next lines, and reports whether there may be more.
+func (b *batch) read(source *bufio.Scanner) (more bool) {
+	b.text, b.lines = b.text[:0], b.lines[:0]
+	for more = true; len(b.text) < batchBytes && len(b.lines) < batchBytes/64; {
+		if more = source.Scan(); !more {
+			break
+		}
+		// Files that were joined can have a byte order mark on any line, and a crash can leave NULs.
+		trimmed := bytes.Trim(source.Bytes(), "\ufeff \t\r\x00")
+		b.text = append(b.text, trimmed...)
+		b.lines = append(b.lines, line{text: b.text[len(b.text)-len(trimmed):], blank: len(trimmed) == 0})
+	}
+	decodeBatch(b.lines)
+	return more
 }
 
 func decodeBatch(batch []line) {
@@ -76,20 +91,20 @@ func decodeBatch(batch []line) {
 }
 
 func decodeLine(text []byte) (record any, err error) {
-	// Nearly every line is a request, so each is tried as one first.
-	request := &timing.Record{}
-	if decode(text, request) == nil && (request.Kind == "request" || request.Kind == RunningKind) {
-		return request, checkRequest(request)
-	}
+	// A line as the proxy writes it names its kind at once, and is decoded only once.
 	var head struct{ Kind string }
-	if decode(text, &head) != nil {
+	if rest, ok := bytes.CutPrefix(text, []byte(`{"v":1,"kind":"`)); ok && bytes.HasPrefix(rest, []byte(`request"`)) {
+		head.Kind = "request"
+	} else if ok && (bytes.HasPrefix(rest, []byte(`ledger"`)) || bytes.HasPrefix(rest, []byte(`engine"`))) {
+		head.Kind = string(rest[:len("ledger")])
+	} else if decode(text, &head) != nil {
 		return nil, explain(text, &head)
 	}
 	switch head.Kind {
 	case "":
 		return nil, errors.New(`this is no ttftproxy record: it has no "kind"`)
 	case "request", RunningKind:
-		return nil, explain(text, &timing.Record{})
+		return decodeAs(text, checkRequest)
 	case "engine":
 		return decodeAs(text, func(r *timing.EngineRecord) error { return checkHead(r.V, r.Time.IsZero()) })
 	case "ledger":
@@ -170,17 +185,15 @@ func checkRequest(r *timing.Record) error {
 	if itl := r.ITL; itl != nil && (itl.Count < 0 || itl.Count > 1<<31-1 || min(itl.Mean, itl.P50, itl.Max) < 0 || max(itl.Mean, itl.P50, itl.Max) > year) {
 		return errors.New("itl_ms holds a count or a time that cannot be")
 	}
-	for i, ms := range append([]*float64{r.TTFT, r.TPOT, r.Duration}, phasesOf(r)...) {
+	for i, ms := range [...]*float64{r.TTFT, r.TPOT, r.Duration} {
 		if impossibleIfKnown(ms) {
-			return fmt.Errorf("%s cannot be %v", append([]string{"ttft_ms", "tpot_ms", "duration_ms"}, timing.PhaseNames()...)[i], *ms)
+			return fmt.Errorf("%s cannot be %v", [...]string{"ttft_ms", "tpot_ms", "duration_ms"}[i], *ms)
+		}
+	}
+	for name, ms := range r.Phases.All {
+		if impossible(ms) {
+			return fmt.Errorf("%s cannot be %v", name, ms)
 		}
 	}
 	return nil
-}
-
-func phasesOf(r *timing.Record) []*float64 {
-	if r.Phases == nil {
-		return nil
-	}
-	return r.Phases.Values()
 }

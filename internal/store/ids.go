@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
+	"sort"
 	"strings"
 
 	"ttftproxy/internal/stats"
@@ -36,7 +37,13 @@ func (id ID) key() key {
 	return key{word(0) ^ word(2), word(1) ^ word(3)}
 }
 
-func compareKeys(a, b key) int { return cmp.Or(cmp.Compare(a[0], b[0]), cmp.Compare(a[1], b[1])) }
+func (k key) number() uint64 { return uint64(k[0])<<32 | uint64(k[1]) }
+
+// keyed is an entry of the index by id. The key is in it, so that a search need not fetch each row.
+type keyed struct {
+	key   key
+	place uint32 // in All, or beyond that in open
+}
 
 // Wait is the time that a request waited for another's prompt.
 type Wait struct {
@@ -80,15 +87,24 @@ func (t *Table) Culprit(w Wait) *Row { return t.find(w.other) }
 func (t *Table) Find(id string) *Row { return t.find(ParseID(id).key()) }
 
 func (t *Table) find(k key) *Row {
-	if t.byKey == nil {
-		t.byKey = slices.Concat(t.All, t.open)
-		slices.SortFunc(t.byKey, func(a, b *Row) int { return compareKeys(a.ID.key(), b.ID.key()) })
+	row := func(place int) *Row {
+		if place < len(t.All) {
+			return t.All[place]
+		}
+		return t.open[place-len(t.All)]
 	}
-	i, found := slices.BinarySearchFunc(t.byKey, k, func(r *Row, k key) int { return compareKeys(r.ID.key(), k) })
-	if !found {
+	if t.byKey == nil {
+		t.byKey = make([]keyed, len(t.All)+len(t.open))
+		for place := range t.byKey {
+			t.byKey[place] = keyed{row(place).ID.key(), uint32(place)}
+		}
+		slices.SortFunc(t.byKey, func(a, b keyed) int { return cmp.Compare(a.key.number(), b.key.number()) })
+	}
+	i := sort.Search(len(t.byKey), func(i int) bool { return t.byKey[i].key.number() >= k.number() })
+	if i == len(t.byKey) || t.byKey[i].key != k {
 		return nil
 	}
-	return t.byKey[i]
+	return row(int(t.byKey[i].place))
 }
 
 // LeastPrefix is the shortest start of a timing id that stands for it.

@@ -14,7 +14,7 @@ import (
 const leastHole = 50
 
 // A table keeps about this many lines, which are enough to fit costs to, in stretches of this many seconds.
-const sampledLines, sampledStretch, mostThinning = 1 << 10, 32, 20
+const sampledLines, sampledStretch, mostThinning = 1 << 9, 32, 20
 
 // Page is what is kept of a ledger line.
 type Page struct {

@@ -47,8 +47,8 @@ type Table struct {
 	serverAt map[string]*Server
 	outcomes []timing.Outcome
 	block    []Row
-	open     Rows // that are running, selected or not
-	byKey    Rows // all, once one has been looked for
+	open     Rows    // that are running, selected or not
+	byKey    []keyed // all, once one has been looked for
 	waits    [][]Wait
 	seed     maphash.Seed
 	seen     map[uint64]struct{}
@@ -222,7 +222,7 @@ func (t *Table) repeated(name string, at time.Time, also float64) bool {
 
 // Finish puts everything in order of time.
 func (t *Table) Finish() *Table {
-	t.seen = map[uint64]struct{}{}
+	t.seen, t.byKey = map[uint64]struct{}{}, nil
 	byStart := func(a, b *Row) int { return cmp.Compare(a.Start, b.Start) }
 	slices.SortFunc(t.All, byStart)
 	slices.SortFunc(t.Rows, byStart)

@@ -5,7 +5,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,9 +12,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -37,45 +33,6 @@ func (l *lab) soak(mixed time.Duration) error {
 }
 
 // millionRecords runs report on the sample's requests, repeated with new ids and times.
-func (l *lab) millionRecords() error {
-	sample, err := os.ReadFile(rig.Root("internal", "report", "testdata", "format-1.jsonl"))
-	if err != nil {
-		return err
-	}
-	var records []timing.Record
-	for line := range bytes.Lines(sample) {
-		if r := (timing.Record{}); json.Unmarshal(line, &r) == nil && r.TTFT != nil {
-			records = append(records, r)
-		}
-	}
-	file, err := os.Create(filepath.Join(l.dir, "million.jsonl"))
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriter(file)
-	for i := range 1_000_000 {
-		r := records[i%len(records)]
-		r.ID, r.Time = fmt.Sprintf("%032x", i), r.Time.Add(time.Duration(i)*50*time.Millisecond)
-		_ = json.NewEncoder(out).Encode(r) // Flush reports what failed
-	}
-	size, _ := file.Seek(0, io.SeekCurrent)
-	if err := errors.Join(out.Flush(), file.Close()); err != nil {
-		return err
-	}
-	// time starts it, since a child of this process would inherit its peak memory.
-	text, err := exec.Command("time", "-f", "took %e %M", l.binary, "report", file.Name()).CombinedOutput()
-	var seconds, kb float64
-	_, usage, _ := strings.Cut(string(text), "\ntook ")
-	if _, bad := fmt.Sscan(usage, &seconds, &kb); err != nil || bad != nil || !bytes.Contains(text, []byte("1000000: ")) {
-		return fmt.Errorf("report: %w\n%s", errors.Join(err, bad), text)
-	}
-	fmt.Printf("| `report` on a million records, %d MB | %.1f s; peak %.0f MB |\n", size/1e6, seconds, kb*1024/1e6)
-	if seconds >= 10 || kb*1024 >= 300e6 {
-		return errors.New("report took 10 s or 300 MB")
-	}
-	return nil
-}
-
 func (t *target) megabytes(field string) float64 { return t.memory(field) * 1024 / 1e6 }
 
 func (l *lab) manyStreams(t *target) error {

@@ -221,3 +221,22 @@ func BenchmarkPredict(b *testing.B) {
 		handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, fmt.Sprint("/api/predict?prompt_tokens=", i%4000), nil))
 	}
 }
+
+func TestAShortRecordingDoesNotPassForASustainedLoad(t *testing.T) {
+	targets, _ := plan.ParseTargets("ttft.p99=5s")
+	p := planOf(t, table(t, named(t, "neighbour")), plan.Question{Load: 1, Targets: targets})
+	if p.Sustained > p.MaxLoad/2 || !strings.Contains(strings.Join(p.Warnings, ""), "repeated for minutes") {
+		t.Errorf("%v, and sustained %v: %q", p.MaxLoad, p.Sustained, p.Warnings)
+	}
+}
+
+func TestOneImpossibleRecordChangesNoCostAndStallsNoPlan(t *testing.T) {
+	odd := table(t, named(t, "neighbour"))
+	odd.All[40].Output, odd.All[60].Prompt = 2e9, 1e6
+	if p := planOf(t, odd, plan.Question{Load: 1}); !strings.Contains(strings.Join(p.Warnings, ""), "left out") {
+		t.Errorf("%q", p.Warnings)
+	}
+	if c := analysis.CompareCosts(odd, table(t, named(t, "neighbour")), 5); c.Verdict != analysis.NoChange {
+		t.Errorf("%s: %s", c.Verdict, c.Explanation)
+	}
+}

@@ -1,0 +1,75 @@
+//go:build linux
+
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"ttftproxy/test/tape"
+)
+
+// writeMillion repeats the records of the incident tape, with its ledger and engine lines, until they
+// hold a million requests. Each copy has ids of its own, and is a minute after the one before.
+func writeMillion(out io.Writer) (requests int, err error) {
+	recording, err := tape.Named("incident")
+	if err != nil {
+		return 0, err
+	}
+	result, err := recording.Play(tape.Options{})
+	if err != nil {
+		return 0, err
+	}
+	ids := regexp.MustCompile(`"id":"[0-9a-f]{6}`).FindAllIndex(result.File, -1)
+	times := regexp.MustCompile(`"time":"[\d-]+T\d\d:\d\d`).FindAllIndex(result.File, -1)
+	const layout = "2006-01-02T15:04"
+	for round := 0; requests < 1_000_000; round, requests = round+1, requests+len(result.Records) {
+		text := bytes.Clone(result.File)
+		for _, at := range ids {
+			copy(text[at[1]-6:], fmt.Sprintf("%06x", round))
+		}
+		for _, at := range times {
+			minute, _ := time.Parse(layout, string(text[at[1]-len(layout):at[1]])) // the pattern has its form
+			copy(text[at[1]-len(layout):], minute.Add(time.Duration(round)*time.Minute).Format(layout))
+		}
+		if _, err := out.Write(text); err != nil {
+			return 0, err
+		}
+	}
+	return requests, nil
+}
+
+func (l *lab) millionRecords() error {
+	file, err := os.Create(filepath.Join(l.dir, "million.jsonl"))
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriter(file)
+	requests, err := writeMillion(out)
+	err = errors.Join(err, out.Flush())
+	size, _ := file.Seek(0, io.SeekCurrent)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	// time starts it, since a child of this process would inherit its peak memory.
+	text, err := exec.Command("time", "-f", "took %e %M", l.binary, "report", file.Name()).CombinedOutput()
+	var seconds, kb float64
+	_, usage, _ := strings.Cut(string(text), "\ntook ")
+	if _, bad := fmt.Sscan(usage, &seconds, &kb); err != nil || bad != nil || !bytes.Contains(text, fmt.Append(nil, requests, ": ")) {
+		return fmt.Errorf("report: %w\n%s", errors.Join(err, bad), text)
+	}
+	fmt.Printf("| `report` on a million records with their ledger, %d MB | %.1f s; peak %.0f MB |\n", size/1e6, seconds, kb*1024/1e6)
+	if seconds >= 10 || kb*1024 >= 400e6 {
+		return errors.New("report took 10 s or 400 MB")
+	}
+	return nil
+}
