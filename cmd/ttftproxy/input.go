@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -91,7 +90,7 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error
 	if err != nil {
 		return nil, err
 	}
-	debug.SetGCPercent(25) // what is kept has no pointers, so collecting often is cheap
+	collectNearBudget()
 	data := store.NewTable(query)
 	data.Keep, data.KeepLedger = a.keep, a.keepLedger
 	for _, source := range sources {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"ttftproxy/internal/phase"
@@ -93,20 +94,25 @@ func Analyze(t *store.Table, targets Targets) *Report {
 	}
 	seconds := (to - from) / 1e3
 	r.From, r.To = store.Time(from), store.Time(to)
-	r.Throughput, r.Goodput, r.Groups = d.throughput(seconds), d.goodput(d.Rows, targets, seconds), d.groups(targets, seconds)
-	r.addLatencies(d)
+	// The figures and the diagnosis only read the table, and of a large one each takes seconds.
+	var figuring sync.WaitGroup
 	tail := rows.Quantile(0.95, store.TTFT)
+	figuring.Go(func() {
+		r.Throughput, r.Goodput, r.Groups = d.throughput(seconds), d.goodput(d.Rows, targets, seconds), d.groups(targets, seconds)
+		if r.addLatencies(d); r.TTFT != nil {
+			r.Waterfall = &Waterfalls{waterfall(rows, 0), waterfall(rows, tail)}
+			r.Causes, r.SlowestCauses = causes(rows, 0), causes(rows, tail)
+		}
+		r.Missing = append(r.Missing, d.missing()...)
+	})
 	g := newDiagnosis(d, targets)
-	if r.TTFT != nil {
-		r.Waterfall = &Waterfalls{waterfall(rows, 0), waterfall(rows, tail)}
-		r.Causes, r.SlowestCauses, r.Explained = causes(rows, 0), causes(rows, tail), g.explained()
-	}
-	r.Findings, r.Incidents, r.Missing = g.findings(tail), g.incidents(), append(r.Missing, d.missing()...)
-	var err error
-	if r.Costs, err = plan.FitCosts(t); err != nil && r.Causes != nil {
+	r.Findings, r.Incidents, r.Explained = g.findings(tail), g.incidents(), g.explained()
+	costs, err := plan.FitCosts(t)
+	g.addValues(r.Findings, costs)
+	figuring.Wait()
+	if r.Costs = costs; err != nil && r.Causes != nil {
 		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + err.Error(), "record more streams"})
 	}
-	g.addValues(r.Findings, r.Costs)
 	return r
 }
 
