@@ -48,12 +48,12 @@ func (r runs) metrics(threshold, alpha float64) []Metric {
 
 // chunksChanged reports whether TPOT is mostly the gap between chunks, of which a reply now has more or fewer.
 func (r runs) chunksChanged() bool {
-	chunks := func(r *store.Row) stats.Value { return r.TPOT*0 + r.ITLCount }
+	chunks := func(r *store.Row) stats.Value { return r.ITLCount.If(r.TPOT) }
 	uncounted := func(r *store.Row) stats.Value {
 		if r.CountedInChunks {
-			return r.TPOT*0 + 1
+			return stats.Value(1).If(r.TPOT)
 		}
-		return r.TPOT * 0
+		return stats.Value(0).If(r.TPOT)
 	}
 	before, after := r.rows[0].Average(chunks).Mean(), r.rows[1].Average(chunks).Mean()
 	return max(r.rows[0].Average(uncounted).Mean(), r.rows[1].Average(uncounted).Mean()) > 0.25 && max(before, after) > 1.25*min(before, after)

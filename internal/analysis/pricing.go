@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 
@@ -17,8 +18,12 @@ func CompareCosts(first, second *store.Table, threshold float64) *Comparison {
 	before, noneBefore := plan.FitCosts(first)
 	after, noneAfter := plan.FitCosts(second)
 	if err := cmp.Or(noneBefore, noneAfter); err != nil {
+		side := "second"
+		if noneBefore != nil {
+			side = "first"
+		}
 		if c.conclude(); c.Verdict != Regression {
-			c.Explanation = "The costs of the " + map[bool]string{true: "first", false: "second"}[noneBefore != nil] + " run are unknown: " + err.Error() + "."
+			c.Explanation = fmt.Sprintf("The costs of the %s run are unknown: %v.", side, err)
 		}
 		return c
 	}

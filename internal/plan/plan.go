@@ -109,9 +109,9 @@ func (w *workload) summarizeIf(latencies []latency, takes func(*entry) bool) Lat
 		if !takes(&w.entries[i]) {
 			continue
 		}
-		for column, v := range [...]float64{l.ttft, l.tpot, l.e2e} {
-			if !math.IsNaN(v) {
-				columns[column] = append(columns[column], v)
+		for column, v := range [...]stats.Value{l.ttft, l.tpot, l.e2e} {
+			if v.Known() {
+				columns[column] = append(columns[column], float64(v))
 			}
 		}
 	}
@@ -232,7 +232,7 @@ func (p *Plan) predict(m *model, load float64) []latency {
 func queueGrows(latencies []latency) bool {
 	var thirds [3]stats.Average
 	for i, l := range latencies {
-		thirds[3*i/len(latencies)].Add(stats.Value(l.ttft))
+		thirds[3*i/len(latencies)].Add(l.ttft)
 	}
 	return thirds[1].Mean() > 1.5*thirds[0].Mean() && thirds[2].Mean() > max(1.3*thirds[1].Mean(), 1000)
 }

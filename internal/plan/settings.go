@@ -111,7 +111,10 @@ func (m *model) findSettings(server *store.Server) {
 		{Flag: MaxSequences, Value: max(defaultSequences, powerOfTwoAbove(float64(sequences))), Source: assumed},
 		{Flag: Async, Value: 1, Source: assumed},
 		{Flag: Engines, Value: engines, Source: fromMetrics},
-		{Flag: KVTokens, Value: server.KVTokens, Source: map[bool]string{true: fromMetrics, false: assumed}[server.KVTokens > 0]},
+		{Flag: KVTokens, Source: assumed},
+	}
+	if server.KVTokens > 0 {
+		m.settings = m.settings.with(KVTokens, server.KVTokens, fromMetrics)
 	}
 	if seen.ahead > seen.behind {
 		m.settings = m.settings.with(Async, 1, fromLedger)
@@ -163,7 +166,7 @@ func (m *model) distance(s Settings) float64 {
 	sample := &workload{entries: m.entries[:min(len(m.entries), calibrationRequests)]}
 	var distance stats.Average
 	for i, l := range sample.simulate(s.server(m.costs.Model), 1) {
-		distance.Add(stats.Value(math.Abs(math.Log(l.ttft / float64(sample.entries[i].row.TTFT)))))
+		distance.Add(stats.Value(math.Abs(math.Log(float64(l.ttft / sample.entries[i].row.TTFT)))))
 	}
 	return distance.Mean()
 }

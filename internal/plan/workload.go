@@ -36,8 +36,8 @@ func newWorkload(t *store.Table, rows store.Rows, step float64) *workload {
 	if len(rows) == 0 {
 		return w
 	}
-	wayIn := func(r *store.Row) stats.Value { return r.TTFT*0 + stats.Value(r.Headers()-r.Start) }
-	wayOut := func(r *store.Row) stats.Value { return r.Causes.Own*0 + r.Causes.Outside - wayIn(r) }
+	wayIn := func(r *store.Row) stats.Value { return stats.Value(r.Headers() - r.Start).If(r.TTFT) }
+	wayOut := func(r *store.Row) stats.Value { return (r.Causes.Outside - wayIn(r)).If(r.Causes.Own) }
 	usualIn, usualOut := stats.Value(rows.Quantile(0.5, wayIn)).Or(0), stats.Value(rows.Quantile(0.5, wayOut)).Or(0)
 	perStep := tokensPerStep(t.Server(rows[0]))
 	for _, r := range rows {
@@ -104,13 +104,13 @@ func chunkSteps(r *store.Row, step float64) float64 {
 	return 1
 }
 
-// latency is one request's, or NaN where it has none.
-type latency struct{ ttft, tpot, e2e float64 }
+// latency is one request's.
+type latency struct{ ttft, tpot, e2e stats.Value }
 
 func (w *workload) recorded() []latency {
 	latencies := make([]latency, len(w.entries))
 	for i, e := range w.entries {
-		latencies[i] = latency{float64(e.row.TTFT), float64(e.row.TPOT), float64(store.EndToEnd(e.row))}
+		latencies[i] = latency{e.row.TTFT, e.row.TPOT, store.EndToEnd(e.row)}
 	}
 	return latencies
 }
@@ -132,8 +132,7 @@ func (w *workload) simulate(server sim.Server, load float64) []latency {
 	for place, o := range server.Run(requests) {
 		e, l := &w.entries[order[place]], &latencies[order[place]]
 		start := e.start/load - e.after
-		// Adding to zero times the recorded figure keeps an unknown one unknown.
-		*l = latency{0*l.ttft + o.First - start, 0*l.tpot + (o.Last-o.First)/e.gaps(), 0*l.e2e + o.Last - start}
+		*l = latency{stats.Value(o.First - start).If(l.ttft), stats.Value((o.Last - o.First) / e.gaps()).If(l.tpot), stats.Value(o.Last - start).If(l.e2e)}
 	}
 	return latencies
 }

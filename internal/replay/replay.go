@@ -185,11 +185,14 @@ func (r *Result) explain(l Load) {
 	if r.Late > 0 {
 		warn("it could not keep the schedule: %d of the requests left over %v late, and one %.0f ms", r.Late, late, r.MostLate)
 	}
-	for i, sums := range [][2]float64{r.prompt, r.cached, r.output} {
-		if scale := max(sums[0], []float64{0, r.prompt[0], 0}[i]); math.Abs(sums[1]-sums[0]) > scale/10 {
-			warn("the replies counted %.0f %s tokens, where the recording had %.0f", sums[1], []string{"prompt", "cached", "output"}[i], sums[0])
+	check := func(what string, sums [2]float64, of float64) {
+		if math.Abs(sums[1]-sums[0]) > of/10 {
+			warn("the replies counted %.0f %s tokens, where the recording had %.0f", sums[1], what, sums[0])
 		}
 	}
+	check("prompt", r.prompt, r.prompt[0])
+	check("cached", r.cached, r.prompt[0])
+	check("output", r.output, r.output[0])
 }
 
 // WriteText prints the result for a terminal.

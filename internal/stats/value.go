@@ -28,6 +28,14 @@ func (v Value) Or(fallback float64) float64 {
 	return fallback
 }
 
+// If returns the figure if another is known, and else an unknown one.
+func (v Value) If(other Value) Value {
+	if other.Known() {
+		return v
+	}
+	return Unknown
+}
+
 // Figure rounds a number for output, and leaves it out if it is unknown.
 func Figure(v float64) *float64 {
 	if math.IsNaN(v) || math.IsInf(v, 0) {
