@@ -135,7 +135,7 @@ func (p Passage) wait(h Habits) time.Duration {
 		return max(0, first)
 	case missed, first < -lagJitter:
 		return second
-	case first > lagJitter:
+	case first > 2*lagJitter: // a step is more often seen later than usual than sooner
 		return first
 	default:
 		return Never
