@@ -71,10 +71,10 @@ func releasesRecords(s *survey) {
 		"requests": 14, "outcomes": {"ok": 12, "client_gone": 1, "http_error": 1}, "models": ["lab", "simulated"],
 		"ttft_ms": {"count": 12, "mean": 118.985, "engine_mean": 42.753}, "itl_ms": {"count": 2042, "engine_mean": 37.041}}`))
 
-	comparison := s.run(3, "compare", releasesFile, releasesFile, "--format", "json")
+	comparison := s.run(0, "compare", releasesFile, releasesFile, "--format", "json")
 	s.noteJSON("compare", comparison)
 	const side = `{"requests": 14, "failed_share": 0.143, "output_tokens": 158.615, "cache_hit_rate": 0.236}`
-	checkHolds(s.t, "compare", decode(s.t, string(comparison)), decode(s.t, `{"verdict": "inconclusive", "before": `+side+`, "after": `+side+`}`))
+	checkHolds(s.t, "compare", decode(s.t, string(comparison)), decode(s.t, `{"before": `+side+`, "after": `+side+`}`))
 
 	if both := string(report) + string(comparison); strings.Contains(both, "skipped") {
 		s.t.Errorf("some lines were skipped: %s", both)
@@ -90,6 +90,9 @@ func analyses(s *survey) {
 		s.run(0, "report", fast, "--format", format, "--model", "m", "--since", "2026-01-01T00:00:00Z")
 		s.run(0, "compare", fast, fast, "--format", format, "--model", "m", "--since", "2026-01-01T00:00:00Z", "--threshold", "10%")
 	}
+	fewRequests := s.run(3, "compare", fast, slow, "--format", "json", "--since", "2026-06-01T00:03:15Z")
+	s.noteJSON("compare", fewRequests)
+	checkHolds(s.t, "compare", decode(s.t, string(fewRequests)), map[string]any{"verdict": "inconclusive"})
 	for _, c := range []struct {
 		before, after, verdict string
 		exit                   int
