@@ -66,7 +66,7 @@ func TestTheLivePageFillsItselfInAndLoadsNothingFromOutside(t *testing.T) {
 		t.Errorf("the empty page says %q", empty)
 	}
 	mix(t, p, 200, func(i int, r *load.Request) {
-		if i%80 == 50 {
+		if i%25 == 12 { // enough for a finding, however few requests come behind them
 			r.Prompt = strings.Repeat(r.Prompt, 150)
 		}
 	})
@@ -89,8 +89,8 @@ func TestTheLivePageFillsItselfInAndLoadsNothingFromOutside(t *testing.T) {
 		drawn := run(tab, t, chromedp.Evaluate[[]int](
 			`[".chart", "#waterfall .bar", "#recent .bar", "#slowest .bar", "#findings li"].map(s => document.querySelectorAll(s).length)`))
 		background := run(tab, t, chromedp.Evaluate[string](`getComputedStyle(document.body).backgroundColor`))
-		if colours[background] = true; drawn[0] != 4 || drawn[1] != 2 || drawn[2] != 10 || drawn[3] != 10 || drawn[4] == 0 {
-			t.Errorf("charts, waterfalls, recent, slowest and findings: %v", drawn)
+		if colours[background] = true; drawn[0] != 6 || drawn[1] != 2 || drawn[2] != 10 || drawn[3] != 10 || drawn[4] == 0 {
+			t.Errorf("charts, waterfalls, recent, slowest and findings: %v\n%s", drawn, run(tab, t, chromedp.Evaluate[string](`document.body.innerText`)))
 		}
 		if folder := os.Getenv("SCREENSHOTS"); folder != "" {
 			check(t, os.WriteFile(filepath.Join(folder, scheme+".png"), run(tab, t, chromedp.FullScreenshot(100)), 0o600))
