@@ -3,7 +3,6 @@ package analysis
 import (
 	"cmp"
 	"slices"
-	"sort"
 
 	"ttftproxy/internal/phase"
 	"ttftproxy/internal/plan"
@@ -75,8 +74,7 @@ func newDiagnosis(d *data, targets Targets) *diagnosis {
 
 // openBetween returns requests among which are all that were open between two times.
 func (g *diagnosis) openBetween(from, to float64) store.Rows {
-	after := func(at float64) int { return sort.Search(len(g.All), func(i int) bool { return g.All[i].Start > at }) }
-	return g.All[after(from-g.longest-1):after(to)]
+	return g.All.StartedBetween(from-g.longest-1, to)
 }
 
 // findings ranks the causes that matter. tailFrom is the TTFT from which a request is among the slowest.

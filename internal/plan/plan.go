@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sort"
 	"strings"
 
 	"ttftproxy/internal/sim"
@@ -144,8 +143,7 @@ func inWindow(t *store.Table, rows store.Rows) store.Rows {
 	if t.Query.Until.IsZero() {
 		to = math.Inf(1)
 	}
-	after := func(at float64) int { return sort.Search(len(rows), func(i int) bool { return rows[i].Start > at }) }
-	return rows[after(math.Nextafter(from, math.Inf(-1))):after(to)]
+	return rows.StartedBetween(math.Nextafter(from, math.Inf(-1)), to)
 }
 
 // Make answers a question about a table of one server. All its traffic is simulated, and the selected requests are described.

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sort"
 
 	"ttftproxy/internal/costs"
 	"ttftproxy/internal/stats"
@@ -210,10 +209,7 @@ func (s *sampler) sizeDoubt(r *store.Row) (doubt float64) {
 }
 
 func (s *sampler) runningDuring(from, to float64) store.Rows {
-	after := func(at float64) int {
-		return sort.Search(len(s.rows), func(i int) bool { return s.rows[i].Start > at })
-	}
-	return slices.DeleteFunc(slices.Clone(s.rows[after(from-s.longest):after(to)]), func(r *store.Row) bool {
+	return slices.DeleteFunc(slices.Clone(s.rows.StartedBetween(from-s.longest, to)), func(r *store.Row) bool {
 		return r.End() < from || !r.Size().Known() || !(r.Output > 0)
 	})
 }

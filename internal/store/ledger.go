@@ -23,7 +23,6 @@ type Page struct {
 	Plain     stats.Value // the median step without prompt work
 	Sequences stats.Value // the mean, over its steps
 	Prompts   stats.Value // the time spent on them
-	Ahead     bool        // each step is planned while the one before runs
 }
 
 // Hole is a step that took longer than its work accounts for.
@@ -88,7 +87,7 @@ func (s *Server) sample(r *timing.LedgerRecord, most int) {
 }
 
 func newPage(r *timing.LedgerRecord, from, to float64) Page {
-	p := Page{From: from, To: to, Engine: r.Engine, Plain: stats.Unknown, Ahead: r.Ahead}
+	p := Page{From: from, To: to, Engine: r.Engine, Plain: stats.Unknown}
 	worked := make([]bool, len(r.Steps))
 	for _, part := range r.Prompts {
 		worked[part.Step], p.Prompts = true, p.Prompts+stats.Value(part.Ms)

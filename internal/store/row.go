@@ -3,6 +3,7 @@ package store
 import (
 	"math"
 	"slices"
+	"sort"
 	"time"
 
 	"ttftproxy/internal/phase"
@@ -180,4 +181,10 @@ func (rows Rows) Span() (from, to float64) {
 		from, to = min(from, r.Start), max(to, r.End())
 	}
 	return from, to
+}
+
+// StartedBetween returns the requests that started after one time, and by another.
+func (rows Rows) StartedBetween(from, to float64) Rows {
+	after := func(at float64) int { return sort.Search(len(rows), func(i int) bool { return rows[i].Start > at }) }
+	return rows[after(from):after(to)]
 }
