@@ -3,6 +3,7 @@
 package export
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,7 @@ type Options struct {
 
 	Labels         []string // the names of the labels that requests may have
 	MaxLabelValues int      // of each; 0 means MaxModels
+	HistoryBytes   int      // bounds all that is held in memory; 0 means 64 MiB
 }
 
 // Source is what an Exporter asks of a timing.Meter.
@@ -46,7 +48,7 @@ type Exporter struct {
 
 // New returns an Exporter whose series are in registry. Call Watch before serving it.
 func New(o Options, registry *prometheus.Registry) *Exporter {
-	e := &Exporter{opts: o, registry: registry, series: newSeries(registry, o), memory: store.NewMemory(o.KeepRequests), health: &health{now: o.Now}}
+	e := &Exporter{opts: o, registry: registry, series: newSeries(registry, o), memory: store.NewMemory(o.KeepRequests, cmp.Or(o.HistoryBytes, store.DefaultHistoryBytes)), health: &health{now: o.Now}}
 	e.Sinks = timing.Sinks{e.series, e.memory, e.health}
 	if o.File != nil {
 		e.Sinks = append(e.Sinks, fileSink{file: o.File})
@@ -73,17 +75,15 @@ func (e *Exporter) LastFetch() *timing.EngineRecord { return e.engine.Load() }
 
 // Kept returns the requests and engine intervals in memory that ended at or after from.
 func (e *Exporter) Kept(from time.Time) ([]*timing.Record, []*timing.EngineRecord) {
-	kept := e.memory.Since(from)
+	kept := e.memory.All(nil).Whole().Since(from)
 	return kept.Requests, kept.Intervals
 }
 
-// Table answers a query on all that is in memory, running requests included.
-func (e *Exporter) Table(q store.Query) *store.Table {
-	return e.memory.Since(time.Time{}).Table(q, e.running())
-}
+// Memory returns what holds the latest records.
+func (e *Exporter) Memory() *store.Memory { return e.memory }
 
-// running returns the requests that are running as lines of their own kind, with their durations so far.
-func (e *Exporter) running() []*timing.Record {
+// Running returns the requests that are running as lines of their own kind, with their durations so far.
+func (e *Exporter) Running() []*timing.Record {
 	records, now := e.source.Running(), store.Millis(e.opts.Now())
 	for i, r := range records {
 		line := *r
@@ -99,5 +99,5 @@ func busy(r *timing.EngineRecord) bool {
 			return true
 		}
 	}
-	return r.TTFT != nil
+	return r.TTFT != nil || r.EdgeITL != nil
 }

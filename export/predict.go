@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"ttftproxy/internal/admin"
 	"ttftproxy/timing"
 )
 
@@ -32,7 +33,7 @@ func (e *Exporter) PredictHandler() http.Handler {
 		parameters := r.URL.Query()
 		tokens, err := strconv.Atoi(parameters.Get(parameter))
 		if err != nil || tokens < 0 || tokens > mostTokens {
-			writeError(w, http.StatusBadRequest, "bad_request", "prompt_tokens must be the prompt's length, as in /api/predict?prompt_tokens=500")
+			admin.WriteError(w, http.StatusBadRequest, "bad_request", "prompt_tokens must be the prompt's length, as in /api/predict?prompt_tokens=500")
 			return
 		}
 		parameters.Del(parameter)
@@ -43,7 +44,7 @@ func (e *Exporter) PredictHandler() http.Handler {
 		if fetch := e.LastFetch(); fetch != nil {
 			p.EngineUp = &fetch.Up
 		}
-		writeJSON(w, http.StatusOK, p)
+		admin.WriteJSON(w, http.StatusOK, p)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/admin"
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -46,23 +47,23 @@ type engineSummary struct {
 // SummaryHandler serves the figures of a recent window, for schedulers and routers. It asks vLLM nothing.
 func (e *Exporter) SummaryHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		q, err := e.Ask(r.URL.Query(), defaultWindow, "by")
+		q, err := e.ask(r.URL.Query(), defaultWindow, "by")
 		if err != nil {
-			writeError(w, http.StatusBadRequest, "bad_request", err.Error())
+			admin.WriteError(w, http.StatusBadRequest, "bad_request", err.Error())
 			return
 		}
-		writeJSON(w, http.StatusOK, e.summarize(q))
+		admin.WriteJSON(w, http.StatusOK, e.summarize(q))
 	})
 }
 
-func (e *Exporter) summarize(q Question) *summary {
-	kept := e.memory.Since(q.Since)
-	running, totals, now := e.source.Running(), e.source.Stats(), e.opts.Now()
+func (e *Exporter) summarize(q store.Question) *summary {
+	kept := e.memory.All(e.source.Running()).Whole().Since(q.Since)
+	totals, now := e.source.Stats(), e.opts.Now()
 	labels := slices.Concat(e.opts.Labels, q.By)
 	q.By = append(labels, store.ByModel)
-	table := kept.Table(q.Query, running)
+	table := kept.Fill(store.NewTable(q.Query))
 
-	shared := groupSummary{Waiting: analysis.WaitingOf(running, now)}
+	shared := groupSummary{Waiting: analysis.WaitingOf(kept.Running, now)}
 	var served []string
 	if r := e.LastFetch(); r != nil {
 		age := stats.Round(store.Millis(now) - store.Millis(r.Time))

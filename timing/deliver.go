@@ -131,7 +131,7 @@ func (w *Stopwatch) delta(seen []observation, c *choice, out sse.Output, at pass
 	case !c.broken:
 		gap := max(0, at.sent-c.last)
 		longest := w.gaps.count == 0 || gap > w.gaps.max
-		w.gaps.add(gap)
+		w.meter.gaps.add(w.gaps.add(gap), gap)
 		if longest {
 			w.stall = stall{length: gap, at: c.last, from: c.lastRead, to: at.read, heldBy: heldBy}
 			w.tell()

@@ -51,6 +51,8 @@ type EngineRecord struct {
 	Prefill *Mean `json:"prefill_ms,omitempty"`
 	TPOT    *Mean `json:"tpot_ms,omitempty"`
 	E2E     *Mean `json:"e2e_ms,omitempty"`
+	// EdgeITL is the gaps that all streams had at the proxy in the same interval.
+	EdgeITL *ITL `json:"edge_itl_ms,omitempty"`
 
 	Steps         *float64 `json:"steps,omitempty"`
 	ClockSteps    *int     `json:"clock_steps,omitempty"`

@@ -28,6 +28,11 @@ type ITL struct {
 // Bucket counts the gaps of about one length.
 type Bucket struct{ Index, Count int32 }
 
+// BucketOf returns the index of the bucket that holds a length in milliseconds.
+func BucketOf(ms float64) int32 {
+	return int32(max(lowestBucket, math.Round(bucketsPerDoubling*math.Log2(ms))))
+}
+
 // Middle is the length that the bucket stands for, in milliseconds.
 func (b Bucket) Middle() float64 {
 	return math.Round(1e3*math.Exp2(float64(b.Index)/bucketsPerDoubling)) / 1e3
@@ -96,11 +101,12 @@ type gaps struct {
 	sum, max time.Duration
 }
 
-func (g *gaps) add(d time.Duration) {
+// add returns the gap's bucket.
+func (g *gaps) add(d time.Duration) int32 {
 	g.count++
 	g.sum += d
 	g.max = max(g.max, d)
-	index := int32(max(lowestBucket, math.Round(bucketsPerDoubling*math.Log2(float64(d)/1e6))))
+	index := BucketOf(float64(d) / 1e6)
 	i := 0
 	for i < len(g.buckets) && g.buckets[i].Index < index {
 		i++
@@ -109,6 +115,7 @@ func (g *gaps) add(d time.Duration) {
 		g.buckets = slices.Insert(g.buckets, i, Bucket{Index: index})
 	}
 	g.buckets[i].Count++
+	return index
 }
 
 func (g *gaps) summary() *ITL {

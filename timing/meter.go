@@ -43,6 +43,7 @@ type Meter struct {
 	ledger     *ledger.Ledger
 	forecaster *forecast.Forecaster
 	joins      *joins
+	gaps       recentGaps
 	advanced   atomic.Int64 // when the ledger was last written
 }
 
@@ -105,6 +106,9 @@ func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil}
 	if m.joins.endFetch(now, s, m.traffic.count(), r) {
 		m.traffic.presumeBusy(now + unseenWorkMemory)
+	}
+	if gaps := m.gaps.take(); r.Interval != nil {
+		r.EdgeITL = gaps
 	}
 	m.checkClock(r)
 	m.sink.Engine(r)

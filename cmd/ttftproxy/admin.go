@@ -16,7 +16,7 @@ import (
 
 func (s *service) adminRoutes() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /{$}", s.pageHandler())
+	s.livePage().Register(mux)
 	mux.Handle("GET /metrics", s.metricsHandler(true))
 	mux.Handle("GET /metrics/", s.metricsHandler(true))
 	mux.Handle("GET /api/summary", s.exporter.SummaryHandler())

@@ -48,7 +48,7 @@ Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 i
 				compare = analysis.CompareCosts
 			}
 			c := compare(data[0], data[1], percent)
-			switch err := a.write(cmd, report.Comparison{Comparison: c}, c.Warnings); {
+			switch err := a.write(cmd, report.Comparison{Comparison: c, Names: [2]string{sourceName(sides[0]), sourceName(sides[1])}}, c.Warnings); {
 			case err == nil && c.Verdict == analysis.Regression:
 				return exitRegression
 			case err == nil && c.Verdict == analysis.Inconclusive:

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"sync"
@@ -14,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/load"
 	"ttftproxy/internal/report"
 	"ttftproxy/internal/simulated"
 	"ttftproxy/internal/stats"
@@ -27,7 +25,7 @@ func demoCommand() *cobra.Command {
 	var duration time.Duration
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Run the proxy in front of a simulated engine, with a little traffic",
+		Short: "Run the proxy in front of a simulated engine, with several teams' traffic",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if duration < 0 {
@@ -60,6 +58,9 @@ func runDemo(cmd *cobra.Command, duration time.Duration) error {
 	})
 	if err != nil {
 		return err
+	}
+	if cfg.Labels == "" {
+		cfg.Labels = "team=X-Team"
 	}
 	avoidTakenPorts(cmd, cfg)
 	log, flush := newLogger(cfg, cmd.ErrOrStderr())
@@ -114,16 +115,9 @@ func localURL(ln net.Listener) string {
 	return "http://" + address.String()
 }
 
-func demoTraffic(ctx context.Context, baseURL string) {
-	shared := load.Words(rand.New(rand.NewPCG(1, 1)), 48)
-	// Requests fail when the demo ends, and any other failure shows in its figures.
-	_ = load.Run(ctx, 1, math.MaxInt, 4, func(_ int, random *rand.Rand) load.Request {
-		return load.Request{BaseURL: baseURL, Prompt: shared + load.Words(random, 10+random.IntN(20)), MaxTokens: 30 + random.IntN(40)}
-	})
-}
-
 func (s *service) introduceDemo(out io.Writer) {
 	fmt.Fprintf(out, `This is the real proxy in front of a simulated engine: no model runs, and the step costs are made up.
+Teams chat, agent and batch send steady traffic. Every 40 s, first after 10 s, team rag sends a burst of long prompts.
 
 Try a request, and look at its X-TTFT-Ms and Server-Timing headers:
   curl -iN %[1]s/v1/chat/completions -H 'Content-Type: application/json' -d '{"model":"simulated","stream":true,"max_tokens":5,"messages":[{"role":"user","content":"Hello"}]}'
@@ -131,7 +125,7 @@ Try a request, and look at its X-TTFT-Ms and Server-Timing headers:
 Metrics:    %[1]s/metrics
 `, localURL(s.main))
 	if s.admin != nil {
-		fmt.Fprintf(out, "Live page:  %s/\n", localURL(s.admin))
+		fmt.Fprintf(out, "Live page:  %s/?window=1m\n", localURL(s.admin))
 	}
 }
 
@@ -147,7 +141,8 @@ func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
 }
 
 func (s *service) printDemo(out io.Writer) {
-	if w := s.analyze(store.Query{}).Waterfall; w != nil {
+	table := s.exporter.Memory().All(nil).Whole().Fill(store.NewTable(store.Query{}))
+	if w := analysis.Diagnose(table, analysis.Targets{}).Waterfall; w != nil {
 		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", w.Mean.Requests)
 		report.WriteWaterfall(out, w)
 	} else {

@@ -28,6 +28,7 @@ type input struct {
 	where, by                   []string
 	byLabels, keepLedger        bool
 	keep                        func(*timing.Record) bool
+	copyTo                      *store.Memory
 	stdinUsed                   bool
 }
 
@@ -92,7 +93,7 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error
 	}
 	collectNearBudget()
 	data := store.NewTable(query)
-	data.Keep, data.KeepLedger = a.keep, a.keepLedger
+	data.Keep, data.KeepLedger, data.Copy = a.keep, a.keepLedger, a.copyTo
 	for _, source := range sources {
 		if err := a.read(cmd, data, source); err != nil {
 			return nil, err
@@ -111,9 +112,9 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 	case source == "-" && a.stdinUsed:
 		return errors.New("standard input can be read only once")
 	case source == "-":
-		in, source, a.stdinUsed = cmd.InOrStdin(), "standard input", true
+		in, a.stdinUsed = cmd.InOrStdin(), true
 	case strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://"):
-		body, err := fetchRecords(cmd, source)
+		body, err := fetchRecords(cmd, source, a.keep != nil)
 		if err != nil {
 			return err
 		}
@@ -138,15 +139,30 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 		defer bar.clear()
 		in = bar
 	}
-	return data.Read(source, in)
+	return data.Read(sourceName(source), in)
 }
 
-func fetchRecords(cmd *cobra.Command, adminURL string) (io.ReadCloser, error) {
+// sourceName is what messages and pages call a source.
+func sourceName(source string) string {
+	if source == "-" {
+		return "standard input"
+	}
+	if address, err := url.Parse(source); err == nil && address.User != nil {
+		return address.Redacted()
+	}
+	return source
+}
+
+// fetchRecords asks for the older slow requests too if single requests are wanted, and not figures.
+func fetchRecords(cmd *cobra.Command, adminURL string, withSlow bool) (io.ReadCloser, error) {
 	address, err := url.Parse(adminURL)
 	if err != nil {
 		return nil, err
 	}
 	address.RawQuery, address.Path = "", strings.TrimSuffix(strings.TrimRight(address.Path, "/"), "/api/records")+"/api/records"
+	if withSlow {
+		address.RawQuery = "slow"
+	}
 	req, err := http.NewRequestWithContext(cmd.Context(), http.MethodGet, address.String(), nil)
 	if err != nil {
 		return nil, err

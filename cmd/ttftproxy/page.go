@@ -2,51 +2,44 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"strings"
-	"sync"
 	"time"
 
-	"ttftproxy/internal/analysis"
-	"ttftproxy/internal/report"
-	"ttftproxy/internal/store"
+	"github.com/spf13/cobra"
+
+	"ttftproxy/internal/admin"
+	"ttftproxy/internal/config"
+	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/label"
+	"ttftproxy/internal/page"
 )
 
-// pageHandler serves the live page: the report of the requests in memory.
-func (s *service) pageHandler() http.Handler {
-	var analysing sync.Mutex // however many are watching, they get one core at most
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		q, err := s.exporter.Ask(r.URL.Query(), 15*time.Minute)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
-		q.ByLabels = true
-		window := cmp.Or(r.FormValue("window"), "15m")
-		live := report.Live{BaseURL: s.baseURL(r.Host), Window: window, InFlight: s.meter.Stats().InFlight}
-		if engine := s.exporter.LastFetch(); engine != nil {
-			if live.EngineUp = engine.Up; len(engine.Models) > 0 {
-				live.Model = engine.Models[0]
-			}
-		}
-		result := func() *analysis.Report {
-			analysing.Lock()
-			defer analysing.Unlock()
-			return s.analyze(q.Query)
-		}()
-		if len(q.Ignored) > 0 {
-			result.Warnings = append(result.Warnings, fmt.Sprintf("ignored the parameters %q, which this page does not know", q.Ignored))
-		}
-		w.Header().Set("Content-Type", "text/html; charset=utf-8")
-		w.Header().Set("Cache-Control", "no-store")
-		_ = report.Report{Report: result}.WriteLive(w, live) // fails only if the browser has gone
+func (s *service) livePage() *page.Page {
+	return page.Live(s.exporter.Memory(), label.Names(s.cfg.LabelRules()), page.Proxy{
+		Now: time.Now, Running: s.exporter.Running, Engine: s.engineState, BaseURL: s.baseURL,
 	})
 }
 
-func (s *service) analyze(q store.Query) *analysis.Report {
-	return analysis.Analyze(s.exporter.Table(q), analysis.Targets{})
+func (s *service) engineState() page.Engine {
+	e, last := page.Engine{State: page.EngineUnasked, Address: s.cfg.Upstream.URL}, s.exporter.LastFetch()
+	if last == nil || time.Since(last.Time) > s.cfg.Engine.PollInterval+s.cfg.Engine.Timeout+10*time.Second {
+		return e
+	}
+	e.State, e.Models = page.EngineUp, last.Models
+	e.MakesTokens = *cmp.Or(last.OutputTokens, new(0.0)) > 0 && time.Since(last.Time) < 2*s.cfg.Engine.PollInterval
+	if err := s.scraper.Failure(); err != nil {
+		e.State, e.Error = page.EngineUnreadable, err.Error()
+		if _, silent := errors.AsType[feed.NoAnswer](err); silent && s.cfg.Engine.MetricsURL == "" {
+			e.State = page.EngineDown
+		}
+	}
+	return e
 }
 
 // baseURL is the main listener's address for someone who reached the admin listener by that Host.
@@ -62,4 +55,35 @@ func (s *service) baseURL(adminHost string) string {
 		base = strings.Replace(base, "http", "https", 1)
 	}
 	return base
+}
+
+// listenForPage opens the address of report --serve, under the admin listener's rule for tokens.
+func listenForPage(address string) (net.Listener, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, fmt.Errorf("--serve: %q is not an address, such as 127.0.0.1:8082", address)
+	}
+	if !config.IsLoopback(host) && os.Getenv(tokenVariable) == "" {
+		return nil, fmt.Errorf("--serve: %s is beyond loopback, where anyone could read the records; write 127.0.0.1:PORT, or set %s", address, tokenVariable)
+	}
+	ln, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("--serve: %w", err)
+	}
+	return ln, nil
+}
+
+// servePage serves the page of some files until a signal comes.
+func servePage(cmd *cobra.Command, ln net.Listener, p *page.Page) error {
+	mux := http.NewServeMux()
+	p.Register(mux)
+	server := &http.Server{Handler: admin.Guard(os.Getenv(tokenVariable), mux), ReadHeaderTimeout: 10 * time.Second}
+	serving, _, release := untilSignal(cmd.Context())
+	defer release()
+	defer context.AfterFunc(serving, func() { server.Close() })()
+	fmt.Fprintf(cmd.OutOrStdout(), "Open %s/ in a browser. Ctrl-C stops this.\n", localURL(ln))
+	if err := server.Serve(ln); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
 }

@@ -5,17 +5,28 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 
 	"github.com/spf13/cobra"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/page"
 	"ttftproxy/internal/report"
 	"ttftproxy/internal/store"
 )
 
+// report --serve holds this many requests whole, and the totals and slow ones of any more.
+const servedRequests, servedBytes = 200_000, 1 << 30
+
+// reporting holds the flags of report.
+type reporting struct {
+	input
+	slos  []string
+	serve string
+}
+
 func reportCommand() *cobra.Command {
-	var a input
-	var slos []string
+	var r reporting
 	cmd := &cobra.Command{
 		Use:   "report FILE... | ADMIN-URL",
 		Short: "Say where the time went, and what to try",
@@ -23,39 +34,67 @@ func reportCommand() *cobra.Command {
 
 A FILE is written by --record, and may be gzip; - is standard input. An ADMIN-URL gives the requests
 that a running proxy has in memory; its token is read from ` + tokenVariable + ".",
-		Example: "  ttftproxy report requests.jsonl* --slo ttft=2s,tpot=200ms\n  ttftproxy report http://127.0.0.1:8081 --since 10m",
-		RunE: func(cmd *cobra.Command, sources []string) error {
-			if len(sources) == 0 && isTerminal(cmd.InOrStdin()) {
-				return errors.New("report needs a record file, or the admin listener's URL, such as http://127.0.0.1:8081")
-			}
-			if len(sources) == 0 {
-				sources = []string{"-"}
-			}
-			targets, err := analysis.ParseTargets(slos...)
-			if err != nil {
-				return fmt.Errorf("--slo: %w", err)
-			}
-			a.byLabels, a.keepLedger = len(a.by) == 0, a.format == "trace"
-			table, err := a.load(cmd, sources...)
-			if err != nil {
-				return err
-			}
-			if err := store.CheckNames(targets.Names(), table.Names()); err != nil {
-				return fmt.Errorf("--slo: %w", err)
-			}
-			if a.format == "trace" {
-				a.warn(cmd, table.Notes())
-				return report.WriteTrace(cmd.OutOrStdout(), table)
-			}
-			r := analysis.Analyze(table, targets)
-			return a.write(cmd, report.Report{Report: r}, r.Warnings)
-		},
+		Example: `  ttftproxy report requests.jsonl* --slo ttft=2s,tpot=200ms
+  ttftproxy report http://127.0.0.1:8081 --since 10m
+  ttftproxy report requests.jsonl --serve 127.0.0.1:8082`,
+		RunE: r.run,
 	}
-	a.addFormatFlag(cmd, "text", "json", "html", "trace")
-	a.addFilterFlags(cmd)
-	a.addByFlag(cmd)
-	cmd.Flags().StringArrayVar(&slos, "slo", nil, "`targets` for goodput, as in ttft=2s,tpot=200ms,e2e=30s, or team=chat:ttft=500ms for one label value; may be repeated")
+	r.addFormatFlag(cmd, "text", "json", "html", "trace")
+	r.addFilterFlags(cmd)
+	r.addByFlag(cmd)
+	cmd.Flags().StringArrayVar(&r.slos, "slo", nil, "`targets` for goodput, as in ttft=2s,tpot=200ms,e2e=30s, or team=chat:ttft=500ms for one label value; may be repeated")
+	cmd.Flags().StringVar(&r.serve, "serve", "", "open the records in the page, at this `address`, such as 127.0.0.1:8082")
+	cmd.MarkFlagsMutuallyExclusive("serve", "format")
 	return cmd
+}
+
+func (r *reporting) run(cmd *cobra.Command, sources []string) error {
+	if len(sources) == 0 && isTerminal(cmd.InOrStdin()) {
+		return errors.New("report needs a record file, or the admin listener's URL, such as http://127.0.0.1:8081")
+	}
+	if len(sources) == 0 {
+		sources = []string{"-"}
+	}
+	targets, err := analysis.ParseTargets(r.slos...)
+	if err != nil {
+		return fmt.Errorf("--slo: %w", err)
+	}
+	var listener net.Listener
+	if cmd.Flag("serve").Changed { // before the files are read, which can take long
+		if listener, err = listenForPage(r.serve); err != nil {
+			return err
+		}
+		defer listener.Close()
+		r.copyTo = store.NewMemory(servedRequests, servedBytes)
+	} else if r.format == "html" {
+		r.copyTo = page.SavedMemory()
+	}
+	r.byLabels, r.keepLedger = len(r.by) == 0, r.format == "trace"
+	table, err := r.load(cmd, sources...)
+	if err != nil {
+		return err
+	}
+	if err := store.CheckNames(targets.Names(), table.Names()); err != nil {
+		return fmt.Errorf("--slo: %w", err)
+	}
+	var names []string
+	for _, source := range sources {
+		names = append(names, sourceName(source))
+	}
+	switch {
+	case listener != nil:
+		r.warn(cmd, table.Notes())
+		return servePage(cmd, listener, page.OfFiles(table, names, targets))
+	case r.format == "trace":
+		r.warn(cmd, table.Notes())
+		return report.WriteTrace(cmd.OutOrStdout(), table)
+	}
+	found := analysis.Analyze(table, targets)
+	if r.format == "html" {
+		r.warn(cmd, found.Warnings)
+		return page.OfFiles(table, names, targets).Save(cmd.OutOrStdout(), table, found)
+	}
+	return r.write(cmd, report.Report{Report: found}, found.Warnings)
 }
 
 type result interface{ WriteText(io.Writer) error }

@@ -61,9 +61,10 @@ func TestReportAndThePageReadARunningProxy(t *testing.T) {
 	p := start(t, map[string]any{"upstream.url": upstream.URL, "admin.bearer_token": "t"})
 	page := strings.Replace(p.adminURL, "//", "//any:t@", 1)
 	get(t, p.url+"/metrics")
-	expectIn(t, get(t, page), "No request in this window", "curl -iN "+p.url+"/v1/chat/completions", `"model":"simulated"`)
+	expectIn(t, get(t, page+"/api/now"), "curl -iN "+p.url+"/v1/chat/completions", `\"model\":\"simulated\"`)
 	id, _ := chat(t, http.DefaultClient, p.url)
-	expectIn(t, get(t, page), id, "Where TTFT goes")
+	expectIn(t, get(t, page+"/api/list"), id)
+	expectIn(t, get(t, p.adminURL+"/api/list"), "send admin.bearer_token")
 
 	_, _, stderr := command(t, "", "report", p.adminURL)
 	expectIn(t, stderr, tokenVariable)

@@ -26,6 +26,9 @@ func (w warming) coldShare(r *store.Row) float64 {
 // findWarming finds where the hit rate rose most. It reports that if it is beyond chance, and prompts
 // of the same size got quicker. Otherwise the traffic changed, and not the cache.
 func (d *data) findWarming() (w warming) {
+	if d.Totals != nil { // the slow requests that were kept come first, and would look like a cold cache
+		return warming{}
+	}
 	var rows store.Rows
 	var rates []float64
 	for _, r := range d.All {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -50,20 +51,30 @@ func Explain(t *store.Table, id string) (*Explanation, error) {
 		return nil, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id; the start of a timing id needs %d digits", len(t.All), id, store.LeastPrefix)
 	}
 	slices.SortStableFunc(matches, func(a, b *timing.Record) int { return b.Time.Compare(a.Time) })
-	r, row := matches[0], t.Find(matches[0].ID)
-	e := &Explanation{Request: r, WaitedFor: others(t, r.WaitedFor), Warnings: t.Notes()}
+	e := ExplainAll(t, matches[:1])[0]
 	for _, earlier := range matches[1:min(len(matches), 21)] {
 		e.AlsoMatching = append(e.AlsoMatching, earlier.ID)
 	}
-	if r.Stall != nil && r.Stall.WaitedFor != nil {
-		e.StalledFor = others(t, *r.Stall.WaitedFor)
-	}
-	e.findVictims(t, row)
-	if row.Explained() && row.Causes.Unexplained > 0 {
-		loads := newData(t).findNorms()[t.Server(row)].adapterLoads
-		e.AdapterLoad = stats.Round(min(float64(row.Causes.Unexplained), loads.between(row.Headers(), row.Chunk())))
-	}
 	return e, nil
+}
+
+// ExplainAll describes some of a table's requests.
+func ExplainAll(t *store.Table, records []*timing.Record) (all []*Explanation) {
+	norms := sync.OnceValue(func() map[*store.Server]*norms { return newData(t).findNorms() })
+	byRow := map[*store.Row]*Explanation{}
+	for _, r := range records {
+		e, row := &Explanation{Request: r, WaitedFor: others(t, r.WaitedFor), Warnings: t.Notes()}, t.Find(r.ID)
+		if r.Stall != nil && r.Stall.WaitedFor != nil {
+			e.StalledFor = others(t, *r.Stall.WaitedFor)
+		}
+		if row.Explained() && row.Causes.Unexplained > 0 {
+			loads := &norms()[t.Server(row)].adapterLoads
+			e.AdapterLoad = stats.Round(min(float64(row.Causes.Unexplained), loads.between(row.Headers(), row.Chunk())))
+		}
+		all, byRow[row] = append(all, e), e
+	}
+	addVictims(t, byRow)
+	return all
 }
 
 func others(t *store.Table, waits []timing.Wait) []Other {
@@ -81,14 +92,16 @@ func newOther(t *store.Table, id string, ms float64, r *store.Row) Other {
 	return Other{id, ms, true, t.Source(r).Labels, r.Stream, stats.Figure(float64(r.Size())), !r.Prompt.Known() && r.Size().Known()}
 }
 
-func (e *Explanation) findVictims(t *store.Table, culprit *store.Row) {
-	for _, r := range t.All {
+func addVictims(t *store.Table, culprits map[*store.Row]*Explanation) {
+	for _, r := range slices.Concat(t.All, t.Open) {
 		for _, w := range t.Waits(r) {
-			if w.IsFor(culprit) {
+			if e := culprits[t.Culprit(w)]; e != nil {
 				e.Delayed = append(e.Delayed, newOther(t, r.ID.String(), stats.Round(float64(w.Ms)), r))
 			}
 		}
 	}
-	slices.SortStableFunc(e.Delayed, func(a, b Other) int { return cmp.Compare(b.Ms, a.Ms) })
-	e.Victims, e.Delayed = len(e.Delayed), e.Delayed[:min(len(e.Delayed), listedParties)]
+	for _, e := range culprits {
+		slices.SortStableFunc(e.Delayed, func(a, b Other) int { return cmp.Compare(b.Ms, a.Ms) })
+		e.Victims, e.Delayed = len(e.Delayed), e.Delayed[:min(len(e.Delayed), listedParties)]
+	}
 }

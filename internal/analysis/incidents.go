@@ -91,6 +91,9 @@ func (g *diagnosis) slowStretches(n *norms, rows store.Rows) (stretches []store.
 	var until float64
 	streams, calmStreams := 0, 0
 	end := func() {
+		if g.Totals != nil && len(victims) > 0 {
+			streams = max(streams, int(g.Totals.FirstTokens(victims[0].Start, until)))
+		}
 		if len(victims) >= leastVictims && until-victims[0].Start >= shortestIncident && float64(len(victims)) >= leastVictimShare*float64(streams) {
 			stretches = append(stretches, victims)
 		}
@@ -149,7 +152,7 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 		Victims: len(victims), SufferedBy: sufferers.list(!g.labelled), TTFT: *stats.Summarize(ttfts), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
 	}
 	if totals[main] < victims.Average(g.waited).Sum/5 {
-		in.Cause, in.CausedBy, in.Culprits = "unknown", []Party{}, nil
+		in.Cause, in.CausedBy, in.Culprits = unknownCause, []Party{}, nil
 	}
 	if len(g.Servers) > 1 {
 		in.Instance = n.Instance

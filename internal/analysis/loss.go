@@ -208,15 +208,23 @@ func (g *diagnosis) isStuck(r *store.Row) bool {
 	return !r.HadChunk && r.Duration.Or(0) > limit
 }
 
+// Silence is how long a running stream has had no output since its last. It is unknown before its first.
+func Silence(r *timing.Record) stats.Value {
+	return stats.ValueOf(r.Duration) - stats.ValueOf(cmp.Or(r.LastToken, r.FirstChunk))
+}
+
 // lossesOfRunning judges the requests that have not ended. A stream that has gone silent is stuck only
-// if all have, and several: one alone may have a client that is not reading.
+// if all have, and several: one alone may have a client that is not reading. Nor is it while the engine
+// counts new tokens, as it does in hidden reasoning.
 func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
-	silence := func(r *store.Running) stats.Value { return r.Duration - stats.ValueOf(r.Record.LastToken) }
+	silence := func(r *store.Running) stats.Value { return Silence(r.Record) }
 	silent, flowing := map[*store.Server]int{}, map[*store.Server]bool{}
 	for _, r := range g.Running {
-		if server := g.Server(&r.Row); silence(r) > stuckStream || g.isStuck(&r.Row) {
+		server := g.Server(&r.Row)
+		if silence(r) > stuckStream || g.isStuck(&r.Row) {
 			silent[server]++
-		} else if silence(r).Known() {
+		}
+		if (silence(r) <= stuckStream && r.Record.LastToken != nil) || server.MadeTokensSince(r.End()-stuckStream/2) {
 			flowing[server] = true
 		}
 	}

@@ -43,10 +43,7 @@ func (p parties) list(byModel bool) []Party {
 	for _, source := range sources {
 		labels := map[string]string{}
 		if source != nil {
-			maps.Copy(labels, source.Labels)
-			if byModel && source.Model != "" {
-				labels[store.ByModel] = source.Model
-			}
+			labels = source.Sender(byModel)
 		}
 		text := store.LabelText(labels)
 		merged[text], total = Party{labels, merged[text].Share + p[source]}, total+p[source]

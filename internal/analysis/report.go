@@ -40,9 +40,6 @@ type Report struct {
 	Findings      []Finding          `json:"findings"`
 	Missing       []Missing          `json:"missing"`
 	Warnings      []string           `json:"warnings"`
-
-	// Table is what the report was made from, for charts and lists.
-	Table *store.Table `json:"-"`
 }
 
 // Throughput is over the whole span of the records.
@@ -79,11 +76,16 @@ type Missing struct {
 }
 
 // Analyze makes the report of a finished table.
-func Analyze(t *store.Table, targets Targets) *Report {
+func Analyze(t *store.Table, targets Targets) *Report { return analyze(t, targets, true) }
+
+// Diagnose is Analyze without the engine's costs and the simulated advice, which take most of its time.
+func Diagnose(t *store.Table, targets Targets) *Report { return analyze(t, targets, false) }
+
+func analyze(t *store.Table, targets Targets, withCosts bool) *Report {
 	d, rows := newData(t), t.WithRunning()
 	r := &Report{
 		Models: append([]string{}, slices.Sorted(maps.Keys(d.Models))...), Requests: len(d.Rows), Running: len(d.Running), Outcomes: d.Outcomes,
-		Findings: []Finding{}, Incidents: []Incident{}, Missing: []Missing{}, Warnings: d.Notes(), Table: t,
+		Findings: []Finding{}, Incidents: []Incident{}, Missing: []Missing{}, Warnings: d.Notes(),
 	}
 	if len(rows) == 0 {
 		return r
@@ -107,11 +109,17 @@ func Analyze(t *store.Table, targets Targets) *Report {
 	})
 	g := newDiagnosis(d, targets)
 	r.Findings, r.Incidents, r.Explained = g.findings(tail), g.incidents(), g.explained()
-	costs, err := plan.FitCosts(t)
-	g.addValues(r.Findings, costs)
+	var noFit error
+	if withCosts {
+		r.Costs, noFit = plan.FitCosts(t)
+		g.addValues(r.Findings, r.Costs)
+	}
 	figuring.Wait()
-	if r.Costs = costs; err != nil && r.Causes != nil {
-		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + err.Error(), "record more streams"})
+	if noFit != nil && r.Causes != nil {
+		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + noFit.Error(), "record more streams"})
+	}
+	if t.Totals != nil {
+		r.useTotals(t.Totals, g.ttft.Sum)
 	}
 	return r
 }
@@ -127,11 +135,11 @@ func (r *Report) addLatencies(d *data) {
 	})
 	counted := own.Average(func(in *store.Interval) stats.Average { return in.TTFT }).Weight
 	switch ours := float64(len(d.Rows)); {
-	case counted == 0:
+	case counted == 0 || d.Totals != nil:
 	case covered.Mean() < 0.8 && covered.Weight-covered.Sum > 20:
 		own = nil
 		r.warn("vLLM's means are left out: its figures cover the time of only %.0f%% of these requests", 100*covered.Mean())
-	case len(d.Query.Where) > 0 && len(d.Rows) < len(d.All) && d.Query.Where[store.ByInstance] == "":
+	case (len(d.Query.Where) > 0 || d.Query.Outcome != "") && len(d.Rows) < len(d.All) && d.Query.Where[store.ByInstance] == "":
 		r.warn("vLLM's own figures are for all models and labels: its metrics do not tell them apart")
 	case counted > 1.25*ours+10 && d.Latest.After(d.Query.Until) && !d.Query.Until.IsZero():
 		own = nil
@@ -202,7 +210,7 @@ func (d *data) missing() (missing []Missing) {
 	add(len(d.intervals) == 0, "vLLM's queue, cache and means", d.advice.Metrics)
 	if len(d.Doubts) > 0 {
 		reason := slices.MaxFunc(slices.Sorted(maps.Keys(d.Doubts)), func(a, b string) int { return d.Doubts[a] - d.Doubts[b] })
-		add(d.share(func(r *store.Row) stats.Value { return r.Phases[phase.StepWait] }) < 0.5, "step_wait, mostly because of "+reason, "see docs/step-clock.md")
+		add(d.share(func(r *store.Row) stats.Value { return r.Phases[phase.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/step-clock.md")
 	}
 	return missing
 }

@@ -39,7 +39,8 @@ func (s *statement) say(format string, numbers ...number) {
 }
 
 // singular mends the sentences in which a count is 1.
-var singular = strings.NewReplacer(" 1 requests each ", " 1 request ", " 1 requests have ", " 1 request has ", " 1 requests", " 1 request", " 1 times", " once")
+var singular = strings.NewReplacer(" 1 requests each ", " 1 request ", " 1 requests have ", " 1 request has ", " 1 requests", " 1 request", " 1 times", " once",
+	" 1 were ", " 1 was ", " 1 lost their ", " 1 lost its ")
 
 func (g *diagnosis) peak(key string, of func(*store.Interval) stats.Value) number {
 	return number{key, float64(g.intervals.Peak(of))}
@@ -156,7 +157,7 @@ func (g *diagnosis) adapterLoads() (loads stats.Average) {
 func (g *diagnosis) describeFailures(s *statement) {
 	s.say("%.0f of %.0f requests failed:", number{"requests", float64(g.causes[failures].requests)}, number{"all_requests", float64(len(g.Rows))})
 	for _, outcome := range slices.Sorted(maps.Keys(g.failed)) {
-		s.say("%.0f "+strings.ReplaceAll(string(outcome), "%", "%%")+",", number{string(outcome), float64(g.failed[outcome])})
+		s.say("%.0f "+strings.ReplaceAll(FailureText(outcome), "%", "%%")+",", number{string(outcome), float64(g.failed[outcome])})
 	}
 	s.text = strings.TrimSuffix(s.text, ",") + "."
 }
@@ -201,7 +202,7 @@ func (g *diagnosis) advise(c cause) string {
 		}
 		return "Send tools only in the requests that need them: the tool parser holds a call until it has read the name."
 	case slowClients:
-		return "Look at those clients and what lies between: their records have client_blocked_ms and client_rtt_ms."
+		return "Look at those clients and what lies between: their records say how long each blocked, and its round trip."
 	case proxyOverload:
 		return "Give the proxy more CPU, and remove any CPU limit that throttles it."
 	case adapterLoad:

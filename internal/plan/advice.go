@@ -20,16 +20,15 @@ type Advisor struct{ *model }
 
 // NewAdvisor returns nil if that traffic cannot be simulated faithfully.
 func NewAdvisor(t *store.Table, c *Costs) *Advisor {
-	if c == nil || len(t.Slowest) == 0 {
+	if c == nil || t.Slowest == nil {
 		return nil
 	}
-	slowest := t.Find(t.Slowest[0].ID)
 	servers, all := selectedServers(t)
 	if len(servers) > 1 { // their costs were fitted together
 		return nil
 	}
 	rows := inWindow(t, all[servers[0]])
-	middle := sort.Search(len(rows), func(i int) bool { return rows[i].Start >= slowest.Start })
+	middle := sort.Search(len(rows), func(i int) bool { return rows[i].Start >= t.Slowest.Start })
 	from := max(0, min(middle-adviceRequests/2, len(rows)-adviceRequests))
 	m, err := newModel(t, c, servers[0], rows[from:min(len(rows), from+adviceRequests)])
 	if err != nil || !m.faithful() {

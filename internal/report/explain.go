@@ -24,25 +24,14 @@ var causeTitles = map[string]string{
 	"no_room": "no room in the engine", "outside_engine": "outside the engine", "unexplained": "unexplained",
 }
 
-// clockReasons say why the step clock saw nothing of a request.
-var clockReasons = map[string]string{
-	"unchecked":         "vLLM's metrics could not be read, so it is not known how many engines there are",
-	"several_engines":   "it could not be told which engine it ran on",
-	"blurred_steps":     "the API server was too busy for the steps to be told apart",
-	"no_running_stream": "no other stream was there to show the steps",
-	"proxy_late":        "the proxy itself was behind",
-}
-
 // WriteText prints the explanation for a terminal.
 func (e Explanation) WriteText(w io.Writer) error {
 	var out strings.Builder
 	r := e.Request
 	wrap(&out, "", "", printable(e.heading()))
-	for _, paragraph := range []string{e.firstToken(), e.afterwards() + e.silence(), e.effect()} {
-		if paragraph != "" {
-			out.WriteString("\n")
-			wrap(&out, "", "", printable(paragraph))
-		}
+	for _, paragraph := range e.Paragraphs() {
+		out.WriteString("\n")
+		wrap(&out, "", "", paragraph)
 	}
 	causes, phases := table{{"Cause (inferred)", "ms"}}, table{{"Phase", "ms"}}
 	for name, ms := range r.Causes.All {
@@ -59,6 +48,16 @@ func (e Explanation) WriteText(w io.Writer) error {
 		wrap(&out, "", "", printable("Earlier requests have that id too: "+strings.Join(e.AlsoMatching, ", ")))
 	}
 	return finish(w, &out, e.Warnings)
+}
+
+// Paragraphs tell the request's story.
+func (e Explanation) Paragraphs() (paragraphs []string) {
+	for _, text := range []string{e.firstToken(), e.afterwards() + e.silence(), e.effect()} {
+		if text != "" {
+			paragraphs = append(paragraphs, printable(strings.TrimSpace(text)))
+		}
+	}
+	return paragraphs
 }
 
 func (e Explanation) heading() string {
@@ -90,7 +89,7 @@ func (e Explanation) firstToken() string {
 	case c == nil:
 		return text + " Its causes are worked out a few seconds after its first token."
 	case c.OwnPrompt == nil:
-		return fmt.Sprintf("%s %s of it is unexplained: %s.", text, millis(c.Unexplained), cmp.Or(clockReasons[r.StepClock], "its steps were not seen"))
+		return fmt.Sprintf("%s %s of it is unexplained: %s.", text, millis(c.Unexplained), analysis.ClockReason(r.StepClock))
 	}
 	text += " Its own prompt took " + millis(*c.OwnPrompt) + "." + e.waitSentence(stats.ValueOf(c.OtherPrompts).Or(0))
 	notable := func(ms float64) bool { return ms >= max(10, *r.TTFT/10) }

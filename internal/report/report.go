@@ -1,4 +1,4 @@
-// Package report shows an analysis to people: as text for a terminal, or as a page. It decides nothing.
+// Package report shows an analysis to people: as text for a terminal, or in a file. It decides nothing.
 package report
 
 import "ttftproxy/internal/analysis"
@@ -7,4 +7,7 @@ import "ttftproxy/internal/analysis"
 type Report struct{ *analysis.Report }
 
 // Comparison is a comparison of two, and the ways to show it. In JSON it is that comparison.
-type Comparison struct{ *analysis.Comparison }
+type Comparison struct {
+	*analysis.Comparison
+	Names [2]string `json:"-"` // of the two sides
+}

@@ -19,7 +19,8 @@ func TestNamesStayText(t *testing.T) {
 	if err := r.WriteText(&text); err != nil || strings.ContainsAny(text.String(), "\x1b\u202e") || !strings.Contains(text.String(), `<img src=x>\x1b[2J\u202e`) {
 		t.Errorf("%v\n%s", err, text.String())
 	}
-	if err := r.WriteHTML(&html); err != nil || strings.Contains(html.String(), "<img") || strings.Contains(html.String(), "<script") || strings.Contains(html.String(), "Zgotmpl") {
+	c := Comparison{&analysis.Comparison{Explanation: record.Model}, [2]string{record.Model, record.ID}}
+	if err := c.WriteHTML(&html); err != nil || strings.Contains(html.String(), "<img") || strings.Contains(html.String(), "<script") {
 		t.Errorf("%v\n%s", err, html.String())
 	}
 }

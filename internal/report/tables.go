@@ -14,7 +14,7 @@ import (
 	"ttftproxy/timing"
 )
 
-// table is a heading row and its rows, as the terminal and the page both show them.
+// table is a heading row and its rows, as text.
 type table [][]string
 
 // printable writes out control and direction characters, so that a name cannot drive a terminal.

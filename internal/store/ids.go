@@ -42,7 +42,7 @@ func (k key) number() uint64 { return uint64(k[0])<<32 | uint64(k[1]) }
 // keyed is an entry of the index by id. The key is in it, so that a search need not fetch each row.
 type keyed struct {
 	key   key
-	place uint32 // in All, or beyond that in open
+	place uint32 // in All, or beyond that in Open
 }
 
 // Wait is the time that a request waited for another's prompt.
@@ -50,9 +50,6 @@ type Wait struct {
 	other key
 	Ms    stats.Value
 }
-
-// IsFor reports whether it was a request's prompt that was waited for.
-func (w Wait) IsFor(r *Row) bool { return w.other == r.ID.key() }
 
 func (t *Table) addWaits(row *Row, waits []timing.Wait) {
 	waits = waits[:min(len(waits), waitsPerBlock, 255)]
@@ -91,10 +88,10 @@ func (t *Table) find(k key) *Row {
 		if place < len(t.All) {
 			return t.All[place]
 		}
-		return t.open[place-len(t.All)]
+		return t.Open[place-len(t.All)]
 	}
 	if t.byKey == nil {
-		t.byKey = make([]keyed, len(t.All)+len(t.open))
+		t.byKey = make([]keyed, len(t.All)+len(t.Open))
 		for place := range t.byKey {
 			t.byKey[place] = keyed{row(place).ID.key(), uint32(place)}
 		}

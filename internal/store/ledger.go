@@ -60,10 +60,15 @@ func (t *Table) AddLedger(r *timing.LedgerRecord) {
 	for i, ms := range r.Steps {
 		ends[i+1] = ends[i] + ms
 	}
-	if q := t.Query; t.KeepLedger {
+	inWindow := t.Query.overlaps(ends[0], ends[len(r.Steps)])
+	if t.KeepLedger {
 		server.Ledger = append(server.Ledger, r)
-	} else if ends[len(r.Steps)] >= Millis(q.Since) && (q.Until.IsZero() || r.Time.Before(q.Until)) {
+	} else if inWindow {
 		server.sample(r, sampledLines/len(t.Servers))
+	}
+	if t.Copy != nil && inWindow {
+		r.Instance = server.Instance
+		t.Copy.Ledger(r)
 	}
 	server.Pages = append(server.Pages, newPage(r, ends[0], ends[len(r.Steps)]))
 	server.Engines = max(server.Engines, r.Engine+1)

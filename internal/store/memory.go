@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -8,78 +9,98 @@ import (
 	"ttftproxy/timing"
 )
 
-const (
-	// keptIntervals is about an hour of polling a busy engine.
-	keptIntervals = 2000
-	// keptSteps is about an hour of an engine's ledger at 25 ms a step.
-	keptSteps = 150_000
-	// lineCost is what a ledger line's own fields take, in steps.
-	lineCost = 16
-)
+// DefaultHistoryBytes holds 10,000 usual requests, and an hour of an engine's ledger at 25 ms a step.
+const DefaultHistoryBytes = 64 << 20
 
-// Memory is the sink that holds a running proxy's latest records.
+// The shares of a Memory's bytes, in percent. The slow requests have the same share of its count.
+const latestShare, slowShare, ledgerShare, engineShare, totalsShare = 50, 12, 14, 4, 20
+
+// Memory is the sink that holds the latest records, within a count and a size. Of older requests it keeps
+// the slow ones whole, and the totals of all.
 type Memory struct {
 	timing.Discard
-	limit int
 
-	mu        sync.RWMutex
-	records   []*timing.Record // a ring
-	next      int              // the oldest, once it is full
-	slots     map[string]int
-	lost      time.Time // when the last request to be pushed out ended
-	intervals []*timing.EngineRecord
-	ledger    []*timing.LedgerRecord
-	steps     int // the size of ledger
+	mu          sync.RWMutex
+	most, bytes int
+	latest      shelf[*timing.Record]
+	numbers     map[string]int // in latest, by timing id
+	slow        notables
+	lost        time.Time // the latest end of a request that has left latest
+	dropped     int
+	intervals   shelf[*timing.EngineRecord]
+	ledger      shelf[*timing.LedgerRecord]
+
+	// Lines that have left are added to the totals only while nobody reads those, so that no request
+	// waits for a reader. Until then they are in leaving.
+	reading sync.RWMutex
+	totals  totals
+	leaving []any
 }
 
-// NewMemory returns a Memory for that many requests.
-func NewMemory(requests int) *Memory { return &Memory{limit: requests, slots: map[string]int{}} }
+// NewMemory returns a Memory for that many requests, and that many bytes in all.
+func NewMemory(requests, bytes int) *Memory {
+	m := &Memory{most: requests, bytes: bytes, numbers: map[string]int{}, totals: newTotals()}
+	m.latest.size, m.intervals.size, m.ledger.size = RequestBytes, EngineBytes, LedgerBytes
+	m.slow.byID = map[string]*timing.Record{}
+	return m
+}
 
 // Ended implements timing.Sink.
 func (m *Memory) Ended(r *timing.Record) {
 	if r.ID == "" {
 		return
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if len(m.records) < m.limit {
-		m.slots[r.ID], m.records = len(m.records), append(m.records, r)
-		return
-	}
-	oldest := m.records[m.next]
-	delete(m.slots, oldest.ID)
-	m.lost = offset(oldest, oldest.Duration)
-	m.slots[r.ID], m.records[m.next] = m.next, r
-	m.next = (m.next + 1) % m.limit
+	m.change(func() {
+		m.numbers[r.ID] = m.latest.first + len(m.latest.lines)
+		m.latest.push(r)
+	})
 }
 
 // Revised implements timing.Sink.
 func (m *Memory) Revised(r *timing.Record) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if i, ok := m.slots[r.ID]; ok {
-		m.records[i] = r
-	}
+	m.change(func() {
+		if number, ok := m.numbers[r.ID]; ok {
+			m.latest.replace(number, r)
+		}
+	})
 }
 
 // Engine implements timing.Sink.
-func (m *Memory) Engine(r *timing.EngineRecord) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.intervals = append(m.intervals[max(0, len(m.intervals)+1-keptIntervals):], r)
-}
+func (m *Memory) Engine(r *timing.EngineRecord) { m.change(func() { m.intervals.push(r) }) }
 
 // Ledger implements timing.LedgerSink.
-func (m *Memory) Ledger(r *timing.LedgerRecord) {
-	size := func(r *timing.LedgerRecord) int {
-		return lineCost + len(r.Steps) + 2*(len(r.Prompts)+len(r.Unexplained))
-	}
+func (m *Memory) Ledger(r *timing.LedgerRecord) { m.change(func() { m.ledger.push(r) }) }
+
+// change makes one, and then drops what is over the bounds.
+func (m *Memory) change(change func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.ledger, m.steps = append(m.ledger, r), m.steps+size(r)
-	for m.steps > keptSteps {
-		m.steps -= size(m.ledger[0])
-		m.ledger[0], m.ledger = nil, m.ledger[1:]
+	change()
+	share := func(percent int) int { return m.bytes / 100 * percent }
+	for len(m.latest.lines) > m.most || m.latest.bytes > share(latestShare) {
+		r := m.latest.pop()
+		if m.numbers[r.ID] < m.latest.first {
+			delete(m.numbers, r.ID)
+		}
+		if end := End(r); end.After(m.lost) {
+			m.lost = end
+		}
+		m.slow.offer(r, m.most*slowShare/latestShare, share(slowShare))
+		m.leaving, m.dropped = append(m.leaving, r), m.dropped+1
+	}
+	for m.intervals.bytes > share(engineShare) {
+		m.leaving = append(m.leaving, m.intervals.pop())
+	}
+	for m.ledger.bytes > share(ledgerShare) {
+		m.ledger.pop()
+	}
+	if len(m.leaving) > 0 && m.reading.TryLock() {
+		defer m.reading.Unlock()
+		for _, line := range m.leaving {
+			m.totals.add(line, share(totalsShare))
+		}
+		clear(m.leaving)
+		m.leaving = m.leaving[:0]
 	}
 }
 
@@ -87,43 +108,84 @@ func (m *Memory) Ledger(r *timing.LedgerRecord) {
 func (m *Memory) Get(id string) *timing.Record {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if i, ok := m.slots[id]; ok {
-		return m.records[i]
+	if number, ok := m.numbers[id]; ok {
+		return m.latest.lines[number-m.latest.first]
 	}
-	return nil
+	return m.slow.byID[id]
 }
 
-// Snapshot is what a Memory held at one time, each list oldest first.
+// Snapshot is what a Memory held at one time.
 type Snapshot struct {
-	Requests  []*timing.Record
+	Requests  []*timing.Record // the latest, oldest first
+	Slow      []*timing.Record // older ones, in no order
+	Running   []*timing.Record
 	Intervals []*timing.EngineRecord
 	Ledger    []*timing.LedgerRecord
-	// Lost is when the last request that is no longer held ended, or zero.
+	// Lost is the latest end of a request that is not in Requests, or zero.
 	Lost time.Time
+
+	leaving []any
 }
 
-// Since returns what ended at or after a time. It leaves out the engine's lines from before the
-// requests that are still held, so that both are of one period.
-func (m *Memory) Since(from time.Time) Snapshot {
+// All returns all that is held, with those of some running requests that have not ended since they were listed.
+func (m *Memory) All(running []*timing.Record) Snapshot {
 	m.mu.RLock()
+	defer m.mu.RUnlock()
 	s := Snapshot{
-		Requests:  slices.Concat(m.records[m.next:], m.records[:m.next]),
-		Intervals: slices.Clone(m.intervals), Ledger: slices.Clone(m.ledger), Lost: m.lost,
+		Requests: slices.Clone(m.latest.lines), Intervals: slices.Clone(m.intervals.lines), Ledger: slices.Clone(m.ledger.lines),
+		Lost: m.lost, leaving: slices.Clone(m.leaving), Slow: make([]*timing.Record, len(m.slow.heap)),
 	}
-	m.mu.RUnlock()
-	s.Requests = slices.DeleteFunc(s.Requests, func(r *timing.Record) bool { return offset(r, r.Duration).Before(from) })
-	s.Intervals = slices.DeleteFunc(s.Intervals, func(r *timing.EngineRecord) bool { return r.Time.Before(from) || r.Time.Before(s.Lost) })
+	for i, kept := range m.slow.heap {
+		s.Slow[i] = kept.record
+	}
+	for _, r := range running {
+		if _, ended := m.numbers[r.ID]; !ended {
+			s.Running = append(s.Running, r)
+		}
+	}
+	return s
+}
+
+// Since leaves out what ended before a time.
+func (s Snapshot) Since(from time.Time) Snapshot {
+	earlier := func(r *timing.Record) bool { return End(r).Before(from) }
+	s.Requests, s.Slow = slices.DeleteFunc(s.Requests, earlier), slices.DeleteFunc(s.Slow, earlier)
+	s.Intervals = slices.DeleteFunc(s.Intervals, func(r *timing.EngineRecord) bool { return r.Time.Before(from) })
 	s.Ledger = slices.DeleteFunc(s.Ledger, func(r *timing.LedgerRecord) bool { return r.Time.Before(from) })
+	return s
+}
+
+// Whole leaves out the slow requests and the engine's lines from before the latest requests. What remains
+// is all the traffic of one period, and so fit for any figure.
+func (s Snapshot) Whole() Snapshot {
+	s.Slow, s.Intervals = nil, slices.DeleteFunc(s.Intervals, func(r *timing.EngineRecord) bool { return r.Time.Before(s.Lost) })
 	return s
 }
 
 // Covers reports whether no request that ended at or after a time has been lost.
 func (s Snapshot) Covers(from time.Time) bool { return s.Lost.IsZero() || s.Lost.Before(from) }
 
-// Table answers a query on the snapshot and on the requests that are running.
-func (s Snapshot) Table(q Query, running []*timing.Record) *Table {
-	t := NewTable(q)
-	for _, r := range slices.Concat(s.Requests, running) {
+// Records returns every request in the snapshot.
+func (s Snapshot) Records() []*timing.Record { return slices.Concat(s.Slow, s.Requests, s.Running) }
+
+// Find returns the latest request with an id of any kind, or else with a timing id that starts so, or nil.
+func (s Snapshot) Find(id string) *timing.Record {
+	records := s.Records()
+	latest := func(matches func(*timing.Record) bool) (found *timing.Record) {
+		for _, r := range records {
+			if matches(r) && (found == nil || !r.Time.Before(found.Time)) {
+				found = r
+			}
+		}
+		return found
+	}
+	id = PlainID(id)
+	return cmp.Or(latest(func(r *timing.Record) bool { return r.HasID(id) }), latest(HasID(id)))
+}
+
+// Fill adds the snapshot to an empty table, and finishes that.
+func (s Snapshot) Fill(t *Table) *Table {
+	for _, r := range s.Records() {
 		t.AddRequest(r)
 	}
 	for _, r := range s.Intervals {
@@ -132,6 +194,5 @@ func (s Snapshot) Table(q Query, running []*timing.Record) *Table {
 	for _, r := range s.Ledger {
 		t.AddLedger(r)
 	}
-	t.skipped.twice = 0 // a request that ended between the two lists
 	return t.Finish()
 }

@@ -6,6 +6,7 @@ package store
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +25,9 @@ const (
 // BuiltInNames lists those.
 func BuiltInNames() []string { return []string{ByModel, ByEndpoint, ByInstance} }
 
+// Failed stands for every outcome but success and a client that left.
+const Failed = "failed"
+
 // Query chooses requests. Its zero value takes all.
 type Query struct {
 	// Since and Until bound the window; zero is no bound. A request is in it if it started in it.
@@ -33,6 +37,8 @@ type Query struct {
 	Live bool
 	// Where holds the value that a request must have for each name.
 	Where map[string]string
+	// Outcome is the one that a request must have had, or RunningKind, or Failed for any failure.
+	Outcome string
 	// By holds the names to group by, each on its own.
 	By []string
 	// ByLabels groups by every label as well.
@@ -68,7 +74,7 @@ func PlainID(id string) string { return cmp.Or(measure.TraceID([]byte(id)), id) 
 
 // Takes reports whether the query selects a request.
 func (q Query) Takes(r *timing.Record) bool {
-	return q.inWindow(r) && q.matches(sourceOf(r), r.Outcome)
+	return q.inWindow(r) && q.matches(SourceOf(r), r.Outcome)
 }
 
 func (q Query) inWindow(r *timing.Record) bool {
@@ -78,8 +84,13 @@ func (q Query) inWindow(r *timing.Record) bool {
 	case !q.Live:
 		return !r.Time.Before(q.Since)
 	default:
-		return r.Outcome == "" || !offset(r, r.Duration).Before(q.Since)
+		return r.Outcome == "" || !End(r).Before(q.Since)
 	}
+}
+
+// overlaps reports whether some of a stretch, on the rows' scale, is in the window.
+func (q Query) overlaps(from, to float64) bool {
+	return to >= Millis(q.Since) && (q.Until.IsZero() || from < Millis(q.Until))
 }
 
 // Matches reports whether requests of a source have all the values in where.
@@ -87,7 +98,15 @@ func (s Source) Matches(where map[string]string) bool {
 	return Query{Where: where}.matches(s, timing.OK)
 }
 
+// TakesInstance reports whether the query is about a proxy, among others or alone.
+func (q Query) TakesInstance(instance string) bool {
+	return cmp.Or(q.Where[ByInstance], instance) == instance
+}
+
 func (q Query) matches(s Source, outcome timing.Outcome) bool {
+	if q.Outcome != "" && q.Outcome != cmp.Or(string(outcome), RunningKind) && (q.Outcome != Failed || !failed(outcome)) {
+		return false
+	}
 	for name, want := range q.Where {
 		if s.Value(name) != want && (name != ByModel || !s.mayBeAnyModel(outcome)) {
 			return false
@@ -95,6 +114,9 @@ func (q Query) matches(s Source, outcome timing.Outcome) bool {
 	}
 	return true
 }
+
+// End is when a request ended, or how far a running one has got.
+func End(r *timing.Record) time.Time { return offset(r, r.Duration) }
 
 // offset is the time at which a request was that many milliseconds old, or its start if that is unknown.
 func offset(r *timing.Record, ms *float64) time.Time {
@@ -110,7 +132,18 @@ type Source struct {
 	Labels                    map[string]string
 }
 
-func sourceOf(r *timing.Record) Source { return Source{r.Model, r.Endpoint, r.Instance, r.Labels} }
+// Sender returns who is behind the requests: their labels, and if asked for their model.
+func (s Source) Sender(byModel bool) map[string]string {
+	labels := map[string]string{}
+	maps.Copy(labels, s.Labels)
+	if byModel && s.Model != "" {
+		labels[ByModel] = s.Model
+	}
+	return labels
+}
+
+// SourceOf returns a request's.
+func SourceOf(r *timing.Record) Source { return Source{r.Model, r.Endpoint, r.Instance, r.Labels} }
 
 // Value returns what the requests have under a name, or "".
 func (s Source) Value(name string) string {

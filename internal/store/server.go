@@ -75,6 +75,12 @@ func (s *Server) IntervalAt(t float64) *Interval {
 	return &s.Intervals[i]
 }
 
+// MadeTokensSince reports whether the engine's last line is of a later time, and counts output.
+func (s *Server) MadeTokensSince(t float64) bool {
+	n := len(s.Intervals)
+	return n > 0 && s.Intervals[n-1].End-s.Intervals[n-1].Length > t && s.Intervals[n-1].OutputTokens > 0
+}
+
 // Intervals are some engine lines, of any servers.
 type Intervals []*Interval
 

@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// listed is how many recent and slowest requests a table keeps whole.
-	listed = 10
 	// maxNames bounds each count by a name that the records choose.
 	maxNames = 100
 	// maxSources bounds the kinds of request that a table tells apart.
@@ -29,17 +27,22 @@ type Table struct {
 	KeepLedger bool
 	Keep       func(*timing.Record) bool
 	Kept       []*timing.Record
+	// Copy, if set, is also given each line that is read within the query's window.
+	Copy *Memory
+	// Totals is set if the table has only the slow requests of some of its time, and then has them all.
+	Totals *Trend
 
 	Selection
 
 	All      Rows      // that have ended
+	Open     Rows      // that are running, selected or not
 	Servers  []*Server // in the order in which they first came
 	Warnings []string
 	Latest   time.Time // the start of the last request
 
 	// Of the selected requests:
-	Recent, Slowest []*timing.Record
-	Models, Doubts  map[string]int // by name, and by the step clock's reason
+	Slowest        *Row           // by TTFT, of those that have ended
+	Models, Doubts map[string]int // by name, and by the step clock's reason
 
 	groups   map[string]map[string]*Selection // by name and value
 	sources  []source
@@ -47,7 +50,6 @@ type Table struct {
 	serverAt map[string]*Server
 	outcomes []timing.Outcome
 	block    []Row
-	open     Rows    // that are running, selected or not
 	byKey    []keyed // all, once one has been looked for
 	waits    [][]Wait
 	seed     maphash.Seed
@@ -111,13 +113,17 @@ func (t *Table) AddRequest(r *timing.Record) {
 	if r.Outcome != "" {
 		t.All = append(t.All, row)
 	} else {
-		t.open = append(t.open, row)
+		t.Open = append(t.Open, row)
 	}
 	if t.Keep != nil && t.Keep(r) {
 		t.Kept = append(t.Kept, r)
 	}
-	source := sourceOf(r)
+	source := SourceOf(r)
 	source.Instance = t.Server(row).Instance
+	if t.Copy != nil && t.Query.inWindow(r) {
+		r.Instance = source.Instance
+		t.Copy.Ended(r)
+	}
 	if !t.Query.inWindow(r) || !t.Query.matches(source, r.Outcome) {
 		return
 	}
@@ -134,7 +140,10 @@ func (t *Table) AddRequest(r *timing.Record) {
 	}
 	countCapped(t.Models, r.Model)
 	if r.Outcome != "" {
-		t.list(r)
+		countCapped(t.Doubts, r.StepClock)
+		if row.TTFT.Known() && (t.Slowest == nil || row.TTFT > t.Slowest.TTFT) {
+			t.Slowest = row
+		}
 	}
 }
 
@@ -143,7 +152,7 @@ func (t *Table) newRow(r *timing.Record) *Row {
 		t.block = make([]Row, 0, min(2*cap(t.block)+16, 1024))
 	}
 	row := newRow(r)
-	row.source, row.outcome = t.internSource(sourceOf(r)), t.internOutcome(r.Outcome)
+	row.source, row.outcome = t.internSource(SourceOf(r)), t.internOutcome(r.Outcome)
 	t.addWaits(&row, r.WaitedFor)
 	t.block = append(t.block, row)
 	return &t.block[len(t.block)-1]
@@ -189,19 +198,15 @@ func (s *Selection) Merge(o *Selection) {
 	}
 }
 
-func (t *Table) list(r *timing.Record) {
-	countCapped(t.Doubts, r.StepClock)
-	t.Recent = keepBest(t.Recent, r, func(a, b *timing.Record) int { return b.Time.Compare(a.Time) })
-	if r.TTFT != nil {
-		t.Slowest = keepBest(t.Slowest, r, func(a, b *timing.Record) int { return cmp.Compare(*b.TTFT, *a.TTFT) })
-	}
-}
-
 // AddEngine adds an engine line.
 func (t *Table) AddEngine(r *timing.EngineRecord) {
 	in := newInterval(r)
 	if r.Up && !t.repeated(r.Instance, r.Time, in.Started) {
 		server := t.server(r.Instance)
+		if t.Copy != nil && t.Query.overlaps(in.End-in.Length, in.End) {
+			r.Instance = server.Instance
+			t.Copy.Engine(r)
+		}
 		server.Intervals, server.KVTokens = append(server.Intervals, in), cmp.Or(max(0, r.KVTokens), server.KVTokens)
 		for _, model := range r.Models[:min(len(r.Models), maxNames)] {
 			server.Models[model] = true
@@ -263,11 +268,4 @@ func countCapped(counts map[string]int, name string) {
 	if name != "" && (len(counts) < maxNames || counts[name] > 0) {
 		counts[name]++
 	}
-}
-
-func keepBest(best []*timing.Record, r *timing.Record, order func(a, b *timing.Record) int) []*timing.Record {
-	if i, _ := slices.BinarySearchFunc(best, r, order); i < listed {
-		best = slices.Insert(best[:min(len(best), listed-1)], i, r)
-	}
-	return best
 }

@@ -20,13 +20,18 @@ type Client struct {
 	MaxBytes   int64
 }
 
+// NoAnswer is the error of a server that could not be reached, or took too long.
+type NoAnswer struct{ error }
+
+func (e NoAnswer) Unwrap() error { return e.error }
+
 // Get returns the body of a successful GET.
 func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
 	body, err := c.do(ctx, http.MethodGet, address, nil)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("no whole answer within engine.timeout (%v)", c.Timeout)
+		return nil, NoAnswer{fmt.Errorf("no whole answer within engine.timeout (%v)", c.Timeout)}
 	}
 	return body, err
 }
@@ -45,7 +50,7 @@ func (c *Client) do(ctx context.Context, method, address string, json []byte) ([
 	}
 	resp, err := c.HTTP.Do(req)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err // the URL may hold a credential
+		err = NoAnswer{wrapped.Err} // the URL may hold a credential
 	}
 	if err != nil {
 		return nil, err

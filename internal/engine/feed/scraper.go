@@ -20,6 +20,7 @@ type Scraper struct {
 	mu      sync.Mutex
 	current *fetch
 	last    time.Time
+	failure error  // of the last fetch
 	state   string // only for logging changes; owned by the fetch
 }
 
@@ -63,6 +64,9 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 	}()
 	s.meter.BeginFetch(time.Now())
 	metrics, err := s.client.Metrics(ctx)
+	s.mu.Lock()
+	s.failure = err
+	s.mu.Unlock()
 	if err != nil {
 		s.meter.EndFetch(time.Now(), nil)
 		if s.changed("down") {
@@ -78,6 +82,13 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 	} else if snapshot.Engines > 0 && s.changed("up") {
 		s.log.Info("reading vLLM's metrics", zap.Strings("models", snapshot.Models), zap.Int("engines", snapshot.Engines))
 	}
+}
+
+// Failure returns why the last fetch failed, or nil.
+func (s *Scraper) Failure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.failure
 }
 
 func (s *Scraper) changed(state string) bool {

@@ -1,0 +1,59 @@
+package analysis
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// useTotals corrects the report of a table that has only the slow requests of some of its time. Each figure
+// is taken from the totals of all, or left out. judged is the sum of the TTFTs that the findings are of.
+func (r *Report) useTotals(all *store.Trend, judged float64) {
+	total := summaryOfTally(&all.Total)
+	latency := func(s *stats.Summary) *Latency {
+		if s == nil {
+			return nil
+		}
+		return &Latency{Summary: *s}
+	}
+	r.Requests, r.Outcomes, r.TTFT, r.TPOT = total.Requests, all.Outcomes, latency(total.TTFT), latency(total.TPOT)
+	r.Throughput, r.ITL, r.E2E, r.Goodput, r.Waterfall, r.Explained = Throughput{}, nil, nil, nil, nil, nil
+	r.Causes, r.SlowestCauses, r.Groups = causesOfTally(&all.Total), nil, map[string][]Group{}
+	for name, groups := range all.Groups {
+		for _, value := range slices.Sorted(maps.Keys(groups)) {
+			r.Groups[name] = append(r.Groups[name], Group{Value: value, Summary: summaryOfTally(groups[value])})
+		}
+		slices.SortStableFunc(r.Groups[name], func(a, b Group) int { return cmp.Compare(b.Requests, a.Requests) })
+	}
+	for i := range r.Findings {
+		f := &r.Findings[i]
+		f.TTFTShare = stats.Round(f.TTFTShare * judged / max(judged, all.Total.TTFT.Sum(), 1))
+	}
+}
+
+func summaryOfTally(t *store.Tally) Summary {
+	s := Summary{Requests: t.Ended, TTFT: t.TTFT.Summary(), TPOT: t.TPOT.Summary()}
+	if c := causesOfTally(t); c != nil {
+		s.Causes, s.Suffered = c.Means, stats.Figure(c.Means["other_prompts"]*float64(c.Requests))
+	}
+	if t.Caused > 0 || s.Causes != nil {
+		s.Caused = stats.Figure(t.Caused)
+	}
+	return s
+}
+
+func causesOfTally(t *store.Tally) *Causes {
+	if t.Explained == 0 {
+		return nil
+	}
+	n := float64(t.Explained)
+	c := &Causes{Requests: t.Explained, TTFT: stats.Round(stats.Sum(t.Causes[:]) / n), Means: map[string]float64{}}
+	for i, name := range timing.CauseNames() {
+		c.Means[name] = stats.Round(t.Causes[i] / n)
+	}
+	return c
+}

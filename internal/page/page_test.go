@@ -1,0 +1,150 @@
+package page
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+type fixture struct {
+	memory  *store.Memory
+	now     time.Time
+	running []*timing.Record
+	engine  Engine
+	count   int
+}
+
+func newFixture(keep int) *fixture {
+	return &fixture{memory: store.NewMemory(keep, store.DefaultHistoryBytes), now: time.Unix(1_800_000_000, 0), engine: Engine{State: EngineUp}}
+}
+
+// serve ends a request with that TTFT, all of it in the API server, a tenth of a second after the last.
+func (f *fixture) serve(ttft float64, outcome timing.Outcome) {
+	f.now, f.count = f.now.Add(100*time.Millisecond), f.count+1
+	f.memory.Ended(&timing.Record{
+		ID: fmt.Sprintf("%032x", f.count), Time: f.now.Add(-time.Duration(ttft * 1e6)), Model: "m", Stream: true, Outcome: outcome,
+		TTFT: &ttft, Duration: &ttft, Phases: &timing.Phases{Frontend: &ttft},
+	})
+}
+
+func ask[T any](t *testing.T, f *fixture, target string, status int) (reply T) {
+	t.Helper()
+	mux, w := http.NewServeMux(), httptest.NewRecorder()
+	Live(f.memory, nil, Proxy{
+		Now: func() time.Time { return f.now }, Running: func() []*timing.Record { return f.running },
+		Engine: func() Engine { return f.engine }, BaseURL: func(host string) string { return "http://" + host },
+	}).Register(mux)
+	mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, target, nil))
+	if err := json.Unmarshal(w.Body.Bytes(), &reply); err != nil || w.Code != status {
+		t.Fatalf("%s: %d %v: %s", target, w.Code, err, w.Body)
+	}
+	return reply
+}
+
+func TestEveryCodeHasItsWords(t *testing.T) {
+	terms, _ := web.ReadFile("web/terms.js")
+	outcomes := []string{"ok", "http_error", "stream_error", "truncated", "client_gone", "unreachable", "timeout", "refused", "shutdown"}
+	for _, code := range slices.Concat(timing.CauseNames(), timing.PhaseNames(), analysis.FindingCauses(), outcomes) {
+		if !strings.Contains(string(terms), "\n  "+code+": [") {
+			t.Errorf("terms.js lacks %s", code)
+		}
+	}
+}
+
+func TestStraySlowRequestsThatWereKeptAreNoIncident(t *testing.T) {
+	f := newFixture(1000)
+	for n := range 2000 {
+		f.serve(map[bool]float64{true: 900, false: 10}[n < 1000 && n%10 == 0], timing.OK)
+	}
+	o := ask[overview](t, f, "/api/overview", 200)
+	if r := o.Report; len(r.Incidents) > 0 || r.Requests != 2000 || r.TTFT.Mean != 54.5 || *o.Cut != (cut{Requests: 1000, Slow: 100}) {
+		t.Errorf("%d incidents in %d requests with %+v; cut %+v", len(r.Incidents), r.Requests, r.TTFT, o.Cut)
+	}
+	if share := o.Report.Findings[0].TTFTShare; share != 0.807 { // 100 × 880 ms of 109 s
+		t.Errorf("the API server took %v of all TTFT", share)
+	}
+}
+
+func TestWhatIsWrongNow(t *testing.T) {
+	waiting := func(f *fixture, ms float64, chunk *float64) {
+		f.now = f.now.Add(time.Duration(ms * 1e6))
+		for _, id := range []string{"a", "b"} {
+			f.running = append(f.running, &timing.Record{ID: id, Time: f.now.Add(-time.Duration(ms * 1e6)), Stream: true, Status: 200, Duration: &ms, FirstChunk: chunk})
+		}
+	}
+	for name, c := range map[string]struct {
+		happen func(*fixture)
+		want   string
+	}{
+		"nothing":                  {func(*fixture) {}, "[]"},
+		"a short wait":             {func(f *fixture) { waiting(f, 2000, nil) }, "[]"},
+		"a silence":                {func(f *fixture) { waiting(f, 4000, nil) }, "[silence true]"},
+		"a long one":               {func(f *fixture) { waiting(f, 11_000, nil) }, "[stuck true]"},
+		"one after the role chunk": {func(f *fixture) { waiting(f, 11_000, new(5.0)) }, "[stuck true]"},
+		"hidden reasoning":         {func(f *fixture) { waiting(f, 4000, new(5.0)); f.engine.MakesTokens = true }, "[]"},
+		"no metrics, but tokens":   {func(f *fixture) { f.engine.State = EngineDown }, "[no_metrics false]"},
+		"no metrics and no tokens": {func(f *fixture) { f.engine.State, f.now = EngineDown, f.now.Add(4*time.Second) }, "[engine_down true]"},
+		"two failures in a row":    {func(f *fixture) { f.serve(5, timing.Truncated); f.serve(5, timing.Timeout) }, "[]"},
+		"three, around one that left": {func(f *fixture) {
+			for _, outcome := range []timing.Outcome{timing.Truncated, timing.ClientGone, timing.Timeout, timing.Timeout} {
+				f.serve(5, outcome)
+			}
+		}, "[errors true]"},
+	} {
+		f := newFixture(1000)
+		for range 250 {
+			f.serve(10, timing.OK)
+		}
+		c.happen(f)
+		var got []any
+		for _, p := range ask[status](t, f, "/api/now", 200).Problems {
+			got = append(got, p.Cause, p.Severe)
+		}
+		if fmt.Sprint(got) != c.want {
+			t.Errorf("%s: %v, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestALongTimelineMergesStepsAndLosesNoTime(t *testing.T) {
+	f := newFixture(10)
+	f.serve(10, timing.OK)
+	f.memory.Ledger(&timing.LedgerRecord{
+		Time: f.now.Add(-time.Second), Kinds: "ssss", Steps: []float64{30, 40, 500, 20}, Sequences: []int{1, 2, 3, 3},
+		Prompts: []timing.StepPart{{Step: 0, ID: "x", Ms: 5}, {Step: 1, ID: "y", Ms: 15}, {Step: 2, ID: fmt.Sprintf("%032x", 1), Ms: 480}},
+	})
+	for window, want := range map[string]string{"10s": "ssss [30 40 500 20] 3 x", "15m": "mss [70 500 20] 2 y"} {
+		got := ask[timeline](t, f, "/api/timeline?window="+window, 200)
+		r := got.Runs[0]
+		if text := fmt.Sprint(r.Kinds, " ", r.Steps, " ", len(r.Prompts), " ", r.Prompts[0].ID); text != want || got.Senders[r.Prompts[len(r.Prompts)-1].Sender]["model"] != "m" {
+			t.Errorf("%s: %s, want %s; %+v", window, text, want, got)
+		}
+	}
+}
+
+func TestAWrongQuestionIsAnsweredWithItsCause(t *testing.T) {
+	f := newFixture(10)
+	f.serve(10, timing.OK)
+	type refusal struct{ Error struct{ Message string } }
+	for target, want := range map[string]string{
+		"/api/list?sort=best": "sort must be", "/api/list?offset=-1": "offset must be", "/api/timeline?window=2h": "an hour at most",
+		"/api/costs?slo=fast": "slo:", "/api/explain": "id must be", "/api/overview?since=2100-01-01T00:00:00Z": "outside the records",
+	} {
+		if got := ask[refusal](t, f, target, 400).Error.Message; !strings.Contains(got, want) {
+			t.Errorf("%s: %s", target, got)
+		}
+	}
+	ask[refusal](t, f, "/api/explain?id=nobody", 404)
+	if l := ask[list](t, f, "/api/list?offset=99999999999", 200); l.Total != 1 || len(l.Requests) != 0 {
+		t.Errorf("%+v", l)
+	}
+}

@@ -1,0 +1,232 @@
+package page
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+const (
+	// present is how far back "now" reaches, and usual how far back its norms do.
+	present, usual = 30 * time.Second, 5 * time.Minute
+	// leastSilence is the shortest time without any token, in milliseconds, that is worth telling.
+	leastSilence = 3000
+	// failuresInARow is how many of the latest requests must have failed for that to be a run.
+	failuresInARow = 3
+)
+
+// The states of an Engine.
+const (
+	EngineUp         = "up"
+	EngineDown       = "down"       // it does not answer
+	EngineUnreadable = "unreadable" // it answers, but not with metrics
+	EngineUnasked    = "unasked"    // nothing has fetched its metrics lately
+)
+
+// Engine is what the last fetch of the engine's metrics showed.
+type Engine struct {
+	State   string   `json:"state"`
+	Address string   `json:"address"` // without credentials
+	Error   string   `json:"error,omitempty"`
+	Models  []string `json:"models,omitempty"`
+	// MakesTokens says that it counted output in its last interval.
+	MakesTokens bool `json:"-"`
+}
+
+// status is the reply of /api/now. Of files, it is of all their time.
+type status struct {
+	Time     time.Time          `json:"time"`
+	Live     bool               `json:"live"`
+	Files    []string           `json:"files,omitempty"`
+	Window   float64            `json:"window_ms"`
+	Requests int                `json:"requests"`
+	Running  int                `json:"running"`
+	Waiting  analysis.Waiting   `json:"waiting"`
+	TTFT     *analysis.Latency  `json:"ttft_ms,omitempty"`
+	Causes   *analysis.Causes   `json:"causes,omitempty"`
+	Phases   map[string]float64 `json:"phases_ms,omitempty"`
+	Problems []problem          `json:"problems"`
+	Engine   *Engine            `json:"engine,omitempty"`
+	FirstRun *firstRun          `json:"first_run,omitempty"`
+}
+
+// problem is something that is wrong now. Its cause is a finding's, or engine_down, no_metrics or silence.
+type problem struct {
+	Cause   string `json:"cause"`
+	Severe  bool   `json:"severe"` // requests are not being served
+	Text    string `json:"text"`
+	Command string `json:"command,omitempty"`
+}
+
+// firstRun is there until the proxy has had a request.
+type firstRun struct {
+	BaseURL string `json:"base_url"`
+	Curl    string `json:"curl,omitempty"` // absent while the engine is down
+}
+
+func (p *Page) status(q question) (any, error) {
+	if p.files != nil {
+		q.Since, q.Until = p.files.from, p.files.to
+		return p.statusOfFiles(p.overviewOf(q).Report), nil
+	}
+	now, engine := p.now(), p.proxy.Engine()
+	held := p.memory.All(p.running())
+	untouched := len(held.Requests)+len(held.Running) == 0 && held.Lost.IsZero()
+	held = held.Whole().Since(now.Add(-usual))
+	q.Since, q.Until, q.By = now.Add(-present), now, nil
+	report := analysis.Diagnose(held.Fill(store.NewTable(q.Query)), analysis.Targets{})
+
+	s := newStatus(report, now)
+	s.Live, s.Window, s.Engine = true, float64(present.Milliseconds()), &engine
+	s.Waiting = analysis.WaitingOf(slices.DeleteFunc(slices.Clone(held.Running), func(r *timing.Record) bool { return !q.Takes(r) }), now)
+	// These are of all traffic: no filter hides a dead engine.
+	quiet := sinceOutput(held, now)
+	for _, found := range []*problem{engineProblem(engine, quiet), failureRun(held, now), silence(held, engine, quiet)} {
+		if found != nil {
+			s.addProblem(*found)
+		}
+	}
+	slices.SortStableFunc(s.Problems, func(a, b problem) int { return cmp.Compare(a.rank(), b.rank()) })
+	if untouched {
+		s.FirstRun = newFirstRun(p.proxy.BaseURL(q.host), engine)
+	}
+	return s, nil
+}
+
+func (p *Page) statusOfFiles(report *analysis.Report) *status {
+	s := newStatus(report, p.files.to)
+	s.Files, s.Window = p.files.names, float64(p.files.to.Sub(p.files.from).Milliseconds())
+	return s
+}
+
+func newStatus(r *analysis.Report, now time.Time) *status {
+	s := &status{Time: now, Requests: r.Requests, Running: r.Running, TTFT: r.TTFT, Causes: r.Causes, Problems: []problem{}}
+	if r.Waterfall != nil {
+		s.Phases = r.Waterfall.Mean.Phases
+	}
+	for _, f := range r.Findings {
+		s.Problems = append(s.Problems, problem{Cause: f.Cause, Severe: f.Cause == "stuck", Text: f.Summary})
+	}
+	return s
+}
+
+// addProblem leaves out what another says already.
+func (s *status) addProblem(p problem) {
+	has := func(cause string) func(problem) bool { return func(o problem) bool { return o.Cause == cause } }
+	if p.Cause != "silence" || !slices.ContainsFunc(s.Problems, has("stuck")) {
+		s.Problems = append(slices.DeleteFunc(s.Problems, has(p.Cause)), p)
+	}
+}
+
+func (p problem) rank() int {
+	switch {
+	case p.Cause == "stuck":
+		return 0
+	case p.Severe:
+		return 1
+	default:
+		return 2
+	}
+}
+
+// sinceOutput is how long ago, in milliseconds, any request last had output. It is unknown if none has.
+func sinceOutput(held store.Snapshot, now time.Time) stats.Value {
+	least := stats.Unknown
+	for _, r := range held.Records() {
+		quiet := analysis.Silence(r)
+		if r.Outcome == timing.OK {
+			quiet = stats.Value(store.Millis(now) - store.Millis(store.End(r)))
+		} else if r.Outcome != "" {
+			continue
+		}
+		if quiet < least || !least.Known() {
+			least = quiet
+		}
+	}
+	return least
+}
+
+func engineProblem(e Engine, quiet stats.Value) *problem {
+	check := "ttftproxy check --upstream " + shellWord(e.Address)
+	switch {
+	case e.State == EngineDown && !(quiet < leastSilence):
+		return &problem{"engine_down", true, fmt.Sprintf("The engine at %s does not answer: %s.", e.Address, e.Error), check}
+	case e.State == EngineDown, e.State == EngineUnreadable:
+		return &problem{"no_metrics", false, fmt.Sprintf("The metrics of the engine at %s cannot be read: %s.", e.Address, e.Error), check}
+	default:
+		return nil
+	}
+}
+
+// failureRun looks at the latest requests, but for those whose clients left.
+func failureRun(held store.Snapshot, now time.Time) *problem {
+	var latest *timing.Record
+	run := 0
+	for _, r := range slices.Backward(held.Requests) {
+		if r.Outcome == timing.OK || now.Sub(store.End(r)) > present {
+			break
+		}
+		if r.Outcome != timing.ClientGone {
+			latest, run = cmp.Or(latest, r), run+1
+		}
+	}
+	if run < failuresInARow {
+		return nil
+	}
+	text := fmt.Sprintf("The last %d requests all failed. The latest %s", run, strings.Replace(analysis.FailureText(latest.Outcome), "were", "was", 1))
+	if latest.Status >= 400 {
+		text += fmt.Sprintf(" (%d)", latest.Status)
+	}
+	return &problem{Cause: "errors", Severe: true, Text: text + "."}
+}
+
+// silence tells of an engine that has stopped, before its requests have waited long enough to be stuck.
+func silence(held store.Snapshot, e Engine, quiet stats.Value) *problem {
+	streams, longest := 0, 0.0
+	for _, r := range held.Running {
+		if r.Stream && r.Unmeasured == "" {
+			streams, longest = streams+1, max(longest, *r.Duration)
+		}
+	}
+	var ttfts stats.Sketch
+	for _, r := range held.Requests {
+		if r.TTFT != nil {
+			ttfts.Add(*r.TTFT)
+		}
+	}
+	lasted, median := min(longest, quiet.Or(longest)), cmp.Or(ttfts.Summary(), new(stats.Summary)).P50
+	if streams == 0 || e.MakesTokens || lasted < max(leastSilence, 5*median) {
+		return nil
+	}
+	open := "1 stream is"
+	if streams > 1 {
+		open = fmt.Sprint(streams, " streams are")
+	}
+	return &problem{Cause: "silence", Severe: streams > 1, Text: fmt.Sprintf("No token has come for %.0f s, and %s open.", lasted/1e3, open)}
+}
+
+func newFirstRun(baseURL string, e Engine) *firstRun {
+	f := &firstRun{BaseURL: baseURL + "/v1"}
+	if e.State != EngineDown {
+		model, _ := json.Marshal(append(slices.Clone(e.Models), "MODEL")[0])
+		body := `{"model":` + string(model) + `,"stream":true,"max_tokens":20,"messages":[{"role":"user","content":"Hello"}]}`
+		f.Curl = "curl -iN " + shellWord(f.BaseURL+"/chat/completions") + " -H 'Content-Type: application/json' \\\n  -d " + shellWord(body)
+	}
+	return f
+}
+
+// shellWord quotes a text for a POSIX shell, if it needs that.
+func shellWord(text string) string {
+	if text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:/._-") == "" {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

@@ -1,0 +1,155 @@
+package page
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+const (
+	longestTimeline = time.Hour
+	// timelineSteps is about how many steps of each engine a reply has. Shorter ones are merged.
+	timelineSteps = 4000
+	timelineLives = 1000
+	// mergedSteps is the letter of several steps that were made one, beside those of a ledger line.
+	mergedSteps = 'm'
+)
+
+// timeline is the reply of /api/timeline. Its instants are Unix milliseconds.
+type timeline struct {
+	Runs  []run  `json:"runs"`
+	Lives []life `json:"lives"`
+	// Requests is how many were open. Lives has those that waited, or made others wait, longest.
+	Requests int `json:"requests"`
+	// Senders are what each sender field is an index of. They are as the labels of a finding's party.
+	Senders []map[string]string `json:"senders"`
+	Ignored []string            `json:"ignored_parameters,omitempty"`
+
+	byModel  bool
+	senderAt map[string]int
+	records  map[string]*timing.Record
+}
+
+// run is a ledger line, with the sender of each prompt.
+type run struct {
+	Instance    string            `json:"instance,omitempty"`
+	Engine      int               `json:"engine"`
+	Start       float64           `json:"start"`
+	Kinds       string            `json:"kinds"`
+	Steps       []float64         `json:"steps_ms"`
+	Sequences   []int             `json:"sequences"`
+	Prompts     []prompt          `json:"prompts"`
+	Unexplained []timing.StepPart `json:"unexplained,omitempty"`
+}
+
+type prompt struct {
+	timing.StepPart
+	Sender int `json:"sender"` // -1 if the request is no longer held
+}
+
+type life struct {
+	ID       string         `json:"id"`
+	Sender   int            `json:"sender"`
+	Start    float64        `json:"start"`
+	TTFT     *float64       `json:"ttft_ms,omitempty"`
+	Duration float64        `json:"duration_ms"`
+	Stream   bool           `json:"stream"`
+	Outcome  timing.Outcome `json:"outcome,omitempty"`
+	Weight   float64        `json:"weight_ms"`
+}
+
+func (p *Page) timeline(q question) (any, error) {
+	span := q.Until.Sub(q.Since)
+	if span > longestTimeline {
+		return nil, errors.New("a timeline is of an hour at most; give since and until, or a shorter window")
+	}
+	return p.timelineOf(q, float64(span.Milliseconds())/timelineSteps, timelineLives), nil
+}
+
+// timelineOf merges the steps that are shorter than some milliseconds.
+func (p *Page) timelineOf(q question, shortest float64, mostLives int) *timeline {
+	held := p.memory.All(p.running())
+	t := &timeline{
+		Runs: []run{}, Lives: []life{}, Senders: []map[string]string{}, Ignored: q.Ignored,
+		byModel: len(p.labels) == 0, senderAt: map[string]int{}, records: map[string]*timing.Record{},
+	}
+	for _, r := range held.Records() {
+		if r.Time.Before(q.Until) && store.End(r).After(q.Since.Add(-time.Minute)) { // a run may begin before the window
+			t.records[r.ID] = r
+		}
+		if q.Takes(r) {
+			t.Lives = append(t.Lives, life{
+				ID: r.ID, Start: store.Millis(r.Time), TTFT: r.TTFT, Duration: *cmp.Or(r.Duration, new(0.0)),
+				Stream: r.Stream, Outcome: r.Outcome, Weight: stats.Round(store.Weight(r)),
+			})
+		}
+	}
+	slices.SortFunc(t.Lives, func(a, b life) int { return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(a.ID, b.ID)) })
+	t.Requests, t.Lives = len(t.Lives), t.Lives[:min(len(t.Lives), mostLives)]
+	for i := range t.Lives {
+		t.Lives[i].Sender = t.sender(t.Lives[i].ID)
+	}
+	for _, line := range held.Ledger {
+		if line.Time.Before(q.Until) && store.Millis(line.Time)+stats.Sum(line.Steps) >= store.Millis(q.Since) && q.TakesInstance(line.Instance) {
+			t.Runs = append(t.Runs, t.runOf(line, shortest))
+		}
+	}
+	return t
+}
+
+func (t *timeline) sender(id string) int {
+	r := t.records[id]
+	if r == nil {
+		return -1
+	}
+	labels := store.SourceOf(r).Sender(t.byModel)
+	name := store.LabelText(labels)
+	if _, known := t.senderAt[name]; !known {
+		t.senderAt[name], t.Senders = len(t.Senders), append(t.Senders, labels)
+	}
+	return t.senderAt[name]
+}
+
+func (t *timeline) runOf(line *timing.LedgerRecord, shortest float64) run {
+	r := run{Instance: line.Instance, Engine: line.Engine, Start: store.Millis(line.Time), Prompts: []prompt{}}
+	var kinds []byte
+	places := make([]int, len(line.Steps)) // of each step, in the run
+	for i, ms := range line.Steps {
+		last := len(kinds) - 1
+		if last >= 0 && r.Steps[last]+ms < shortest {
+			kinds[last], r.Steps[last], r.Sequences[last] = mergedSteps, stats.Round(r.Steps[last]+ms), max(r.Sequences[last], line.Sequences[i])
+		} else {
+			kinds, r.Steps, r.Sequences = append(kinds, line.Kinds[i]), append(r.Steps, ms), append(r.Sequences, line.Sequences[i])
+		}
+		places[i] = len(kinds) - 1
+	}
+	r.Kinds = string(kinds)
+	// In a merged step, each sender's prompts are one, under the id of the longest.
+	longest := map[[2]int]struct {
+		place int
+		ms    float64
+	}{}
+	for _, part := range line.Prompts {
+		next := prompt{timing.StepPart{Step: places[part.Step], ID: part.ID, Ms: part.Ms}, t.sender(part.ID)}
+		key := [2]int{next.Step, next.Sender}
+		before, again := longest[key]
+		if !again || kinds[next.Step] != mergedSteps {
+			before.place, r.Prompts = len(r.Prompts), append(r.Prompts, next)
+		} else {
+			r.Prompts[before.place].Ms = stats.Round(r.Prompts[before.place].Ms + part.Ms)
+		}
+		if part.Ms > before.ms {
+			before.ms, r.Prompts[before.place].ID = part.Ms, part.ID
+		}
+		longest[key] = before
+	}
+	for _, part := range line.Unexplained {
+		r.Unexplained = append(r.Unexplained, timing.StepPart{Step: places[part.Step], Ms: part.Ms})
+	}
+	return r
+}

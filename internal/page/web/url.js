@@ -1,0 +1,103 @@
+// All of a view's state is in its URL, so that it can be shared. A parameter that is not the page's own is a filter.
+
+import { h } from "./dom.js";
+import { iso, shortId } from "./format.js";
+
+const listParameters = ["sort", "order", "offset", "id"];
+const own = ["view", "request", "window", "since", "until", "zoom", "start", "end", "slo", ...listParameters];
+
+/** @typedef {Record<string, string | string[] | null>} Changes null removes a parameter */
+
+let current = new URLSearchParams(location.search);
+let onChange = () => {};
+
+/** @param {string} name */
+export function parameter(name) {
+  return current.get(name) ?? "";
+}
+
+/** Reads two parameters as a stretch of time. @param {string} first @param {string} last @returns {Stretch | undefined} */
+export function stretchIn(first, last) {
+  const [from, to] = [Date.parse(parameter(first)), Date.parse(parameter(last))];
+  return from < to ? { from, to } : undefined;
+}
+
+/** @param {Stretch} stretch */
+export function between({ from, to }) {
+  return { since: iso(from), until: iso(to) };
+}
+
+/** The parameters for a route: the page's filters, and further ones. @param {Record<string, string>} [further] empty ones are left out */
+export function filters(further = {}) {
+  const chosen = [...current].filter(([name]) => !own.includes(name));
+  return new URLSearchParams([...chosen, ...Object.entries(further).filter(([, value]) => value)]);
+}
+
+/** @param {Changes} changes */
+export function href(changes) {
+  const next = new URLSearchParams(current);
+  for (const [name, values] of Object.entries(changes)) {
+    next.delete(name);
+    for (const value of [values ?? []].flat()) next.append(name, value);
+  }
+  return `?${next.toString().replaceAll("%3A", ":")}`;
+}
+
+/** What narrows the page to a stretch, or widens it again. @param {Stretch} [stretch] @returns {Changes} */
+export function narrowing(stretch) {
+  return { ...(stretch ? between(stretch) : { since: null, until: null, zoom: null }), start: null, end: null, offset: null };
+}
+
+/** What sets a filter, or with null removes it. @param {string} name @param {string | null} value @returns {Changes} */
+export function filtering(name, value) {
+  if (name === "outcome") return { outcome: value, offset: null };
+  const others = current.getAll("where").filter((condition) => !condition.startsWith(`${name}=`));
+  return { ...(own.includes(name) ? {} : { [name]: null }), where: value === null ? others : [...others, `${name}=${value}`], offset: null };
+}
+
+/** @param {string} id @returns {Changes} */
+export function opening(id) {
+  return { request: id, view: null, start: null, end: null };
+}
+
+/** @param {string} id */
+export function requestLink(id) {
+  return h("a", { class: "id", href: href(opening(id)) }, shortId(id));
+}
+
+/** @param {string} search @param {"pushState" | "replaceState"} how */
+function remember(search, how) {
+  current = new URLSearchParams(search);
+  try {
+    history[how](null, "", search);
+  } catch {
+    // A report that is shown in a sandboxed frame has no URL to change, and works without.
+  }
+}
+
+/** @param {Changes} changes */
+export function go(changes) {
+  remember(href(changes), "pushState");
+  onChange();
+}
+
+/** Changes the URL of what is already shown. @param {Changes} changes */
+export function note(changes) {
+  remember(href(changes), "replaceState");
+}
+
+/** Follows the page's links and the browser's history without loading again. @param {() => void} changed */
+export function followLinks(changed) {
+  onChange = changed;
+  addEventListener("popstate", () => {
+    current = new URLSearchParams(location.search);
+    changed();
+  });
+  addEventListener("click", (event) => {
+    const search = event.target instanceof Element ? event.target.closest("a")?.getAttribute("href") : null;
+    if (!search?.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    remember(search, "pushState");
+    changed();
+  });
+}

@@ -1,0 +1,45 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+)
+
+func TestWatchersShareAResultUntilItIsOld(t *testing.T) {
+	now, worked := time.Unix(0, 0), 0
+	results := New(func() time.Time { return now }, 4096)
+	ask := func(key string, size int) {
+		if body, err := results.Get(t.Context(), key, time.Second, func() ([]byte, error) { worked++; return make([]byte, size), nil }); err != nil || len(body) != size {
+			t.Errorf("%d bytes: %v", len(body), err)
+		}
+	}
+	var watchers sync.WaitGroup
+	for range 50 {
+		watchers.Go(func() { ask("a", 10) })
+	}
+	if watchers.Wait(); worked != 1 {
+		t.Fatalf("worked %d times", worked)
+	}
+	now = now.Add(time.Second)
+	for _, key := range []string{"a", "b", "c", "d", "e", "e"} {
+		ask(key, 10)
+	}
+	if ask("large", 5000); worked != 7 || results.bytes > 4096 {
+		t.Errorf("worked %d times, and keeps %d bytes", worked, results.bytes)
+	}
+}
+
+func TestAWatcherThatLeavesDoesNotWaitItsTurn(t *testing.T) {
+	results := New(time.Now, 4096)
+	gone, leave := context.WithCancel(t.Context())
+	_, err := results.Get(t.Context(), "a", time.Second, func() ([]byte, error) {
+		leave()
+		return results.Get(gone, "b", time.Second, func() ([]byte, error) { return nil, nil })
+	})
+	if !errors.Is(err, context.Canceled) || len(results.kept) > 0 {
+		t.Errorf("%v, and %d kept", err, len(results.kept))
+	}
+}

@@ -1,0 +1,86 @@
+package store
+
+import (
+	"container/heap"
+	"math"
+
+	"ttftproxy/internal/stats"
+	"ttftproxy/timing"
+)
+
+const (
+	// leastNotable is the least weight of a request that is kept beyond its turn.
+	leastNotable = 150
+	// failureWeight is the least that a failure weighs, however quick it was.
+	failureWeight = 500
+	// notableHalfLife, in milliseconds, lets this hour's lesser incident push out last night's.
+	notableHalfLife = 30 * 60e3
+)
+
+// Weight says, in milliseconds, how much there is to learn from a request: how long it waited or stalled,
+// or made others wait.
+func Weight(r *timing.Record) float64 {
+	weight := max(stats.ValueOf(r.DelayedOthers).Or(0), Waited(r).Or(0))
+	if r.Stall != nil {
+		weight = max(weight, r.Stall.Length/2) // one long step stalls every stream, and any few of them show it
+	}
+	if failed(r.Outcome) {
+		weight = max(weight, failureWeight)
+	}
+	return weight
+}
+
+// Waited is a stream's TTFT, or how long it has gone without a token.
+func Waited(r *timing.Record) stats.Value {
+	if r.TTFT == nil && r.Stream && r.Outcome != timing.OK && r.Unmeasured == "" {
+		return stats.ValueOf(r.Duration)
+	}
+	return stats.ValueOf(r.TTFT)
+}
+
+// failed leaves out a client that went away, which it may do for reasons of its own.
+func failed(o timing.Outcome) bool { return o != "" && o != timing.OK && o != timing.ClientGone }
+
+// notables keeps the weightiest of the requests that are no longer among the latest.
+type notables struct {
+	heap  byRank
+	byID  map[string]*timing.Record
+	bytes int
+}
+
+// offer keeps a request if it ranks among the best that fit.
+func (n *notables) offer(r *timing.Record, most, mostBytes int) {
+	if weight := Weight(r); weight >= leastNotable {
+		heap.Push(&n.heap, ranked{r, math.Log2(weight) + Millis(r.Time)/notableHalfLife})
+		n.byID[r.ID], n.bytes = r, n.bytes+RequestBytes(r)
+	}
+	n.trim(most, mostBytes)
+}
+
+func (n *notables) trim(most, mostBytes int) {
+	for len(n.heap) > most || n.bytes > mostBytes {
+		least := heap.Pop(&n.heap).(ranked).record
+		delete(n.byID, least.ID)
+		n.bytes -= RequestBytes(least)
+	}
+}
+
+type ranked struct {
+	record *timing.Record
+	rank   float64
+}
+
+// byRank implements heap.Interface, with the lowest rank on top.
+type byRank []ranked
+
+func (h byRank) Len() int           { return len(h) }
+func (h byRank) Less(i, j int) bool { return h[i].rank < h[j].rank }
+func (h byRank) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *byRank) Push(x any)        { *h = append(*h, x.(ranked)) }
+
+func (h *byRank) Pop() any {
+	last := len(*h) - 1
+	x := (*h)[last]
+	(*h)[last], *h = ranked{}, (*h)[:last]
+	return x
+}
