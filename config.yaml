@@ -27,6 +27,9 @@ upstream:
   connect_timeout: 10s
   # The longest silence from vLLM. A whole stream has no limit.
   idle_timeout: 10m
+  # How long an idle connection is used again. Keep it below the upstream's own limit, which is 5s for vLLM;
+  # a Keep-Alive header that names less is honoured. 0 is a new connection for each request.
+  keep_alive: 4s
 
 client:
   # The longest that a request's headers may take.
@@ -44,11 +47,19 @@ engine:
   # vLLM's metrics. Empty means /metrics on upstream.url.
   metrics_url: ""
   bearer_token: ""
-  # They are fetched at each scrape, and when nobody has scraped for this long. 0 is only at scrapes.
+  # They are fetched at each scrape, and this often. 0 is only at scrapes.
   poll_interval: 2s
   timeout: 3s
   # Whether /metrics repeats vLLM's own series. Turn it off if vLLM is scraped as well.
   include_series: true
+
+metrics:
+  # Whether the main listener serves /metrics too. The admin listener always does.
+  on_main_listener: true
+  # Required for that, if set. Set it when engine.bearer_token guards what /metrics repeats.
+  bearer_token: ""
+  # The classic buckets of each model's histograms: fine (85), coarse (12) or none. Native buckets are always there.
+  buckets: fine
 
 spans:
   # The longest that a record waits for vLLM's span, while spans are arriving. 0 ignores spans.
@@ -72,6 +83,8 @@ record:
   max_files: 4
 
 limits:
+  # The peak resident size. 0 means 400MB, or three quarters of the container's limit if that is less.
+  memory: 0
   # Past these three a request is refused, with 431, 413 and 503.
   header_size: 64KiB
   request_size: 1GiB

@@ -7,8 +7,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klauspost/compress/gzip"
 	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
 
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/polite"
+	"ttftproxy/internal/share"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -24,7 +29,13 @@ type Options struct {
 
 	Labels         []string // the names of the labels that requests may have
 	MaxLabelValues int      // of each; 0 means MaxModels
-	HistoryBytes   int      // bounds all that is held in memory; 0 means 64 MiB
+
+	// EnginePeriod makes one engine line of all the fetches in each such period. With 0 each makes its own.
+	EnginePeriod time.Duration
+	// Buckets is which classic buckets the histograms with a model have: "fine", which is the default, "coarse" or "none".
+	Buckets string
+	Budget  *budget.Budget // nil for no bound but the default one on history
+	Log     *zap.Logger    // nil for none
 }
 
 // Source is what an Exporter asks of a timing.Meter.
@@ -44,13 +55,27 @@ type Exporter struct {
 	health   *health
 	source   Source
 	engine   atomic.Pointer[timing.EngineRecord] // the latest fetch
+
+	intervals        intervals
+	scrapes, answers *share.Results
+	outbox           *share.Outbox
+	zipper           *gzip.Writer // for the scrape whose turn it is
 }
 
 // New returns an Exporter whose series are in registry. Call Watch before serving it.
 func New(o Options, registry *prometheus.Registry) *Exporter {
-	e := &Exporter{opts: o, registry: registry, series: newSeries(registry, o), memory: store.NewMemory(o.KeepRequests, cmp.Or(o.HistoryBytes, store.DefaultHistoryBytes)), health: &health{now: o.Now}}
+	o.Log = cmp.Or(o.Log, zap.NewNop())
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	e := &Exporter{
+		opts: o, registry: registry, series: newSeries(registry, o), health: &health{now: o.Now},
+		memory: store.NewMemory(o.KeepRequests, o.Budget.HistoryBytes()), intervals: intervals{period: o.EnginePeriod},
+		scrapes: share.New(o.Now, o.Budget.ReplyBytes()/4), answers: share.New(o.Now, o.Budget.ReplyBytes()/8), outbox: share.NewOutbox(o.Budget),
+	}
 	e.Sinks = timing.Sinks{e.series, e.memory, e.health}
 	if o.File != nil {
+		o.File.budget = o.Budget
 		e.Sinks = append(e.Sinks, fileSink{file: o.File})
 	}
 	return e
@@ -64,14 +89,35 @@ func (e *Exporter) Watch(source Source) {
 
 // Engine implements timing.Sink. An interval in which nothing happened is not passed on.
 func (e *Exporter) Engine(r *timing.EngineRecord) {
-	before := e.engine.Swap(r)
-	if before == nil || before.Up != r.Up || before.Engines != r.Engines || r.Restarted || busy(r) || busy(before) {
-		e.Sinks.Engine(r)
+	e.engine.Store(r)
+	e.series.sets.admitServed(r.Models)
+	for _, line := range e.intervals.add(r) {
+		e.Sinks.Engine(line)
 	}
 }
 
+// Flush passes on the engine line of a period that is not over. It is called before the record file is closed.
+func (e *Exporter) Flush() {
+	for _, line := range e.intervals.flush() {
+		e.Sinks.Engine(line)
+	}
+}
+
+// FitHistory gives history the room that the budget has left for it. It is called a few times a second.
+func (e *Exporter) FitHistory() {
+	for range e.memory.Resize(e.opts.Budget.HistoryBytes()) {
+		e.opts.Budget.Refuse(budget.History)
+	}
+}
+
+// Outbox returns what sends the replies to watchers.
+func (e *Exporter) Outbox() *share.Outbox { return e.outbox }
+
 // LastFetch returns what the latest fetch of vLLM's metrics said, or nil before the first.
 func (e *Exporter) LastFetch() *timing.EngineRecord { return e.engine.Load() }
+
+// RecentTokens returns how many tokens the engine has counted since the last period but one, or nil if that is unknown.
+func (e *Exporter) RecentTokens() *float64 { return e.intervals.recentTokens(e.opts.Now()) }
 
 // Kept returns the requests and engine intervals in memory that ended at or after from.
 func (e *Exporter) Kept(from time.Time) ([]*timing.Record, []*timing.EngineRecord) {
@@ -86,18 +132,10 @@ func (e *Exporter) Memory() *store.Memory { return e.memory }
 func (e *Exporter) Running() []*timing.Record {
 	records, now := e.source.Running(), store.Millis(e.opts.Now())
 	for i, r := range records {
+		polite.Each(i)
 		line := *r
 		line.Kind, line.Duration = store.RunningKind, new(max(0, stats.Round(now-store.Millis(r.Time))))
 		records[i] = &line
 	}
 	return records
-}
-
-func busy(r *timing.EngineRecord) bool {
-	for _, v := range []*float64{r.Running, r.Waiting, r.Steps, r.OutputTokens} {
-		if v != nil && *v > 0 {
-			return true
-		}
-	}
-	return r.TTFT != nil || r.EdgeITL != nil
 }

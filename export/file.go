@@ -10,6 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/polite"
+	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
@@ -21,18 +24,20 @@ const (
 // File writes records as JSON Lines. It never makes a request wait: what the disk cannot take in
 // time is dropped and counted.
 type File struct {
-	out   io.WriteCloser
-	log   *zap.Logger
-	queue chan any
-	stop  chan struct{}
-	done  chan error
+	out    io.WriteCloser
+	log    *zap.Logger
+	queue  chan any
+	stop   chan struct{}
+	done   chan error
+	reopen chan struct{}
+	budget *budget.Budget
 
 	written, overflowed, failed atomic.Int64
 }
 
 // NewFile starts writing to out, which gets whole lines in each write and is closed by Close.
 func NewFile(out io.WriteCloser, log *zap.Logger) *File {
-	f := &File{out: out, log: log, queue: make(chan any, fileQueue), stop: make(chan struct{}), done: make(chan error, 1)}
+	f := &File{out: out, log: log, queue: make(chan any, fileQueue), stop: make(chan struct{}), done: make(chan error, 1), reopen: make(chan struct{}, 1)}
 	go f.run()
 	return f
 }
@@ -47,11 +52,47 @@ func (s fileSink) Settled(r *timing.Record)      { s.file.write(r) }
 func (s fileSink) Engine(r *timing.EngineRecord) { s.file.write(r) }
 func (s fileSink) Ledger(r *timing.LedgerRecord) { s.file.write(r) }
 
+func bytesOf(record any) int {
+	switch r := record.(type) {
+	case *timing.Record:
+		return store.RequestBytes(r)
+	case *timing.EngineRecord:
+		return store.EngineBytes(r)
+	default:
+		return store.LedgerBytes(r.(*timing.LedgerRecord))
+	}
+}
+
 func (f *File) write(record any) {
+	// A disk that keeps up has few lines waiting, and those are never dropped for want of memory.
+	const few = 256
+	if len(f.queue) < few {
+		f.budget.Add(bytesOf(record))
+	} else if !f.budget.Take(bytesOf(record), budget.Queued) {
+		f.overflowed.Add(1)
+		return
+	}
 	select {
 	case f.queue <- record:
 	default:
+		f.budget.Add(-bytesOf(record))
 		f.overflowed.Add(1)
+	}
+}
+
+// Reopen has the file opened again by its name, if its writer has a method Reopen() error.
+func (f *File) Reopen() {
+	select {
+	case f.reopen <- struct{}{}:
+	default:
+	}
+}
+
+func (f *File) openAgain() {
+	if out, ok := f.out.(interface{ Reopen() error }); ok {
+		if err := out.Reopen(); err != nil {
+			f.log.Error("cannot reopen the record file; trying again at each record", zap.Error(err))
+		}
 	}
 }
 
@@ -62,6 +103,9 @@ func (f *File) run() {
 		var first any
 		select {
 		case first = <-f.queue:
+		case <-f.reopen:
+			f.openAgain()
+			continue
 		case <-f.stop:
 			if len(f.queue) == 0 {
 				f.done <- f.out.Close()
@@ -85,6 +129,8 @@ func (f *File) run() {
 func (f *File) fill(batch *bytes.Buffer, record any) (lines int64) {
 	batch.Reset()
 	for encoder := json.NewEncoder(batch); ; record = <-f.queue {
+		polite.Pause()
+		f.budget.Add(-bytesOf(record))
 		_ = encoder.Encode(record) // a record that cannot be encoded is counted as not written
 		if lines++; len(f.queue) == 0 || batch.Len() >= batchBytes {
 			return lines

@@ -2,9 +2,9 @@ package export
 
 import (
 	"cmp"
-	"strings"
 	"sync"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/store"
 )
 
@@ -13,6 +13,8 @@ const (
 	// setsPerValue bounds the combinations of labels, as a multiple of the values that one may have.
 	// Each combination has several histograms.
 	setsPerValue = 8
+	// setBytes is the memory of one combination's series, and of gathering them.
+	setBytes = 128 << 10
 )
 
 // cappedValues admits the first values of one label, and calls later ones "other".
@@ -38,6 +40,7 @@ func (c *cappedValues) admit(value string) string {
 type labelSets struct {
 	names   []string // the operator's labels
 	maxSets int
+	budget  *budget.Budget
 	create  func(values []string) *labelSet
 
 	mu     sync.RWMutex
@@ -49,7 +52,7 @@ type labelSets struct {
 func newLabelSets(o Options, create func(values []string) *labelSet) *labelSets {
 	limit := cmp.Or(o.MaxLabelValues, o.MaxModels)
 	s := &labelSets{
-		names: o.Labels, maxSets: setsPerValue * limit, create: create,
+		names: o.Labels, maxSets: setsPerValue * limit, create: create, budget: o.Budget,
 		models: cappedValues{o.MaxModels, map[string]bool{}}, sets: map[string]*labelSet{},
 	}
 	for range o.Labels {
@@ -60,12 +63,13 @@ func newLabelSets(o Options, create func(values []string) *labelSet) *labelSets 
 
 // get returns the series of one request.
 func (s *labelSets) get(model, endpoint string, labels map[string]string) *labelSet {
-	values := append(make([]string, 0, 2+len(s.names)), model, endpoint)
+	var room [256]byte
+	key := appendKey(appendKey(room[:0], model), endpoint)
 	for _, name := range s.names {
-		values = append(values, labels[name])
+		key = appendKey(key, labels[name])
 	}
 	s.mu.RLock()
-	set := s.sets[keyOf(values)]
+	set := s.sets[string(key)]
 	s.mu.RUnlock()
 	if set != nil {
 		return set
@@ -73,30 +77,48 @@ func (s *labelSets) get(model, endpoint string, labels map[string]string) *label
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	values[0] = s.models.admit(model)
-	for i := range s.names {
-		values[2+i] = s.values[i].admit(values[2+i])
+	values := []string{s.models.admit(model), endpoint}
+	for i, name := range s.names {
+		values = append(values, s.values[i].admit(labels[name]))
 	}
-	if s.sets[keyOf(values)] == nil && len(s.sets) >= s.maxSets {
-		for i := range s.names {
-			values[2+i] = store.Other
+	giveUp := func(from int) {
+		for i := from; i < len(values); i++ {
+			values[i] = store.Other
 		}
 	}
-	key := keyOf(values)
-	if s.sets[key] == nil {
-		s.sets[key] = s.create(values)
+	if s.sets[keyOf(values)] == nil && len(s.sets) >= s.maxSets {
+		giveUp(2)
 	}
-	return s.sets[key]
+	if s.sets[keyOf(values)] == nil && !s.haveRoom() {
+		giveUp(0)
+	}
+	if s.sets[keyOf(values)] == nil {
+		s.sets[keyOf(values)] = s.create(values)
+	}
+	return s.sets[keyOf(values)]
 }
 
-// keyOf gives a missing value the key of "unknown", which it becomes.
-func keyOf(values []string) string {
-	var key strings.Builder
-	for _, value := range values {
-		key.WriteString(cmp.Or(value, unknownValue))
-		key.WriteByte(0)
+// haveRoom takes the memory for one more combination. The first few are always let in.
+func (s *labelSets) haveRoom() bool {
+	const few = 8
+	if s.budget != nil && len(s.sets)*setBytes > s.budget.SeriesBytes() {
+		s.budget.Refuse(budget.Series)
+		return false
 	}
-	return key.String()
+	return len(s.sets) < few || s.budget.Take(setBytes, budget.Series)
+}
+
+// appendKey gives a missing value the key of "unknown", which it becomes.
+func appendKey(key []byte, value string) []byte {
+	return append(append(key, cmp.Or(value, unknownValue)...), 0)
+}
+
+func keyOf(values []string) string {
+	var key []byte
+	for _, value := range values {
+		key = appendKey(key, value)
+	}
+	return string(key)
 }
 
 // admitServed makes room for the models that vLLM says it serves, whatever other names replies have had.

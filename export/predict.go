@@ -63,7 +63,7 @@ type health struct {
 
 func (h *health) Ended(r *timing.Record) {
 	byClient := r.Outcome == timing.ClientGone || (r.Status >= 400 && r.Status < 500 && r.Status != http.StatusTooManyRequests)
-	if r.ID == "" || byClient || h.now == nil {
+	if r.ID == "" || byClient {
 		return
 	}
 	var failed time.Time

@@ -2,21 +2,25 @@ package export
 
 import (
 	"bufio"
-	"compress/gzip"
+	"bytes"
 	"context"
+	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/klauspost/compress/gzip"
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
+	"go.uber.org/zap"
+
+	"ttftproxy/internal/polite"
 )
+
+// A scrape with more than this much text is given to all who ask within this time.
+const largeScrape, largeScrapeLasts = 1 << 20, time.Second
 
 // Scrape configures a /metrics handler.
 type Scrape struct {
@@ -31,44 +35,128 @@ type Scrape struct {
 // MetricsHandler serves vLLM's series and the proxy's, as text, OpenMetrics or protobuf.
 func (e *Exporter) MetricsHandler(s Scrape) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx := r.Context()
-		if limit, err := strconv.ParseFloat(r.Header.Get("X-Prometheus-Scrape-Timeout-Seconds"), 64); err == nil && limit > 0 && limit < 3600 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, time.Duration(0.7*limit*float64(time.Second)))
-			defer cancel()
-		}
-		text, engine := s.Fetch(ctx)
-		own, _ := e.registry.Gather() // whatever could be gathered is still worth serving
-		own = append(own, engineUp(engine != nil))
-		if !s.Exemplars {
-			dropExemplars(own)
-		}
-		if !s.EngineSeries {
-			text, engine = nil, nil
-		}
-
 		format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultOpenMetricsAcceptedFormats()...)
+		zipped := acceptsGzip(r.Header.Values("Accept-Encoding"))
+		key := fmt.Sprint(format, zipped, s.EngineSeries, s.Exemplars)
+		body, lasts := e.scrapes.Lasting(key)
+		if !lasts {
+			text, engine := fetchInTime(r, s)
+			var err error
+			body, err = e.scrapes.Get(r.Context(), key, func() ([]byte, time.Duration, error) {
+				body, lasting := e.render(s, format, zipped, text, engine)
+				return body, lasting, nil
+			})
+			if err != nil { // the scraper has gone
+				return
+			}
+		}
 		w.Header().Set("Content-Type", string(format))
-		w.Header().Set("Vary", "Accept, Accept-Encoding")
-		var body io.Writer = w
-		if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+		w.Header().Add("Vary", "Accept, Accept-Encoding")
+		if zipped {
 			w.Header().Set("Content-Encoding", "gzip")
-			zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed)
-			defer zipped.Close()
-			body = zipped
 		}
-		buffered := bufio.NewWriter(body)
-		// Nothing can be told to a scraper that has gone, so write errors are not looked at.
-		writeEngine(buffered, format, text, engine)
-		encoder := expfmt.NewEncoder(buffered, format)
-		for _, family := range own {
-			_ = encoder.Encode(family)
-		}
-		if closer, ok := encoder.(expfmt.Closer); ok {
-			_ = closer.Close()
-		}
-		_ = buffered.Flush()
+		e.outbox.Send(w, body)
 	})
+}
+
+func fetchInTime(r *http.Request, s Scrape) ([]byte, map[string]*dto.MetricFamily) {
+	ctx := r.Context()
+	if limit, err := strconv.ParseFloat(r.Header.Get("X-Prometheus-Scrape-Timeout-Seconds"), 64); err == nil && limit > 0 && limit < 3600 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(0.7*limit*float64(time.Second)))
+		defer cancel()
+	}
+	return s.Fetch(ctx)
+}
+
+// acceptsGzip reads Accept-Encoding, in which a weight of 0 refuses a coding (RFC 9110, section 12.5.3).
+func acceptsGzip(headers []string) bool {
+	for option := range strings.SplitSeq(strings.ToLower(strings.Join(headers, ",")), ",") {
+		coding, parameters, _ := strings.Cut(option, ";")
+		if coding = strings.TrimSpace(coding); coding == "gzip" || coding == "x-gzip" {
+			_, weight, _ := strings.Cut(parameters, "=")
+			q, err := strconv.ParseFloat(strings.TrimSpace(weight), 64)
+			return err != nil || q > 0
+		}
+	}
+	return false
+}
+
+// counter counts the bytes that pass.
+type counter struct {
+	io.Writer
+	bytes int
+}
+
+func (c *counter) Write(p []byte) (int, error) {
+	c.bytes += len(p)
+	return c.Writer.Write(p)
+}
+
+// render is called by one scrape at a time. It writes to memory, which never fails.
+func (e *Exporter) render(s Scrape, format expfmt.Format, zipped bool, text []byte, engine map[string]*dto.MetricFamily) (body []byte, lasting time.Duration) {
+	own, err := e.registry.Gather()
+	if err != nil {
+		e.opts.Log.Error("some series could not be gathered, and are left out", zap.Error(err))
+	}
+	own = append(own, engineUp(engine != nil))
+	if !s.Exemplars {
+		dropExemplars(own)
+	}
+	if !s.EngineSeries {
+		text, engine = nil, nil
+	}
+	var out pieces
+	plain := &counter{Writer: &out}
+	if zipped {
+		if e.zipper == nil {
+			e.zipper, _ = gzip.NewWriterLevel(nil, gzip.BestSpeed)
+		}
+		e.zipper.Reset(&out)
+		plain.Writer = e.zipper
+	}
+	buffered := bufio.NewWriterSize(polite.Writer{Writer: plain}, 8<<10)
+	e.writeEngine(buffered, format, text, engine)
+	encoder := expfmt.NewEncoder(buffered, format)
+	for _, family := range own {
+		e.encode(encoder, family)
+	}
+	if closer, ok := encoder.(expfmt.Closer); ok {
+		_ = closer.Close()
+	}
+	if _ = buffered.Flush(); zipped {
+		_ = e.zipper.Close()
+	}
+	if plain.bytes > largeScrape {
+		lasting = largeScrapeLasts
+	}
+	return out.joined(), lasting
+}
+
+func (e *Exporter) encode(encoder expfmt.Encoder, family *dto.MetricFamily) {
+	if err := encoder.Encode(family); err != nil {
+		e.opts.Log.Error("a family of series could not be written, and is left out", zap.String("family", family.GetName()), zap.Error(err))
+	}
+}
+
+// pieces collects a body without copying all of it at once, as a growing slice would.
+type pieces struct {
+	all   [][]byte
+	bytes int
+}
+
+func (p *pieces) Write(piece []byte) (int, error) {
+	p.all, p.bytes = append(p.all, bytes.Clone(piece)), p.bytes+len(piece)
+	return len(piece), nil
+}
+
+func (p *pieces) joined() []byte {
+	body := make([]byte, 0, p.bytes)
+	for _, piece := range p.all {
+		polite.Pause()
+		body = append(body, piece...)
+	}
+	return body
 }
 
 func engineUp(up bool) *dto.MetricFamily {
@@ -80,7 +168,8 @@ func engineUp(up bool) *dto.MetricFamily {
 
 func dropExemplars(families []*dto.MetricFamily) {
 	for _, family := range families {
-		for _, m := range family.GetMetric() {
+		for i, m := range family.GetMetric() {
+			polite.Each(i)
 			if h := m.GetHistogram(); h != nil {
 				h.Exemplars = nil
 				for _, b := range h.GetBucket() {
@@ -89,65 +178,4 @@ func dropExemplars(families []*dto.MetricFamily) {
 			}
 		}
 	}
-}
-
-func writeEngine(w io.Writer, format expfmt.Format, text []byte, shared map[string]*dto.MetricFamily) {
-	families := maps.Clone(shared)
-	// Another proxy's series would collide with ours.
-	maps.DeleteFunc(families, func(name string, _ *dto.MetricFamily) bool { return strings.HasPrefix(name, prefix) })
-	if format.FormatType() == expfmt.TypeTextPlain && len(families) == len(shared) {
-		// As sent: encoding again would turn le="1.0" into le="1", another series to Prometheus 2.
-		_, _ = w.Write(text)
-		if len(text) > 0 && text[len(text)-1] != '\n' {
-			_, _ = io.WriteString(w, "\n")
-		}
-		return
-	}
-	if format.FormatType() == expfmt.TypeOpenMetrics {
-		foldCreated(families)
-	}
-	encoder := expfmt.NewEncoder(w, format, expfmt.WithCreatedLines())
-	for _, name := range slices.Sorted(maps.Keys(families)) {
-		_ = encoder.Encode(families[name])
-	}
-}
-
-// foldCreated moves each _created gauge into its counter or histogram. OpenMetrics has the same
-// series, but forbids a family of that name.
-func foldCreated(families map[string]*dto.MetricFamily) {
-	for name, gauge := range families {
-		base, ok := strings.CutSuffix(name, "_created")
-		parent := families[base]
-		if parent == nil {
-			parent = families[base+"_total"]
-		}
-		if !ok || parent == nil || parent.GetType() == dto.MetricType_GAUGE || parent.GetType() == dto.MetricType_UNTYPED {
-			continue
-		}
-		created := map[string]*timestamppb.Timestamp{}
-		for _, m := range gauge.GetMetric() {
-			created[labelKey(m)] = timestamppb.New(time.Unix(0, int64(m.GetGauge().GetValue()*1e9)))
-		}
-		parent = proto.CloneOf(parent)
-		for _, m := range parent.GetMetric() {
-			switch at := created[labelKey(m)]; {
-			case m.Counter != nil:
-				m.Counter.CreatedTimestamp = at
-			case m.Histogram != nil:
-				m.Histogram.CreatedTimestamp = at
-			case m.Summary != nil:
-				m.Summary.CreatedTimestamp = at
-			}
-		}
-		families[parent.GetName()] = parent
-		delete(families, name)
-	}
-}
-
-func labelKey(m *dto.Metric) string {
-	var key strings.Builder
-	for _, pair := range m.GetLabel() {
-		key.WriteString(pair.GetName() + "\x00" + pair.GetValue() + "\x00")
-	}
-	return key.String()
 }

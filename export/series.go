@@ -30,10 +30,23 @@ func latencyBuckets() []float64 {
 	return append(bounds, 10, 12.5, 16, 20, 25, 31.5, 40, 50, 63, 80, 100, 160, 250, 400, 630)
 }
 
+// bucketsOfEachModel are those of the histograms that there are one of for each model, endpoint and label.
+func bucketsOfEachModel(setting string) []float64 {
+	switch setting {
+	case "coarse": // all are among the fine ones, so a rule that names one goes on working
+		return []float64{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 63}
+	case "none":
+		return nil
+	default:
+		return latencyBuckets()
+	}
+}
+
 func histogram(name, help string, buckets []float64) prometheus.HistogramOpts {
 	return prometheus.HistogramOpts{
 		Name: prefix + name, Help: help, Buckets: buckets,
 		NativeHistogramBucketFactor: 1.05, NativeHistogramZeroThreshold: 1e-6,
+		NativeHistogramMaxBucketNumber: 320, // a range of a million to one; beyond that they get wider
 	}
 }
 
@@ -54,13 +67,13 @@ type series struct {
 }
 
 func newSeries(registry *prometheus.Registry, o Options) *series {
-	auto, buckets := promauto.With(registry), latencyBuckets()
+	auto, buckets := promauto.With(politeRegisterer{registry}), latencyBuckets()
 	// whose are the labels of a request's own series, with any further ones after them.
 	whose := func(further ...string) []string {
 		return slices.Concat([]string{"model", "endpoint"}, o.Labels, further)
 	}
 	latency := func(name, help string) *prometheus.HistogramVec {
-		return auto.NewHistogramVec(histogram(name, help, buckets), whose())
+		return auto.NewHistogramVec(histogram(name, help, bucketsOfEachModel(o.Buckets)), whose())
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
@@ -107,8 +120,6 @@ func (s *series) LabelledStream(id, model, endpoint string, labels map[string]st
 }
 
 func (s *series) Step(d time.Duration) { s.step.Observe(d.Seconds()) }
-
-func (s *series) Engine(r *timing.EngineRecord) { s.sets.admitServed(r.Models) }
 
 func (s *series) Ended(r *timing.Record) {
 	l := s.sets.get(r.Model, r.Endpoint, r.Labels)

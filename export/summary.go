@@ -47,12 +47,15 @@ type engineSummary struct {
 // SummaryHandler serves the figures of a recent window, for schedulers and routers. It asks vLLM nothing.
 func (e *Exporter) SummaryHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		q, err := e.ask(r.URL.Query(), defaultWindow, "by")
-		if err != nil {
-			admin.WriteError(w, http.StatusBadRequest, "bad_request", err.Error())
-			return
-		}
-		admin.WriteJSON(w, http.StatusOK, e.summarize(q))
+		e.answer(w, r, "summary", func() (body []byte, requests int, err error) {
+			q, err := e.ask(r.URL.Query(), defaultWindow, "by")
+			if err != nil {
+				return nil, 0, err
+			}
+			s := e.summarize(q)
+			body, err = admin.Encode(s)
+			return body, s.All.Requests + s.All.Running, err
+		})
 	})
 }
 

@@ -36,6 +36,11 @@ func (t totals) Collect(out chan<- prometheus.Metric) {
 	counters("spans_total", "vLLM's spans, by what became of them.", "result", stats.Spans)
 	single(prometheus.GaugeValue, "records_waiting", "Records that are waiting for their span.", stats.WaitingForSpans)
 	single(prometheus.GaugeValue, "step_clock_trusted", "Whether the step clock agrees with vLLM's count of steps.", flag(stats.StepClockDoubt == ""))
+	if b := t.opts.Budget; b != nil {
+		single(prometheus.GaugeValue, "memory_budget_bytes", "The peak resident size that the proxy keeps within.", b.Total())
+		single(prometheus.GaugeValue, "memory_claimed_bytes", "What connections, requests and their measuring have claimed of it.", b.Used())
+		counters("memory_shed_total", "What was given up to stay within the memory budget.", "what", b.Refusals())
+	}
 	if f := t.opts.File; f != nil {
 		single(prometheus.CounterValue, "records_written_total", "Lines written to the record file.", int(f.written.Load()))
 		counters("records_dropped_total", "Lines that did not reach the record file.", "reason",

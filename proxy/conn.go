@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"container/list"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -11,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/measure"
 	"ttftproxy/timing"
 )
@@ -44,14 +46,21 @@ type conn struct {
 	server  *Server
 	client  socket
 	address string
-	excess  bool   // over the connection limit
-	pending []byte // read, and not yet part of a request
+	pending []byte       // read, and not yet part of a request
+	claim   budget.Claim // for that, and for a head
+	// told says that the server's hangups will tell of the client's leaving.
+	told bool
+	// Its places in the server's queues, which guard them.
+	idlePlace, excessPlace *list.Element
 
 	mu       sync.Mutex // also guards the exchange's upstream
 	state    connState
 	since    time.Time
 	expired  bool // the patrol has set a past deadline
 	isCut    bool
+	excess   bool // over a limit
+	queued   bool // it may be among the idle connections
+	gone     bool // the client has hung up
 	used     bool // it has carried a request
 	exchange *exchange
 }
@@ -59,6 +68,7 @@ type conn struct {
 func (c *conn) serve() {
 	defer c.server.forget(c)
 	defer c.client.close()
+	defer c.server.hangups.forget(c)
 	defer c.server.survive(nil)
 	if c.address, _, _ = net.SplitHostPort(c.client.RemoteAddr().String()); c.address == "" {
 		c.address = "unknown"
@@ -67,6 +77,7 @@ func (c *conn) serve() {
 	if c.server.opts.TLS != nil {
 		then = c.handshake()
 	}
+	c.told = c.server.hangups.watch(c)
 	for then == keepOpen {
 		then = c.serveRequest()
 	}
@@ -105,6 +116,10 @@ func (c *conn) enter(state connState, now time.Time, x *exchange) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.state, c.since, c.exchange, c.used = state, now, x, c.used || state == replying
+	if waiting := state != replying && !c.excess; waiting || c.queued {
+		c.server.idleConns.move(c, &c.idlePlace, waiting)
+		c.queued = waiting
+	}
 	if c.expired && !c.isCut {
 		c.expired = false
 		_ = c.client.SetDeadline(time.Time{})
@@ -116,7 +131,12 @@ func (c *conn) enter(state connState, now time.Time, x *exchange) bool {
 func (c *conn) cut() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.isCut = true; c.exchange != nil {
+	c.cutLocked()
+}
+
+func (c *conn) cutLocked() {
+	c.isCut = true
+	if c.exchange != nil {
 		c.exchange.abortLocked(errShutdown)
 	} else {
 		go c.client.close() // it waits for a read in progress, which may want this lock
@@ -127,6 +147,7 @@ func (c *conn) serveRequest() next {
 	if !c.enter(idle, time.Now(), nil) {
 		return closeNow
 	}
+	c.claim.Set(c.server.opts.Budget, cap(c.pending))
 	head, start, read, f := c.readHead()
 	switch {
 	case f != nil:
@@ -134,22 +155,35 @@ func (c *conn) serveRequest() next {
 	case head == nil:
 		return closeNow
 	}
-	p := c.server.parser(head)
-	r, f := c.server.parseRequest(p)
-	if f == nil && c.excess {
-		f = errTooManyConns
+	c.enter(replying, read, nil) // so that it no longer gives way
+	x, then := c.route(head, start, read)
+	if x == nil {
+		return then
+	}
+	defer c.server.opts.Budget.Add(-c.server.exchangeBytes())
+	return x.run()
+}
+
+// route returns the exchange of a request that is to be forwarded. It answers any other, and says what is next.
+func (c *conn) route(head []byte, start, read time.Time) (*exchange, next) {
+	s, p := c.server, c.server.parser(head)
+	r, f := s.parseRequest(p)
+	if f == nil {
+		if local, target := s.localHandler(p), p.target; local != nil {
+			s.release(p)
+			return nil, c.serveLocal(local, head, target, r)
+		}
+		f = c.makeRoom()
 	}
 	if f != nil {
-		return c.refuse(start, r, f)
+		s.release(p)
+		return nil, c.refuse(start, r, f)
 	}
-	if local := c.server.localHandler(p); local != nil {
-		c.server.parsers.Put(p)
-		return c.serveLocal(local, head, r)
-	}
+	defer s.release(p)
 	x := c.newExchange(r, start, read)
 	x.head = c.appendRequest(make([]byte, 0, len(head)+128), p, &r)
-	c.server.parsers.Put(p)
-	return x.run()
+	c.claim.Set(s.opts.Budget, cap(x.head)+len(head)+len(c.pending))
+	return x, keepOpen
 }
 
 // readHead returns the next request's head and when its first and last bytes were read. It leaves
@@ -172,6 +206,8 @@ func (c *conn) readHead() (head []byte, start, read time.Time, f *failure) {
 		switch {
 		case err != nil:
 			f = headTooLarge(c.server.opts.MaxHeaderBytes)
+		case whole == nil && cap(collector.partial) > usualHead && !c.claim.Resize(c.server.opts.Budget, cap(collector.partial), budget.Request):
+			f = errNoMemory
 		case whole == nil:
 			return !first || c.enter(readingHead, p.now, nil)
 		default:
@@ -194,6 +230,8 @@ func (c *conn) readHead() (head []byte, start, read time.Time, f *failure) {
 
 // refuse answers a request that is not forwarded.
 func (c *conn) refuse(start time.Time, r request, f *failure) next {
+	c.pending = nil
+	c.claim.Set(c.server.opts.Budget, 0)
 	var m guarded
 	m.begin(c.server, start, r)
 	c.server.log.Info("request refused", zap.Int("status", f.status), zap.String("cause", f.message))

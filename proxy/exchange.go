@@ -13,7 +13,8 @@ import (
 )
 
 // exchange is one proxied request. The connection's goroutine relays the reply, while a second one
-// reads the client: first the request's body, then only to notice it leaving.
+// reads the rest of the request's body. Where the server's hangups do not tell of the client's leaving, that one
+// then reads on to notice it.
 type exchange struct {
 	*conn
 	request
@@ -30,8 +31,10 @@ type exchange struct {
 	upstream   *socket
 	cancelDial context.CancelFunc
 	rechecked  int64
+	watched    bool // the request is all read, and a hang-up ends the exchange
 
 	clientReader sync.WaitGroup
+	readsClient  bool // that goroutine was started
 	upload       upload
 	head         []byte // the request's head, until it is sent
 	read         time.Time
@@ -62,8 +65,7 @@ func (x *exchange) abortLocked(f *failure) {
 	if x.upstream != nil {
 		_ = x.upstream.SetDeadline(past)
 	}
-	x.expired = true
-	_ = x.client.SetDeadline(past)
+	x.expire()
 }
 
 func (x *exchange) run() next {
@@ -121,6 +123,9 @@ func (x *exchange) connect() *socket {
 
 // stopReading ends the goroutine that reads the client.
 func (x *exchange) stopReading() {
+	if !x.readsClient {
+		return
+	}
 	x.mu.Lock()
 	x.expired = true
 	_ = x.client.SetReadDeadline(past)
@@ -134,10 +139,13 @@ func (x *exchange) release(up *socket) {
 	x.mu.Lock()
 	x.upstream = nil
 	x.mu.Unlock()
-	_ = up.SetWriteDeadline(past)
-	x.stopReading()
-	if x.complete && x.reusable && x.upload.forwarded && up.SetDeadline(time.Time{}) == nil {
-		x.server.pool.put(up)
+	if x.readsClient {
+		_ = up.SetWriteDeadline(past)
+		x.stopReading()
+	}
+	x.replyClaim.Set(x.server.opts.Budget, 0)
+	if x.complete && x.reusable && x.keepFor > 0 && x.upload.forwarded && !x.server.opts.Budget.Tight() && up.SetDeadline(time.Time{}) == nil {
+		x.server.pool.put(up, x.keepFor)
 	} else {
 		up.close()
 	}

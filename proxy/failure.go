@@ -34,6 +34,7 @@ var (
 	errConnectTimeout = &failure{timing.Timeout, http.StatusGatewayTimeout, "upstream_timeout", "connecting to the upstream took longer than upstream.connect_timeout"}
 	errShutdown       = &failure{timing.Shutdown, http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
 	errTooManyConns   = &failure{timing.Refused, http.StatusServiceUnavailable, "too_many_connections", "more connections are open than limits.connections allows"}
+	errNoMemory       = &failure{timing.Refused, http.StatusServiceUnavailable, "out_of_memory", "the proxy has no room for another request within limits.memory"}
 	errNoDescriptors  = &failure{timing.Refused, http.StatusServiceUnavailable, "out_of_descriptors", "the proxy has run out of file descriptors"}
 	errLoop           = &failure{timing.Refused, http.StatusLoopDetected, "proxy_loop", "the request came back to this proxy: upstream.url points at the proxy itself"}
 	errInternal       = &failure{timing.Refused, http.StatusInternalServerError, "internal_error", "the proxy failed; its log has the details"}

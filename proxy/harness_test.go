@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/timing"
 )
 
@@ -75,12 +76,13 @@ func (f *fixture) start(portable bool, changes []func(*Options)) chan error {
 		Dial: func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", upstream) },
 		Host: "upstream", ConnectTimeout: time.Hour, UpstreamIdleTimeout: time.Hour, ClientHeaderTimeout: time.Hour, ClientIdleTimeout: time.Hour,
 		HoldHeaders: time.Hour, HoldPreamble: time.Hour, MaxHeaderBytes: 64 << 10, MaxEventBytes: 1 << 20, MaxConns: 100, MaxRequestBytes: 1 << 30,
+		Budget: budget.New(budget.Least),
 	}
 	for _, change := range changes {
 		change(&o)
 	}
 	core, logs := observer.New(zap.DebugLevel)
-	f.server, f.logs = New(o, timing.NewMeter(time.Now(), sink{f}, timing.Options{}), zap.New(core)), logs
+	f.server, f.logs = New(o, timing.NewMeter(time.Now(), sink{f}, timing.Options{Budget: o.Budget}), zap.New(core)), logs
 	f.server.portable = portable
 	f.server.keepAliveAfter.Store(int64(time.Hour))
 	ln, served := f.listen("127.0.0.1:0"), make(chan error, 1)
@@ -101,6 +103,9 @@ func (f *fixture) stop(served chan error) {
 	}
 	if lent, inFlight := f.server.buffers.lent.Load(), f.server.meter.Stats().InFlight; lent != 0 || inFlight != 0 {
 		f.Errorf("%d buffers and %d requests leaked", lent, inFlight)
+	}
+	if f.server.meter.Flush(); f.server.opts.Budget.Used() != 0 && f.panics.Load() == nil {
+		f.Errorf("%d bytes of the budget leaked", f.server.opts.Budget.Used())
 	}
 	for _, entry := range f.logs.All() {
 		if line := fmt.Sprint(entry); (entry.Level >= zap.ErrorLevel && f.panics.Load() == nil) || strings.Contains(line, "secret") {

@@ -3,8 +3,11 @@ package proxy
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/valyala/fasthttp"
 )
@@ -67,15 +70,28 @@ func (f field) is(name string) bool {
 	return len(f.name) == len(name) && strings.EqualFold(string(f.name), name)
 }
 
-// valid rejects a space before the colon, a folded line and a stray CR, which parsers disagree on.
+// valid rejects a space before the colon, a folded line and a stray CR, which parsers disagree on, and
+// whatever else RFC 9110 allows in no name or value.
 func (f field) valid() bool {
 	for _, c := range f.name {
-		if c <= ' ' || c >= 0x7f {
+		if !inToken[c] {
 			return false
 		}
 	}
-	return len(f.name) > 0 && bytes.IndexByte(f.line, '\r') < 0 && bytes.IndexByte(f.line, 0) < 0
+	for _, c := range f.value {
+		if (c < ' ' && c != '\t') || c == 0x7f {
+			return false
+		}
+	}
+	return len(f.name) > 0
 }
+
+var inToken = func() (allowed [256]bool) {
+	for c := '!'; c <= '~'; c++ {
+		allowed[c] = !strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
+	}
+	return allowed
+}()
 
 func (f field) appendTo(dst []byte) []byte { return append(append(dst, f.line...), crlf...) }
 
@@ -83,42 +99,71 @@ func appendField(dst []byte, name, value string) []byte {
 	return append(append(append(append(dst, name...), ": "...), value...), crlf...)
 }
 
-// headParser has fasthttp check and interpret a head, and keeps the lines for passing them on in
-// their order and spelling.
+// headParser has fasthttp check and interpret a head's first line and its framing, and keeps all the
+// lines for passing them on in their order and spelling.
 type headParser struct {
-	source     bytes.Reader
-	reader     *bufio.Reader
-	request    fasthttp.RequestHeader
-	response   fasthttp.ResponseHeader
-	start      []byte
-	fields     []field
-	connection [][]byte // the options in Connection
+	framing  []byte
+	source   bytes.Reader
+	reader   *bufio.Reader
+	request  fasthttp.RequestHeader
+	response fasthttp.ResponseHeader
+
+	start   []byte
+	fields  []field
+	options [][]byte // of Connection, in order
+	bareLF  bool     // some line ended without CR
+
+	target, authority []byte // of a request
 }
 
 func (s *Server) parser(head []byte) *headParser {
 	p, ok := s.parsers.Get().(*headParser)
 	if !ok {
-		p = &headParser{reader: bufio.NewReaderSize(nil, s.opts.MaxHeaderBytes)}
+		p = &headParser{reader: bufio.NewReaderSize(nil, usualHead)}
 	}
-	p.source.Reset(head)
-	p.reader.Reset(&p.source)
-	p.start, p.fields, p.connection = nil, p.fields[:0], p.connection[:0]
+	p.start, p.fields, p.options, p.bareLF = nil, p.fields[:0], p.options[:0], false
 	for line := range bytes.Lines(head) {
-		line = bytes.TrimSuffix(line[:len(line)-1], []byte("\r"))
+		line, hadCR := bytes.CutSuffix(line[:len(line)-1], []byte("\r"))
+		p.bareLF = p.bareLF || !hadCR
 		if p.start == nil {
 			p.start = line
 		} else if len(line) > 0 {
 			p.fields = append(p.fields, splitField(line))
 		}
 	}
+	// fasthttp sees no other fields, since some take it time that grows with the square of their number.
+	p.framing = append(append(p.framing[:0], p.start...), crlf...)
 	for _, f := range p.fields {
-		if f.is("connection") {
-			for option := range bytes.SplitSeq(f.value, []byte(",")) {
-				p.connection = append(p.connection, bytes.Trim(option, " \t"))
-			}
+		switch {
+		case f.is("connection"):
+			p.addOptions(f.value)
+		case f.is("host") || f.is("content-length") || f.is("transfer-encoding"):
+			p.framing = f.appendTo(p.framing)
 		}
 	}
+	slices.SortFunc(p.options, compareFold)
+	p.framing = append(p.framing, crlf...)
+	p.source.Reset(p.framing)
+	p.reader.Reset(&p.source)
+	if len(p.framing) > p.reader.Size() {
+		p.reader = bufio.NewReaderSize(&p.source, len(p.framing))
+	}
 	return p
+}
+
+func (p *headParser) addOptions(value []byte) {
+	for option := range bytes.SplitSeq(value, []byte(",")) {
+		if option = bytes.Trim(option, " \t"); len(option) > 0 {
+			p.options = append(p.options, option)
+		}
+	}
+}
+
+// release keeps a parser for another head, unless a large one has made it large.
+func (s *Server) release(p *headParser) {
+	if cap(p.fields)+cap(p.options) <= 256 && p.reader.Size() <= 4*usualHead {
+		s.parsers.Put(p)
+	}
 }
 
 // find returns the value of the last field of that name, and how many there are.
@@ -137,12 +182,18 @@ func (p *headParser) value(name string) []byte {
 }
 
 func (p *headParser) hasOption(name []byte) bool {
-	for _, option := range p.connection {
-		if len(option) == len(name) && bytes.EqualFold(option, name) {
-			return true
+	_, found := slices.BinarySearchFunc(p.options, name, compareFold)
+	return found
+}
+
+// compareFold compares two tokens whatever their case.
+func compareFold(a, b []byte) int {
+	for i := range min(len(a), len(b)) {
+		if order := cmp.Compare(unicode.ToLower(rune(a[i])), unicode.ToLower(rune(b[i]))); order != 0 {
+			return order
 		}
 	}
-	return false
+	return cmp.Compare(len(a), len(b))
 }
 
 // hopByHop reports whether a field concerns only this connection (RFC 9110, section 7.6.1).

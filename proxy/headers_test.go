@@ -60,7 +60,7 @@ func TestTheTrailerHasThePaceAndIsSentOnlyIfAsked(t *testing.T) {
 			if r.finish(upstream); metricNames(r.Trailer) != want {
 				f.Errorf("with %q the trailer is %v", te, r.Trailer)
 			}
-			f.server.pool.closeIdle(time.Now())
+			f.server.pool.closeAll()
 		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/sse"
 	"ttftproxy/timing"
 )
@@ -47,8 +48,8 @@ func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 	}
 	keepAlive := len(h.pieces) == 0 && endsLine(p.buf.payloads) && p.now.Sub(h.since) >= time.Duration(x.server.keepAliveAfter.Load())
 	noTokenToCome := !x.measured.Reading() || !x.measured.Stream() || x.measured.SawClosingEvent()
-	if last || keepAlive || noTokenToCome || !p.now.Before(h.until) || len(h.body) > maxHeld {
-		ok := x.releaseHold(p.buf.out, time.Now())
+	if last || keepAlive || noTokenToCome || !p.now.Before(h.until) || !x.mayHold(p.buf.out) {
+		ok := x.releaseHold(p.buf, time.Now())
 		if !until.IsZero() {
 			x.armHold(up)
 		}
@@ -57,6 +58,13 @@ func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 	h.body = append(h.body, p.buf.out...)
 	x.armHold(up)
 	return true
+}
+
+// mayHold reports whether there is room for one more piece to wait.
+func (x *exchange) mayHold(piece []byte) bool {
+	const withOutputs = 3 // what it shows can take twice its size
+	size := len(x.hold.head) + len(x.hold.body) + len(piece)
+	return size <= usualHead || (size <= maxHeld && x.replyClaim.Resize(x.server.opts.Budget, withOutputs*size, budget.Holding))
 }
 
 // endsLine tells a keep-alive from the first part of an event that may hold the token.
@@ -79,7 +87,7 @@ func (x *exchange) armHold(up *socket) {
 }
 
 // releaseHold sends the headers, with the figures known by now, all that waited with them, and the latest piece.
-func (x *exchange) releaseHold(latest []byte, now time.Time) bool {
+func (x *exchange) releaseHold(latest *buffer, now time.Time) bool {
 	if x.failed.Load() != nil {
 		return false
 	}
@@ -89,10 +97,13 @@ func (x *exchange) releaseHold(latest []byte, now time.Time) bool {
 	if x.inference {
 		out = x.measured.stamp(out, h.pieces, now)
 	}
-	b := x.server.buffers.get()
-	defer x.server.buffers.put(b)
-	b.out = append(append(append(append(b.out[:0], out...), crlf...), h.body...), latest...)
-	blocked, ok := x.sendClient(b.out, now)
+	out = append(append(out, crlf...), h.body...)
+	if latest != nil {
+		latest.out = slices.Insert(latest.out, 0, out...)
+		out = latest.out
+	}
+	blocked, ok := x.sendClient(out, now, latest)
+	x.replyClaim.Set(x.server.opts.Budget, 0)
 	x.heldUp, x.closed = blocked > 0, ok && x.measured.SawClosingEvent()
 	return ok
 }

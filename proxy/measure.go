@@ -15,7 +15,7 @@ type guarded struct {
 }
 
 func (g *guarded) begin(s *Server, start time.Time, r request) {
-	g.owner = s
+	g.owner, g.Budget = s, s.opts.Budget
 	g.Begin(s.meter.Start(start, r.endpoint, r.inference), s.opts.MaxEventBytes)
 	g.Watch.SentBy(r.sender)
 }

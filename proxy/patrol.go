@@ -1,6 +1,10 @@
 package proxy
 
-import "time"
+import (
+	"time"
+
+	"ttftproxy/internal/polite"
+)
 
 const (
 	patrolPeriod = 250 * time.Millisecond
@@ -19,6 +23,7 @@ var past = time.Unix(1, 0)
 // patrol enforces every timeout from one goroutine. A timer for each stream would wake the runtime
 // nearly as often as the tokens do. It ends when the server has drained.
 func (s *Server) patrol() {
+	defer s.hangups.stop()
 	o := &s.opts
 	shortest := min(o.UpstreamIdleTimeout, o.ClientIdleTimeout, o.ClientHeaderTimeout)
 	ticker := time.NewTicker(max(time.Millisecond, min(patrolPeriod, shortest/4)))
@@ -36,11 +41,12 @@ func (s *Server) patrol() {
 		if conns = s.appendConns(conns[:0]); draining && len(conns) == 0 {
 			return
 		}
-		for _, c := range conns {
+		for i, c := range conns {
+			polite.Each(i)
 			c.check(now, draining && now.Sub(drainFrom) > drainGrace)
 		}
 		clear(conns)
-		s.pool.closeIdle(now.Add(-maxIdle))
+		s.pool.closeExpired(now)
 	}
 }
 
@@ -65,9 +71,14 @@ func (c *conn) check(now time.Time, draining bool) {
 		limit = min(limit, c.server.opts.ClientHeaderTimeout)
 	}
 	if now.Sub(c.since) > limit {
-		c.expired = true
-		_ = c.client.SetDeadline(past)
+		c.expire()
 	}
+}
+
+// expire interrupts what the connection is waiting for. The caller holds its lock.
+func (c *conn) expire() {
+	c.expired = true
+	_ = c.client.SetDeadline(past)
 }
 
 // check is called with the connection's lock held.
@@ -76,7 +87,7 @@ func (x *exchange) check(now time.Time) {
 	silent := now.Sub(x.server.epoch) - time.Duration(active)
 	uploading := !x.uploaded.Load() && x.upstream != nil && !x.upstream.sending.Load() && !x.answered.Load()
 	switch {
-	case !x.listening.Load() && x.client.hungUp():
+	case !x.watched && !x.listening.Load() && x.client.hungUp():
 		x.abortLocked(errClientGone)
 	case uploading || x.client.sending.Load():
 		if silent > o.ClientIdleTimeout {

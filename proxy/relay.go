@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/timing"
 )
 
@@ -48,6 +49,10 @@ func (x *exchange) takeReply(up *socket, p piece) bool {
 			x.abort(badUpstream("the upstream's headers are larger than limits.header_size"))
 			return false
 		}
+		if !x.replyClaim.Resize(x.server.opts.Budget, cap(x.collector.partial), budget.Request) {
+			x.abort(errNoMemory)
+			return false
+		}
 		if head == nil {
 			return x.failed.Load() == nil
 		}
@@ -64,6 +69,9 @@ func (x *exchange) takeReply(up *socket, p piece) bool {
 		b.out, data = append(b.out, data...), nil
 	}
 	rest, err := x.body.relay(b, data, x.inChunks)
+	if trailer := x.body.chunks.trailer; trailer != nil {
+		x.replyClaim.Set(x.server.opts.Budget, cap(trailer))
+	}
 	var delivered bool
 	if x.hold != nil {
 		delivered = x.holdPiece(up, p, err != nil || x.body.done())
@@ -86,7 +94,7 @@ func (x *exchange) passPiece(p piece) bool {
 		return true
 	}
 	behind := x.heldUp
-	blocked, ok := x.sendClient(p.buf.out, p.now)
+	blocked, ok := x.sendClient(p.buf.out, p.now, p.buf)
 	if !ok {
 		return false
 	}
@@ -97,8 +105,8 @@ func (x *exchange) passPiece(p piece) bool {
 	return true
 }
 
-func (x *exchange) sendClient(p []byte, now time.Time) (blocked time.Duration, ok bool) {
-	blocked, err := x.client.send(p, now)
+func (x *exchange) sendClient(p []byte, now time.Time, from *buffer) (blocked time.Duration, ok bool) {
+	blocked, err := x.client.send(p, now, from)
 	if blocked > 0 {
 		x.blocked += blocked
 		x.touch(now.Add(blocked))
@@ -114,6 +122,6 @@ func (x *exchange) sendLastChunk(record *timing.Record) bool {
 	if x.wantsTrailer() && record != nil {
 		trailer = appendTimingTrailer(trailer, record)
 	}
-	_, ok := x.sendClient(appendLastChunk(nil, trailer), time.Now())
+	_, ok := x.sendClient(appendLastChunk(nil, trailer), time.Now(), nil)
 	return ok
 }

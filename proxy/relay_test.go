@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"ttftproxy/timing"
 )
@@ -109,7 +108,7 @@ func TestHowAStreamEndsNamesItsOutcome(t *testing.T) {
 			upstream.send(chunk(ending), lastChunk).conn.Close()
 			r.expectEnd(ending)
 			f.outcome(outcome)
-			f.server.pool.closeIdle(time.Now())
+			f.server.pool.closeAll()
 		}
 	})
 }

@@ -33,8 +33,10 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 	switch {
 	case !r.http10 && !bytes.HasSuffix(p.start, []byte(" HTTP/1.1")):
 		return r, badRequest("the request line is not HTTP/1.1 or HTTP/1.0")
+	case p.bareLF:
+		return r, badRequest("a line of the request's head ends with a bare LF; each must end with CR LF")
 	case !p.allValid():
-		return r, badRequest("a header line is malformed: it is folded, lacks a colon, or has a space before the colon")
+		return r, badRequest("a header line is malformed: it is folded, lacks a colon, or has a space before the colon or a control character")
 	case hosts > 1 || (hosts == 0 && !r.http10):
 		return r, badRequest("the request must have exactly one Host header")
 	case lengths > 0 && codings > 0:
@@ -43,6 +45,9 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 		return r, badRequest("Content-Length must be given once, as a number")
 	case codings > 1 || (codings == 1 && (r.http10 || !strings.EqualFold(string(coding), "chunked"))):
 		return r, badRequest("Transfer-Encoding must be given once, as chunked, and only in HTTP/1.1")
+	}
+	if f := p.readTarget(s.opts.PathPrefix); f != nil {
+		return r, f
 	}
 	h := &p.request
 	if err := h.Read(p.reader); err != nil {
@@ -82,15 +87,6 @@ func (s *Server) sender(p *headParser) timing.Sender {
 	return sender
 }
 
-func (p *headParser) target() []byte {
-	return p.start[bytes.IndexByte(p.start, ' ')+1 : bytes.LastIndexByte(p.start, ' ')]
-}
-
-func (p *headParser) path() []byte {
-	path, _, _ := bytes.Cut(p.target(), []byte("?"))
-	return path
-}
-
 func (s *Server) localHandler(p *headParser) http.Handler {
 	if s.opts.Local == nil || (!p.request.IsGet() && !p.request.IsHead()) {
 		return nil
@@ -100,18 +96,20 @@ func (s *Server) localHandler(p *headParser) http.Handler {
 
 // appendRequest appends the head to send upstream.
 func (c *conn) appendRequest(dst []byte, p *headParser, r *request) []byte {
-	o, target := &c.server.opts, p.target()
+	o, target := &c.server.opts, p.target
 	dst = append(append(dst, p.request.Method()...), ' ')
 	if bytes.HasPrefix(target, []byte("/")) {
 		dst = append(dst, o.PathPrefix...)
 	}
 	dst = append(append(dst, target...), " HTTP/1.1\r\n"...)
-	if _, hosts := p.find("host"); hosts == 0 || o.RewriteHost {
+	if _, hosts := p.find("host"); p.authority != nil && !o.RewriteHost {
+		dst = appendField(dst, "Host", string(p.authority))
+	} else if hosts == 0 || o.RewriteHost {
 		dst = appendField(dst, "Host", o.Host)
 	}
 	for _, f := range p.fields {
 		switch {
-		case f.is("host") && o.RewriteHost, f.is("x-forwarded-for"):
+		case f.is("host") && (o.RewriteHost || p.authority != nil), f.is("x-forwarded-for"):
 		case !p.hopByHop(f), f.is("upgrade") && r.upgrade:
 			dst = f.appendTo(dst)
 		}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/measure"
 )
 
@@ -17,18 +18,20 @@ type response struct {
 	hold     *hold
 	blocked  time.Duration
 
-	collector headCollector
-	status    int
-	reusable  bool // the upstream connection can carry another request
-	headSent  bool
-	complete  bool // the whole body was read and handed on
-	closed    bool // the stream's closing event was handed on
+	replyClaim budget.Claim  // for its head, what is held, or its trailer
+	keepFor    time.Duration // how long the upstream connection may then be idle
+	collector  headCollector
+	status     int
+	reusable   bool // the upstream connection can carry another request
+	headSent   bool
+	complete   bool // the whole body was read and handed on
+	closed     bool // the stream's closing event was handed on
 }
 
 // takeHead reads one response head. An interim one is passed on; a final one begins the reply.
 func (x *exchange) takeHead(head []byte, at piece) *failure {
 	p := x.server.parser(head)
-	defer x.server.parsers.Put(p)
+	defer x.server.release(p)
 	h := &p.response
 	if !bytes.HasPrefix(p.start, []byte("HTTP/1.")) || !p.allValid() || h.Read(p.reader) != nil || h.StatusCode() < http.StatusContinue {
 		return badUpstream("the upstream's reply is not valid HTTP/1.1")
@@ -40,7 +43,7 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 	}
 	if status < http.StatusOK && !switching {
 		if !x.http10 {
-			x.sendClient(append(appendResponse(nil, p, false), crlf...), at.now)
+			x.sendClient(append(appendResponse(nil, p, false), crlf...), at.now, at.buf)
 		}
 		return nil
 	}
@@ -54,7 +57,9 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 	if x.headOnly || switching || status == http.StatusNoContent || status == http.StatusNotModified {
 		x.body.length = 0
 	}
-	x.reusable = !h.ConnectionClose() && !switching && x.body.length != untilClose && (x.body.length != chunked || lengths == 0)
+	x.keepFor = keepAliveWithin(x.server.opts.UpstreamKeepAlive, p.value("keep-alive"))
+	persistent := !p.hasOption([]byte("close")) && (bytes.HasPrefix(p.start, []byte("HTTP/1.1")) || p.hasOption([]byte("keep-alive")))
+	x.reusable = persistent && !switching && x.body.length != untilClose && (x.body.length != chunked || lengths == 0)
 	out := appendResponse(make([]byte, 0, len(head)+512), p, switching)
 	x.inChunks = x.body.length < 0 && !x.http10
 	// A request that is not all read cannot be told from the next one.

@@ -6,6 +6,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -19,11 +20,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/timing"
 )
-
-// maxTurnedAway bounds the connections that are being told of the connection limit.
-const maxTurnedAway = 256
 
 // Options configure a Server. Every size and timeout must be positive; a hold may be 0.
 type Options struct {
@@ -48,6 +47,12 @@ type Options struct {
 	HoldHeaders, HoldPreamble               time.Duration
 	MaxHeaderBytes, MaxEventBytes, MaxConns int
 	MaxRequestBytes                         int64
+
+	// UpstreamKeepAlive is how long an idle connection to the upstream may be used again, unless its
+	// Keep-Alive header says less. 0 means 4 s, and a negative one never.
+	UpstreamKeepAlive time.Duration
+	// Budget, if set, bounds the memory of connections and requests.
+	Budget *budget.Budget
 }
 
 // Server is a reverse proxy to one upstream.
@@ -66,11 +71,14 @@ type Server struct {
 
 	keepAliveAfter atomic.Int64 // the constant of that name, but in tests
 
-	mu         sync.Mutex
-	listener   net.Listener
-	conns      map[*conn]struct{}
-	turnedAway int
-	running    sync.WaitGroup
+	mu       sync.Mutex
+	listener net.Listener
+	conns    map[*conn]struct{}
+	excess   int // of conns
+	running  sync.WaitGroup
+
+	idleConns, excessConns connQueue
+	hangups                hangups
 }
 
 // New returns a Server that times its requests with meter.
@@ -79,6 +87,7 @@ func New(o Options, meter *timing.Meter, log *zap.Logger) *Server {
 		opts: o, meter: meter, log: log, epoch: time.Now(), conns: map[*conn]struct{}{}, stopping: make(chan struct{}),
 		name: "ttftproxy-" + strings.ToLower(rand.Text()[:8]),
 	}
+	s.opts.UpstreamKeepAlive, s.buffers.budget = cmp.Or(o.UpstreamKeepAlive, defaultKeepAlive), o.Budget
 	s.keepAliveAfter.Store(int64(keepAliveAfter))
 	return s
 }
@@ -91,6 +100,7 @@ func (s *Server) Serve(ln net.Listener) error {
 		return ln.Close()
 	}
 	s.listener = ln
+	s.hangups.start(&s.running)
 	s.running.Go(s.patrol)
 	s.mu.Unlock()
 
@@ -107,35 +117,11 @@ func (s *Server) Serve(ln net.Listener) error {
 		default:
 			// Most likely out of descriptors. Clients wait in the backlog until some are free.
 			s.log.Warn("cannot accept a connection", zap.Error(err))
-			s.pool.closeIdle(time.Now())
+			s.pool.closeAll()
+			s.closeIdle(1)
 			pause = min(2*pause+5*time.Millisecond, 250*time.Millisecond)
 			time.Sleep(pause)
 		}
-	}
-}
-
-func (s *Server) admit(raw net.Conn) {
-	c := &conn{server: s, since: time.Now()}
-	c.client.init(s, raw, false)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c.excess = len(s.conns)-s.turnedAway >= s.opts.MaxConns
-	if s.draining.Load() || (c.excess && s.turnedAway >= maxTurnedAway) {
-		c.client.close()
-		return
-	}
-	if c.excess {
-		s.turnedAway++
-	}
-	s.conns[c] = struct{}{}
-	s.running.Go(c.serve)
-}
-
-func (s *Server) forget(c *conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if delete(s.conns, c); c.excess {
-		s.turnedAway--
 	}
 }
 
@@ -154,7 +140,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	done := make(chan struct{})
 	go func() {
 		s.running.Wait()
-		s.pool.closeIdle(time.Now())
+		s.pool.closeAll()
 		close(done)
 	}()
 	select {

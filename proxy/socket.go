@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/sse"
 )
 
@@ -14,30 +15,49 @@ import (
 // say whether it waited for the peer.
 const slowWrite = 10 * time.Millisecond
 
+// The sizes of a read. A peer that does not take one keeps its buffer from all others, so while memory is
+// tight all reads are small.
+const smallRead, largeRead = 2 << 10, 32 << 10
+
 // buffer is the memory needed to pass one read on.
 type buffer struct {
 	out      []byte
 	payloads [][]byte
 	outputs  []sse.Output
-	in       [32<<10 - 128]byte
+	in       []byte
 }
+
+func (b *buffer) bytes() int { return cap(b.in) + cap(b.out) + 24*cap(b.payloads) + 16*cap(b.outputs) }
 
 type bufferPool struct {
-	pool sync.Pool
-	lent atomic.Int64
+	small, large sync.Pool
+	budget       *budget.Budget
+	lent         atomic.Int64
 }
 
-func (p *bufferPool) get() *buffer {
+func (p *bufferPool) get() *buffer { return p.getSized(!p.budget.Tight()) }
+
+func (p *bufferPool) getSized(large bool) *buffer {
 	p.lent.Add(1)
-	if b, ok := p.pool.Get().(*buffer); ok {
+	pool, size := &p.small, smallRead
+	if large {
+		pool, size = &p.large, largeRead
+	}
+	if b, ok := pool.Get().(*buffer); ok {
 		return b
 	}
-	return new(buffer)
+	return &buffer{in: make([]byte, size)}
 }
 
 func (p *bufferPool) put(b *buffer) {
 	p.lent.Add(-1)
-	p.pool.Put(b)
+	switch {
+	case b.bytes() > 8*len(b.in): // a hold or tiny chunks have made it large
+	case len(b.in) == largeRead:
+		p.large.Put(b)
+	default:
+		p.small.Put(b)
+	}
 }
 
 // piece is the result of one read. Its data and buffer are lent until the receiver returns.
@@ -72,27 +92,43 @@ func (s *socket) receive(take func(piece) bool) error {
 	if s.fast {
 		return s.sys.receive(s.buffers, take)
 	}
-	b := s.buffers.get()
-	defer s.buffers.put(b)
+	// Here the buffer is held while waiting, so it is large only while the reads fill it.
+	var waiting budget.Claim
+	b := s.buffers.getSized(false)
+	defer func() {
+		s.buffers.put(b)
+		waiting.Set(s.buffers.budget, 0)
+	}()
 	for {
-		n, err := s.Read(b.in[:])
-		if now := time.Now(); n > 0 && !take(piece{data: b.in[:n], buf: b, arrived: now, now: now, more: n >= len(b.in)/2}) {
+		waiting.Set(s.buffers.budget, b.bytes())
+		n, err := s.Read(b.in)
+		more := n >= min(len(b.in), largeRead/2)
+		if now := time.Now(); n > 0 && !take(piece{data: b.in[:n], buf: b, arrived: now, now: now, more: more}) {
 			return nil
 		}
 		if err != nil {
 			return err
+		}
+		if large := n >= smallRead && !s.buffers.budget.Tight(); large != (len(b.in) == largeRead) {
+			s.buffers.put(b)
+			b = s.buffers.getSized(large)
 		}
 	}
 }
 
 // send writes all of p, starting at now, and returns how long the peer made it wait. The bytes were
 // handed over at now plus that: a clock read after the write would count the time for which the
-// woken peer took the processor.
-func (s *socket) send(p []byte, now time.Time) (blocked time.Duration, err error) {
+// woken peer took the processor. from, if set, is the buffer that is held meanwhile.
+func (s *socket) send(p []byte, now time.Time, from *buffer) (blocked time.Duration, err error) {
 	if s.fast {
 		if p = p[s.sys.trySend(p):]; len(p) == 0 {
 			return 0, nil
 		}
+	}
+	if from != nil {
+		held := from.bytes()
+		s.buffers.budget.Add(held)
+		defer s.buffers.budget.Add(-held)
 	}
 	s.sending.Store(true)
 	defer s.sending.Store(false)

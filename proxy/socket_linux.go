@@ -130,6 +130,8 @@ func (s *sysSocket) poll(events int16) (pending bool) {
 
 func (s *sysSocket) hungUp() bool { return s.poll(unix.POLLRDHUP) }
 
+func (s *sysSocket) readable() bool { return s.poll(unix.POLLIN) }
+
 // quiet reports whether an idle connection is open and has nothing to read.
 func (s *sysSocket) quiet() bool { return !s.poll(unix.POLLIN | unix.POLLRDHUP) }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync"
 	"time"
 )
 
@@ -23,6 +24,8 @@ func (*sysSocket) trySend([]byte) int { return 0 }
 
 func (*sysSocket) hungUp() bool { return false }
 
+func (*sysSocket) readable() bool { return false }
+
 func (*sysSocket) rtt() time.Duration { return 0 }
 
 // quiet reports whether an idle connection is open and has nothing to read.
@@ -31,3 +34,14 @@ func (s *sysSocket) quiet() bool {
 	_, err := s.conn.Read(make([]byte, 1))
 	return errors.Is(err, os.ErrDeadlineExceeded) && s.conn.SetReadDeadline(time.Time{}) == nil
 }
+
+// hangups tells of no client's leaving here: each exchange reads on to notice that.
+type hangups struct{}
+
+func (*hangups) start(*sync.WaitGroup) {}
+
+func (*hangups) stop() {}
+
+func (*hangups) watch(*conn) bool { return false }
+
+func (*hangups) forget(*conn) {}

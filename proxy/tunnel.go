@@ -14,9 +14,10 @@ func (x *exchange) tunnel(up *socket) {
 	}
 	toUpstream := func(p piece) bool {
 		x.touch(p.now)
-		_, err := up.send(p.data, p.now)
+		_, err := up.send(p.data, p.now, p.buf)
 		return err == nil && x.failed.Load() == nil
 	}
+	x.readsClient = true
 	x.clientReader.Go(func() {
 		early := x.pending
 		if x.pending = nil; len(early) > 0 && !toUpstream(piece{data: early, now: time.Now()}) {
@@ -30,7 +31,7 @@ func (x *exchange) tunnel(up *socket) {
 	for x.failed.Load() == nil {
 		err := up.receive(func(p piece) bool {
 			x.touch(p.now)
-			_, ok := x.sendClient(p.data, p.now)
+			_, ok := x.sendClient(p.data, p.now, p.buf)
 			return ok && x.failed.Load() == nil
 		})
 		if !isTimeout(err) {

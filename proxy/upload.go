@@ -18,13 +18,31 @@ func (x *exchange) startUpload(up *socket) {
 	x.pending = nil
 	more := x.forward(up, piece{data: early, buf: b, arrived: x.read, now: time.Now()})
 	x.server.buffers.put(b)
+	if !more && x.watch() {
+		return
+	}
+	x.readsClient = true
 	x.clientReader.Go(func() {
 		defer x.server.survive(func() { x.abort(errInternal) })
-		if more && !x.readClient(func(p piece) bool { return x.forward(up, p) }) {
+		if more && (!x.readClient(func(p piece) bool { return x.forward(up, p) }) || x.watch()) {
 			return
 		}
 		x.listen()
 	})
+}
+
+// watch leaves it to the server's hangups to notice the client leaving, if they can.
+func (x *exchange) watch() bool {
+	if !x.told || x.upgrade {
+		return false
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.watched = true
+	if x.gone {
+		x.abortLocked(errClientGone)
+	}
+	return true
 }
 
 // forward passes on a piece of the request, and reports whether more is to come. If the upstream
@@ -57,9 +75,10 @@ func (x *exchange) forward(up *socket, p piece) bool {
 		x.measured.Received(p.arrived)
 		x.uploaded.Store(true)
 	}
+	x.claim.Set(x.server.opts.Budget, cap(x.pending)+cap(u.body.chunks.trailer))
 	if !u.broken && len(b.out) > 0 {
 		x.touch(p.now)
-		blocked, err := up.send(b.out, p.now)
+		blocked, err := up.send(b.out, p.now, b)
 		if u.broken = err != nil; blocked > 0 {
 			x.touch(p.now.Add(blocked))
 		}
@@ -77,7 +96,8 @@ func (x *exchange) listen() {
 	defer x.listening.Store(false)
 	x.readClient(func(p piece) bool {
 		x.pending = append(x.pending, p.data...)
-		return len(x.pending) < x.server.opts.MaxHeaderBytes
+		x.claim.Set(x.server.opts.Budget, cap(x.pending))
+		return len(x.pending) < x.server.opts.MaxHeaderBytes && !x.server.opts.Budget.Tight()
 	})
 }
 

@@ -1,16 +1,35 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
+
+	"ttftproxy/internal/polite"
 )
 
-// maxIdle is below the 5 s after which uvicorn closes an idle connection. A request that met that
+// defaultKeepAlive is below the 5 s after which uvicorn closes an idle connection. A request that met that
 // close would be lost, since the proxy never sends one twice.
-const maxIdle = 4 * time.Second
+const defaultKeepAlive = 4 * time.Second
+
+// keepAliveWithin lowers a limit to stay clear of the timeout that a Keep-Alive header names.
+func keepAliveWithin(limit time.Duration, header []byte) time.Duration {
+	for parameter := range bytes.SplitSeq(header, []byte(",")) {
+		name, value, _ := bytes.Cut(parameter, []byte("="))
+		if !bytes.EqualFold(bytes.TrimSpace(name), []byte("timeout")) {
+			continue
+		}
+		if seconds, err := strconv.ParseFloat(string(bytes.Trim(value, "\" \t")), 64); err == nil && seconds < 1e6 {
+			timeout := time.Duration(max(0, seconds) * float64(time.Second))
+			limit = min(limit, max(timeout/2, timeout-time.Second))
+		}
+	}
+	return limit
+}
 
 // upstreamPool keeps idle upstream connections, and gives out the newest first.
 type upstreamPool struct {
@@ -20,13 +39,13 @@ type upstreamPool struct {
 
 type idleSocket struct {
 	*socket
-	since time.Time
+	until time.Time
 }
 
-func (p *upstreamPool) put(s *socket) {
+func (p *upstreamPool) put(s *socket, keepFor time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = append(p.idle, idleSocket{s, time.Now()})
+	p.idle = append(p.idle, idleSocket{s, time.Now().Add(keepFor)})
 }
 
 func (p *upstreamPool) pop() (s idleSocket) {
@@ -42,7 +61,7 @@ func (p *upstreamPool) pop() (s idleSocket) {
 // get returns an idle connection that is still open, or nil.
 func (p *upstreamPool) get() *socket {
 	for s := p.pop(); s.socket != nil; s = p.pop() {
-		if time.Since(s.since) < maxIdle && s.sys.quiet() {
+		if time.Now().Before(s.until) && s.sys.quiet() {
 			return s.socket
 		}
 		s.close()
@@ -50,17 +69,24 @@ func (p *upstreamPool) get() *socket {
 	return nil
 }
 
-// closeIdle closes the connections that have been idle since the given time or longer.
-func (p *upstreamPool) closeIdle(since time.Time) {
+func (p *upstreamPool) closeAll() {
+	for s := p.pop(); s.socket != nil; s = p.pop() {
+		s.close()
+	}
+}
+
+// closeExpired closes the oldest connections, as far as they may no longer be used.
+func (p *upstreamPool) closeExpired(now time.Time) {
 	p.mu.Lock()
 	n := 0
-	for n < len(p.idle) && !p.idle[n].since.After(since) {
+	for n < len(p.idle) && !p.idle[n].until.After(now) {
 		n++
 	}
 	stale := slices.Clone(p.idle[:n])
 	p.idle = slices.Delete(p.idle, 0, n)
 	p.mu.Unlock()
 	for _, s := range stale {
+		polite.Pause()
 		s.close()
 	}
 }

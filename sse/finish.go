@@ -131,6 +131,9 @@ func (r *Reader) noteFinish(word []byte) {
 // close notes the closing event. vLLM drops the error of a request that fails before its first
 // token, so a choice with neither a delta nor a finish reason has failed.
 func (r *Reader) close() {
+	if r.Reply.Done {
+		return
+	}
 	r.Reply.Done = true
 	all := append([]progress{r.firstChoice}, r.otherChoices...)
 	if r.Reply.Unread == "" && (slices.Contains(all, opened) || slices.Max(all) == unseen) {

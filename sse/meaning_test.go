@@ -68,7 +68,7 @@ func TestALargeReplyGivesItsModelAndUsageFromLittleMemory(t *testing.T) {
 	}
 	r.FeedBody([]byte(`]}],"usa`))
 	r.FeedBody([]byte(`ge":{"prompt_tokens":9}}`))
-	held := cap(r.parser.data) + cap(r.tail)
+	held := r.Held()
 	if r.EndBody(); r.Reply.Model != "m" || r.Reply.PromptTokens != 9 || r.Reply.Unread != "" || held > 100<<10 {
 		t.Errorf("%+v from %d bytes", r.Reply, held)
 	}

@@ -6,9 +6,10 @@ import "bytes"
 
 const (
 	byteOrderMark = "\xef\xbb\xbf"
-	// keptPrefix is how much of an oversized event is still read. vLLM puts the token before the
-	// fields that make an event large, so the start is enough to classify it.
-	keptPrefix = 64 << 10
+	// keptWhole is the size up to which an event is kept as it is. A larger one is squeezed as it passes.
+	keptWhole = 8 << 10
+	// keptSqueezed bounds what is kept even of that. It takes thousands of choices to reach.
+	keptSqueezed = 1 << 20
 	// keptBuffer is the most memory that a parser holds on to between events.
 	keptBuffer = 4 << 10
 	maxName    = 64
@@ -31,9 +32,11 @@ const (
 )
 
 // parser reads the event stream format of the HTML standard (section 9.2.6) from pieces that may
-// be cut anywhere. It keeps at most limit bytes of one event.
+// be cut anywhere. It reads at most limit bytes of one event.
 type parser struct {
 	limit     int
+	size      int       // of the event's data so far
+	squeezer  *squeezer // once that is large
 	data      []byte
 	name      []byte
 	fieldName []byte
@@ -83,7 +86,7 @@ func (s *parser) wholeEvent(p []byte) (event, []byte, bool) {
 		return event{}, nil, false
 	}
 	end := lineEnd(p)
-	if end < 0 || end-len(prefix) > s.limit || !bytes.HasPrefix(p[end:], []byte("\n\n")) {
+	if end < 0 || end-len(prefix) > min(s.limit, keptWhole) || !bytes.HasPrefix(p[end:], []byte("\n\n")) {
 		return event{}, nil, false
 	}
 	s.started, s.afterCR = true, false
@@ -148,14 +151,23 @@ func (s *parser) beginValue() {
 }
 
 func (s *parser) appendData(p []byte) {
-	switch {
-	case s.cut:
-	case len(s.data)+len(p) <= s.limit:
+	if s.cut {
+		return
+	}
+	if room := s.limit - s.size; len(p) > room {
+		p, s.cut = p[:room], true
+	}
+	s.size += len(p)
+	if s.size <= keptWhole {
 		s.data = append(s.data, p...)
-	default:
-		keep := min(keptPrefix, s.limit)
-		start := appendCapped(make([]byte, 0, keep), s.data, keep)
-		s.data, s.cut = appendCapped(start, p, keep), true
+		return
+	}
+	if s.squeezer == nil {
+		s.squeezer = new(squeezer)
+		s.data = s.squeezer.append(nil, s.data)
+	}
+	if s.data = s.squeezer.append(s.data, p); len(s.data) > keptSqueezed {
+		s.data, s.cut = s.data[:keptSqueezed], true
 	}
 }
 
@@ -172,6 +184,7 @@ func (s *parser) endLine() bool {
 func (s *parser) dispatch() (event, bool) {
 	ev, ok := event{name: s.name, data: s.data, cut: s.cut}, s.hasData
 	s.name, s.data, s.hasData, s.cut = s.name[:0], s.data[:0], false, false
+	s.size, s.squeezer = 0, nil
 	if cap(s.data) > keptBuffer {
 		s.data = nil
 	}

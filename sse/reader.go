@@ -1,18 +1,15 @@
 package sse
 
-import "bytes"
+import (
+	"bytes"
+	"math"
+)
 
 // Unknown stands for a count or time that the reply did not give.
 const Unknown = -1
 
 // maxChoices bounds the memory that one reply can claim through its choice indexes.
 const maxChoices = 4096
-
-// A non-streaming reply is read whole up to one size. Beyond it, its last bytes are kept as well as its first.
-const (
-	wholeBody = 256 << 10
-	keptTail  = 8 << 10
-)
 
 // Kind is what an event shows of one choice.
 type Kind uint8
@@ -67,8 +64,7 @@ type Reader struct {
 	Reply   Reply
 	parser  parser
 	outputs []Output
-	whole   bool   // the reply is not a stream
-	tail    []byte // its last bytes
+	whole   bool // the reply is not a stream
 
 	firstChoice             progress
 	otherChoices            []progress
@@ -76,7 +72,7 @@ type Reader struct {
 	cacheRead, cacheWritten int32
 }
 
-// NewReader returns a Reader that keeps at most maxEvent bytes of one event or whole reply.
+// NewReader returns a Reader that reads at most maxEvent bytes of one event. It keeps a few thousand of them.
 func NewReader(maxEvent int) *Reader {
 	return &Reader{Reply: NoReply(), parser: parser{limit: maxEvent}}
 }
@@ -96,16 +92,23 @@ func (r *Reader) Feed(dst []Output, p []byte) []Output {
 	return dst
 }
 
-// FeedBody consumes the next piece of a non-streaming reply. Of a large one, such as a batch of
-// embeddings, it keeps only the start and the end, which have the model and the usage.
+// FeedBody consumes the next piece of a non-streaming reply, which may be of any size.
 func (r *Reader) FeedBody(p []byte) {
-	r.parser.limit = min(r.parser.limit, wholeBody)
+	r.parser.limit = math.MaxInt
 	r.parser.appendData(p)
-	if r.parser.cut {
-		p = p[max(0, len(p)-keptTail):]
-		r.tail = append(r.tail[:copy(r.tail, r.tail[max(0, len(r.tail)+len(p)-keptTail):])], p...)
-	}
 }
+
+// Held is the bytes that the reader holds on to.
+func (r *Reader) Held() int {
+	held := cap(r.parser.data) + cap(r.otherChoices)
+	if r.parser.squeezer != nil {
+		held += cap(r.parser.squeezer.open)
+	}
+	return held
+}
+
+// Choices is one more than the highest index of a choice so far.
+func (r *Reader) Choices() int { return 1 + len(r.otherChoices) }
 
 // EndBody reads what FeedBody collected.
 func (r *Reader) EndBody() {
@@ -116,12 +119,7 @@ func (r *Reader) EndBody() {
 			r.Reply.Choices++
 		}
 	}
-	// A quote in a string is escaped, so this can only be a key.
-	if i := bytes.LastIndex(r.tail, []byte(`,"usage":`)); i >= 0 {
-		r.tail[i], r.Reply.Unread = '{', ""
-		r.read(event{data: r.tail[i:]})
-	}
-	r.parser.data, r.outputs, r.tail = nil, nil, nil
+	r.parser, r.outputs = parser{}, nil
 }
 
 func (r *Reader) read(ev event) {

@@ -40,9 +40,7 @@ func (w *Stopwatch) deliver(seen []observation, outputs []sse.Output, reply *sse
 	w.lastSent = at.sent
 	for _, out := range outputs {
 		if out.Kind == sse.Lost {
-			for i := range w.choices {
-				w.choices[i].broken = true
-			}
+			w.lost++
 			continue
 		}
 		if w.chunk.sent == never {
@@ -128,24 +126,28 @@ func (w *Stopwatch) delta(seen []observation, c *choice, out sse.Output, at pass
 			w.meter.joins.firstToken(at.sent)
 			seen = append(seen, observation{Observer.FirstToken, at.sent})
 		}
-	case !c.broken:
+	case c.lost == w.lost:
 		gap := max(0, at.sent-c.last)
 		longest := w.gaps.count == 0 || gap > w.gaps.max
 		w.meter.gaps.add(w.gaps.add(gap), gap)
 		if longest {
 			w.stall = stall{length: gap, at: c.last, from: c.lastRead, to: at.read, heldBy: heldBy}
+			// The proxy had the bytes for most of the time by which the gap was longer than usual.
+			if delay := at.sent - at.read; heldBy == "" && delay >= noticeableDelay && 2*delay >= gap-w.gaps.usualBefore(gap) {
+				w.stall.heldBy = "proxy"
+			}
 			w.tell()
 		}
 		seen = append(seen, observation{Observer.Gap, gap})
 	}
-	c.last, c.lastRead, c.countLast, c.broken = at.sent, at.read, c.counted(), false
+	c.last, c.lastRead, c.countLast, c.lost = at.sent, at.read, c.counted(), w.lost
 	return seen
 }
 
 // tick gives the step clock a delta, unless it was read too late to say anything of the engine.
 func (w *Stopwatch) tick(c *choice, out sse.Output, at time.Duration, heldBy string) {
 	// A parser swallows tokens where the reasoning ends, and anywhere in or before a tool call.
-	steady := c.tick != never && !c.broken && !out.Tool && !c.inTool && (out.Kind == c.lastKind || out.Kind == sse.Empty)
+	steady := c.tick != never && c.lost == w.lost && !out.Tool && !c.inTool && (out.Kind == c.lastKind || out.Kind == sse.Empty)
 	if out.Kind != sse.Empty {
 		c.lastKind, c.inTool = out.Kind, out.Tool
 	}

@@ -74,7 +74,7 @@ func (w *Stopwatch) tell() {
 	if w.gaps.count > 0 {
 		f.StallFrom, f.StallTo = w.origin+w.stall.from, w.origin+w.stall.to
 	}
-	w.meter.ledger.Tell(&w.entry, f)
+	w.meter.ledger.Tell(w.entry, f)
 	w.meter.forecaster.Tell(&w.inQueue, f)
 }
 

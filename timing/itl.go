@@ -107,15 +107,24 @@ func (g *gaps) add(d time.Duration) int32 {
 	g.sum += d
 	g.max = max(g.max, d)
 	index := BucketOf(float64(d) / 1e6)
+	g.addBucket(Bucket{index, 1})
+	return index
+}
+
+func (g *gaps) addBucket(b Bucket) {
 	i := 0
-	for i < len(g.buckets) && g.buckets[i].Index < index {
+	for i < len(g.buckets) && g.buckets[i].Index < b.Index {
 		i++
 	}
-	if i == len(g.buckets) || g.buckets[i].Index != index {
-		g.buckets = slices.Insert(g.buckets, i, Bucket{Index: index})
+	if i == len(g.buckets) || g.buckets[i].Index != b.Index {
+		g.buckets = slices.Insert(g.buckets, i, Bucket{Index: b.Index})
 	}
-	g.buckets[i].Count++
-	return index
+	g.buckets[i].Count += b.Count
+}
+
+// usualBefore is the mean of the gaps before the one that was added last, or 0.
+func (g *gaps) usualBefore(last time.Duration) time.Duration {
+	return (g.sum - last) / time.Duration(max(1, g.count-1))
 }
 
 func (g *gaps) summary() *ITL {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/polite"
 )
 
 // LedgerRecord is a run of one engine's steps, each beginning where the one before ended. Kinds, Steps
@@ -83,7 +84,10 @@ func (m *Meter) advance(now time.Duration, urge ledger.Urge) {
 			sink.Ledger(m.ledgerRecord(page))
 		}
 	}
-	for _, r := range news.Done {
+	for i, r := range news.Done {
+		if i > 0 { // one alone may be settled on its own request's path
+			polite.Pause()
+		}
 		w := r.Owner.(*Stopwatch)
 		r.Owner = nil // the ledger may keep the rest a while
 		w.change(func() { w.ledgerDone = true })

@@ -8,8 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/forecast"
 	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/steps"
 	"ttftproxy/sse"
 )
@@ -25,6 +27,8 @@ type Options struct {
 	IDs io.Reader
 	// Instance names the proxy in every record.
 	Instance string
+	// Budget, if set, bounds the records that wait for the ledger or for spans, and the spans that wait for theirs.
+	Budget *budget.Budget
 }
 
 // Meter times all requests to one server. Its instants are offsets from its epoch.
@@ -37,6 +41,7 @@ type Meter struct {
 	epoch    time.Time
 	ids      io.Reader
 	instance string
+	budget   *budget.Budget
 
 	traffic    *traffic
 	clock      *steps.Clock
@@ -52,7 +57,7 @@ func NewMeter(now time.Time, sink Sink, o Options) *Meter {
 	clock := steps.NewClock()
 	book := ledger.New(clock)
 	return &Meter{
-		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance,
+		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance, budget: o.Budget,
 		traffic: newTraffic(), clock: clock, ledger: book, forecaster: forecast.New(book.Outlook), joins: newJoins(o),
 	}
 }
@@ -65,6 +70,7 @@ func (m *Meter) Start(at time.Time, endpoint string, inference bool) *Stopwatch 
 		received: never, forwarded: never, responded: never, answer: never, firstDelta: never, end: never,
 		chunk: passage{never, never}, token: passage{never, never},
 	}
+	w.entry = new(ledger.Request)
 	w.choices, w.gaps.buckets = w.oneChoice[:0], w.fewBuckets[:0]
 	if inference {
 		var id [16]byte
@@ -90,6 +96,7 @@ func (m *Meter) Running() []*Record {
 	watches := m.traffic.all()
 	records := make([]*Record, 0, len(watches))
 	for _, w := range watches {
+		polite.Pause()
 		if r := w.Record(); r.Outcome == "" {
 			records = append(records, r)
 		}

@@ -4,7 +4,9 @@ import (
 	"strings"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/polite"
 )
 
 // A record is settled once two waits are over: for the ledger, and for its spans.
@@ -19,6 +21,9 @@ func (w *Stopwatch) Finish(e Ending) *Record {
 	m, now := w.meter, e.At.Sub(w.meter.epoch)
 	defer m.traffic.forget(w.id)
 	w.stop(e)
+	if w.id != "" {
+		m.budget.Add(w.waitingBytes())
+	}
 	if w.id != "" && (m.traffic.count().streams == 0 || now-time.Duration(m.advanced.Load()) > overdue) {
 		m.advance(now, ledger.Due)
 	}
@@ -65,6 +70,7 @@ func (m *Meter) passOn(w *Stopwatch) {
 	}
 	// The last to get here has the last word, even if both revised at once.
 	if w.waitsOver.Add(1) == waitsToSettle {
+		m.budget.Add(-w.waitingBytes())
 		m.revise(w)
 		m.sink.Settled(w.finalRecord())
 	}
@@ -124,6 +130,7 @@ func (m *Meter) release(a *awaited, waited bool) {
 
 func (m *Meter) releaseAll(requests []*awaited) {
 	for _, a := range requests {
+		polite.Pause()
 		m.release(a, a.held)
 	}
 }
@@ -135,6 +142,7 @@ func (m *Meter) AddSpans(at time.Time, spans []Span) {
 	}
 	now := at.Sub(m.epoch)
 	for _, s := range spans {
+		polite.Pause()
 		// The lock is taken for each span, so that a large batch delays no first token.
 		var a *awaited
 		ready := m.joins.changeSpans(now, func(spans *spanJoin) { a = spans.add(s, now) })
@@ -147,7 +155,14 @@ func (m *Meter) AddSpans(at time.Time, spans []Span) {
 
 // Expire writes the ledger, and settles the records that have waited long enough. Call it a few
 // times a second.
-func (m *Meter) Expire(now time.Time) { m.expire(now.Sub(m.epoch), ledger.Due) }
+func (m *Meter) Expire(now time.Time) {
+	if !m.budget.Tight() {
+		m.expire(now.Sub(m.epoch), ledger.Due)
+		return
+	}
+	m.budget.Refuse(budget.Waiting)
+	m.expire(now.Sub(m.epoch), ledger.Pressed)
+}
 
 // Flush settles every record that is waiting.
 func (m *Meter) Flush() { m.expire(forever, ledger.Closing) }

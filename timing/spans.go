@@ -17,6 +17,9 @@ const (
 	maxUnawaited = 1_000
 	maxEarly     = 50_000
 	maxSeen      = 100_000
+	// maxWhenTight takes the place of those while memory is tight.
+	maxWhenTight = 100
+	earlyBytes   = 700
 	// maxSameID bounds the search among requests or spans that share one id.
 	maxSameID = 1_000
 )
@@ -150,6 +153,7 @@ func (j *spanJoin) add(s Span, now time.Duration) *awaited {
 	}
 	early := &earlySpan{Span: s, deadline: now + j.SpanWait}
 	j.earlyOrder = append(j.earlyOrder, early)
+	j.Budget.Add(earlyBytes)
 	for _, id := range ids {
 		j.early[id] = append(j.early[id], early)
 	}
@@ -203,6 +207,7 @@ func (j *spanJoin) expire(now time.Duration) (given []*awaited) {
 		if a.held || j.arriving {
 			limit = maxAwaited
 		}
+		limit = j.bound(limit)
 		if a.listed {
 			if a.deadline > now && len(j.order) <= limit {
 				break
@@ -215,14 +220,22 @@ func (j *spanJoin) expire(now time.Duration) (given []*awaited) {
 		}
 		j.order[0], j.order = nil, j.order[1:]
 	}
-	for len(j.earlyOrder) > 0 && (j.earlyOrder[0].deadline <= now || len(j.earlyOrder) > maxEarly) {
+	for len(j.earlyOrder) > 0 && (j.earlyOrder[0].deadline <= now || len(j.earlyOrder) > j.bound(maxEarly)) {
 		if early := j.earlyOrder[0]; !early.taken {
 			j.forgetEarly(early)
 			j.results["unmatched"]++
 		}
 		j.earlyOrder[0], j.earlyOrder = nil, j.earlyOrder[1:]
+		j.Budget.Add(-earlyBytes)
 	}
 	return given
+}
+
+func (j *spanJoin) bound(usual int) int {
+	if j.Budget.Tight() {
+		return maxWhenTight
+	}
+	return usual
 }
 
 // giveUp ends a record's wait. After a whole wait without any span, they have stopped; without any
@@ -248,7 +261,14 @@ func bestFit[T any](candidates []*T, misfit func(*T) time.Duration) (best *T) {
 
 func remove[T comparable](index map[string][]T, id string, item T) {
 	items := index[id]
-	switch i := slices.Index(items, item); {
+	// It is the oldest, or among the latest that bestFit looks at.
+	i := 0
+	if items[0] != item {
+		for i = len(items) - 1; items[i] != item; {
+			i--
+		}
+	}
+	switch {
 	case len(items) == 1:
 		delete(index, id)
 	case i == 0:

@@ -39,8 +39,9 @@ type Stopwatch struct {
 	firstDelta                     time.Duration // when the first delta of any choice was sent
 	end                            time.Duration
 	lastSent                       time.Duration
-	backdated                      bool // the first token's read time is an estimate
-	reasoned                       bool // reasoning was streamed
+	backdated                      bool  // the first token's read time is an estimate
+	reasoned                       bool  // reasoning was streamed
+	lost                           int32 // events that could not be read
 	blocked, rtt                   time.Duration
 
 	id, endpoint string
@@ -56,8 +57,8 @@ type Stopwatch struct {
 	firsts firstChunks
 	spans  []Span
 
-	idle        bool // the engine had no other work when the headers came
-	entry       ledger.Request
+	idle        bool            // the engine had no other work when the headers came
+	entry       *ledger.Request // apart, since the ledger may keep it for longer
 	inQueue     forecast.Request
 	provisional *steps.Placement // the clock's, until the ledger has one
 	ledgerDone  bool
@@ -66,6 +67,12 @@ type Stopwatch struct {
 	announced atomic.Pointer[Record] // what the sinks were given at its end
 	waitsOver atomic.Int32
 }
+
+// ChoiceBytes is the memory that each choice of a reply takes, with its part of the record.
+const ChoiceBytes = 256
+
+// waitingBytes is the memory of a request that has ended, until it is settled.
+func (w *Stopwatch) waitingBytes() int { return 3<<10 + ChoiceBytes*len(w.choices) }
 
 // passage is when an event was read, and when it was handed to the client.
 type passage struct{ read, sent time.Duration }
@@ -81,11 +88,11 @@ type choice struct {
 	ids         int32 // token ids
 	countFirst  int32 // tokens up to and with the first and the last token's delta, by either of those, or 0
 	countLast   int32
+	lost        int32 // the stopwatch's count when its last token came
 	seen        bool
 	lastKind    sse.Kind // of the last delta that had text
 	inTool      bool     // that delta was part of a tool call
 	begun       bool     // a delta came
-	broken      bool     // an unreadable event came since last
 }
 
 // stall is the longest gap between two deltas.

@@ -28,7 +28,7 @@ func listenerTLS(cfg *config.Config, log *zap.Logger) (*tls.Config, error) {
 		return nil, nil
 	}
 	c := &certificate{certFile: cfg.TLS.CertFile, keyFile: cfg.TLS.KeyFile, log: log}
-	return &tls.Config{GetCertificate: c.get, NextProtos: []string{"http/1.1"}}, c.load()
+	return &tls.Config{GetCertificate: c.get, NextProtos: []string{"http/1.1", "http/1.0"}}, c.load()
 }
 
 func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {

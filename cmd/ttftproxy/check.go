@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -123,7 +124,7 @@ func (c *checker) reach(ctx context.Context) (*timing.Snapshot, error) {
 	}
 	snapshot := metrics.Snapshot(engine.VLLM().Series)
 	switch {
-	case metrics.Families()["ttftproxy_build_info"] != nil:
+	case bytes.Contains(metrics.Text, []byte("\nttftproxy_build_info")):
 		return nil, errors.New("the upstream is a ttftproxy: point upstream.url at vLLM itself")
 	case snapshot.Engines == 0 && c.rust():
 		c.say("Models", "unknown until its first request, when the Rust frontend creates its series")
@@ -216,7 +217,7 @@ func (c *checker) advise() {
 	fmt.Fprintln(c.out, "\nTo sharpen the answer, start vLLM with these, if it lacks them:")
 	fmt.Fprintln(c.out, "  "+strings.Join(c.flags, " "))
 	if strings.HasPrefix(c.flags[0], "--otlp") {
-		fmt.Fprintln(c.out, "and in its environment:\n  "+feed.ProtocolVariable)
+		fmt.Fprintln(c.out, "and in its environment:\n  "+"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf")
 		if c.cfg.Admin.BearerToken != "" {
 			fmt.Fprintln(c.out, "  OTEL_EXPORTER_OTLP_TRACES_HEADERS=Authorization=Bearer%20<admin.bearer_token>")
 		}

@@ -63,7 +63,7 @@ func runDemo(cmd *cobra.Command, duration time.Duration) error {
 		cfg.Labels = "team=X-Team"
 	}
 	avoidTakenPorts(cmd, cfg)
-	log, flush := newLogger(cfg, cmd.ErrOrStderr())
+	log, _, flush := newLogger(cfg, cmd.ErrOrStderr())
 	defer flush()
 	s, err := newService(cfg, log, cmd.OutOrStdout())
 	if err != nil {

@@ -78,7 +78,7 @@ func parseTime(flag, text string, now time.Time) (time.Time, error) {
 	if ago, err := time.ParseDuration(text); err == nil && ago > 0 {
 		return now.Add(-ago), nil
 	}
-	at, err := time.Parse(time.RFC3339, text)
+	at, err := store.ParseInstant(text)
 	if err != nil && text != "" {
 		return at, fmt.Errorf("%s: %q is neither a duration, such as 90m or 48h, nor a time with its zone, such as 2026-01-31T09:00:00Z", flag, text)
 	}

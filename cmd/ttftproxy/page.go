@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.uber.org/zap"
 
 	"ttftproxy/internal/admin"
 	"ttftproxy/internal/config"
@@ -22,7 +22,7 @@ import (
 
 func (s *service) livePage() *page.Page {
 	return page.Live(s.exporter.Memory(), label.Names(s.cfg.LabelRules()), page.Proxy{
-		Now: time.Now, Running: s.exporter.Running, Engine: s.engineState, BaseURL: s.baseURL,
+		Now: time.Now, Running: s.exporter.Running, Engine: s.engineState, BaseURL: s.baseURL, Outbox: s.exporter.Outbox(),
 	})
 }
 
@@ -32,7 +32,7 @@ func (s *service) engineState() page.Engine {
 		return e
 	}
 	e.State, e.Models = page.EngineUp, last.Models
-	e.MakesTokens = *cmp.Or(last.OutputTokens, new(0.0)) > 0 && time.Since(last.Time) < 2*s.cfg.Engine.PollInterval
+	e.Tokens = s.exporter.RecentTokens()
 	if err := s.scraper.Failure(); err != nil {
 		e.State, e.Error = page.EngineUnreadable, err.Error()
 		if _, silent := errors.AsType[feed.NoAnswer](err); silent && s.cfg.Engine.MetricsURL == "" {
@@ -77,7 +77,7 @@ func listenForPage(address string) (net.Listener, error) {
 func servePage(cmd *cobra.Command, ln net.Listener, p *page.Page) error {
 	mux := http.NewServeMux()
 	p.Register(mux)
-	server := &http.Server{Handler: admin.Guard(os.Getenv(tokenVariable), mux), ReadHeaderTimeout: 10 * time.Second}
+	server := admin.NewServer(admin.Guard(os.Getenv(tokenVariable), mux), zap.NewNop())
 	serving, _, release := untilSignal(cmd.Context())
 	defer release()
 	defer context.AfterFunc(serving, func() { server.Close() })()

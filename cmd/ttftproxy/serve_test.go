@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"crypto/tls"
@@ -209,20 +208,6 @@ func TestTerminationDrainsAStreamAndCompletesTheRecordFile(t *testing.T) {
 		t.Errorf("%s", text)
 	}
 	expectIn(t, string(text), `"kind":"engine"`)
-}
-
-func TestAGRPCExporterIsToldWhatToSet(t *testing.T) {
-	upstream := simulatedEngine(t)
-	upstream.Start()
-	p := start(t, map[string]any{"upstream.url": upstream.URL})
-	conn, err := net.Dial("tcp", p.admin.Addr().String())
-	check(t, err)
-	defer conn.Close()
-	_, _ = io.WriteString(conn, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-	_, _ = bufio.NewReader(conn).ReadString('\n')
-	if p.logs.FilterMessageSnippet("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf").Len() != 1 {
-		t.Errorf("logged %v", p.logs.All())
-	}
 }
 
 func TestWhatStopsTheStartIsNamed(t *testing.T) {

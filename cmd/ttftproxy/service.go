@@ -7,18 +7,16 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	dto "github.com/prometheus/client_model/go"
 	"go.uber.org/zap"
 
 	"ttftproxy/export"
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/label"
@@ -35,6 +33,8 @@ type service struct {
 	cfg         *config.Config
 	log         *zap.Logger
 	main, admin net.Listener // admin is nil when it is off
+	budget      *budget.Budget
+	registry    *prometheus.Registry
 	file        *export.File
 	exporter    *export.Exporter
 	meter       *timing.Meter
@@ -53,7 +53,8 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 	if err != nil {
 		return nil, err
 	}
-	s := &service{cfg: cfg, log: log, engine: up.client()}
+	s := &service{cfg: cfg, log: log, engine: up.client(), budget: memoryBudget(cfg), registry: prometheus.NewRegistry()}
+	s.engine.Budget = s.budget
 	if err := s.open(stdout); err != nil {
 		s.closeListeners()
 		return nil, err
@@ -62,11 +63,15 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 	if cfg.LabelKey == "" && slices.ContainsFunc(rules, label.Rule.Secret) {
 		log.Warn("a label is the hash of a credential, and will differ between replicas and restarts; set label_key to keep it")
 	}
+	if m := cfg.Metrics; cfg.Engine.BearerToken != "" && cfg.Engine.IncludeSeries && m.OnMainListener && m.BearerToken == "" {
+		log.Warn("the main listener's /metrics repeats what engine.bearer_token guards; set metrics.bearer_token, or turn metrics.on_main_listener off")
+	}
 	s.exporter = export.New(export.Options{
 		Version: buildVersion(), MaxModels: cfg.Limits.Models, KeepRequests: cfg.Admin.KeepRequests, File: s.file, Now: time.Now,
 		Labels: label.Names(rules), MaxLabelValues: cfg.Limits.LabelValues,
-	}, prometheus.NewRegistry())
-	measuring := timing.Options{Instance: s.instance()}
+		EnginePeriod: cmp.Or(cfg.Engine.PollInterval, 2*time.Second), Buckets: cfg.Metrics.Buckets, Budget: s.budget, Log: log,
+	}, s.registry)
+	measuring := timing.Options{Instance: s.instance(), Budget: s.budget}
 	if s.admin != nil {
 		measuring.SpanWait, measuring.ExpectSpans = cfg.Spans.Wait, cfg.Spans.Expected
 	}
@@ -82,6 +87,7 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		HoldHeaders: cfg.Timing.HoldHeaders, HoldPreamble: cfg.Timing.HoldPreamble,
 		MaxHeaderBytes: int(cfg.Limits.HeaderSize), MaxEventBytes: int(cfg.Limits.EventSize),
 		MaxConns: cfg.Limits.Connections, MaxRequestBytes: int64(cfg.Limits.RequestSize),
+		UpstreamKeepAlive: cmp.Or(cfg.Upstream.KeepAlive, -1), Budget: s.budget,
 	}, s.meter, log)
 	return s, nil
 }
@@ -127,36 +133,6 @@ func (s *service) closeListeners() {
 	}
 }
 
-func (s *service) metricsHandler(exemplars bool) http.Handler {
-	return s.exporter.MetricsHandler(export.Scrape{
-		Exemplars: exemplars, EngineSeries: s.cfg.Engine.IncludeSeries,
-		Fetch: func(ctx context.Context) ([]byte, map[string]*dto.MetricFamily) {
-			if m := s.scraper.Fetch(ctx); m != nil && m.Families() != nil {
-				return m.Text, m.Families()
-			}
-			return nil, nil
-		},
-	})
-}
-
-// localRoutes are the only paths on the main listener that are not proxied.
-func (s *service) localRoutes() func(path string) http.Handler {
-	metrics, lookup := s.metricsHandler(false), s.exporter.LookupHandler()
-	health := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	return func(path string) http.Handler {
-		switch {
-		case path == "/metrics" || strings.HasPrefix(path, "/metrics/"): // vLLM answers all of these alike
-			return metrics
-		case path == "/_ttft/healthz" || path == "/_ttft/healthz/":
-			return health
-		case strings.HasPrefix(path, "/_ttft/requests/"):
-			return lookup
-		default:
-			return nil
-		}
-	}
-}
-
 // run serves until serving ends, then drains until the streams are done, the time is up or draining ends.
 func (s *service) run(serving, draining context.Context) error {
 	background, stop := context.WithCancel(context.WithoutCancel(serving))
@@ -183,6 +159,7 @@ func (s *service) run(serving, draining context.Context) error {
 	stop()
 	tasks.Wait()
 	s.surviving(s.meter.Flush)
+	s.exporter.Flush()
 	s.engine.HTTP.CloseIdleConnections()
 	if s.file != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(serving), flushTimeout)
@@ -211,5 +188,33 @@ func (s *service) drain(draining context.Context) {
 	}
 	for end := time.Now().Add(6 * time.Second); s.meter.Stats().WaitingForSpans > 0 && time.Now().Before(end) && ctx.Err() == nil; {
 		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// surviving keeps a panic in measuring from ending the process.
+func (s *service) surviving(measure func()) {
+	defer func() {
+		if p := recover(); p != nil {
+			s.log.Error("recovered from a panic", zap.Any("panic", p), zap.Stack("stack"))
+		}
+	}()
+	measure()
+}
+
+// expirePeriod is how often the ledger is written. Each time is a little work, so that none delays a token.
+const expirePeriod = 100 * time.Millisecond
+
+// keepTime writes the ledger, and settles the records that have waited long enough, until ctx ends.
+func (s *service) keepTime(ctx context.Context) {
+	ticker := time.NewTicker(expirePeriod)
+	defer ticker.Stop()
+	for {
+		select {
+		case now := <-ticker.C:
+			s.surviving(func() { s.meter.Expire(now) })
+			s.surviving(s.exporter.FitHistory)
+		case <-ctx.Done():
+			return
+		}
 	}
 }

@@ -14,20 +14,30 @@ import (
 // Guard requires the token, as a bearer token or as a browser's password. With no token it requires
 // a loopback Host, which a web page that has rebound its own name to 127.0.0.1 cannot send.
 func Guard(token string, next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(token))
+	if token != "" {
+		next = Require(token, "admin.bearer_token", next)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		got := sha256.Sum256([]byte(credential(r)))
-		switch {
-		case token == "" && !config.IsLoopback(hostname(r.Host)):
+		if token == "" && !config.IsLoopback(hostname(r.Host)) {
 			http.Error(w, "without admin.bearer_token, the admin listener answers only to localhost or a loopback address", http.StatusForbidden)
-		case token != "" && subtle.ConstantTimeCompare(got[:], want[:]) != 1:
-			w.Header().Add("WWW-Authenticate", `Bearer realm="ttftproxy"`)
-			w.Header().Add("WWW-Authenticate", `Basic realm="ttftproxy"`)
-			http.Error(w, "send admin.bearer_token as a bearer token, or as the password with any user name", http.StatusUnauthorized)
-		default:
-			next.ServeHTTP(w, r)
+			return
 		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// Require lets through only the requests that have the token of a setting.
+func Require(token, setting string, next http.Handler) http.Handler {
+	want := sha256.Sum256([]byte(token))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if got := sha256.Sum256([]byte(credential(r))); subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Add("WWW-Authenticate", `Bearer realm="ttftproxy"`)
+		w.Header().Add("WWW-Authenticate", `Basic realm="ttftproxy"`)
+		http.Error(w, "send "+setting+" as a bearer token, or as the password with any user name", http.StatusUnauthorized)
 	})
 }
 

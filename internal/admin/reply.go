@@ -3,24 +3,29 @@ package admin
 import (
 	"encoding/json"
 	"net/http"
+
+	"ttftproxy/internal/polite"
 )
 
-// WriteJSON answers with a value.
+// WriteJSON answers with a small value.
 func WriteJSON(w http.ResponseWriter, status int, v any) {
-	body, err := json.Marshal(v)
-	if err != nil {
-		WriteError(w, http.StatusInternalServerError, "internal_error", err.Error())
-		return
-	}
-	WriteEncoded(w, status, append(body, '\n'))
+	MarkJSON(w)
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(v) // fails only if the client has gone
 }
 
-// WriteEncoded answers with JSON.
-func WriteEncoded(w http.ResponseWriter, status int, body []byte) {
+// MarkJSON sets the headers of a reply in JSON.
+func MarkJSON(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // fails only if the client has gone
+}
+
+// Encode returns a reply's JSON, with a newline.
+func Encode(v any) ([]byte, error) {
+	polite.Pause()
+	defer polite.Pause()
+	body, err := json.Marshal(v)
+	return append(body, '\n'), err
 }
 
 // WriteError answers with an error in OpenAI's form.

@@ -3,6 +3,7 @@ package analysis
 import (
 	"math"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -31,7 +32,8 @@ func (d *data) findWarming() (w warming) {
 	}
 	var rows store.Rows
 	var rates []float64
-	for _, r := range d.All {
+	for i, r := range d.All {
+		polite.Each(i)
 		if rate := d.HitRate(r); rate.Known() && r.TTFT.Known() {
 			rows, rates = append(rows, r), append(rates, float64(rate))
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -39,7 +40,8 @@ func Delays(t *store.Table) []Delay {
 		return names[source]
 	}
 	places, delays := map[[2]string]int{}, []Delay{}
-	for _, victim := range t.WithRunning() {
+	for i, victim := range t.WithRunning() {
+		polite.Each(i)
 		if !victim.TTFT.Known() { // its first token was before the window
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -93,7 +94,8 @@ func newOther(t *store.Table, id string, ms float64, r *store.Row) Other {
 }
 
 func addVictims(t *store.Table, culprits map[*store.Row]*Explanation) {
-	for _, r := range slices.Concat(t.All, t.Open) {
+	for i, r := range slices.Concat(t.All, t.Open) {
+		polite.Each(i)
 		for _, w := range t.Waits(r) {
 			if e := culprits[t.Culprit(w)]; e != nil {
 				e.Delayed = append(e.Delayed, newOther(t, r.ID.String(), stats.Round(float64(w.Ms)), r))

@@ -6,6 +6,7 @@ import (
 
 	"ttftproxy/internal/phase"
 	"ttftproxy/internal/plan"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -79,10 +80,14 @@ func (g *diagnosis) openBetween(from, to float64) store.Rows {
 
 // findings ranks the causes that matter. tailFrom is the TTFT from which a request is among the slowest.
 func (g *diagnosis) findings(tailFrom float64) []Finding {
-	for _, r := range g.Rows {
+	for i, r := range g.Rows {
+		polite.Each(i)
 		g.add(r, g.lossOf(r), float64(r.TTFT) >= tailFrom)
 	}
 	g.lossesOfRunning(func(r *store.Row, l loss) { g.add(r, l, false) })
+	if g.Totals != nil {
+		g.countFailuresOfAll()
+	}
 	findings := []Finding{}
 	for c := range causeCount {
 		if !g.matters(c) {
@@ -147,7 +152,7 @@ func (g *diagnosis) matters(c cause) bool {
 	case c == stuck:
 		return true
 	case c == failures:
-		return 100*t.requests >= len(g.Rows)
+		return 100*t.requests >= g.ended()
 	case c == coldStart:
 		return t.each() >= 150
 	case c == adapterLoad && t.longest >= 150:

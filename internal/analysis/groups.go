@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -41,7 +42,8 @@ func causes(rows store.Rows, atLeast float64) *Causes {
 	var ttft stats.Average
 	names := timing.CauseNames()
 	sums := make([]float64, len(names))
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		if r.Explained() && float64(r.TTFT) >= atLeast {
 			ttft.Add(r.TTFT)
 			for i, ms := range r.Causes.Values() {
@@ -69,7 +71,8 @@ type Explained struct {
 
 func (g *diagnosis) explained() *Explained {
 	var e Explained
-	for _, r := range g.Rows {
+	for i, r := range g.Rows {
+		polite.Each(i)
 		if r.TTFT.Known() {
 			e.Streams++
 		}

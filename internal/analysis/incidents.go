@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -56,7 +57,7 @@ func firstTokenOrEnd(r *store.Row) float64 { return r.Start + r.TTFT.Or(r.Durati
 func (g *diagnosis) incidents() []Incident {
 	selected := g.WithRunning()
 	if len(g.Running) > 0 {
-		selected = slices.SortedFunc(slices.Values(selected), func(a, b *store.Row) int { return cmp.Compare(a.Start, b.Start) })
+		selected = slices.SortedFunc(slices.Values(selected), polite.Compare(func(a, b *store.Row) int { return cmp.Compare(a.Start, b.Start) }))
 	}
 	var stretches []store.Rows
 	for server, rows := range g.byServer(selected) {
@@ -91,15 +92,17 @@ func (g *diagnosis) slowStretches(n *norms, rows store.Rows) (stretches []store.
 	var until float64
 	streams, calmStreams := 0, 0
 	end := func() {
-		if g.Totals != nil && len(victims) > 0 {
-			streams = max(streams, int(g.Totals.FirstTokens(victims[0].Start, until)))
+		share := float64(len(victims)) / float64(streams)
+		if g.Totals != nil && len(victims) > 0 && victims[0].TTFT.Known() { // the quick ones between them may be gone
+			share = min(share, g.Totals.SlowShare(victims[0].Start, until, float64(limit)))
 		}
-		if len(victims) >= leastVictims && until-victims[0].Start >= shortestIncident && float64(len(victims)) >= leastVictimShare*float64(streams) {
+		if len(victims) >= leastVictims && until-victims[0].Start >= shortestIncident && share >= leastVictimShare {
 			stretches = append(stretches, victims)
 		}
 		victims, streams = nil, 0
 	}
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		waited := g.waited(r)
 		if waited <= limit {
 			calmStreams++

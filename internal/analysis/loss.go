@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"ttftproxy/internal/phase"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -219,7 +220,8 @@ func Silence(r *timing.Record) stats.Value {
 func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
 	silence := func(r *store.Running) stats.Value { return Silence(r.Record) }
 	silent, flowing := map[*store.Server]int{}, map[*store.Server]bool{}
-	for _, r := range g.Running {
+	for i, r := range g.Running {
+		polite.Each(i)
 		server := g.Server(&r.Row)
 		if silence(r) > stuckStream || g.isStuck(&r.Row) {
 			silent[server]++
@@ -228,7 +230,8 @@ func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
 			flowing[server] = true
 		}
 	}
-	for _, r := range g.Running {
+	for i, r := range g.Running {
+		polite.Each(i)
 		var l loss
 		switch server := g.Server(&r.Row); {
 		case g.isStuck(&r.Row):

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -138,7 +139,8 @@ func (b *blame) addCulprit(culprit *store.Row, ms float64) {
 func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 	for server, waiting := range b.waiting {
 		from, to := waiting.span()
-		for _, r := range g.openBetween(from, to) {
+		for i, r := range g.openBetween(from, to) {
+			polite.Each(i)
 			if g.Server(r) == server {
 				b.causers.add(g.Source(r), waiting.between(r.Chunk(), r.End()))
 			}

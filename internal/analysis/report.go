@@ -10,6 +10,7 @@ import (
 
 	"ttftproxy/internal/phase"
 	"ttftproxy/internal/plan"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -180,7 +181,8 @@ func (d *data) throughput(seconds float64) Throughput {
 func waterfall(rows store.Rows, atLeast float64) Waterfall {
 	var ttft stats.Average
 	var phases stats.Waterfall
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		if float64(r.TTFT) >= atLeast {
 			ttft.Add(r.TTFT)
 			phases.Add(r.Phases)
@@ -200,7 +202,7 @@ func (d *data) missing() (missing []Missing) {
 	add(math.IsNaN(d.share(store.TTFT)) && d.Outcomes[timing.OK] > 0, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
 	ledger := d.share(func(r *store.Row) stats.Value { return r.Causes.Own })
 	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
-		"whose prompt each request waited for", "record with a release that keeps the ledger")
+		"whose prompt each request waited for", "let the proxy read the engine's metrics, and give it a few seconds of streams; the first release kept no ledger")
 	add(ledger >= 0.5 && len(d.Names()) == len(store.BuiltInNames()), "who sent each request", "start the proxy with a label, such as --label team=X-Team")
 	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[phase.Prefill] }) < 0.5, "each request's queue and prefill time", d.advice.RequestTimings)
 	add(d.share(func(r *store.Row) stats.Value { return r.Prompt }) < 0.5, "token counts; output was counted in chunks",

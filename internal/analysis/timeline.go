@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+
+	"ttftproxy/internal/polite"
 )
 
 // timeline is stretches of time, each with the share of it that counts. Where they overlap the shares
@@ -24,7 +26,7 @@ func (t *timeline) add(from, to, share float64) {
 }
 
 func (t *timeline) seal() {
-	slices.SortFunc(t.changes, func(a, b change) int { return cmp.Compare(a.at, b.at) })
+	slices.SortFunc(t.changes, polite.Compare(func(a, b change) int { return cmp.Compare(a.at, b.at) }))
 	var sum float64
 	for i := range t.changes {
 		c := &t.changes[i]

@@ -57,3 +57,22 @@ func causesOfTally(t *store.Tally) *Causes {
 	}
 	return c
 }
+
+// ended is the number of the selected requests that have, held or not.
+func (g *diagnosis) ended() int {
+	if g.Totals != nil {
+		return g.Totals.Total.Ended
+	}
+	return len(g.Rows)
+}
+
+// countFailuresOfAll counts those that are no longer held too. Whether a client left for want of a token
+// only its record says.
+func (g *diagnosis) countFailuresOfAll() {
+	for outcome, n := range g.Totals.Outcomes {
+		if outcome != timing.OK && outcome != timing.ClientGone && n > g.failed[outcome] {
+			g.causes[failures].requests += n - g.failed[outcome]
+			g.failed[outcome] = n
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"ttftproxy/internal/phase"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -66,7 +67,8 @@ type guesswork struct {
 
 func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 	var before stats.Average
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		if r.TTFT.Known() && !r.Explained() {
 			before.Add(stats.Value(beforeOwnStep(r, n)))
 		}
@@ -83,7 +85,8 @@ func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 		}
 		return stats.Unknown
 	})
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		if own := g.ownPrefill(d, r, n); own > max(longStep, 4*n.step) {
 			g.longSteps.add(r.Chunk()-own-n.step, r.Chunk(), 1)
 		}

@@ -155,7 +155,7 @@ func (g *diagnosis) adapterLoads() (loads stats.Average) {
 }
 
 func (g *diagnosis) describeFailures(s *statement) {
-	s.say("%.0f of %.0f requests failed:", number{"requests", float64(g.causes[failures].requests)}, number{"all_requests", float64(len(g.Rows))})
+	s.say("%.0f of %.0f requests failed:", number{"requests", float64(g.causes[failures].requests)}, number{"all_requests", float64(g.ended())})
 	for _, outcome := range slices.Sorted(maps.Keys(g.failed)) {
 		s.say("%.0f "+strings.ReplaceAll(FailureText(outcome), "%", "%%")+",", number{string(outcome), float64(g.failed[outcome])})
 	}

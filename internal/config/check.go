@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/label"
 )
 
@@ -56,6 +57,9 @@ func (c *Config) check(fail func(key string, err error)) {
 	}
 	if c.TLS.KeyFile != "" && c.TLS.CertFile == "" {
 		fail("tls.key_file", errors.New("tls.cert_file must be set too"))
+	}
+	if c.Limits.Memory > 0 && c.Limits.Memory < budget.Least {
+		fail("limits.memory", fmt.Errorf("it must be at least %dMiB, or 0", budget.Least>>20))
 	}
 	if c.Limits.HeaderSize < 1<<10 || c.Limits.HeaderSize > 16<<20 {
 		fail("limits.header_size", errors.New("it must be from 1KiB to 16MiB"))

@@ -36,6 +36,7 @@ type Config struct {
 		HostHeader     string        `key:"host_header" default:"auto" allow:"auto|client|upstream"`
 		ConnectTimeout time.Duration `key:"connect_timeout" default:"10s"`
 		IdleTimeout    time.Duration `key:"idle_timeout" default:"10m"`
+		KeepAlive      time.Duration `key:"keep_alive" default:"4s" allow:"zero"`
 	} `key:"upstream"`
 
 	Client struct {
@@ -56,6 +57,12 @@ type Config struct {
 		IncludeSeries bool          `key:"include_series" default:"true"`
 	} `key:"engine"`
 
+	Metrics struct {
+		OnMainListener bool   `key:"on_main_listener" default:"true"`
+		BearerToken    string `key:"bearer_token"`
+		Buckets        string `key:"buckets" default:"fine" allow:"fine|coarse|none"`
+	} `key:"metrics"`
+
 	Spans struct {
 		Wait     time.Duration `key:"wait" default:"15s" allow:"zero"`
 		Expected bool          `key:"expected" default:"false"`
@@ -74,6 +81,7 @@ type Config struct {
 	} `key:"record"`
 
 	Limits struct {
+		Memory            Size `key:"memory" default:"0" allow:"zero"`
 		HeaderSize        Size `key:"header_size" default:"64KiB"`
 		RequestSize       Size `key:"request_size" default:"1GiB"`
 		Connections       int  `key:"connections" default:"16384"`

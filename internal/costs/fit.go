@@ -3,6 +3,8 @@ package costs
 import (
 	"math"
 	"slices"
+
+	"ttftproxy/internal/polite"
 )
 
 // Sample is one step without prompt work, or the steps that some prompts took from their first to their last.
@@ -170,7 +172,8 @@ func settle(equations []equation, fit *terms, assumed []equation) (scale float64
 func solve(equations []equation, without int, fit terms) terms {
 	var products [len(fit)]terms
 	var targets terms
-	for _, e := range equations {
+	for i, e := range equations {
+		polite.Each(i)
 		if e.block == without {
 			continue
 		}

@@ -11,6 +11,8 @@ import (
 const (
 	// keptSteps is how many written steps a book keeps, for the stalls that end in them.
 	keptSteps = 1 << 10
+	// keptShares bounds the prompts in them, each of which keeps its request in memory.
+	keptShares = 1 << 12
 	// mostHidden is the most steps that one silence is cut into.
 	mostHidden = 64
 	// earliness allows for the lag's jitter, in asking whether a request came in time for a step.
@@ -29,6 +31,7 @@ type book struct {
 	plain   plainStep
 	run     run
 	history []step
+	shares  int // in history
 	page    *Page
 	// overtaken is when a short prompt last finished beside an older, longer one. vLLM lets that happen
 	// only under --long-prefill-token-threshold, which gives all prompts equal turns.
@@ -249,12 +252,20 @@ func (l *Ledger) post(s stretch, st step) {
 		l.advancePrompts(s, &st)
 		l.extendRun(s, &st)
 	}
-	if len(b.history) == 2*keptSteps {
-		b.history = slices.Delete(b.history, 0, keptSteps)
-	}
-	b.history = append(b.history, st)
+	b.remember(st)
 	b.planned, b.end = st.from, st.to
 	if st.kind != Seen && st.kind != Estimated {
 		b.planned = max(st.from, st.to-s.plain)
 	}
+}
+
+// remember adds a step to the history, and forgets the older half of that when it is full.
+func (b *book) remember(st step) {
+	if half := len(b.history) / 2; half == keptSteps || b.shares > 2*keptShares {
+		for _, old := range b.history[:half] {
+			b.shares -= len(old.work)
+		}
+		b.history = slices.Delete(b.history, 0, half)
+	}
+	b.history, b.shares = append(b.history, st), b.shares+len(st.work)
 }

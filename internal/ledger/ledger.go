@@ -83,6 +83,7 @@ type Urge int
 // The urges.
 const (
 	Due        Urge = iota // the steps that have waited long enough
+	Pressed                // those, and every ended request is handed back, since memory is short
 	Everything             // all of them, since no stream is open to show more
 	Closing                // and the pages that are not full
 )
@@ -92,13 +93,13 @@ func (l *Ledger) Advance(now time.Duration, urge Urge) News {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// In this order, the facts are never behind the ticks.
-	l.receive(l.clock.Take(now, urge != Due, l.habits))
+	l.receive(l.clock.Take(now, urge >= Everything, l.habits))
 	l.readInbox()
 	l.seedPrices()
-	for b := l.nextBook(); b != nil && (urge != Due || l.isDue(b.marks[0], now)); b = l.nextBook() {
+	for b := l.nextBook(); b != nil && (urge >= Everything || l.isDue(b.marks[0], now)); b = l.nextBook() {
 		l.write(b)
 	}
-	l.explainStalls(urge != Due)
+	l.explainStalls(urge >= Everything)
 	l.release(now, urge != Due)
 	for _, b := range l.books {
 		if b.page != nil && (urge == Closing || b.page.Start < now-patience-pageTime) {

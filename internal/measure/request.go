@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/sse"
 	"ttftproxy/timing"
 )
@@ -16,12 +17,15 @@ import (
 // for concurrent use.
 type Request struct {
 	Watch *timing.Stopwatch
+	// Budget, if set, bounds what reading the reply takes.
+	Budget *budget.Budget
 
 	reading  bool
 	stream   bool
 	sniffing bool // the body's first bytes are still to say whether it is a stream
 	reader   sse.Reader
 	head     Head
+	claim    budget.Claim
 	maxEvent int
 	asked    streamFlag
 	bytes    int64 // of the request's body
@@ -44,7 +48,7 @@ func NewHead(at time.Time, status int, contentType, coding []byte) Head {
 	}
 }
 
-// Begin starts measuring with a running stopwatch. At most maxEvent bytes of one event are kept.
+// Begin starts measuring with a running stopwatch. At most maxEvent bytes of one event are read.
 func (r *Request) Begin(watch *timing.Stopwatch, maxEvent int) {
 	r.Watch, r.maxEvent = watch, maxEvent
 }
@@ -104,6 +108,11 @@ func (r *Request) Scan(dst []sse.Output, data []byte) []sse.Output {
 		dst = r.reader.Feed(dst, data)
 	default:
 		r.reader.FeedBody(data)
+	}
+	if r.reading && !r.claim.Resize(r.Budget, r.reader.Held()+(r.reader.Choices()-1)*timing.ChoiceBytes, budget.Measuring) {
+		r.GiveUp("memory")
+		r.reader = sse.Reader{}
+		r.claim.Set(r.Budget, 0)
 	}
 	return dst
 }
@@ -173,5 +182,6 @@ func (r *Request) Finish(e timing.Ending) *timing.Record {
 	if r.reading {
 		e.Reply = &r.reader.Reply
 	}
+	r.claim.Set(r.Budget, 0)
 	return r.Watch.Finish(e)
 }

@@ -24,6 +24,7 @@ type costs struct {
 	// Advice is the findings that name a flag, each with a simulated value.
 	Advice []analysis.Finding `json:"advice"`
 	SLO    string             `json:"slo,omitempty"`
+	BadSLO string             `json:"slo_error,omitempty"` // the plan is then without one
 	Plan   *plan.Plan         `json:"plan,omitempty"`
 	// Lacking says why there are no costs, or no plan.
 	Lacking string   `json:"lacking,omitempty"`
@@ -37,10 +38,10 @@ type step struct {
 	Fit  float64 `json:"fit_ms"`
 }
 
-func (p *Page) costs(q question) (any, error) { return p.latestCosts(q) }
+func (p *Page) costs(q question) (any, error) { return p.latestCosts(q), nil }
 
 // latestCosts takes the latest of the window's requests, of a time from which none is missing.
-func (p *Page) latestCosts(q question) (*costs, error) {
+func (p *Page) latestCosts(q question) *costs {
 	held := p.memory.All(nil).Whole()
 	var starts []time.Time
 	for _, r := range held.Requests {
@@ -57,11 +58,11 @@ func (p *Page) latestCosts(q question) (*costs, error) {
 	return costsOf(table, analysis.Analyze(table, p.targets()), q)
 }
 
-func costsOf(table *store.Table, r *analysis.Report, q question) (*costs, error) {
+func costsOf(table *store.Table, r *analysis.Report, q question) *costs {
 	c := &costs{Costs: r.Costs, SLO: cmp.Or(q.parameters.Get("slo"), roundTarget(r.TTFT)), Advice: []analysis.Finding{}, Ignored: q.Ignored}
 	targets, err := plan.ParseTargets(c.SLO)
 	if err != nil {
-		return nil, fmt.Errorf("slo: %w", err)
+		c.BadSLO = err.Error()
 	}
 	for _, f := range r.Findings {
 		if f.Advice != nil {
@@ -74,7 +75,7 @@ func costsOf(table *store.Table, r *analysis.Report, q question) (*costs, error)
 	if c.Plan, err = plan.Make(table, plan.Question{Load: 1, Targets: targets}); err != nil {
 		c.Plan, c.Lacking = nil, err.Error()
 	}
-	return c, nil
+	return c
 }
 
 // roundTarget is the lowest round limit on TTFT that the traffic meets with room to spare.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -62,20 +63,31 @@ type values map[string][]string
 func (p *Page) overview(q question) (any, error) { return p.overviewOf(q), nil }
 
 func (p *Page) overviewOf(q question) *overview {
-	trend, held := p.memory.Trend(q.Query, p.running())
-	table := store.NewTable(q.Query)
+	table, trend, held := p.tableOf(q.Query, time.Time{})
 	o := &overview{Since: q.Since, Until: q.Until, Where: q.Where, Charts: chartsOf(trend), Values: p.valuesIn(held.Records()), Ignored: q.Ignored}
 	if trend.Partial {
-		table.Totals, o.Cut = trend, cutOf(trend, held, q.Query)
-	} else {
-		held = held.Whole()
+		o.Cut = cutOf(trend, held, q.Query)
 	}
-	held.Fill(table)
 	o.Report, o.Delays = analysis.Diagnose(table, p.targets()), analysis.Delays(table)
 	if p.files != nil {
 		o.Report.Warnings = append(o.Report.Warnings, p.files.notes...)
 	}
 	return o
+}
+
+// tableOf answers a query on what has ended since a time. Where requests are no longer held, it has the slow ones and the totals.
+func (p *Page) tableOf(q store.Query, since time.Time) (*store.Table, *store.Trend, store.Snapshot) {
+	trend, held := p.memory.Trend(q, p.running())
+	table := store.NewTable(q)
+	if trend.Partial {
+		table.Totals = trend
+	} else {
+		held = held.Whole()
+	}
+	if !since.IsZero() {
+		held = held.Since(since)
+	}
+	return held.Fill(table), trend, held
 }
 
 func cutOf(trend *store.Trend, held store.Snapshot, q store.Query) *cut {
@@ -111,7 +123,8 @@ func (p *Page) valuesIn(records []*timing.Record) values {
 	all := values{}
 	for _, name := range append(store.BuiltInNames(), p.labels...) {
 		counts := map[string]int{}
-		for _, r := range records {
+		for i, r := range records {
+			polite.Each(i)
 			counts[store.SourceOf(r).Value(name)]++
 		}
 		delete(counts, "")

@@ -4,7 +4,6 @@ package page
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"maps"
 	"net/http"
@@ -22,7 +21,7 @@ const (
 	defaultWindow = 15 * time.Minute
 	// An answer is shared for this long. One that takes a simulation is shared for longer.
 	fresh, freshSimulation = 500 * time.Millisecond, 30 * time.Second
-	sharedBytes            = 8 << 20
+	sharedBytes            = 4 << 20
 )
 
 // Proxy is what the page asks of a running proxy.
@@ -30,6 +29,7 @@ type Proxy struct {
 	Now     func() time.Time
 	Running func() []*timing.Record
 	Engine  func() Engine
+	Outbox  *share.Outbox
 	// BaseURL is where clients connect, for someone who reached the page by that Host.
 	BaseURL func(host string) string
 }
@@ -40,6 +40,7 @@ type Page struct {
 	labels  []string
 	proxy   *Proxy // nil for files
 	files   *files
+	outbox  *share.Outbox
 	answers *share.Results
 	plans   *share.Results // apart, so that a simulation holds up no other answer
 }
@@ -55,7 +56,10 @@ type files struct {
 
 // Live returns the page of a running proxy whose requests have those labels.
 func Live(memory *store.Memory, labels []string, proxy Proxy) *Page {
-	return &Page{memory: memory, labels: labels, proxy: &proxy, answers: share.New(proxy.Now, sharedBytes), plans: share.New(proxy.Now, sharedBytes/4)}
+	return &Page{
+		memory: memory, labels: labels, proxy: &proxy, outbox: cmp.Or(proxy.Outbox, share.NewOutbox(nil)),
+		answers: share.New(proxy.Now, sharedBytes), plans: share.New(proxy.Now, sharedBytes/4),
+	}
 }
 
 // OfFiles returns the page of a finished table, which was given a Copy as it read the named files.
@@ -63,8 +67,8 @@ func OfFiles(t *store.Table, names []string, targets analysis.Targets) *Page {
 	from, to := t.WithRunning().Span()
 	return &Page{
 		memory: t.Copy, labels: t.Names()[len(store.BuiltInNames()):],
-		files:   &files{names, store.Time(from).Truncate(time.Millisecond), store.Time(to + 1).Truncate(time.Millisecond), t.Query, targets, t.Notes()},
-		answers: share.New(time.Now, sharedBytes), plans: share.New(time.Now, sharedBytes/4),
+		files:  &files{names, store.Time(from).Truncate(time.Millisecond), store.Time(to + 1).Truncate(time.Millisecond), t.Query, targets, t.Notes()},
+		outbox: share.NewOutbox(nil), answers: share.New(time.Now, sharedBytes), plans: share.New(time.Now, sharedBytes/4),
 	}
 }
 
@@ -92,24 +96,26 @@ type notFound struct{ error }
 
 func (p *Page) route(results *share.Results, lasting time.Duration, answer func(question) (any, error), own ...string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		body, err := results.Get(r.Context(), r.Host+r.URL.RequestURI(), lasting, func() ([]byte, error) {
+		body, err := results.Get(r.Context(), r.Host+r.URL.RequestURI(), func() ([]byte, time.Duration, error) {
 			q, err := p.ask(r.URL.Query(), own...)
 			if err != nil {
-				return nil, err
+				return nil, 0, err
 			}
 			q.host = r.Host
 			reply, err := answer(q)
 			if err != nil {
-				return nil, err
+				return nil, 0, err
 			}
-			return json.Marshal(reply)
+			body, err := admin.Encode(reply)
+			return body, lasting, err
 		})
 		if _, missing := errors.AsType[notFound](err); missing {
 			admin.WriteError(w, http.StatusNotFound, "not_found", err.Error())
 		} else if err != nil {
 			admin.WriteError(w, http.StatusBadRequest, "bad_request", err.Error())
 		} else {
-			admin.WriteEncoded(w, http.StatusOK, body)
+			admin.MarkJSON(w)
+			p.outbox.Send(w, body)
 		}
 	})
 }

@@ -74,6 +74,20 @@ func TestStraySlowRequestsThatWereKeptAreNoIncident(t *testing.T) {
 	}
 }
 
+func TestWhatIsNoLongerHeldStillCounts(t *testing.T) {
+	f := newFixture(50)
+	for n := range 290 {
+		f.serve(map[bool]float64{true: 2000, false: 20}[n >= 20 && n < 170], map[bool]timing.Outcome{true: timing.HTTPError, false: timing.OK}[n >= 200 && n < 230])
+	}
+	now, r := ask[status](t, f, "/api/now", 200), ask[overview](t, f, "/api/overview?window=1m", 200).Report
+	failures := slices.IndexFunc(r.Findings, func(f analysis.Finding) bool {
+		return f.Summary == "30 of 290 requests failed: 30 got an error status."
+	})
+	if now.TTFT.P50 < 1950 || failures < 0 || len(r.Incidents) != 1 {
+		t.Errorf("now %+v; findings %+v; incidents %+v", now.TTFT, r.Findings, r.Incidents)
+	}
+}
+
 func TestWhatIsWrongNow(t *testing.T) {
 	waiting := func(f *fixture, ms float64, chunk *float64) {
 		f.now = f.now.Add(time.Duration(ms * 1e6))
@@ -90,7 +104,17 @@ func TestWhatIsWrongNow(t *testing.T) {
 		"a silence":                {func(f *fixture) { waiting(f, 4000, nil) }, "[silence true]"},
 		"a long one":               {func(f *fixture) { waiting(f, 11_000, nil) }, "[stuck true]"},
 		"one after the role chunk": {func(f *fixture) { waiting(f, 11_000, new(5.0)) }, "[stuck true]"},
-		"hidden reasoning":         {func(f *fixture) { waiting(f, 4000, new(5.0)); f.engine.MakesTokens = true }, "[]"},
+		"hidden reasoning":         {func(f *fixture) { waiting(f, 4000, new(5.0)); f.engine.Tokens = new(9.0) }, "[]"},
+		"a hang without streams": {func(f *fixture) {
+			waiting(f, 4000, nil)
+			f.running[0].Stream, f.running[1].Stream, f.engine.Tokens = false, false, new(0.0)
+		}, "[silence true]"},
+		"a hang whose clients give up": {func(f *fixture) {
+			for id := range 20 {
+				f.now = f.now.Add(250 * time.Millisecond)
+				f.memory.Ended(&timing.Record{ID: fmt.Sprint(id), Time: f.now.Add(-900 * time.Millisecond), Duration: new(900.0), Stream: true, Outcome: timing.ClientGone})
+			}
+		}, "[silence true]"},
 		"no metrics, but tokens":   {func(f *fixture) { f.engine.State = EngineDown }, "[no_metrics false]"},
 		"no metrics and no tokens": {func(f *fixture) { f.engine.State, f.now = EngineDown, f.now.Add(4*time.Second) }, "[engine_down true]"},
 		"two failures in a row":    {func(f *fixture) { f.serve(5, timing.Truncated); f.serve(5, timing.Timeout) }, "[]"},
@@ -137,7 +161,7 @@ func TestAWrongQuestionIsAnsweredWithItsCause(t *testing.T) {
 	type refusal struct{ Error struct{ Message string } }
 	for target, want := range map[string]string{
 		"/api/list?sort=best": "sort must be", "/api/list?offset=-1": "offset must be", "/api/timeline?window=2h": "an hour at most",
-		"/api/costs?slo=fast": "slo:", "/api/explain": "id must be", "/api/overview?since=2100-01-01T00:00:00Z": "outside the records",
+		"/api/explain": "id must be", "/api/overview?since=2100-01-01T00:00:00Z": "outside the records",
 	} {
 		if got := ask[refusal](t, f, target, 400).Error.Message; !strings.Contains(got, want) {
 			t.Errorf("%s: %s", target, got)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/report"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -55,7 +56,8 @@ func (p *Page) list(q question) (any, error) {
 	}
 	var rows []keyed
 	hasID := store.HasID(get("id"))
-	for _, r := range p.memory.All(p.running()).Records() {
+	for i, r := range p.memory.All(p.running()).Records() {
+		polite.Each(i)
 		if q.Takes(r) && (get("id") == "" || hasID(r)) {
 			rows = append(rows, keyed{key(r), r})
 			if order == "asc" {
@@ -64,7 +66,7 @@ func (p *Page) list(q question) (any, error) {
 		}
 	}
 	// Compare puts an unknown figure lowest, and so last.
-	slices.SortFunc(rows, func(a, b keyed) int { return cmp.Or(cmp.Compare(b.key, a.key), cmp.Compare(a.record.ID, b.record.ID)) })
+	slices.SortFunc(rows, polite.Compare(func(a, b keyed) int { return cmp.Or(cmp.Compare(b.key, a.key), cmp.Compare(a.record.ID, b.record.ID)) }))
 	l := &list{Total: len(rows), Offset: min(offset, len(rows)), Requests: []*timing.Record{}, Ignored: q.Ignored}
 	for _, row := range rows[l.Offset:min(len(rows), l.Offset+limit)] {
 		l.Requests = append(l.Requests, row.record)

@@ -87,11 +87,11 @@ func (p *Page) gather(t *store.Table, r *analysis.Report) (*saved, error) {
 		s.Explanations = append(s.Explanations, newExplanation(e))
 	}
 	if len(t.All) <= plannedRequests {
-		s.Costs, err = costsOf(t, r, all)
-		return s, err
+		s.Costs = costsOf(t, r, all)
+	} else {
+		s.Costs = p.latestCosts(all)
 	}
-	s.Costs, err = p.latestCosts(all)
-	return s, err
+	return s, nil
 }
 
 // viewsOf returns the selections that a reader is likeliest to make: each incident, and each filter alone.

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -37,8 +39,8 @@ type Engine struct {
 	Address string   `json:"address"` // without credentials
 	Error   string   `json:"error,omitempty"`
 	Models  []string `json:"models,omitempty"`
-	// MakesTokens says that it counted output in its last interval.
-	MakesTokens bool `json:"-"`
+	// Tokens is how many it counted of late, if that is known.
+	Tokens *float64 `json:"-"`
 }
 
 // status is the reply of /api/now. Of files, it is of all their time.
@@ -78,24 +80,22 @@ func (p *Page) status(q question) (any, error) {
 		return p.statusOfFiles(p.overviewOf(q).Report), nil
 	}
 	now, engine := p.now(), p.proxy.Engine()
-	held := p.memory.All(p.running())
-	untouched := len(held.Requests)+len(held.Running) == 0 && held.Lost.IsZero()
-	held = held.Whole().Since(now.Add(-usual))
 	q.Since, q.Until, q.By = now.Add(-present), now, nil
-	report := analysis.Diagnose(held.Fill(store.NewTable(q.Query)), analysis.Targets{})
+	table, _, held := p.tableOf(q.Query, now.Add(-usual))
+	report := analysis.Diagnose(table, analysis.Targets{})
 
 	s := newStatus(report, now)
 	s.Live, s.Window, s.Engine = true, float64(present.Milliseconds()), &engine
 	s.Waiting = analysis.WaitingOf(slices.DeleteFunc(slices.Clone(held.Running), func(r *timing.Record) bool { return !q.Takes(r) }), now)
 	// These are of all traffic: no filter hides a dead engine.
 	quiet := sinceOutput(held, now)
-	for _, found := range []*problem{engineProblem(engine, quiet), failureRun(held, now), silence(held, engine, quiet)} {
+	for _, found := range []*problem{engineProblem(engine, quiet), failureRun(held, now), silence(held, engine, quiet, now)} {
 		if found != nil {
 			s.addProblem(*found)
 		}
 	}
 	slices.SortStableFunc(s.Problems, func(a, b problem) int { return cmp.Compare(a.rank(), b.rank()) })
-	if untouched {
+	if len(held.Running) == 0 && p.memory.Empty() {
 		s.FirstRun = newFirstRun(p.proxy.BaseURL(q.host), engine)
 	}
 	return s, nil
@@ -140,7 +140,8 @@ func (p problem) rank() int {
 // sinceOutput is how long ago, in milliseconds, any request last had output. It is unknown if none has.
 func sinceOutput(held store.Snapshot, now time.Time) stats.Value {
 	least := stats.Unknown
-	for _, r := range held.Records() {
+	for i, r := range held.Records() {
+		polite.Each(i)
 		quiet := analysis.Silence(r)
 		if r.Outcome == timing.OK {
 			quiet = stats.Value(store.Millis(now) - store.Millis(store.End(r)))
@@ -188,29 +189,46 @@ func failureRun(held store.Snapshot, now time.Time) *problem {
 	return &problem{Cause: "errors", Severe: true, Text: text + "."}
 }
 
-// silence tells of an engine that has stopped, before its requests have waited long enough to be stuck.
-func silence(held store.Snapshot, e Engine, quiet stats.Value) *problem {
-	streams, longest := 0, 0.0
-	for _, r := range held.Running {
-		if r.Stream && r.Unmeasured == "" {
-			streams, longest = streams+1, max(longest, *r.Duration)
+// unserved returns how many requests have gone without output since any had some, and for how long that has been
+// so. Those whose clients gave up count. One that does not stream counts only if the engine's own tokens are known.
+func unserved(held store.Snapshot, e Engine, quiet stats.Value, now time.Time) (requests int, lasted float64) {
+	age := func(at time.Time) float64 { return store.Millis(now) - store.Millis(at) }
+	from := time.Time{} // when the earliest of them began
+	for _, r := range slices.Backward(slices.Concat(held.Requests, held.Running)) {
+		// A pause between the requests ends the search: the engine may have been well meanwhile.
+		if r.Outcome != "" && (age(store.End(r)) > quiet.Or(math.Inf(1)) || store.End(r).Before(cmp.Or(from, now).Add(-leastSilence*time.Millisecond))) {
+			break
+		}
+		if waits := r.Outcome == "" || (r.Outcome == timing.ClientGone && r.FirstChunk == nil); waits && r.Unmeasured == "" && (r.Stream || e.Tokens != nil) {
+			requests++
+			if from.IsZero() || r.Time.Before(from) {
+				from = r.Time
+			}
 		}
 	}
+	if requests == 0 {
+		return 0, 0
+	}
+	return requests, min(age(from), quiet.Or(age(from)))
+}
+
+// silence tells of an engine that has stopped, before its requests have waited long enough to be stuck.
+func silence(held store.Snapshot, e Engine, quiet stats.Value, now time.Time) *problem {
 	var ttfts stats.Sketch
-	for _, r := range held.Requests {
-		if r.TTFT != nil {
+	for i, r := range held.Requests {
+		if polite.Each(i); r.TTFT != nil {
 			ttfts.Add(*r.TTFT)
 		}
 	}
-	lasted, median := min(longest, quiet.Or(longest)), cmp.Or(ttfts.Summary(), new(stats.Summary)).P50
-	if streams == 0 || e.MakesTokens || lasted < max(leastSilence, 5*median) {
+	requests, lasted := unserved(held, e, quiet, now)
+	if stats.ValueOf(e.Tokens) > 0 || lasted < max(leastSilence, 5*cmp.Or(ttfts.Summary(), new(stats.Summary)).P50) {
 		return nil
 	}
-	open := "1 stream is"
-	if streams > 1 {
-		open = fmt.Sprint(streams, " streams are")
+	waited := "1 request has"
+	if requests > 1 {
+		waited = fmt.Sprint(requests, " requests have")
 	}
-	return &problem{Cause: "silence", Severe: streams > 1, Text: fmt.Sprintf("No token has come for %.0f s, and %s open.", lasted/1e3, open)}
+	return &problem{Cause: "silence", Severe: requests > 1, Text: fmt.Sprintf("No token has come for %.0f s, and %s waited for one.", lasted/1e3, waited)}
 }
 
 func newFirstRun(baseURL string, e Engine) *firstRun {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -78,7 +79,8 @@ func (p *Page) timelineOf(q question, shortest float64, mostLives int) *timeline
 		Runs: []run{}, Lives: []life{}, Senders: []map[string]string{}, Ignored: q.Ignored,
 		byModel: len(p.labels) == 0, senderAt: map[string]int{}, records: map[string]*timing.Record{},
 	}
-	for _, r := range held.Records() {
+	for i, r := range held.Records() {
+		polite.Each(i)
 		if r.Time.Before(q.Until) && store.End(r).After(q.Since.Add(-time.Minute)) { // a run may begin before the window
 			t.records[r.ID] = r
 		}
@@ -89,12 +91,13 @@ func (p *Page) timelineOf(q question, shortest float64, mostLives int) *timeline
 			})
 		}
 	}
-	slices.SortFunc(t.Lives, func(a, b life) int { return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(t.Lives, polite.Compare(func(a, b life) int { return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(a.ID, b.ID)) }))
 	t.Requests, t.Lives = len(t.Lives), t.Lives[:min(len(t.Lives), mostLives)]
 	for i := range t.Lives {
 		t.Lives[i].Sender = t.sender(t.Lives[i].ID)
 	}
 	for _, line := range held.Ledger {
+		polite.Pause()
 		if line.Time.Before(q.Until) && store.Millis(line.Time)+stats.Sum(line.Steps) >= store.Millis(q.Since) && q.TakesInstance(line.Instance) {
 			t.Runs = append(t.Runs, t.runOf(line, shortest))
 		}

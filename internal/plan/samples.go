@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"ttftproxy/internal/costs"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -105,6 +106,7 @@ func (s *sampler) close(e *episode, plain *costs.Sample) {
 }
 
 func (s *sampler) read(line *timing.LedgerRecord, e *episode) {
+	polite.Pause()
 	parts, unexplained := map[int][]timing.StepPart{}, map[int]bool{}
 	for _, part := range line.Prompts {
 		parts[part.Step] = append(parts[part.Step], part)

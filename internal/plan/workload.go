@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"ttftproxy/internal/phase"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/sim"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -40,7 +41,8 @@ func newWorkload(t *store.Table, rows store.Rows, step float64) *workload {
 	wayOut := func(r *store.Row) stats.Value { return (r.Causes.Outside - wayIn(r)).If(r.Causes.Own) }
 	usualIn, usualOut := stats.Value(rows.Quantile(0.5, wayIn)).Or(0), stats.Value(rows.Quantile(0.5, wayOut)).Or(0)
 	perStep := tokensPerStep(t.Server(rows[0]))
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		if !r.OK && !r.Aborted && !r.HadChunk {
 			continue // it was turned down, or never reached the engine
 		}

@@ -34,7 +34,11 @@ func show(format string, v *float64) string {
 	if v == nil {
 		return "–"
 	}
-	return fmt.Sprintf(format, *v)
+	text := fmt.Sprintf(format, *v)
+	if rest, negative := strings.CutPrefix(text, "-"); negative && !strings.ContainsAny(rest, "123456789") {
+		return fmt.Sprintf(format, 0.0)
+	}
+	return text
 }
 
 func duration(ms float64) string {

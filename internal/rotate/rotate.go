@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 )
 
 // maxLine is the longest torn line that is looked for.
@@ -36,6 +37,9 @@ func (f *File) open() error {
 		return err
 	}
 	info, err := file.Stat()
+	if err == nil && info.Mode().IsRegular() && isTaken(file) {
+		err = fmt.Errorf("another process is recording to %s, and each would lose lines when it rotates; give each proxy a file of its own", f.path)
+	}
 	if err == nil {
 		f.file, f.regular, f.size = file, info.Mode().IsRegular(), info.Size()
 		err = f.mendEnd()
@@ -124,11 +128,16 @@ func (f *File) fitting(lines []byte) []byte {
 	return lines[:min(len(first)+1, len(lines))]
 }
 
+// Reopen opens the path anew if something else has moved or removed the file.
+func (f *File) Reopen() error { return f.follow() }
+
+// rotate moves the file that a symbolic link leads to, and leaves the link as it is.
 func (f *File) rotate() error {
-	if err := f.Close(); err != nil {
+	path, err := filepath.EvalSymlinks(f.path)
+	if err = errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	name := func(i int) string { return fmt.Sprintf("%s.%d", f.path, i) }
+	name := func(i int) string { return fmt.Sprintf("%s.%d", path, i) }
 	free := 1
 	for ; free < f.maxFiles; free++ {
 		if _, err := os.Lstat(name(free)); errors.Is(err, fs.ErrNotExist) {
@@ -140,7 +149,7 @@ func (f *File) rotate() error {
 			return err
 		}
 	}
-	return os.Rename(f.path, name(1))
+	return os.Rename(path, name(1))
 }
 
 // Close closes the file.

@@ -1,14 +1,16 @@
-// Package share lets any number of watchers cost as much as one. It imports only the standard library.
+// Package share lets any number of watchers cost as much as one: they share the work of an answer, and its
+// bytes while those are sent.
 package share
 
 import (
 	"context"
 	"maps"
+	"math"
 	"sync"
 	"time"
 )
 
-// Results works out one result at a time, and gives it to all who ask the same for a while.
+// Results works out one result at a time, and gives it to all who ask the same.
 type Results struct {
 	now      func() time.Time
 	maxBytes int
@@ -17,10 +19,15 @@ type Results struct {
 	mu    sync.Mutex
 	kept  map[string]result
 	bytes int
+	begun int // how often work has been
 }
+
+// Work returns a result, and for how long it may be given to those who ask after it was begun.
+type Work func() (body []byte, lasting time.Duration, err error)
 
 type result struct {
 	body    []byte
+	number  int // in the order of their beginning
 	expires time.Time
 }
 
@@ -29,10 +36,13 @@ func New(now func() time.Time, maxBytes int) *Results {
 	return &Results{now: now, maxBytes: maxBytes, turn: make(chan struct{}, 1), kept: map[string]result{}}
 }
 
-// Get returns the result for a key, which must not be changed. If there is none younger than lasting, it
-// waits for its turn and calls work. An error is not kept.
-func (r *Results) Get(ctx context.Context, key string, lasting time.Duration, work func() ([]byte, error)) ([]byte, error) {
-	if body, ok := r.find(key); ok {
+// Get returns the result for a key, which must not be changed. That is one that still lasts, or one that was
+// begun after this call, by it or by another. An error is not kept.
+func (r *Results) Get(ctx context.Context, key string, work Work) ([]byte, error) {
+	r.mu.Lock()
+	asked := r.begun
+	r.mu.Unlock()
+	if body, ok := r.find(key, asked); ok {
 		return body, nil
 	}
 	select {
@@ -41,37 +51,44 @@ func (r *Results) Get(ctx context.Context, key string, lasting time.Duration, wo
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if body, ok := r.find(key); ok {
+	if body, ok := r.find(key, asked); ok {
 		return body, nil
 	}
-	body, err := work()
+	r.mu.Lock()
+	r.begun++
+	number := r.begun
+	r.mu.Unlock()
+	body, lasting, err := work()
 	if err == nil {
-		r.keep(key, result{body, r.now().Add(lasting)})
+		r.keep(key, result{body, number, r.now().Add(lasting)})
 	}
 	return body, err
 }
 
-func (r *Results) find(key string) ([]byte, bool) {
+// Lasting returns the result for a key, if there is one that still lasts.
+func (r *Results) Lasting(key string) ([]byte, bool) { return r.find(key, math.MaxInt) }
+
+func (r *Results) find(key string, after int) ([]byte, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	found, ok := r.kept[key]
-	return found.body, ok && r.now().Before(found.expires)
+	return found.body, ok && (found.number > after || r.now().Before(found.expires))
 }
 
 func (r *Results) keep(key string, fresh result) {
-	const overhead = 1024 // also bounds the number of results
+	const overhead = 4 << 10 // also bounds the number of results
+	// Those who waited for a result take it at once, so one that is this old is of no more use.
+	const stale = 5 * time.Second
 	size := func(key string, of result) int { return overhead + len(key) + cap(of.body) }
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.now()
 	maps.DeleteFunc(r.kept, func(old string, of result) bool {
-		drop := old == key || !now.Before(of.expires) || r.bytes+size(key, fresh) > r.maxBytes
+		drop := old == key || now.Sub(of.expires) > stale || r.bytes+size(key, fresh) > r.maxBytes
 		if drop {
 			r.bytes -= size(old, of)
 		}
 		return drop
 	})
-	if size(key, fresh) <= r.maxBytes {
-		r.kept[key], r.bytes = fresh, r.bytes+size(key, fresh)
-	}
+	r.kept[key], r.bytes = fresh, r.bytes+size(key, fresh) // even one that is too large, until the next
 }

@@ -10,9 +10,9 @@ import (
 
 func TestWatchersShareAResultUntilItIsOld(t *testing.T) {
 	now, worked := time.Unix(0, 0), 0
-	results := New(func() time.Time { return now }, 4096)
+	results := New(func() time.Time { return now }, 16<<10)
 	ask := func(key string, size int) {
-		if body, err := results.Get(t.Context(), key, time.Second, func() ([]byte, error) { worked++; return make([]byte, size), nil }); err != nil || len(body) != size {
+		if body, err := results.Get(t.Context(), key, func() ([]byte, time.Duration, error) { worked++; return make([]byte, size), time.Second, nil }); err != nil || len(body) != size {
 			t.Errorf("%d bytes: %v", len(body), err)
 		}
 	}
@@ -27,7 +27,7 @@ func TestWatchersShareAResultUntilItIsOld(t *testing.T) {
 	for _, key := range []string{"a", "b", "c", "d", "e", "e"} {
 		ask(key, 10)
 	}
-	if ask("large", 5000); worked != 7 || results.bytes > 4096 {
+	if ask("large", 5000); worked != 7 || results.bytes > 16<<10 {
 		t.Errorf("worked %d times, and keeps %d bytes", worked, results.bytes)
 	}
 }
@@ -35,9 +35,10 @@ func TestWatchersShareAResultUntilItIsOld(t *testing.T) {
 func TestAWatcherThatLeavesDoesNotWaitItsTurn(t *testing.T) {
 	results := New(time.Now, 4096)
 	gone, leave := context.WithCancel(t.Context())
-	_, err := results.Get(t.Context(), "a", time.Second, func() ([]byte, error) {
+	_, err := results.Get(t.Context(), "a", func() ([]byte, time.Duration, error) {
 		leave()
-		return results.Get(gone, "b", time.Second, func() ([]byte, error) { return nil, nil })
+		_, err := results.Get(gone, "b", nil)
+		return nil, 0, err
 	})
 	if !errors.Is(err, context.Canceled) || len(results.kept) > 0 {
 		t.Errorf("%v, and %d kept", err, len(results.kept))

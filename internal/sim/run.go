@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"ttftproxy/internal/costs"
+	"ttftproxy/internal/polite"
 )
 
 // Request is one of a load's. Times are milliseconds.
@@ -43,7 +44,8 @@ func (s Server) Run(requests []Request) []Outcome {
 		lanes[i].Settings, lanes[i].until = s.Settings, math.Inf(1)
 	}
 	var impatient []int
-	for next := 0; ; {
+	for next, round := 0, 0; ; round++ {
+		polite.Each(round)
 		engine := least(lanes, func(l *lane) float64 { return l.until })
 		now := lanes[engine].until
 		switch {

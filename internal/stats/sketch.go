@@ -49,6 +49,16 @@ func (s *Sketch) Merge(o Sketch) {
 // Count is the number of times.
 func (s *Sketch) Count() int { return s.count }
 
+// Over is about the number that are over a limit.
+func (s *Sketch) Over(limit float64) (n int) {
+	for _, b := range s.buckets {
+		if b.Index > timing.BucketOf(limit) {
+			n += int(b.Count)
+		}
+	}
+	return n
+}
+
 // Sum is their total.
 func (s *Sketch) Sum() float64 { return s.sum }
 

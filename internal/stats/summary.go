@@ -1,11 +1,13 @@
 // Package stats holds the arithmetic that the admin API and the reports share. Times are in
-// milliseconds. It imports only timing and phase.
+// milliseconds. It imports only timing and small helpers.
 package stats
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/timing"
 )
 
@@ -24,10 +26,19 @@ func Summarize(values []float64) *Summary {
 	if len(values) == 0 {
 		return nil
 	}
-	slices.Sort(values)
+	Sort(values)
 	return &Summary{
 		Count: len(values), Mean: Round(Mean(values)), Max: Round(values[len(values)-1]),
 		P50: Round(Quantile(values, 0.5)), P90: Round(Quantile(values, 0.9)), P99: Round(Quantile(values, 0.99)),
+	}
+}
+
+// Sort sorts times, with pauses if they are many. Far more than a proxy holds are of files, and are sorted at full speed.
+func Sort(values []float64) {
+	if n := len(values); n > 1<<10 && n < 1<<17 {
+		slices.SortFunc(values, polite.Compare(cmp.Compare[float64]))
+	} else {
+		slices.Sort(values)
 	}
 }
 

@@ -39,6 +39,11 @@ func (a Asking) Ask(parameters url.Values) (Question, error) {
 			return q, fmt.Errorf("%s: %w", name, err)
 		}
 	}
+	for _, at := range []time.Time{q.Since, q.Until} {
+		if !at.IsZero() && (at.Year() < 1970 || at.Year() > 2200) {
+			return q, errors.New("since and until must be from 1970 to 2200")
+		}
+	}
 	if q.Since.IsZero() && q.Window > 0 {
 		q.Since = cmp.Or(q.Until, a.Now).Add(-q.Window)
 	}
@@ -65,9 +70,9 @@ func (a Asking) read(q *Question, name string, values []string) (err error) {
 	case len(values) > 1:
 		err = errors.New("it is given twice; a filter takes one value")
 	case name == "since":
-		q.Since, err = parseInstant(value)
+		q.Since, err = ParseInstant(value)
 	case name == "until":
-		q.Until, err = parseInstant(value)
+		q.Until, err = ParseInstant(value)
 	case name == "outcome":
 		q.Outcome = value
 	default:
@@ -90,9 +95,15 @@ func ParseWindow(text string) (time.Duration, error) {
 	return window, nil
 }
 
-func parseInstant(text string) (time.Time, error) {
-	at, err := time.Parse(time.RFC3339, strings.Replace(text, " ", "+", 1)) // an offset's + that was not escaped
-	if err != nil || at.Year() < 1970 || at.Year() > 2200 {
+// ParseInstant reads a time in RFC 3339, which may have a space for its T.
+func ParseInstant(text string) (time.Time, error) {
+	const date = len("2006-01-02")
+	plain := text
+	if len(text) > date && (text[date] == ' ' || text[date] == 't') {
+		plain = text[:date] + "T" + text[date+1:]
+	}
+	at, err := time.Parse(time.RFC3339, strings.Replace(plain, " ", "+", 1)) // an offset's + that a URL did not escape
+	if err != nil {
 		return at, fmt.Errorf("%q is not a time with its zone, such as 2026-01-31T09:00:00Z", text)
 	}
 	return at, nil

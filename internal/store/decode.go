@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -114,10 +115,16 @@ func decodeLine(text []byte) (record any, err error) {
 	}
 }
 
+// spacedTime is a time with a space for its T, as RFC 3339 allows and pandas and SQL write it.
+var spacedTime = regexp.MustCompile(`("(?:time|started)"\s*:\s*"\d{4}-\d\d-\d\d)[ t]`)
+
 func decodeAs[T any](text []byte, check func(*T) error) (*T, error) {
 	r := new(T)
 	if decode(text, r) != nil {
-		return nil, explain(text, r)
+		r, text = new(T), spacedTime.ReplaceAll(text, []byte("${1}T"))
+		if decode(text, r) != nil {
+			return nil, explain(text, r)
+		}
 	}
 	return r, check(r)
 }

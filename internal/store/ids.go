@@ -9,6 +9,7 @@ import (
 	"sort"
 	"strings"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
 )
@@ -95,7 +96,7 @@ func (t *Table) find(k key) *Row {
 		for place := range t.byKey {
 			t.byKey[place] = keyed{row(place).ID.key(), uint32(place)}
 		}
-		slices.SortFunc(t.byKey, func(a, b keyed) int { return cmp.Compare(a.key.number(), b.key.number()) })
+		slices.SortFunc(t.byKey, polite.Compare(func(a, b keyed) int { return cmp.Compare(a.key.number(), b.key.number()) }))
 	}
 	i := sort.Search(len(t.byKey), func(i int) bool { return t.byKey[i].key.number() >= k.number() })
 	if i == len(t.byKey) || t.byKey[i].key != k {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/timing"
 )
 
@@ -26,7 +27,6 @@ type Memory struct {
 	numbers     map[string]int // in latest, by timing id
 	slow        notables
 	lost        time.Time // the latest end of a request that has left latest
-	dropped     int
 	intervals   shelf[*timing.EngineRecord]
 	ledger      shelf[*timing.LedgerRecord]
 
@@ -71,8 +71,21 @@ func (m *Memory) Engine(r *timing.EngineRecord) { m.change(func() { m.intervals.
 // Ledger implements timing.LedgerSink.
 func (m *Memory) Ledger(r *timing.LedgerRecord) { m.change(func() { m.ledger.push(r) }) }
 
-// change makes one, and then drops what is over the bounds.
-func (m *Memory) change(change func()) {
+// Resize sets the bytes that may be held, and returns how many requests had to go. It shrinks a little at a
+// time, so that no request waits long to be added.
+func (m *Memory) Resize(bytes int) (dropped int) {
+	const step = 128 << 10
+	for done := false; !done; polite.Pause() {
+		dropped += m.change(func() {
+			m.bytes = max(bytes, m.bytes-step)
+			done = m.bytes == bytes
+		})
+	}
+	return dropped
+}
+
+// change makes one, and then drops what is over the bounds. It returns how many of the latest requests went.
+func (m *Memory) change(change func()) (dropped int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change()
@@ -85,23 +98,33 @@ func (m *Memory) change(change func()) {
 		if end := End(r); end.After(m.lost) {
 			m.lost = end
 		}
-		m.slow.offer(r, m.most*slowShare/latestShare, share(slowShare))
-		m.leaving, m.dropped = append(m.leaving, r), m.dropped+1
+		m.slow.offer(r)
+		m.leaving, dropped = append(m.leaving, r), dropped+1
 	}
+	m.slow.trim(m.most*slowShare/latestShare, share(slowShare))
 	for m.intervals.bytes > share(engineShare) {
 		m.leaving = append(m.leaving, m.intervals.pop())
 	}
 	for m.ledger.bytes > share(ledgerShare) {
 		m.ledger.pop()
 	}
-	if len(m.leaving) > 0 && m.reading.TryLock() {
+	if m.reading.TryLock() {
 		defer m.reading.Unlock()
 		for _, line := range m.leaving {
-			m.totals.add(line, share(totalsShare))
+			m.totals.add(line)
 		}
+		m.totals.trim(share(totalsShare))
 		clear(m.leaving)
 		m.leaving = m.leaving[:0]
 	}
+	return dropped
+}
+
+// Empty reports whether no request has ended yet.
+func (m *Memory) Empty() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.latest.first+len(m.latest.lines) == 0
 }
 
 // Get returns the record with a timing id, or nil.
@@ -148,7 +171,12 @@ func (m *Memory) All(running []*timing.Record) Snapshot {
 
 // Since leaves out what ended before a time.
 func (s Snapshot) Since(from time.Time) Snapshot {
-	earlier := func(r *timing.Record) bool { return End(r).Before(from) }
+	looked := 0
+	earlier := func(r *timing.Record) bool {
+		looked++
+		polite.Each(looked)
+		return End(r).Before(from)
+	}
 	s.Requests, s.Slow = slices.DeleteFunc(s.Requests, earlier), slices.DeleteFunc(s.Slow, earlier)
 	s.Intervals = slices.DeleteFunc(s.Intervals, func(r *timing.EngineRecord) bool { return r.Time.Before(from) })
 	s.Ledger = slices.DeleteFunc(s.Ledger, func(r *timing.LedgerRecord) bool { return r.Time.Before(from) })
@@ -172,7 +200,8 @@ func (s Snapshot) Records() []*timing.Record { return slices.Concat(s.Slow, s.Re
 func (s Snapshot) Find(id string) *timing.Record {
 	records := s.Records()
 	latest := func(matches func(*timing.Record) bool) (found *timing.Record) {
-		for _, r := range records {
+		for i, r := range records {
+			polite.Each(i)
 			if matches(r) && (found == nil || !r.Time.Before(found.Time)) {
 				found = r
 			}
@@ -185,13 +214,16 @@ func (s Snapshot) Find(id string) *timing.Record {
 
 // Fill adds the snapshot to an empty table, and finishes that.
 func (s Snapshot) Fill(t *Table) *Table {
-	for _, r := range s.Records() {
+	for i, r := range s.Records() {
+		polite.Each(i)
 		t.AddRequest(r)
 	}
-	for _, r := range s.Intervals {
+	for i, r := range s.Intervals {
+		polite.Each(i)
 		t.AddEngine(r)
 	}
 	for _, r := range s.Ledger {
+		polite.Pause()
 		t.AddLedger(r)
 	}
 	return t.Finish()

@@ -2,11 +2,11 @@ package store
 
 import (
 	"math"
-	"slices"
 	"sort"
 	"time"
 
 	"ttftproxy/internal/phase"
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
 )
@@ -148,7 +148,8 @@ type Rows []*Row
 // Column collects a figure of each request that has it.
 func (rows Rows) Column(of func(*Row) stats.Value) []float64 {
 	values := make([]float64, 0, len(rows))
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		if v := of(r); v.Known() {
 			values = append(values, float64(v))
 		}
@@ -162,13 +163,14 @@ func (rows Rows) Quantile(q float64, of func(*Row) stats.Value) float64 {
 	if len(values) == 0 {
 		return math.NaN()
 	}
-	slices.Sort(values)
+	stats.Sort(values)
 	return stats.Quantile(values, q)
 }
 
 // Average is over the requests that have the figure.
 func (rows Rows) Average(of func(*Row) stats.Value) (a stats.Average) {
-	for _, r := range rows {
+	for i, r := range rows {
+		polite.Each(i)
 		a.Add(of(r))
 	}
 	return a

@@ -48,15 +48,15 @@ type notables struct {
 	bytes int
 }
 
-// offer keeps a request if it ranks among the best that fit.
-func (n *notables) offer(r *timing.Record, most, mostBytes int) {
+// offer keeps a request until the next trim, if it weighs enough.
+func (n *notables) offer(r *timing.Record) {
 	if weight := Weight(r); weight >= leastNotable {
 		heap.Push(&n.heap, ranked{r, math.Log2(weight) + Millis(r.Time)/notableHalfLife})
 		n.byID[r.ID], n.bytes = r, n.bytes+RequestBytes(r)
 	}
-	n.trim(most, mostBytes)
 }
 
+// trim keeps the best that fit.
 func (n *notables) trim(most, mostBytes int) {
 	for len(n.heap) > most || n.bytes > mostBytes {
 		least := heap.Pop(&n.heap).(ranked).record

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
 )
@@ -228,7 +229,7 @@ func (t *Table) repeated(name string, at time.Time, also float64) bool {
 // Finish puts everything in order of time.
 func (t *Table) Finish() *Table {
 	t.seen, t.byKey = map[uint64]struct{}{}, nil
-	byStart := func(a, b *Row) int { return cmp.Compare(a.Start, b.Start) }
+	byStart := polite.Compare(func(a, b *Row) int { return cmp.Compare(a.Start, b.Start) })
 	slices.SortFunc(t.All, byStart)
 	slices.SortFunc(t.Rows, byStart)
 	for _, groups := range t.groups {
@@ -248,7 +249,8 @@ func (t *Table) Finish() *Table {
 // Intervals returns the engine lines that overlap the selected requests, each on its own server.
 func (t *Table) Intervals() (all Intervals) {
 	spans := map[*Server][2]float64{}
-	for _, r := range t.Rows {
+	for i, r := range t.Rows {
+		polite.Each(i)
 		server := t.Server(r)
 		span, ok := spans[server]
 		if !ok {

@@ -68,6 +68,11 @@ type EngineTally struct {
 	EdgeITL                   stats.Sketch
 }
 
+// middle is the time at which an engine line counts.
+func middle(r *timing.EngineRecord) time.Time {
+	return r.Time.Add(-time.Duration(stats.ValueOf(r.Interval).Or(0) / 2 * float64(time.Millisecond)))
+}
+
 func engineTallyOf(r *timing.EngineRecord) *EngineTally {
 	t := &EngineTally{TTFT: averageOf(r.TTFT), ITL: averageOf(r.ITL)}
 	t.Running.Add(stats.ValueOf(r.Running))
@@ -128,12 +133,12 @@ func slotOf(at time.Time, length time.Duration) int64 {
 	return int64(math.Floor(float64(at.UnixMilli()) / float64(length.Milliseconds())))
 }
 
-func (all totals) add(line any, room int) {
+func (all totals) add(line any) {
 	switch r := line.(type) {
 	case *timing.Record:
 		key := cellKey{sourceKey{r.Model, r.Endpoint, r.Instance, LabelText(r.Labels)}, r.Outcome}
 		for at, count := range moments(r) {
-			all.change(at, room, func(s *slot) {
+			all.change(at, func(s *slot) {
 				c := s.cell(key, r)
 				s.bytes -= c.TTFT.Bytes() + c.TPOT.Bytes()
 				count(&c.Tally, r)
@@ -142,12 +147,12 @@ func (all totals) add(line any, room int) {
 		}
 	case *timing.EngineRecord:
 		tally := engineTallyOf(r)
-		all.change(r.Time, room, func(s *slot) { s.addEngine(r.Instance, tally) })
+		all.change(middle(r), func(s *slot) { s.addEngine(r.Instance, tally) })
 	}
 }
 
-// change changes the slot of a time in each tier that still has it, and keeps all within their room.
-func (all totals) change(at time.Time, room int, change func(*slot)) {
+// change changes the slot of a time in each tier that still has it.
+func (all totals) change(at time.Time, change func(*slot)) {
 	const emptySlot = 700
 	for _, t := range all {
 		number := slotOf(at, t.length)
@@ -161,7 +166,13 @@ func (all totals) change(at time.Time, room int, change func(*slot)) {
 		}
 		t.bytes -= s.bytes
 		change(s)
-		for t.bytes += s.bytes; t.bytes > room/len(all); {
+		t.bytes += s.bytes
+	}
+}
+
+func (all totals) trim(bytes int) {
+	for _, t := range all {
+		for t.bytes > bytes/len(all) {
 			t.dropOldest()
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/polite"
+	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
 )
 
@@ -70,14 +72,17 @@ func (m *Memory) Trend(q Query, running []*timing.Record) (*Trend, Snapshot) {
 			t.addEngine(line.(*timing.EngineRecord))
 		}
 	}
-	for _, r := range slices.Concat(held.Requests, held.Running) {
+	for i, r := range slices.Concat(held.Requests, held.Running) {
+		polite.Each(i)
 		t.addRequest(r)
 	}
-	for _, r := range held.Intervals {
+	for i, r := range held.Intervals {
+		polite.Each(i)
 		t.addEngine(r)
 	}
 	t.Partial = t.Partial || t.Dropped > 0
 	for i := range t.Slots {
+		polite.Pause()
 		t.Total.merge(&t.Slots[i].Tally)
 	}
 	return t, held
@@ -107,6 +112,7 @@ func (t *Trend) addTier(source *tier) {
 		t.Partial, t.Begins = true, start(source.floor)
 	}
 	for number, s := range source.slots {
+		polite.Pause()
 		into := t.slotAt(start(number))
 		if into == nil {
 			continue
@@ -159,17 +165,22 @@ func (t *Trend) count(into *Slot, source Source, change func(*Tally)) {
 }
 
 func (t *Trend) addEngine(r *timing.EngineRecord) {
-	if into := t.slotAt(r.Time); into != nil && t.query.TakesInstance(r.Instance) {
+	if into := t.slotAt(middle(r)); into != nil && t.query.TakesInstance(r.Instance) {
 		into.Engine.merge(engineTallyOf(r))
 	}
 }
 
-// FirstTokens estimates how many streams had their first token between two times, on the rows' scale.
-func (t *Trend) FirstTokens(from, to float64) (n float64) {
+// SlowShare estimates the share of the TTFTs between two times, on the rows' scale, that were over a limit.
+func (t *Trend) SlowShare(from, to, limit float64) float64 {
 	length := float64(t.Length.Milliseconds())
+	var slow stats.Average
 	for i := range t.Slots {
-		start := Millis(t.From) + float64(i)*length
-		n += max(0, min(to, start+length)-max(from, start)) / length * float64(t.Slots[i].TTFT.Count())
+		start, ttfts := Millis(t.From)+float64(i)*length, &t.Slots[i].TTFT
+		// The slow ones of a slot are taken to be in the stretch, and the others to be spread evenly.
+		if part := (min(to, start+length) - max(from, start)) / length; part > 0 {
+			over := float64(ttfts.Over(limit))
+			slow.Merge(stats.Average{Sum: over, Weight: over + part*(float64(ttfts.Count())-over)})
+		}
 	}
-	return n
+	return slow.Mean()
 }

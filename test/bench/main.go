@@ -1,7 +1,8 @@
 //go:build linux
 
 // Command bench compares ttftproxy with a direct connection, nginx, HAProxy and httputil.ReverseProxy,
-// or with -soak shows that it holds at scale. It prints the tables in docs/performance.md.
+// or with -soak shows that it holds at scale. It prints the tables in docs/performance.md, and exits 1
+// if a required figure is missed.
 // It needs Linux, two cores, taskset, nginx and haproxy, and stays on loopback.
 package main
 
@@ -95,8 +96,7 @@ func (l *lab) benchmark(rounds int, window time.Duration, only string) error {
 			}
 		}
 	}
-	results.print()
-	return nil
+	return results.print()
 }
 
 func (l *lab) measure(name string, window time.Duration, out results) error {
@@ -105,5 +105,9 @@ func (l *lab) measure(name string, window time.Duration, out results) error {
 			return err
 		}
 	}
-	return l.with(name, proxyCore, func(t *target) error { return measureShort(t, window, out) })
+	err := l.with(name, proxyCore, func(t *target) error { return measureShort(t, window, out) })
+	if err != nil || name != "ttftproxy" {
+		return err
+	}
+	return l.with(name, proxyCore, func(t *target) error { return l.measureWatched(t, 3*window, out) })
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ const (
 	cpuPerRequest   = "CPU per short request, µs"
 	ttftP50         = "TTFT p50 of short requests, ms"
 	memoryPerStream = "Memory per open stream, KB"
+	addedByWatchers = "Delay p99 added by watchers, ms: 500 × 40/s"
 	allocations     = "Allocations per event"
 )
 
@@ -29,23 +31,25 @@ func (r results) add(row, target string, v float64) {
 // row says how ttftproxy is judged: as a ratio to a rival, by what it adds to the direct
 // connection, or on its own.
 type row struct {
-	name, against string
-	must, goal    float64
+	name, against  string
+	required, goal float64
 }
 
 func rows() (all []row) {
 	for _, w := range workloads {
-		all = append(all, row{cpuPerEvent + w.name(false), "nginx", 1.3, 1}, row{cpuPerEvent + w.name(true), "nginx", 1.3, 1})
+		all = append(all, row{cpuPerEvent + w.name(false), "nginx", 1.1, 0.95}, row{cpuPerEvent + w.name(true), "nginx", 1.1, 0.95})
 	}
-	all = append(all, row{cpuPerRequest, "httputil", 1, 0.6}, row{ttftP50, "direct", 0.5, 0.1})
+	all = append(all, row{cpuPerRequest, "nginx", 1.6, 1}, row{ttftP50, "direct", 0.5, 0.1})
 	for _, w := range workloads {
-		all = append(all, row{delayP99 + w.name(false), "direct", 0.5, 0.1}, row{delayP99 + w.name(true), "nginx", 1.5, 1})
+		all = append(all, row{delayP99 + w.name(false), "direct", 0.5, 0.1}, row{delayP99 + w.name(true), "nginx", 1.25, 1})
 	}
-	return append(all, row{memoryPerStream, "", 32, 18}, row{allocations, "", 0.005, 0.005})
+	return append(all, row{addedByWatchers, "", 2, 0.5}, row{memoryPerStream, "", 20, 12}, row{allocations, "", 0.05, 0.005})
 }
 
-func (r results) print() {
-	fmt.Printf("| | %s | Judged by (range) | Must | Goal | Meets |\n|%s\n", strings.Join(targets, " | "), strings.Repeat("---|", len(targets)+5))
+// print returns an error that names the required figures that were missed.
+func (r results) print() error {
+	var missed []error
+	fmt.Printf("| | %s | Judged (range) | Required | Goal |\n|%s\n", strings.Join(targets, " | "), strings.Repeat("---|", len(targets)+4))
 	for _, row := range rows() {
 		cells := []string{row.name}
 		for _, target := range targets {
@@ -55,15 +59,20 @@ func (r results) print() {
 			}
 			cells = append(cells, cell)
 		}
-		fmt.Printf("| %s |\n", strings.Join(append(cells, r.judge(row)...), " | "))
+		judged, met := r.judge(row)
+		if !met {
+			missed, judged = append(missed, fmt.Errorf("missed: %s is %s, and %v is required", row.name, judged, row.required)), "**"+judged+"**"
+		}
+		fmt.Printf("| %s | %s | %v | %v |\n", strings.Join(cells, " | "), judged, row.required, row.goal)
 	}
+	return errors.Join(missed...)
 }
 
 // judge compares within each round, since the machine's speed drifts between them.
-func (r results) judge(row row) []string {
+func (r results) judge(row row) (text string, met bool) {
 	own, other := slices.Clone(r[[2]string{row.name, "ttftproxy"}]), r[[2]string{row.name, row.against}]
 	if len(own) == 0 || (row.against != "" && len(other) == 0) {
-		return []string{"–", "–", "–", "–"}
+		return "–", true
 	}
 	format := "%s"
 	for i := range other {
@@ -73,13 +82,8 @@ func (r results) judge(row row) []string {
 			own[i], format = own[i]/other[i], "%s× "+row.against
 		}
 	}
-	s, verdict := stats.Summarize(own), "**neither**"
-	if s.P50 <= row.goal {
-		verdict = "goal"
-	} else if s.P50 <= row.must {
-		verdict = "must"
-	}
-	return []string{fmt.Sprintf(format+" (%s to %s)", number(s.P50), number(own[0]), number(s.Max)), fmt.Sprint(row.must), fmt.Sprint(row.goal), verdict}
+	s := stats.Summarize(own)
+	return fmt.Sprintf(format+" (%s to %s)", number(s.P50), number(own[0]), number(s.Max)), s.P50 <= row.required
 }
 
 func number(v float64) string {

@@ -32,7 +32,6 @@ func (l *lab) soak(mixed time.Duration) error {
 	return errors.Join(append(errs, l.millionRecords())...)
 }
 
-// millionRecords runs report on the sample's requests, repeated with new ids and times.
 func (t *target) megabytes(field string) float64 { return t.memory(field) * 1024 / 1e6 }
 
 func (l *lab) manyStreams(t *target) error {

@@ -52,12 +52,13 @@ listen vllm
 
 // target is one way to reach the upstream.
 type target struct {
-	name, address string
-	process       *rig.Process // nil for the direct connection
+	name, address  string
+	admin, records string       // of ttftproxy
+	process        *rig.Process // nil for the direct connection
 }
 
 // with runs a fresh process of that name on the given cores, for one workload.
-func (l *lab) with(name, cores string, run func(*target) error) (err error) {
+func (l *lab) with(name, cores string, run func(*target) error, env ...string) (err error) {
 	t, upstream := &target{name: name, address: rig.FreeAddress()}, l.upstream.address
 	file, config, args := filepath.Join(l.dir, name+".conf"), "", []string{"-c", cores}
 	switch name {
@@ -72,12 +73,14 @@ func (l *lab) with(name, cores string, run func(*target) error) (err error) {
 		self, _ := os.Executable()
 		args = append(args, self, "-httputil", t.address, upstream)
 	default:
-		args = append(args, l.binary, "--upstream", upstream, "--listen", t.address, "--admin-listen", rig.FreeAddress())
+		t.admin, t.records = rig.FreeAddress(), filepath.Join(l.dir, "records.jsonl")
+		defer os.Remove(t.records)
+		args = append(args, l.binary, "--upstream", upstream, "--listen", t.address, "--admin-listen", t.admin, "--label", "team=X-Team", "--record", t.records)
 	}
 	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
 		return err
 	}
-	if t.process, err = rig.Start(nil, "taskset", args...); err != nil {
+	if t.process, err = rig.Start(env, "taskset", args...); err != nil {
 		return err
 	}
 	if err := t.process.Ready(t.url()+"/metrics", 10*time.Second); err != nil {

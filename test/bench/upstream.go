@@ -43,7 +43,7 @@ var (
 func request(behaviour string) string {
 	body := `{"model":"lab","stream":true,"messages":[{"role":"user","content":"` + strings.Repeat("word ", 160) + `"}]}`
 	return "POST /v1/chat/completions HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench\r\nAccept: application/json\r\nAuthorization: Bearer none\r\n" +
-		"Content-Type: application/json\r\nX-Behaviour: " + behaviour + "\r\nContent-Length: " + strconv.Itoa(len(body)) + "\r\n\r\n" + body
+		"Content-Type: application/json\r\nX-Team: chat\r\nX-Behaviour: " + behaviour + "\r\nContent-Length: " + strconv.Itoa(len(body)) + "\r\n\r\n" + body
 }
 
 // upstream is a scripted stand-in for vLLM, with its wire format and its metrics.
@@ -92,6 +92,9 @@ func (u *upstream) serve(c net.Conn) {
 			return
 		case "short":
 			write(streamHead, roleChunk, firstToken, doneChunk, lastChunk)
+		case "named": // a short one, from the model that the request names
+			token := chunk(`data: {"model":"` + r.Header.Get("X-Model") + `","choices":[{"delta":{"content":"First"}}]}`)
+			write(streamHead+token, token, token+doneChunk+lastChunk)
 		case "tokens":
 			write(streamHead, roleChunk, firstToken)
 			for range 20 {

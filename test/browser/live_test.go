@@ -29,7 +29,7 @@ func TestAHungEngineShowsWithinSeconds(t *testing.T) {
 	tab.AwaitText("#now", "Nothing stands out", "74.0 ms")
 	s.open(20)
 	s.wait(4000)
-	tab.AwaitText("#health", "Something is wrong", "No token has come for 4 s, and 20 streams are open")
+	tab.AwaitText("#health", "Something is wrong", "No token has come for 4 s, and 20 requests have waited for one")
 	s.wait(7000)
 	tab.AwaitText("#health", "Stuck 20 requests have had no token for up to 11 s")
 	s.wait(64_000)
@@ -110,7 +110,7 @@ func TestTheEdgesITLAgreesWithTheEnginesInAStall(t *testing.T) {
 	}
 	tab := Open(t, s.URL+"?window=1m")
 	tab.AwaitText("#charts .chart:nth-child(2)", "engine's mean")
-	for at, want := range map[string]float64{"09:00:10": 25, "09:00:12": 1000, "09:00:14": 1000, "09:00:16": 25} {
+	for at, want := range map[string]float64{"09:00:09": 25, "09:00:11": 1000, "09:00:13": 1000, "09:00:15": 25} {
 		tip := tab.reading("#charts .chart:nth-child(2) .plot", at)
 		means := regexp.MustCompile(`mean: ([\d,.]+)`).FindAllStringSubmatch(tip, -1)
 		for _, mean := range means {

@@ -168,6 +168,17 @@ func TestAllOfItWorksByKeyboard(t *testing.T) {
 	tab.AwaitText("#request h2", "Request "+id)
 }
 
+func TestBackFromARequestIsWhereTheReaderWas(t *testing.T) {
+	tab := Open(t, served(t, played(t, "incident")))
+	tab.Press("#list tbody tr:nth-child(21) a", "")
+	const place = `scrollY + " " + document.activeElement.innerText`
+	before := Eval[string](tab, place)
+	tab.Press("", kb.Enter)
+	tab.Await(`document.activeElement === $("#request") && scrollY === 0`)
+	Eval[bool](tab, `history.back(); true`)
+	tab.Await(place + ` === "` + before + `" && scrollY > 1000`)
+}
+
 func TestARequestIsFoundByAnyOfItsIDs(t *testing.T) {
 	inBothForms(t, "neighbour", func(t *testing.T, tab *Tab, _ string) {
 		tab.Click("#list tbody a")
@@ -193,6 +204,8 @@ func TestCostsAndHeadroom(t *testing.T) {
 			Eval[bool](tab, `$("#costs input").value = ""; true`)
 			tab.Press("#costs input", "ttft.p99=10ms"+kb.Enter)
 			tab.AwaitText("#costs", "No load meets the target")
+			tab.Press("#costs input", "x"+kb.Enter)
+			tab.AwaitText("#costs", "Target", "is not like ttft.p99=500ms")
 		}
 	})
 }

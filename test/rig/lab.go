@@ -17,7 +17,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/otlp"
 	"ttftproxy/internal/simulated"
 	"ttftproxy/timing"
 )
@@ -76,7 +76,7 @@ func (l *Lab) receiveSpans(w http.ResponseWriter, r *http.Request) {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	feed.SpanHandler(1<<30, func(spans []timing.Span) { l.spans = append(l.spans, spans...) }, zap.NewNop()).ServeHTTP(w, r)
+	otlp.NewReceiver(1<<30, nil, func(spans []timing.Span) { l.spans = append(l.spans, spans...) }, nil, zap.NewNop()).ServeHTTP(w, r)
 	if l.target != "" {
 		forward, _ := http.NewRequest(http.MethodPost, l.target, bytes.NewReader(body))
 		forward.Header = r.Header

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"net/textproto"
 	"slices"
@@ -20,6 +21,7 @@ import (
 	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/label"
 	"ttftproxy/internal/measure"
+	"ttftproxy/internal/otlp"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
@@ -113,7 +115,7 @@ func (p *player) perform(e *Event) error {
 	case "request":
 		p.start(e)
 	case "metrics":
-		metrics, err := feed.ParseMetrics([]byte(e.Text))
+		metrics, err := feed.ParseMetrics([]byte(e.Text), math.MaxInt)
 		if err != nil {
 			return err
 		}
@@ -121,8 +123,7 @@ func (p *player) perform(e *Event) error {
 		p.meter.EndFetch(p.now, metrics.Snapshot(engine.VLLM().Series))
 	case "spans":
 		if p.options.Spans {
-			spans, err := feed.DecodeSpans(e.Spans)
-			p.meter.AddSpans(p.now, spans)
+			_, err := otlp.Decode(e.Spans, func(spans []timing.Span) { p.meter.AddSpans(p.now, spans) })
 			return err
 		}
 	default:

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/otlp"
 	"ttftproxy/timing"
 )
 
@@ -44,7 +44,8 @@ func (t *Tape) Truths() []*Truth {
 		case "head", "data", "end", "cancel":
 			byNumber[e.N].take(e)
 		case "spans":
-			batch, _ := feed.DecodeSpans(e.Spans) // playing the tape reports a bad batch
+			var batch []timing.Span
+			_, _ = otlp.Decode(e.Spans, func(some []timing.Span) { batch = append(batch, some...) }) // playing the tape reports a bad batch
 			spans = append(spans, batch...)
 		}
 	}

@@ -9,6 +9,9 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/polite"
 )
 
 // Client reads vLLM's own routes.
@@ -18,6 +21,7 @@ type Client struct {
 	Token      string
 	Timeout    time.Duration
 	MaxBytes   int64
+	Budget     *budget.Budget // bounds what its metrics take once parsed
 }
 
 // NoAnswer is the error of a server that could not be reached, or took too long.
@@ -60,7 +64,7 @@ func (c *Client) do(ctx context.Context, method, address string, json []byte) ([
 		return nil, fmt.Errorf("status %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
 	}
 	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), c.MaxBytes)+bytes.MinRead))
-	size, err := body.ReadFrom(io.LimitReader(resp.Body, c.MaxBytes+1))
+	size, err := body.ReadFrom(io.LimitReader(polite.Reader{Reader: resp.Body}, c.MaxBytes+1))
 	if size > c.MaxBytes {
 		return nil, fmt.Errorf("the reply is larger than limits.engine_metrics_size (%d bytes)", c.MaxBytes)
 	}
@@ -73,5 +77,5 @@ func (c *Client) Metrics(ctx context.Context) (*Metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ParseMetrics(text)
+	return ParseMetrics(text, c.Budget.EngineBytes())
 }

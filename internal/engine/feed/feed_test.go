@@ -2,7 +2,6 @@ package feed
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
 	"fmt"
 	"maps"
@@ -15,10 +14,7 @@ import (
 	"testing"
 	"time"
 
-	common "go.opentelemetry.io/proto/otlp/common/v1"
-	trace "go.opentelemetry.io/proto/otlp/trace/v1"
 	"go.uber.org/zap"
-	"google.golang.org/protobuf/proto"
 
 	"ttftproxy/internal/engine"
 	"ttftproxy/timing"
@@ -26,7 +22,7 @@ import (
 
 func snapshot(t *testing.T, text string) *timing.Snapshot {
 	t.Helper()
-	m, err := ParseMetrics([]byte(text))
+	m, err := ParseMetrics([]byte(text), 1<<30)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -94,13 +90,14 @@ vllm:cache_config_info{block_size="16"} 1
 # TYPE vllm:odd unknown
 vllm:odd 3
 # EOF
-`))
+`), 1<<30)
 	if err != nil {
 		t.Fatal(err)
 	}
 	var got []string
-	for _, name := range slices.Sorted(maps.Keys(m.Families())) {
-		got = append(got, fmt.Sprint(name, " ", m.Families()[name].GetType()))
+	families, _ := m.Families()
+	for _, name := range slices.Sorted(maps.Keys(families)) {
+		got = append(got, fmt.Sprint(name, " ", families[name].GetType()))
 	}
 	want := []string{
 		"vllm:cache_config_info GAUGE", "vllm:odd UNTYPED", "vllm:prompt_tokens_created GAUGE",
@@ -111,17 +108,17 @@ vllm:odd 3
 	}
 }
 
-type lines struct {
+type lineSink struct {
 	timing.Sink
 	engine chan *timing.EngineRecord
 }
 
-func (l lines) Engine(r *timing.EngineRecord) { l.engine <- r }
+func (l lineSink) Engine(r *timing.EngineRecord) { l.engine <- r }
 
 func newScraper(t *testing.T, timeout time.Duration, h http.HandlerFunc) (*Scraper, chan *timing.EngineRecord) {
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
-	sink := lines{engine: make(chan *timing.EngineRecord, 10)}
+	sink := lineSink{engine: make(chan *timing.EngineRecord, 10)}
 	client := &Client{HTTP: server.Client(), MetricsURL: server.URL, Token: "t", Timeout: timeout, MaxBytes: 1 << 10}
 	return NewScraper(client, timing.NewMeter(time.Now(), sink, timing.Options{}), zap.NewNop()), sink.engine
 }
@@ -171,57 +168,5 @@ func TestConcurrentScrapesShareAFetch(t *testing.T) {
 	close(answer)
 	if !(<-records).Up || len(fetches) != 1 {
 		t.Errorf("%d fetches", len(fetches))
-	}
-}
-
-func batch() []byte {
-	attribute := func(key string, v *common.AnyValue) *common.KeyValue {
-		return &common.KeyValue{Key: "gen_ai." + key, Value: v}
-	}
-	double := func(v float64) *common.AnyValue {
-		return &common.AnyValue{Value: &common.AnyValue_DoubleValue{DoubleValue: v}}
-	}
-	attributes := []*common.KeyValue{
-		attribute("request.id", &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: "chatcmpl-1"}}),
-		attribute("usage.completion_tokens", &common.AnyValue{Value: &common.AnyValue_IntValue{IntValue: 7}}),
-		attribute("latency.time_in_queue", double(0.25)), attribute("latency.e2e", double(math.NaN())),
-	}
-	spans := []*trace.Span{{Name: "llm_request", StartTimeUnixNano: 5e9, Attributes: attributes}, {Name: "other", Attributes: attributes}}
-	body, _ := proto.Marshal(&trace.TracesData{ResourceSpans: []*trace.ResourceSpans{{ScopeSpans: []*trace.ScopeSpans{{Spans: spans}}}}})
-	return body
-}
-
-func zipped(body []byte) []byte {
-	var out bytes.Buffer
-	w := gzip.NewWriter(&out)
-	_, _ = w.Write(body)
-	w.Close()
-	return out.Bytes()
-}
-
-func TestSpanBatches(t *testing.T) {
-	for name, c := range map[string]struct {
-		kind, coding string
-		body         []byte
-		status       int
-	}{
-		"plain":   {protobufType, "", batch(), http.StatusOK},
-		"gzip":    {protobufType, "gzip", zipped(batch()), http.StatusOK},
-		"bomb":    {protobufType, "gzip", zipped(make([]byte, 1<<20)), http.StatusRequestEntityTooLarge},
-		"garbage": {protobufType, "", []byte("\xff\xff"), http.StatusBadRequest},
-		"json":    {"application/json", "", []byte("{}"), http.StatusUnsupportedMediaType},
-	} {
-		var got []timing.Span
-		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/v1/traces", bytes.NewReader(c.body))
-		r.Header = http.Header{"Content-Type": {c.kind}, "Content-Encoding": {c.coding}}
-		SpanHandler(4096, func(spans []timing.Span) { got = spans }, zap.NewNop()).ServeHTTP(w, r)
-		if w.Code != c.status || (len(got) == 1) != (c.status == http.StatusOK) {
-			t.Errorf("%s: status %d, %d spans", name, w.Code, len(got))
-		}
-		for _, s := range got {
-			if s.RequestID != "chatcmpl-1" || s.Start.Unix() != 5 || s.Queue != 250*time.Millisecond || s.OutputTokens != 7 || s.E2E >= 0 || s.Prefill >= 0 {
-				t.Errorf("%s: %+v", name, s)
-			}
-		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package feed reads what an engine says of itself: its /metrics, its version and its spans.
+// Package feed reads what an engine says of itself: its /metrics and its version.
 // It hands timing plain values, and knows nothing of the proxy.
 package feed
 
@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"ttftproxy/internal/engine"
+	"ttftproxy/internal/polite"
 	"ttftproxy/timing"
 )
 
@@ -27,21 +29,24 @@ type Metrics struct {
 	Text []byte
 	// OpenMetrics says that it was, as from vLLM's Rust frontend, which creates a series at its first sample.
 	OpenMetrics bool
-	// Families parses all of Text, the first time that a scrape needs it. It is nil if that fails.
-	Families func() map[string]*dto.MetricFamily
+	// Families parses all of Text, the first time that a scrape needs it.
+	Families func() (map[string]*dto.MetricFamily, error)
 
 	totals map[string]*dto.MetricFamily
 }
 
 // ParseMetrics reads Prometheus's text format or OpenMetrics. It skips the buckets, which are nine
-// tenths of the work and of no use to the join: on one core, tokens wait while this runs.
-func ParseMetrics(text []byte) (*Metrics, error) {
+// tenths of the work and of no use to the join. It refuses a text that would take more than maxBytes once parsed.
+func ParseMetrics(text []byte, maxBytes int) (*Metrics, error) {
+	if parsedBytes(text) > maxBytes {
+		return nil, errors.New("the reply has more series than limits.memory leaves room for")
+	}
 	open := isOpenMetrics(text)
 	if open {
 		text = fromOpenMetrics(text)
 	}
 	var short []byte
-	for line := range bytes.Lines(text) {
+	for line := range lines(text) {
 		name, _, _ := bytes.Cut(line, []byte("{"))
 		if !bytes.HasSuffix(name, []byte("_bucket")) && !bytes.Contains(name, []byte("_created")) && !bytes.HasPrefix(line, []byte("# HELP ")) {
 			short = append(short, line...)
@@ -54,10 +59,38 @@ func ParseMetrics(text []byte) (*Metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Metrics{Text: text, OpenMetrics: open, totals: totals, Families: sync.OnceValue(func() map[string]*dto.MetricFamily {
-		all, _ := parse(text)
-		return all
-	})}, nil
+	return &Metrics{Text: text, OpenMetrics: open, totals: totals, Families: sync.OnceValues(func() (map[string]*dto.MetricFamily, error) { return parse(text) })}, nil
+}
+
+// lines yields those of a text, with pauses.
+func lines(text []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		i := 0
+		for line := range bytes.Lines(text) {
+			i++
+			if polite.Each(i); !yield(line) {
+				return
+			}
+		}
+	}
+}
+
+// parsedBytes is about the memory that a text takes, with its totals and its families.
+func parsedBytes(text []byte) int {
+	const bucket, series, label = 120, 700, 250
+	total, last := 2*len(text), []byte(nil)
+	for line := range lines(text) {
+		// A histogram's labels are kept once for all its buckets.
+		before, after, isBucket := bytes.Cut(line, []byte(`le="`))
+		_, after, _ = bytes.Cut(after, []byte(`"`))
+		after, _, _ = bytes.Cut(after, []byte("}"))
+		if isBucket && len(last) == len(before)+len(after) && bytes.HasPrefix(last, before) && bytes.HasSuffix(last, after) {
+			total += bucket
+			continue
+		}
+		total, last = total+series+label*bytes.Count(line, []byte(`="`)), append(append(last[:0], before...), after...)
+	}
+	return total
 }
 
 func parse(text []byte) (families map[string]*dto.MetricFamily, err error) {
@@ -67,7 +100,7 @@ func parse(text []byte) (families map[string]*dto.MetricFamily, err error) {
 		}
 	}()
 	parser := expfmt.NewTextParser(model.LegacyValidation)
-	if families, err = parser.TextToMetricFamilies(bytes.NewReader(text)); err != nil {
+	if families, err = parser.TextToMetricFamilies(polite.Reader{Reader: bytes.NewReader(text)}); err != nil {
 		return nil, errors.New("the reply is not Prometheus text") // the parser's error would quote it
 	}
 	return families, nil

@@ -17,8 +17,8 @@ func isOpenMetrics(text []byte) bool {
 func fromOpenMetrics(text []byte) []byte {
 	var out bytes.Buffer
 	var family openFamily
-	for line := range strings.Lines(string(text)) {
-		line = strings.TrimRight(line, "\r\n")
+	for raw := range lines(text) {
+		line := strings.TrimRight(string(raw), "\r\n")
 		comment, isComment := strings.CutPrefix(line, "# ")
 		if !isComment {
 			family.addSample(line)

@@ -19,7 +19,6 @@ type Scraper struct {
 
 	mu      sync.Mutex
 	current *fetch
-	last    time.Time
 	failure error  // of the last fetch
 	state   string // only for logging changes; owned by the fetch
 }
@@ -40,7 +39,7 @@ func (s *Scraper) Fetch(ctx context.Context) *Metrics {
 	f := s.current
 	if f == nil {
 		f = &fetch{done: make(chan struct{})}
-		s.current, s.last = f, time.Now()
+		s.current = f
 		go s.run(context.WithoutCancel(ctx), f)
 	}
 	s.mu.Unlock()
@@ -96,19 +95,13 @@ func (s *Scraper) changed(state string) bool {
 	return state != s.state
 }
 
-// Poll fetches whenever nobody else has for the interval, until ctx ends.
-func (s *Scraper) Poll(ctx context.Context, interval time.Duration) {
+// Poll fetches at once, and then as each period of the clock begins, until ctx ends.
+func (s *Scraper) Poll(ctx context.Context, period time.Duration) {
 	for ctx.Err() == nil {
-		s.mu.Lock()
-		wait := time.Until(s.last.Add(interval))
-		s.mu.Unlock()
-		if wait <= 0 {
-			s.Fetch(ctx)
-			continue
-		}
+		s.Fetch(ctx)
 		select {
 		case <-ctx.Done():
-		case <-time.After(wait):
+		case <-time.After(time.Until(time.Now().Truncate(period).Add(period))):
 		}
 	}
 }

@@ -85,8 +85,11 @@ export function showScope(overview, selection) {
     goodput && `${number(goodput.met)} of ${number(goodput.judged)} met the targets`,
   ];
   const actions = selection
-    ? [!parameter("zoom") && h("a", { href: href({ zoom: "1" }) }, "Zoom the charts"), h("a", { href: href(narrowing()) }, "Clear the selection")]
-    : [h("span", { class: "faint" }, "Drag over a chart to narrow everything below")];
+    ? [
+        !parameter("zoom") && !parameter("view") && h("a", { href: href({ zoom: "1" }) }, "Zoom the charts"),
+        h("a", { href: href(narrowing()) }, "Clear the selection"),
+      ]
+    : [!parameter("view") && h("span", { class: "faint" }, "Drag over a chart to narrow everything below")];
   const stretch = stretchText({ from: Date.parse(overview.since), to: Date.parse(overview.until) });
   update(
     byId("scope"),

@@ -37,7 +37,7 @@ function scatter(title, unit, steps) {
 }
 
 /** @param {Plan} plan */
-function headroom({ max_load, max_load_range, loads, recorded_requests_per_s: rate, error_percent, declined, warnings }) {
+function headroom({ max_load, max_sustained_load = max_load, max_load_range, loads, recorded_requests_per_s: rate, error_percent, declined, warnings }) {
   const check = `Simulated as it was, the mean TTFT is off by ${number(error_percent.ttft, 1)}%.`;
   if (declined || max_load === undefined || !max_load_range) return h("p", {}, `${check} ${declined ?? ""}`);
   const range = `That is ${number(max_load * rate, 1)} requests a second. The costs' doubt allows ${number(max_load_range.low, 2)} to ${number(max_load_range.high, 2)} times.`;
@@ -51,6 +51,7 @@ function headroom({ max_load, max_load_range, loads, recorded_requests_per_s: ra
   ]);
   return [
     h("p", {}, h("b", { class: "large" }, max_load > 0 ? `Up to ${number(max_load, 2)} times this load` : "No load meets the target")),
+    (max_sustained_load ?? 0) < 0.9 * max_load && h("p", {}, h("b", {}, `If it went on for minutes, only up to ${number(max_sustained_load, 2)} times.`)),
     h("p", {}, max_load > 0 && `${range} `, check),
     table(
       [term(figures, "load"), "Requests/s", [term(figures, "ttft"), " median"], ["TTFT ", term(figures, "p99")], [term(figures, "tpot"), " mean"], "Meets it"],
@@ -78,7 +79,7 @@ export function showCostsPending() {
 }
 
 /** @param {Costs} answer */
-export function showCosts({ costs, prompt_steps = [], plain_steps = [], advice, slo = "", plan, lacking }) {
+export function showCosts({ costs, prompt_steps = [], plain_steps = [], advice, slo = "", slo_error, plan, lacking }) {
   const lack = faint(`Not known: ${printable(lacking ?? "")}.`);
   const target = h("form", {}, h("label", {}, "Target", h("input", { name: "slo", value: slo, readonly: isSaved })), !isSaved && h("button", {}, "Simulate"));
   const values =
@@ -88,10 +89,16 @@ export function showCosts({ costs, prompt_steps = [], plain_steps = [], advice, 
   byId("costs").removeAttribute("aria-busy");
   update(
     byId("costs"),
+    isSaved && faint("In a saved report these are of all its requests, whatever is selected."),
     h(
       "div",
       { class: "pair" },
-      h("section", {}, heading("Headroom (simulated)", target), plan ? headroom(plan) : lack),
+      h(
+        "section",
+        {},
+        heading("Headroom (simulated)", target),
+        slo_error ? h("p", { class: "bad", role: "alert" }, printable(slo_error)) : plan ? headroom(plan) : lack,
+      ),
       h("section", {}, heading("The engine's costs (inferred)"), costs ? costsTable(costs) : lack, heading("What to set (simulated)"), values),
       costs && [
         scatter("A step's length by its prompt tokens, ms", "prompt tokens", prompt_steps),

@@ -59,7 +59,7 @@ function updateElement(element, next) {
 }
 
 /**
- * Refreshes a section, unless the reader has selected text in it, or is on one of its links, which would
+ * Refreshes a section, unless the reader has selected text in it, or is on one of its links or rows, which would
  * then lead somewhere else. It is then marked as paused.
  * @param {string} id
  * @param {boolean} asked the reader asked for this view, so nothing holds it back
@@ -69,7 +69,7 @@ export function refresh(id, asked, ...children) {
   const section = byId(id);
   const selection = getSelection();
   const selected = selection !== null && !selection.isCollapsed && selection.containsNode(section, true);
-  const paused = !asked && (selected || section.querySelector(".scroll a:is(:focus-visible, :hover)") !== null);
+  const paused = !asked && (selected || section.querySelector(".scroll :is(a:focus-visible, a:hover, tbody tr:hover)") !== null);
   if (!paused) update(section, children);
   const badge = section.querySelector(".paused");
   if (badge) badge.textContent = paused ? "Paused while you are here" : "";

@@ -42,8 +42,9 @@ export function findingItem(finding) {
 }
 
 /** @param {Overview} overview @param {boolean} asked */
-export function showFindings({ report }, asked) {
-  const none = report.requests + (report.running ?? 0) === 0 ? "No request is in this selection." : "None.";
+export function showFindings({ report, cut }, asked) {
+  const none =
+    report.requests + (report.running ?? 0) === 0 ? "No request is in this selection." : cut ? "None among the requests that are still held." : "None.";
   refresh(
     "incidents",
     asked,

@@ -29,14 +29,23 @@ let timer = 0;
 
 /** @typedef {<R extends keyof Routes>(route: R, parameters: URLSearchParams) => Promise<Routes[R]>} Ask */
 
+/** Where the reader was in each view that they left. @type {Map<string, {y: number, focused: Element | null}>} */
+const places = new Map();
+
 /** @param {string} view */
 function reveal(view) {
+  const left = view === shownView ? undefined : shownView;
+  if (left) places.set(left, { y: scrollY, focused: document.activeElement });
   for (const element of document.querySelectorAll("[data-views]")) {
     const views = element.getAttribute("data-views")?.split(" ") ?? [];
     element.toggleAttribute("hidden", !views.includes(view) && !(view === "first-run" && element.id === "now"));
   }
-  if (view !== shownView && shownView !== "") scrollTo(0, 0);
   shownView = view;
+  if (!left) return;
+  const place = view === "overview" ? places.get(view) : undefined;
+  const focused = place?.focused ?? (view === "request" ? byId("request") : undefined);
+  if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+  scrollTo(0, place?.y ?? 0);
 }
 
 /** The charts show the window, unless the selection is to fill them or lies outside it. @param {Ask} get @param {Stretch} [selection] */
@@ -90,7 +99,9 @@ async function showView(get, asked) {
   } else if (asked || shownView !== "costs") {
     const selection = stretchIn("since", "until");
     const time = selection ? between(selection) : { window: isSaved ? "" : parameter("window") };
-    showControls(await get("overview", filters(time)), live);
+    const overview = await get("overview", filters(time));
+    showControls(overview, live);
+    showScope(overview, selection);
     reveal("costs");
     showCostsPending();
     showCosts(await get("costs", filters({ ...time, slo: parameter("slo") })));
@@ -137,6 +148,7 @@ function showFailure(failure) {
 byId("fallback").remove();
 byId("app").hidden = false;
 reveal("");
+history.scrollRestoration = "manual";
 followLinks(() => {
   hideTip();
   show(true);

@@ -12,7 +12,7 @@ const engineStates = {
 };
 
 /** @param {Status} status */
-function ttftCard({ live, window_ms, ttft_ms, running, requests, waiting }) {
+function ttftCard({ live, window_ms, ttft_ms, running, requests, waiting, unfiltered }) {
   const open = waiting.count + waiting.unanswered;
   const longest = waiting.longest_ms === undefined ? "" : `, the longest for ${duration(waiting.longest_ms)}`;
   return h(
@@ -21,7 +21,11 @@ function ttftCard({ live, window_ms, ttft_ms, running, requests, waiting }) {
     heading([term(figures, "ttft"), live ? ` in the last ${duration(window_ms)}` : ` in ${duration(window_ms)} of records`]),
     h("p", {}, h("b", { class: "large" }, ttft_ms ? millis(ttft_ms.p50) : "No first token"), ttft_ms && [" ", term(figures, "p50")]),
     h("p", {}, ttft_ms && [term(figures, "p99"), ` ${millis(ttft_ms.p99)}, of ${counted(ttft_ms.count, "stream")}`]),
-    faint(live ? `${number(running)} running; ${number(open)} waiting for output${longest}` : counted(requests + running, "request")),
+    faint(
+      live
+        ? `${number(running)} running; ${number(open)} waiting for output${longest}`
+        : `${counted(requests + running, "request")}${unfiltered ? ", whatever the filters" : ""}`,
+    ),
   );
 }
 

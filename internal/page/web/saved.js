@@ -102,4 +102,11 @@ function explain(saved, parameters) {
 }
 
 /** @type {{[R in keyof Routes]: (saved: Saved, parameters: URLSearchParams) => Routes[R] | string}} */
-export const answerFromFile = { now: (saved) => saved.now, costs: (saved) => saved.costs, overview, timeline, list, explain };
+export const answerFromFile = {
+  now: (saved, parameters) => ({ ...saved.now, unfiltered: parameters.size > 0 }),
+  costs: (saved) => saved.costs,
+  overview,
+  timeline,
+  list,
+  explain,
+};

@@ -20,8 +20,8 @@ function delaysTable(delays) {
 }
 
 /** @param {Analysis} report */
-function meanParts({ causes: mean, slowest_causes, waterfall }) {
-  if (!mean && !waterfall) return faint("No stream had a first token.");
+function meanParts({ causes: mean, slowest_causes, waterfall, ttft_ms }) {
+  if (!mean && !waterfall) return faint(ttft_ms ? "Phases are not kept of older requests. Select a later stretch." : "No stream had a first token.");
   return [
     mean && partsTable(causes, "Cause", mean.causes_ms, slowest_causes?.causes_ms),
     waterfall && partsTable(phases, "Phase", waterfall.mean.phases_ms, waterfall.slowest_5_percent.phases_ms),

@@ -84,7 +84,7 @@ export const problems = {
   unknown: ["Unknown cause", "No single cause accounts for much of the wait."],
   engine_down: ["Engine down", "The proxy gets no answer from the engine."],
   no_metrics: ["No engine metrics", "Without them the engine's own figures and the causes of TTFT are missing."],
-  silence: ["No tokens", "Streams are open, and none has had a token lately."],
+  silence: ["No tokens", "Requests are waiting, and none has had a token lately."],
 };
 
 /** A code from a later release is shown as words too. @param {Terms} terms @param {string} code */

@@ -33,7 +33,7 @@ let about = { ids: [] };
 let pointed = {};
 /** @type {{x: number, view: Stretch, moved: boolean} | undefined} */
 let drag;
-let [frame, settling, turn] = [0, 0, 0];
+let [frame, settling, clicking, turn] = [0, 0, 0, 0];
 
 function picture() {
   return new Picture(canvas, scene, view);
@@ -134,8 +134,7 @@ function pointedId() {
   return pointed.life?.id ?? pointed.step?.prompts.toSorted((a, b) => b.ms - a.ms)[0]?.id;
 }
 
-function open() {
-  const id = pointedId();
+function open(id = pointedId()) {
   pointed = {};
   if (id) go(opening(id));
 }
@@ -169,7 +168,7 @@ const keys = {
   ArrowUp: () => pointAtNextLife(-1),
   ".": () => pointAtNextStep(1),
   ",": () => pointAtNextStep(-1),
-  Enter: open,
+  Enter: () => open(),
 };
 
 /** @param {PointerEvent} event */
@@ -193,7 +192,9 @@ export function useTimeline() {
     follow(event);
   });
   canvas.addEventListener("pointerup", () => {
-    if (drag && !drag.moved) open();
+    const id = drag && !drag.moved ? pointedId() : undefined;
+    clearTimeout(clicking);
+    if (id) clicking = setTimeout(() => open(id), 250); // unless it is half of a double click
     drag = undefined;
   });
   for (const type of ["pointerleave", "pointercancel", "blur"]) {
@@ -202,7 +203,10 @@ export function useTimeline() {
       point({}, 0, 0);
     });
   }
-  canvas.addEventListener("dblclick", (event) => zoom(0.25, picture().timeAt(event.offsetX)));
+  canvas.addEventListener("dblclick", (event) => {
+    clearTimeout(clicking);
+    zoom(0.25, picture().timeAt(event.offsetX));
+  });
   canvas.addEventListener("wheel", (event) => {
     const zooms = event.ctrlKey || event.metaKey;
     if (!zooms && Math.abs(event.deltaX) <= Math.abs(event.deltaY)) return; // the page scrolls

@@ -42,6 +42,8 @@ interface Status {
   phases_ms?: Amounts;
   problems: { cause: string; severe: boolean; text: string; command?: string }[];
   engine?: { state: string; address: string };
+  /** A saved report has this only of all its requests, and a filter is set. */
+  unfiltered?: boolean;
   first_run?: { base_url: string; curl?: string };
 }
 
@@ -227,12 +229,14 @@ interface Costs {
   slo?: string;
   plan?: Plan;
   lacking?: string;
+  slo_error?: string;
 }
 interface Plan {
   recorded_requests_per_s: number;
   error_percent: { ttft: number };
   declined?: string;
   max_load?: number;
+  max_sustained_load?: number;
   max_load_range?: { low: number; high: number };
   loads?: { load: number; ttft_ms?: Summary; tpot_ms?: Summary; meets: boolean }[];
   warnings: string[];

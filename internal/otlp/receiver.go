@@ -1,0 +1,143 @@
+package otlp
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/polite"
+	"ttftproxy/timing"
+)
+
+const protobufType, jsonType = "application/x-protobuf", "application/json"
+
+// refusal is why a batch is not taken, with the status that each protocol has for that.
+type refusal struct {
+	status, code int
+	message      string
+}
+
+// gRPC's codes.
+const invalidArgument, resourceExhausted, unimplemented, unavailable = 3, 8, 12, 14
+
+func badBatch(err error) *refusal {
+	return &refusal{http.StatusBadRequest, invalidArgument, err.Error()}
+}
+
+// Receiver takes batches of spans.
+type Receiver struct {
+	maxBytes int
+	budget   *budget.Budget
+	log      *zap.Logger
+	accept   func([]timing.Span)
+	forward  func(batch []byte, spans int)
+	decoding chan struct{}
+}
+
+// NewReceiver returns a Receiver that gives accept the spans of the engine's requests. forward, if set, is
+// given each whole batch in protobuf, to keep.
+func NewReceiver(maxBytes int, b *budget.Budget, accept func([]timing.Span), forward func(batch []byte, spans int), log *zap.Logger) *Receiver {
+	return &Receiver{maxBytes: maxBytes, budget: b, log: log, accept: accept, forward: forward, decoding: make(chan struct{}, 1)}
+}
+
+// ServeHTTP serves OTLP over HTTP, in protobuf or JSON.
+func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	refused := &refusal{http.StatusUnsupportedMediaType, invalidArgument, "spans must be " + protobufType + " or " + jsonType}
+	if kind == protobufType || kind == "application/protobuf" || kind == jsonType {
+		refused = rc.take(r.Body, r.Header.Get("Content-Encoding"), kind == jsonType)
+	}
+	// An empty message is success, and a google.rpc.Status a refusal.
+	var reply []byte
+	status := http.StatusOK
+	switch {
+	case refused == nil && kind == jsonType:
+		reply = []byte("{}")
+	case refused == nil:
+	case kind == jsonType:
+		reply, _ = json.Marshal(map[string]any{"code": refused.code, "message": refused.message})
+	default:
+		reply = protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), uint64(refused.code))
+		reply = protowire.AppendString(protowire.AppendTag(reply, 2, protowire.BytesType), strings.ToValidUTF8(refused.message, "?"))
+	}
+	if kind != jsonType {
+		kind = protobufType
+	}
+	w.Header().Set("Content-Type", kind)
+	if refused != nil {
+		status = refused.status
+		rc.log.Warn("refused a batch of spans", zap.String("cause", refused.message))
+	}
+	if status == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(reply) // fails only if the sender has gone
+}
+
+// take reads a batch, and hands its spans on.
+func (rc *Receiver) take(body io.Reader, coding string, isJSON bool) *refusal {
+	var claim budget.Claim
+	defer claim.Set(rc.budget, 0)
+	batch, refused := rc.read(body, coding, &claim)
+	if refused != nil {
+		return refused
+	}
+	rc.decoding <- struct{}{}
+	defer func() { <-rc.decoding }()
+	var err error
+	if isJSON {
+		if batch, err = fromJSON(batch); err != nil {
+			return badBatch(err)
+		}
+	}
+	count, err := Decode(batch, rc.accept)
+	if err != nil {
+		return badBatch(err)
+	}
+	if rc.forward != nil && count > 0 {
+		rc.forward(batch, count)
+	}
+	return nil
+}
+
+func (rc *Receiver) read(body io.Reader, coding string, claim *budget.Claim) (batch []byte, _ *refusal) {
+	const unzipper = 64 << 10
+	switch strings.ToLower(coding) {
+	case "", "identity":
+	case "gzip":
+		unzipped, err := gzip.NewReader(body)
+		if err != nil {
+			return nil, badBatch(fmt.Errorf("the batch is not gzip: %w", err))
+		}
+		body = unzipped
+	default:
+		return nil, &refusal{http.StatusUnsupportedMediaType, unimplemented, "the only compression for spans is gzip"}
+	}
+	for body = (polite.Reader{Reader: body}); len(batch) <= rc.maxBytes; {
+		if len(batch) == cap(batch) {
+			size := min(2*len(batch)+8<<10, rc.maxBytes+1)
+			if !claim.Resize(rc.budget, size+unzipper, budget.Spans) {
+				return nil, &refusal{http.StatusServiceUnavailable, unavailable, "there is no room for the batch just now, within limits.memory"}
+			}
+			batch = slices.Grow(batch, size-len(batch))
+		}
+		n, err := body.Read(batch[len(batch):cap(batch)])
+		batch = batch[:len(batch)+n]
+		if err == io.EOF && len(batch) <= rc.maxBytes {
+			return batch, nil
+		} else if err != nil && err != io.EOF {
+			return nil, badBatch(fmt.Errorf("the batch broke off: %w", err))
+		}
+	}
+	return nil, &refusal{http.StatusRequestEntityTooLarge, resourceExhausted, fmt.Sprintf("the batch is larger than limits.span_batch_size (%d bytes)", rc.maxBytes)}
+}

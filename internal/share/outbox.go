@@ -1,0 +1,79 @@
+package share
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/polite"
+)
+
+// Outbox bounds the bytes of the replies that are being sent. When it is full it cuts off the watchers that
+// have been reading the longest, so one that does not read never keeps another from its answer.
+type Outbox struct {
+	budget *budget.Budget
+
+	mu      sync.Mutex
+	parcels []*parcel // oldest first
+	bytes   int
+}
+
+// parcel is one body, and those to whom it is being sent.
+type parcel struct {
+	identity any
+	bytes    int
+	readers  map[*http.ResponseController]bool
+}
+
+// NewOutbox returns an empty Outbox.
+func NewOutbox(b *budget.Budget) *Outbox { return &Outbox{budget: b} }
+
+// Send answers with a body that is not changed, and may be sent to others too.
+func (o *Outbox) Send(w http.ResponseWriter, body []byte) {
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	if len(body) > 0 {
+		defer o.Hold(w, &body[0], cap(body))()
+		_, _ = polite.Writer{Writer: w}.Write(body) // nothing can be told to a watcher that has gone
+	}
+}
+
+// Hold counts some bytes as held for a watcher, until done is called. Those of one identity count once.
+func (o *Outbox) Hold(w http.ResponseWriter, identity any, bytes int) (done func()) {
+	reader := http.NewResponseController(w)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	i := slices.IndexFunc(o.parcels, func(p *parcel) bool { return p.identity == identity })
+	if i < 0 {
+		for len(o.parcels) > 0 && o.bytes+bytes > o.budget.ReplyBytes() {
+			o.cutOldest()
+		}
+		i, o.bytes = len(o.parcels), o.bytes+bytes
+		o.parcels = append(o.parcels, &parcel{identity, bytes, map[*http.ResponseController]bool{}})
+	}
+	p := o.parcels[i]
+	p.readers[reader] = true
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		delete(p.readers, reader)
+		if i := slices.Index(o.parcels, p); i >= 0 && len(p.readers) == 0 {
+			o.remove(i)
+		}
+	}
+}
+
+func (o *Outbox) cutOldest() {
+	for reader := range o.parcels[0].readers {
+		_ = reader.SetWriteDeadline(time.Unix(1, 0)) // its connection may have closed already
+		o.budget.Refuse(budget.Reply)
+	}
+	o.remove(0)
+}
+
+func (o *Outbox) remove(i int) {
+	o.bytes -= o.parcels[i].bytes
+	o.parcels = slices.Delete(o.parcels, i, i+1)
+}
