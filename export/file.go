@@ -3,11 +3,12 @@ package export
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"sync/atomic"
+	"time"
 
+	"github.com/goccy/go-json"
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/budget"
@@ -19,6 +20,8 @@ import (
 const (
 	fileQueue  = 16 << 10 // records; more than a batch of spans releases at once
 	batchBytes = 64 << 10
+	// gathering is how long a line waits for others. A write for each would cost a quarter as much as its request.
+	gathering = 50 * time.Millisecond
 )
 
 // File writes records as JSON Lines. It never makes a request wait: what the disk cannot take in
@@ -98,7 +101,7 @@ func (f *File) openAgain() {
 
 func (f *File) run() {
 	var batch bytes.Buffer
-	failing := false
+	failing, idle := false, true
 	for {
 		var first any
 		select {
@@ -113,7 +116,14 @@ func (f *File) run() {
 			}
 			continue
 		}
+		if idle {
+			select {
+			case <-time.After(gathering):
+			case <-f.stop:
+			}
+		}
 		lines := f.fill(&batch, first)
+		idle = len(f.queue) == 0
 		n, err := f.out.Write(batch.Bytes())
 		whole := int64(bytes.Count(batch.Bytes()[:n], []byte("\n")))
 		f.written.Add(whole)

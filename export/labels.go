@@ -14,7 +14,7 @@ const (
 	// Each combination has several histograms.
 	setsPerValue = 8
 	// setBytes is the memory of one combination's series, and of gathering them.
-	setBytes = 128 << 10
+	setBytes = 96 << 10
 )
 
 // cappedValues admits the first values of one label, and calls later ones "other".

@@ -42,23 +42,16 @@ func bucketsOfEachModel(setting string) []float64 {
 	}
 }
 
-func histogram(name, help string, buckets []float64) prometheus.HistogramOpts {
-	return prometheus.HistogramOpts{
-		Name: prefix + name, Help: help, Buckets: buckets,
-		NativeHistogramBucketFactor: 1.05, NativeHistogramZeroThreshold: 1e-6,
-		NativeHistogramMaxBucketNumber: 320, // a range of a million to one; beyond that they get wider
-	}
-}
-
 // series is the sink of the metrics that are observed as things happen.
 type series struct {
 	timing.Discard
-	ttft, firstChunk, itl, tpot, duration, phase *prometheus.HistogramVec
-	step, delay, rtt                             prometheus.Histogram
-	requests, tokens, unmeasured, placements     *prometheus.CounterVec
-	finishes                                     *prometheus.CounterVec
-	causes, caused, suffered                     *prometheus.CounterVec
-	unfit, blocked                               prometheus.Counter
+	ttft, firstChunk, itl, tpot, duration    *histograms
+	phases                                   map[string]func() *histogram
+	step, delay, rtt                         *histogram
+	requests, tokens, unmeasured, placements *prometheus.CounterVec
+	finishes                                 *prometheus.CounterVec
+	causes, caused, suffered                 *prometheus.CounterVec
+	unfit, blocked                           prometheus.Counter
 
 	sets *labelSets
 
@@ -67,13 +60,13 @@ type series struct {
 }
 
 func newSeries(registry *prometheus.Registry, o Options) *series {
-	auto, buckets := promauto.With(politeRegisterer{registry}), latencyBuckets()
+	auto, buckets := promauto.With(registry), latencyBuckets()
 	// whose are the labels of a request's own series, with any further ones after them.
 	whose := func(further ...string) []string {
 		return slices.Concat([]string{"model", "endpoint"}, o.Labels, further)
 	}
-	latency := func(name, help string) *prometheus.HistogramVec {
-		return auto.NewHistogramVec(histogram(name, help, bucketsOfEachModel(o.Buckets)), whose())
+	latency := func(name, help string) *histograms {
+		return newHistograms(registry, name, help, bucketsOfEachModel(o.Buckets), whose()...)
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
@@ -85,10 +78,10 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		itl:        latency("inter_token_latency_seconds", "Between two deltas of one choice."),
 		tpot:       latency("time_per_output_token_seconds", "A choice's time from first to last token, over its tokens less one."),
 		duration:   latency("request_duration_seconds", "From a request's first byte to its end."),
-		phase:      auto.NewHistogramVec(histogram("ttft_phase_seconds", "The parts of TTFT. step_wait is inferred.", buckets), []string{"phase"}),
-		step:       auto.NewHistogram(histogram("engine_step_seconds", "Engine steps, inferred from the streams by the step clock.", buckets)),
-		delay:      auto.NewHistogram(histogram("delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short)),
-		rtt:        auto.NewHistogram(histogram("client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short)),
+		phases:     map[string]func() *histogram{},
+		step:       newHistograms(registry, "engine_step_seconds", "Engine steps, inferred from the streams by the step clock.", buckets).with(),
+		delay:      newHistograms(registry, "delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short).with(),
+		rtt:        newHistograms(registry, "client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short).with(),
 		requests:   counter("requests_total", "Requests that have ended.", whose("outcome")...),
 		finishes:   counter("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", whose("finish_reason")...),
 		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", whose("source")...),
@@ -99,6 +92,10 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		placements: counter("step_clock_requests_total", "Streams by whether the step clock placed them, or why not.", "result"),
 		unfit:      counter("engine_timings_unfit_total", "Requests whose queue and prefill times exceeded what the edge saw.").WithLabelValues(),
 		blocked:    counter("client_blocked_seconds_total", "Time for which replies waited for clients to read.").WithLabelValues(),
+	}
+	phases := newHistograms(registry, "ttft_phase_seconds", "The parts of TTFT. step_wait is inferred.", buckets, "phase")
+	for _, name := range timing.PhaseNames() {
+		s.phases[name] = phases.lazily(name)
 	}
 	s.sets = newLabelSets(o, s.newLabelSet)
 	auto.NewGauge(prometheus.GaugeOpts{
@@ -119,13 +116,13 @@ func (s *series) LabelledStream(id, model, endpoint string, labels map[string]st
 	return &stream{labelSet: s.sets.get(model, endpoint, labels), id: id}
 }
 
-func (s *series) Step(d time.Duration) { s.step.Observe(d.Seconds()) }
+func (s *series) Step(d time.Duration) { s.step.observe(d.Seconds()) }
 
 func (s *series) Ended(r *timing.Record) {
 	l := s.sets.get(r.Model, r.Endpoint, r.Labels)
 	l.counter(s.requests, string(r.Outcome)).Inc()
 	if r.ID != "" && r.Outcome == timing.OK {
-		l.duration().Observe(*r.Duration / 1e3)
+		l.duration().observe(*r.Duration / 1e3)
 	}
 	if r.FinishReason != "" {
 		l.counter(s.finishes, r.FinishReason).Inc()
@@ -137,7 +134,7 @@ func (s *series) Ended(r *timing.Record) {
 		s.blocked.Add(*r.Blocked / 1e3)
 	}
 	if r.RTT != nil {
-		s.rtt.Observe(*r.RTT / 1e3)
+		s.rtt.observe(*r.RTT / 1e3)
 	}
 }
 
@@ -148,24 +145,23 @@ func (s *series) Settled(r *timing.Record) {
 		l.counter(s.tokens, r.Tokens.Source).Add(float64(*r.Tokens.Output))
 	}
 	if r.TPOT != nil && r.Choices == nil {
-		l.tpot().Observe(*r.TPOT / 1e3)
+		l.tpot().observe(*r.TPOT / 1e3)
 	}
 	for _, c := range r.Choices {
 		if c.TPOT != nil {
-			l.tpot().Observe(*c.TPOT / 1e3)
+			l.tpot().observe(*c.TPOT / 1e3)
 		}
 	}
 	s.addCauses(l, r)
 	if r.TTFT == nil {
 		return
 	}
-	id := exemplar(r.ID)
 	for name, ms := range r.Phases.All {
 		// A phase leads to its request only where it is a real part of the wait.
-		if phase := s.phase.WithLabelValues(name); ms >= *r.TTFT/4 && ms >= 1 {
-			observeWith(phase, ms/1e3, id)
+		if phase := s.phases[name](); ms >= *r.TTFT/4 && ms >= 1 {
+			phase.observeFor(r.ID, ms/1e3)
 		} else {
-			phase.Observe(ms / 1e3)
+			phase.observe(ms / 1e3)
 		}
 	}
 	s.placements.WithLabelValues(cmp.Or(r.StepClock, "placed")).Inc()
@@ -199,20 +195,39 @@ func (s *series) firstStepGap() timing.Total {
 
 // labelSet is the series of one model, endpoint and set of labels. Each appears with its first value.
 type labelSet struct {
-	values                                []string
-	ttft, firstChunk, itl, tpot, duration func() prometheus.Observer
-	delay                                 prometheus.Observer
+	itl                              func() *histogram
+	delay                            *histogram
+	ttft, firstChunk, tpot, duration func() *histogram
+	values                           []string
+
+	mu       sync.Mutex
+	counters []knownCounter
+}
+
+// knownCounter saves hashing all of a set's labels at each use.
+type knownCounter struct {
+	vector  *prometheus.CounterVec
+	further string
+	prometheus.Counter
 }
 
 func (s *series) newLabelSet(values []string) *labelSet {
-	lazy := func(v *prometheus.HistogramVec) func() prometheus.Observer {
-		return sync.OnceValue(func() prometheus.Observer { return v.WithLabelValues(values...) })
+	return &labelSet{
+		values: values, delay: s.delay, itl: s.itl.lazily(values...), ttft: s.ttft.lazily(values...),
+		firstChunk: s.firstChunk.lazily(values...), tpot: s.tpot.lazily(values...), duration: s.duration.lazily(values...),
 	}
-	return &labelSet{values, lazy(s.ttft), lazy(s.firstChunk), lazy(s.itl), lazy(s.tpot), lazy(s.duration), s.delay}
 }
 
+// counter returns the set's series of a vector, given the value of the vector's further label, if it has one.
 func (l *labelSet) counter(v *prometheus.CounterVec, further ...string) prometheus.Counter {
-	return v.WithLabelValues(slices.Concat(l.values, further)...)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	value := cmp.Or(further...)
+	i := slices.IndexFunc(l.counters, func(c knownCounter) bool { return c.vector == v && c.further == value })
+	if i < 0 {
+		i, l.counters = len(l.counters), append(l.counters, knownCounter{v, value, v.WithLabelValues(slices.Concat(l.values, further)...)})
+	}
+	return l.counters[i].Counter
 }
 
 // stream is the timing.Observer of one request.
@@ -221,13 +236,7 @@ type stream struct {
 	id string
 }
 
-func (s *stream) FirstChunk(d time.Duration) { s.firstChunk().Observe(d.Seconds()) }
-func (s *stream) FirstToken(d time.Duration) { observeWith(s.ttft(), d.Seconds(), exemplar(s.id)) }
-func (s *stream) Gap(d time.Duration)        { s.itl().Observe(d.Seconds()) }
-func (s *stream) Delay(d time.Duration)      { s.delay.Observe(d.Seconds()) }
-
-func exemplar(id string) prometheus.Labels { return prometheus.Labels{"timing_id": id} }
-
-func observeWith(o prometheus.Observer, v float64, labels prometheus.Labels) {
-	o.(prometheus.ExemplarObserver).ObserveWithExemplar(v, labels)
-}
+func (s *stream) FirstChunk(d time.Duration) { s.firstChunk().observe(d.Seconds()) }
+func (s *stream) FirstToken(d time.Duration) { s.ttft().observeFor(s.id, d.Seconds()) }
+func (s *stream) Gap(d time.Duration)        { s.itl().observe(d.Seconds()) }
+func (s *stream) Delay(d time.Duration)      { s.delay.observe(d.Seconds()) }

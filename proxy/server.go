@@ -78,6 +78,7 @@ type Server struct {
 	running  sync.WaitGroup
 
 	idleConns, excessConns connQueue
+	order                  burstOrder
 	hangups                hangups
 }
 

@@ -82,7 +82,11 @@ type socket struct {
 
 func (s *socket) init(owner *Server, raw net.Conn, upstream bool) {
 	s.Conn, s.raw, s.buffers = raw, raw, &owner.buffers
-	s.fast = s.sys.init(raw, upstream) && !owner.portable
+	var order *burstOrder
+	if upstream {
+		order = &owner.order
+	}
+	s.fast = s.sys.init(raw, order) && !owner.portable
 }
 
 func (s *socket) useTLS(c *tls.Conn) { s.Conn, s.fast = c, false }

@@ -22,6 +22,8 @@ type scanner struct {
 	b   []byte
 	i   int
 	bad bool
+	// textFrom and textTo are the ends of the last token's text that was read, if any.
+	textFrom, textTo int
 }
 
 func (s *scanner) fail() {
@@ -133,6 +135,16 @@ func (s *scanner) filled() bool {
 		s.skip()
 		return false
 	}
+}
+
+// text is filled for the value that holds a token's text.
+func (s *scanner) text() bool {
+	if s.peek() != '"' {
+		return s.filled()
+	}
+	s.textFrom = s.i + 1
+	s.textTo = s.textFrom + len(s.rawString())
+	return s.textTo > s.textFrom
 }
 
 func (s *scanner) skip() {

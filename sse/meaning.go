@@ -92,7 +92,7 @@ func (r *Reader) readChoice(s *scanner, position int) {
 				out.IDs++
 			}
 		case "text":
-			if s.filled() {
+			if s.text() {
 				out.Kind = Answer
 			}
 		case "delta":
@@ -126,7 +126,7 @@ func readChatDelta(s *scanner, out *Output) (role bool) {
 	for key := range s.members {
 		switch string(key) {
 		case "content", "refusal":
-			if s.filled() {
+			if s.text() {
 				out.Kind = Answer
 			}
 		case "tool_calls", "function_call":
@@ -134,7 +134,7 @@ func readChatDelta(s *scanner, out *Output) (role bool) {
 				out.Kind, out.Tool = Answer, true
 			}
 		case "reasoning", "reasoning_content":
-			if s.filled() {
+			if s.text() {
 				out.Kind = max(out.Kind, Reasoning)
 			}
 		case "role":

@@ -62,8 +62,9 @@ func NoReply() Reply {
 // since /invocations and gateways serve several on one path.
 type Reader struct {
 	Reply   Reply
-	parser  parser
+	last    template
 	outputs []Output
+	parser  parser
 	whole   bool // the reply is not a stream
 
 	firstChoice             progress
@@ -123,7 +124,12 @@ func (r *Reader) EndBody() {
 }
 
 func (r *Reader) read(ev event) {
-	data := bytes.TrimSpace(ev.data)
+	data, plain := bytes.TrimSpace(ev.data), len(ev.name) == 0 && !ev.cut && !r.whole
+	if plain && r.last.matches(data) {
+		r.outputs = append(r.outputs, r.last.output)
+		return
+	}
+	r.last = template{}
 	if string(ev.name) == "error" {
 		r.Reply.Failed = true
 		return
@@ -147,6 +153,10 @@ func (r *Reader) read(ev event) {
 	case s.bad || data[0] != '{' || s.peek() != 0:
 		r.Reply.Unread = "bad_event"
 	default:
+		// With a finish reason or usage, the next such event could mean something else.
+		if made := r.outputs[before:]; plain && len(made) == 1 && s.textTo > s.textFrom && made[0].Tokens+made[0].IDs == 0 && *r.choice(int(made[0].Choice)) == producing {
+			r.last = newTemplate(data, s.textFrom, s.textTo, made[0])
+		}
 		return
 	}
 	r.outputs = append(r.outputs[:before], Output{Kind: Lost})

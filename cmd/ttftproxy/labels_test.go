@@ -96,5 +96,6 @@ func TestAModelWhoseEngineOnlyFailsDoesNotLookIdle(t *testing.T) {
 	for range 3 {
 		chatAs(t, p.url, http.Header{})
 	}
+	get(t, p.url+"/_ttft/healthz") // on the same connection, so the last request has been recorded by then
 	expectIn(t, get(t, p.adminURL+"/api/summary"), `"simulated":{"requests":3,"outcomes":{"http_error":3}`)
 }

@@ -7,6 +7,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -30,6 +31,7 @@ func main() {
 	rounds := flag.Int("rounds", 7, "repeat this often, in shuffled order")
 	window := flag.Duration("window", 2*time.Second, "measure each workload for this long")
 	only := flag.String("only", "", "run only the proxies that match this `pattern`, beside the direct connection")
+	work := flag.String("work", "", "run only the workloads that match this `pattern`: 200, 2000, short, watched")
 	soak := flag.Duration("soak", 0, "in place of the benchmark, run the scale checks, with mixed traffic for this long")
 	binary := flag.String("binary", "", "use this build of ttftproxy")
 	httputil := flag.Bool("httputil", false, "be the httputil.ReverseProxy under test: LISTEN UPSTREAM")
@@ -42,7 +44,7 @@ func main() {
 			if *soak > 0 {
 				return l.soak(*soak)
 			}
-			return l.benchmark(*rounds, *window, *only)
+			return l.benchmark(*rounds, *window, *only, *work)
 		})
 	}
 	if err != nil {
@@ -75,9 +77,10 @@ func withLab(binary string, run func(*lab) error) (err error) {
 	return run(l)
 }
 
-func (l *lab) benchmark(rounds int, window time.Duration, only string) error {
-	pattern, err := regexp.Compile("direct|" + only)
-	if err != nil {
+func (l *lab) benchmark(rounds int, window time.Duration, only, work string) error {
+	pattern, badOnly := regexp.Compile("direct|" + only)
+	chosen, badWork := regexp.Compile(work)
+	if err := errors.Join(badOnly, badWork); err != nil {
 		return err
 	}
 	if out, err := exec.Command("taskset", "-apc", loadCore, strconv.Itoa(os.Getpid())).CombinedOutput(); err != nil {
@@ -90,7 +93,7 @@ func (l *lab) benchmark(rounds int, window time.Duration, only string) error {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)
 		for _, i := range rand.Perm(len(targets)) {
 			if name := targets[i]; pattern.MatchString(name) {
-				if err := l.measure(name, window, results); err != nil {
+				if err := l.measure(name, chosen, window, results); err != nil {
 					return fmt.Errorf("%s: %w", name, err)
 				}
 			}
@@ -99,15 +102,22 @@ func (l *lab) benchmark(rounds int, window time.Duration, only string) error {
 	return results.print()
 }
 
-func (l *lab) measure(name string, window time.Duration, out results) error {
+// measure runs each of the chosen workloads on a fresh process.
+func (l *lab) measure(name string, chosen *regexp.Regexp, window time.Duration, out results) error {
+	runs := map[string]func(*target) error{"short": func(t *target) error { return measureShort(t, window, out) }}
 	for _, w := range workloads {
-		if err := l.with(name, proxyCore, func(t *target) error { return l.measureStreams(t, w, window, out) }); err != nil {
+		runs[strconv.Itoa(w.streams)] = func(t *target) error { return l.measureStreams(t, w, window, out) }
+	}
+	if name == "ttftproxy" {
+		runs["watched"] = func(t *target) error { return l.measureWatched(t, 3*window, out) }
+	}
+	for work, run := range runs {
+		if !chosen.MatchString(work) {
+			continue
+		}
+		if err := l.with(name, proxyCore, run); err != nil {
 			return err
 		}
 	}
-	err := l.with(name, proxyCore, func(t *target) error { return measureShort(t, window, out) })
-	if err != nil || name != "ttftproxy" {
-		return err
-	}
-	return l.with(name, proxyCore, func(t *target) error { return l.measureWatched(t, 3*window, out) })
+	return nil
 }
