@@ -28,9 +28,13 @@ type fixture struct {
 	now   time.Time
 }
 
-func newFixture(keep int, file *File) *fixture {
+func newFixture(keep int, file *File, changes ...func(*Options)) *fixture {
 	f := &fixture{now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
-	f.Exporter = New(Options{MaxModels: 3, KeepRequests: keep, File: file, Now: func() time.Time { return f.now }}, prometheus.NewRegistry())
+	o := Options{MaxModels: 3, KeepRequests: keep, File: file, Now: func() time.Time { return f.now }}
+	for _, change := range changes {
+		change(&o)
+	}
+	f.Exporter = New(o, prometheus.NewRegistry())
 	f.meter = timing.NewMeter(f.now, f.Exporter, timing.Options{})
 	f.Watch(f.meter)
 	return f

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
+	"path"
+	"strings"
 	"testing"
 
 	"go.uber.org/zap"
@@ -55,25 +57,32 @@ func FuzzDechunker(f *testing.F) {
 
 // Whatever is forwarded must be framed by another parser exactly as the proxy framed it.
 func FuzzRequestHead(f *testing.F) {
-	for _, seed := range []string{chat, post + "Transfer-Encoding: chunked\r\nConnection: upgrade, te\r\nUpgrade: x\r\n\r\n", "GET / HTTP/1.0\n\n"} {
+	for _, seed := range []string{chat, post + "Transfer-Encoding: chunked\r\nConnection: upgrade, te\r\nUpgrade: x\r\n\r\n", "GET / HTTP/1.0\n\n", "GET http://a/b/../%2e?c HTTP/1.0\r\n\r\n"} {
 		f.Add([]byte(seed))
 	}
-	s := New(Options{Host: "upstream", MaxHeaderBytes: 4096, MaxRequestBytes: 1 << 30}, nil, zap.NewNop())
+	s := New(Options{Host: "upstream", PathPrefix: "/p", MaxHeaderBytes: 4096, MaxRequestBytes: 1 << 30}, nil, zap.NewNop())
 	f.Fuzz(func(t *testing.T, text []byte) {
 		head, _, _ := new(headCollector).take(bytes.TrimLeft(text, crlf), 4096)
 		if head == nil {
 			return
 		}
 		p := s.parser(head)
-		defer s.parsers.Put(p)
+		defer s.release(p)
 		r, refusal := s.parseRequest(p)
 		if refusal != nil {
 			return
 		}
 		sent := (&conn{server: s, address: "a"}).appendRequest(nil, p, &r)
 		reader := bufio.NewReader(bytes.NewReader(sent))
-		if other, err := http.ReadRequest(reader); err == nil && (other.ContentLength != r.length || reader.Buffered() > 0) {
+		other, err := http.ReadRequest(reader)
+		if err != nil {
+			return
+		}
+		if other.ContentLength != r.length || reader.Buffered() > 0 {
 			t.Fatalf("%q has length %d here and %d in net/http", sent, r.length, other.ContentLength)
+		}
+		if resolved := path.Clean(other.URL.Path); resolved != "*" && !strings.HasPrefix(resolved+"/", "/p/") {
+			t.Fatalf("%q leads to %s", sent, resolved)
 		}
 	})
 }

@@ -7,6 +7,9 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"time"
+
+	"ttftproxy/sse"
 )
 
 func stream(t *testing.T) request { return newHarness(t, Options{}).open(0, 1) }
@@ -142,5 +145,23 @@ func TestARunningRequestCanBeLookedUp(t *testing.T) {
 	}
 	if w.end(20); b.Lookup(w.ID()) != nil || b.Stats().InFlight != 0 {
 		t.Error("the request is still live")
+	}
+}
+
+func TestAStallIsTheProxysIfItHadTheBytesForMostOfIt(t *testing.T) {
+	for _, c := range []struct {
+		arrives, sent time.Duration
+		want          string
+	}{{20, 100, "proxy"}, {99, 100, ""}} {
+		now, reply := time.Unix(0, 0), sse.NoReply()
+		w := NewMeter(now, Discard{}, Options{}).Start(now, "chat", true)
+		w.Responded(now, 200, true)
+		for _, step := range [][2]time.Duration{{20, 20}, {20, 20}, {20, 20}, {c.arrives, c.sent}} {
+			w.Deliver([]sse.Output{{Kind: sse.Answer}}, &reply, Delivery{Read: now.Add(step[0] * time.Millisecond), Sent: now.Add(step[1] * time.Millisecond), Prompt: true})
+			now = now.Add(step[1] * time.Millisecond)
+		}
+		if stall := w.Record().Stall; stall.Length != 100 || stall.Cause != c.want {
+			t.Errorf("%+v: %+v", c, stall)
+		}
 	}
 }

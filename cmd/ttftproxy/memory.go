@@ -28,5 +28,8 @@ func tuneProcess(b *budget.Budget) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(int64(b.Heap()))
 	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(200) // each collection delays tokens, and the limit bounds the garbage
+	}
 	polite.Begin()
 }

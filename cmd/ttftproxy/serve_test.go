@@ -175,6 +175,15 @@ func TestTheMainListenerSpeaksTLSAndKeepsAGoodCertificate(t *testing.T) {
 	expectIn(t, get(t, p.adminURL+"/_ttft/requests/"+id), `"ttft_ms"`)
 	expectIn(t, get(t, p.url+"/v1/models"), "use https://")
 
+	old := donor.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	old.NextProtos = []string{"http/1.0"}
+	conn, err := tls.Dial("tcp", p.main.Addr().String(), old)
+	check(t, err)
+	defer conn.Close()
+	_, _ = io.WriteString(conn, "GET /_ttft/healthz HTTP/1.0\r\n\r\n")
+	reply, _ := io.ReadAll(conn)
+	expectIn(t, string(reply), " 200 OK")
+
 	for i, chain := range []int{0, 2} { // half written, and then renewed
 		block := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw})
 		check(t, os.WriteFile(dir+"/cert", bytes.Repeat(block, chain), 0o600))

@@ -202,7 +202,7 @@ func (s *service) surviving(measure func()) {
 }
 
 // expirePeriod is how often the ledger is written. Each time is a little work, so that none delays a token.
-const expirePeriod = 100 * time.Millisecond
+const expirePeriod = 40 * time.Millisecond
 
 // keepTime writes the ledger, and settles the records that have waited long enough, until ctx ends.
 func (s *service) keepTime(ctx context.Context) {

@@ -18,7 +18,7 @@ const (
 	historyShare = 18 // as far as it fits in spareShare
 	seriesShare  = 12 // at most, within spareShare
 	replyShare   = 7  // the proxy's own replies, while they are sent
-	engineShare  = 8  // the engine's metrics, parsed
+	engineShare  = 20 // the engine's metrics once parsed; at most, within workShare
 )
 
 // Use is what memory is wanted for. It is also the label under which a refusal is counted.

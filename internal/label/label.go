@@ -23,9 +23,9 @@ type Rule struct{ Name, Header string }
 var (
 	validName   = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_]*$`)
 	validHeader = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
-	// secretHeader and secretValue err on the side of hiding.
+	// secretHeader and secretStarts err on the side of hiding.
 	secretHeader = regexp.MustCompile(`(?i)auth|key|token|secret|passw|cookie|credential|session|signature|jwt|bearer|assertion`)
-	secretValue  = regexp.MustCompile(`^((?i:bearer|basic) |sk-|hf_|eyJ)`)
+	secretStarts = []string{"bearer ", "basic ", "sk-", "hf_", "eyJ"}
 )
 
 // taken are the names that the proxy's series, its filters or Prometheus already use.
@@ -96,13 +96,19 @@ func (r *Reader) Read(header func(name string) []byte) (labels map[string]string
 		if labels == nil {
 			labels = make(map[string]string, len(r.rules))
 		}
-		if r.secret[i] || secretValue.Match(value) {
+		if r.secret[i] || looksSecret(value) {
 			labels[rule.Name] = r.hash(value)
 		} else {
 			labels[rule.Name] = Bounded(value, maxValue)
 		}
 	}
 	return labels
+}
+
+func looksSecret(value []byte) bool {
+	return slices.ContainsFunc(secretStarts, func(start string) bool {
+		return len(value) >= len(start) && strings.EqualFold(string(value[:len(start)]), start)
+	})
 }
 
 // hash is keyed, so that a guessed credential cannot be checked against the records.

@@ -42,3 +42,21 @@ func TestOnlyHalfARecordIsRemovedAtOpening(t *testing.T) {
 		expect(t, path, want)
 	}
 }
+
+func TestALinkedFileRotatesWhereItIs(t *testing.T) {
+	link, volume := filepath.Join(t.TempDir(), "records"), t.TempDir()
+	if err := os.Symlink(filepath.Join(volume, "real"), link); err != nil {
+		t.Skip(err)
+	}
+	f, err := Open(link, 4, 3)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	_, err = f.Write([]byte("one\ntwo\nsix\n"))
+	beside, _ := filepath.Glob(link + "*")
+	there, _ := filepath.Glob(volume + "/*")
+	if last, _ := os.ReadFile(link); err != nil || len(beside) != 1 || len(there) != 3 || string(last) != "six\n" {
+		t.Errorf("%v; %q beside the link, %q on its volume, and %q through it", err, beside, there, last)
+	}
+}

@@ -3,9 +3,14 @@ package share
 import (
 	"context"
 	"errors"
+	"net/http/httptest"
+	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
+
+	"ttftproxy/internal/budget"
 )
 
 func TestWatchersShareAResultUntilItIsOld(t *testing.T) {
@@ -42,5 +47,41 @@ func TestAWatcherThatLeavesDoesNotWaitItsTurn(t *testing.T) {
 	})
 	if !errors.Is(err, context.Canceled) || len(results.kept) > 0 {
 		t.Errorf("%v, and %d kept", err, len(results.kept))
+	}
+}
+
+// stalled is a watcher that reads nothing until it is cut off.
+type stalled struct {
+	*httptest.ResponseRecorder
+	writing, cut chan struct{}
+}
+
+func (s stalled) Write([]byte) (int, error) {
+	s.writing <- struct{}{}
+	<-s.cut
+	return 0, os.ErrDeadlineExceeded
+}
+
+func (s stalled) SetWriteDeadline(time.Time) error {
+	close(s.cut)
+	return nil
+}
+
+func TestWatchersThatDoNotReadShareTheirBytesAndGiveWay(t *testing.T) {
+	b := budget.New(budget.Least)
+	outbox, body := NewOutbox(b), make([]byte, b.ReplyBytes()*2/3)
+	var watchers sync.WaitGroup
+	for range 200 {
+		w := stalled{httptest.NewRecorder(), make(chan struct{}), make(chan struct{})}
+		watchers.Go(func() { outbox.Send(w, body) })
+		<-w.writing
+	}
+	if outbox.bytes != len(body) {
+		t.Errorf("200 watchers of one body hold %d bytes", outbox.bytes)
+	}
+	reader := httptest.NewRecorder()
+	outbox.Send(reader, slices.Clone(body))
+	if watchers.Wait(); reader.Body.Len() != len(body) || b.Refusals()["reply"] != 200 || outbox.bytes != 0 {
+		t.Errorf("the next got %d bytes; %v; %d are held", reader.Body.Len(), b.Refusals(), outbox.bytes)
 	}
 }

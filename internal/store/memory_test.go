@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/url"
@@ -122,4 +123,22 @@ func TestParametersAreReadOrTheirFaultIsNamed(t *testing.T) {
 			t.Errorf("%s gave %s", query, got)
 		}
 	}
+}
+
+func FuzzParameters(f *testing.F) {
+	f.Add("window=1d&team=a&where=model=m&by=team&outcome=failed")
+	f.Add("since=2026-01-01 00:00:00Z&until=2026-01-01T02:00:00+01:00")
+	f.Fuzz(func(t *testing.T, query string) {
+		parameters, _ := url.ParseQuery(query)
+		q, err := Asking{Now: midnight, Window: time.Minute, Labels: []string{"team"}, Own: []string{"by"}}.Ask(parameters)
+		if q.Until = cmp.Or(q.Until, midnight); err != nil || !q.Until.After(q.Since) {
+			return
+		}
+		m := NewMemory(1, DefaultHistoryBytes)
+		m.Ended(ended(1, -time.Second, 10, "a"))
+		m.Ended(ended(2, -time.Second, 10, "a"))
+		if trend, _ := m.Trend(q.Query, nil); len(trend.Slots) > mostSlots+2 || trend.Total.Ended > 2 {
+			t.Errorf("%d slots of %v, with %d requests", len(trend.Slots), trend.Length, trend.Total.Ended)
+		}
+	})
 }

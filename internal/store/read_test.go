@@ -134,3 +134,12 @@ func TestAFilterThatLeavesNothingSaysSo(t *testing.T) {
 		}
 	}
 }
+
+func TestATimeMayHaveASpaceForItsT(t *testing.T) {
+	table := NewTable(Query{})
+	err := table.Read("f", strings.NewReader(`{"v":1,"kind":"request","id":"a","time": "2026-01-01 01:00:00.5+01:00","outcome":"ok"}
+{"v":1,"kind":"engine","time":"2026-01-01 00:00:01Z","started":"2025-01-01 00:00:00Z","up":true}`))
+	if table.Finish(); err != nil || !table.Latest.Equal(midnight.Add(500*time.Millisecond)) || len(table.Servers[0].Intervals) != 1 {
+		t.Errorf("%v, at %v", err, table.Latest)
+	}
+}

@@ -31,8 +31,8 @@ func main() {
 	rounds := flag.Int("rounds", 7, "repeat this often, in shuffled order")
 	window := flag.Duration("window", 2*time.Second, "measure each workload for this long")
 	only := flag.String("only", "", "run only the proxies that match this `pattern`, beside the direct connection")
-	work := flag.String("work", "", "run only the workloads that match this `pattern`: 200, 2000, short, watched")
-	soak := flag.Duration("soak", 0, "in place of the benchmark, run the scale checks, with mixed traffic for this long")
+	work := flag.String("work", "", "run only the workloads that match this `pattern`: 200, 2000, short, watched; or those in soak.go")
+	soak := flag.Duration("soak", 0, "in place of the benchmark, run the scale checks, with abuses and with faults for this long each")
 	binary := flag.String("binary", "", "use this build of ttftproxy")
 	httputil := flag.Bool("httputil", false, "be the httputil.ReverseProxy under test: LISTEN UPSTREAM")
 	flag.Parse()
@@ -42,7 +42,7 @@ func main() {
 	} else {
 		err = withLab(*binary, func(l *lab) error {
 			if *soak > 0 {
-				return l.soak(*soak)
+				return l.soak(*soak, *work)
 			}
 			return l.benchmark(*rounds, *window, *only, *work)
 		})

@@ -5,7 +5,7 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"ttftproxy/internal/stats"
-	"ttftproxy/test/rig"
 )
 
 type workload struct{ streams, rate int }
@@ -48,70 +47,63 @@ func (l *lab) measureStreams(t *target, w workload, window time.Duration, out re
 		out.add(cpuPerEvent+w.name(bursts), t.name, (t.cpu()-before).Seconds()*1e6/float64(len(delays)))
 		out.add(delayP99+w.name(bursts), t.name, stats.Summarize(delays).P99)
 	}
-	if w != workloads[1] {
-		return nil
+	if w == workloads[1] {
+		out.add(memoryPerStream, t.name, (t.memory("VmRSS")-empty)/float64(w.streams))
 	}
-	out.add(memoryPerStream, t.name, (t.memory("VmRSS")-empty)/float64(w.streams))
-	if t.name == "ttftproxy" {
-		return countAllocations(t, s, w, out)
-	}
-	return nil
-}
-
-// countAllocations leaves out what the scrapes that read the count allocate themselves.
-func countAllocations(t *target, s *streams, w workload, out results) error {
-	var counts [3]float64
-	var events []float64
-	for i := range counts {
-		series, err := rig.Scrape(t.url())
-		if counts[i] = series["ttftproxy_go_gc_heap_allocs_objects_total"]; err == nil && i == 1 {
-			events, err = s.pace(w.rate, false, 1500*time.Millisecond)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	out.add(allocations, t.name, max(0, counts[2]-2*counts[1]+counts[0])/float64(len(events)))
 	return nil
 }
 
 // measureShort sends 1,000 one-token streams a second over kept connections.
 func measureShort(t *target, window time.Duration, out results) error {
-	const connections = 64
+	const perSecond, connections = 1000, 64
+	if _, err := sendAtRate(t, request("short"), perSecond, connections, 500*time.Millisecond); err != nil {
+		return err
+	}
+	run, err := sendAtRate(t, request("short"), perSecond, connections, window)
+	if err == nil {
+		out.add(cpuPerRequest, t.name, run.cpu.Seconds()*1e6/float64(len(run.ttfts)))
+		out.add(ttftP50, t.name, stats.Summarize(run.ttfts).P50)
+	}
+	return err
+}
+
+// sent is what some requests took.
+type sent struct {
+	ttfts []float64
+	cpu   time.Duration
+}
+
+// sendAtRate sends a request again and again, over connections that have each carried one before.
+func sendAtRate(t *target, text string, perSecond, connections int, length time.Duration) (s sent, err error) {
 	idle := make(chan *shortClient, connections)
 	for range connections {
 		c, err := net.Dial("tcp", t.address)
 		if err != nil {
-			return err
+			return s, err
 		}
 		defer c.Close()
-		idle <- &shortClient{c, bufio.NewReader(c)}
-	}
-	text := request("short")
-	run := func(length time.Duration) (ttfts []float64, err error) {
-		ttfts = make([]float64, length/time.Millisecond)
-		errs, start := make([]error, len(ttfts)), time.Now()
-		var running sync.WaitGroup
-		for i := range ttfts {
-			wait := unix.NsecToTimespec(int64(max(0, time.Duration(i)*time.Millisecond-time.Since(start))))
-			_ = unix.Nanosleep(&wait, nil) // Go's timers are too coarse
-			running.Go(func() {
-				begun, c := time.Now(), <-idle
-				ttfts[i], errs[i] = c.call(text, begun)
-				idle <- c
-			})
+		client := &shortClient{c, bufio.NewReader(c)}
+		if _, err := client.call(request("short"), time.Now()); err != nil {
+			return s, err
 		}
-		running.Wait()
-		return ttfts, errors.Join(errs...)
+		idle <- client
 	}
-	if _, err := run(500 * time.Millisecond); err != nil {
-		return err
+	between := time.Second / time.Duration(perSecond)
+	s.ttfts = make([]float64, length/between)
+	errs, start, before := make([]error, len(s.ttfts)), time.Now(), t.cpu()
+	var running sync.WaitGroup
+	for i := range s.ttfts {
+		wait := unix.NsecToTimespec(int64(max(0, time.Duration(i)*between-time.Since(start))))
+		_ = unix.Nanosleep(&wait, nil) // Go's timers are too coarse
+		running.Go(func() {
+			begun, c := time.Now(), <-idle
+			s.ttfts[i], errs[i] = c.call(text, begun)
+			idle <- c
+		})
 	}
-	before := t.cpu()
-	ttfts, err := run(window)
-	out.add(cpuPerRequest, t.name, (t.cpu()-before).Seconds()*1e6/float64(len(ttfts)))
-	out.add(ttftP50, t.name, stats.Summarize(ttfts).P50)
-	return err
+	running.Wait()
+	s.cpu = t.cpu() - before
+	return s, cmp.Or(errs...)
 }
 
 type shortClient struct {

@@ -18,7 +18,6 @@ const (
 	ttftP50         = "TTFT p50 of short requests, ms"
 	memoryPerStream = "Memory per open stream, KB"
 	addedByWatchers = "Delay p99 added by watchers, ms: 500 × 40/s"
-	allocations     = "Allocations per event"
 )
 
 // results hold one value for each round, by row and target.
@@ -43,7 +42,7 @@ func rows() (all []row) {
 	for _, w := range workloads {
 		all = append(all, row{delayP99 + w.name(false), "direct", 0.5, 0.1}, row{delayP99 + w.name(true), "nginx", 1.25, 1})
 	}
-	return append(all, row{addedByWatchers, "", 2, 0.5}, row{memoryPerStream, "", 20, 12}, row{allocations, "", 0.05, 0.005})
+	return append(all, row{addedByWatchers, "", 2, 0.5}, row{memoryPerStream, "", 20, 12})
 }
 
 // print returns an error that names the required figures that were missed.

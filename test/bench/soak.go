@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -23,13 +24,31 @@ import (
 )
 
 // soak runs each scale check on a fresh proxy, and fails if any misses its bound.
-func (l *lab) soak(mixed time.Duration) error {
+func (l *lab) soak(length time.Duration, work string) error {
+	chosen, err := regexp.Compile(work)
+	if err != nil {
+		return err
+	}
+	onProxy := func(check func(*target) error, env ...string) func() error {
+		return func() error { return l.with("ttftproxy", loadCore+","+proxyCore, check, env...) }
+	}
 	var errs []error
 	fmt.Println("| Check | Result |\n|---|---|")
-	for _, check := range []func(*target) error{l.manyStreams, manyUploads, longStream, func(t *target) error { return mixedTraffic(t, mixed) }} {
-		errs = append(errs, l.with("ttftproxy", loadCore+","+proxyCore, check))
+	for _, check := range []struct {
+		name string
+		run  func() error
+	}{
+		{"abuse", onProxy(func(t *target) error { return l.everyAbuse(t, length) }, fmt.Sprint("TTFTPROXY_LIMITS_CONNECTIONS=", abusedConnections))},
+		{"overload", onProxy(l.overload, "TTFTPROXY_LIMITS_MEMORY=128MB")},
+		{"streams", onProxy(l.manyStreams)}, {"uploads", onProxy(manyUploads)}, {"tokens", onProxy(longStream)},
+		{"faults", onProxy(func(t *target) error { return mixedTraffic(t, length) })},
+		{"growth", l.growth}, {"million", l.millionRecords},
+	} {
+		if chosen.MatchString(check.name) {
+			errs = append(errs, check.run())
+		}
 	}
-	return errors.Join(append(errs, l.millionRecords())...)
+	return errors.Join(errs...)
 }
 
 func (t *target) megabytes(field string) float64 { return t.memory(field) * 1024 / 1e6 }

@@ -23,13 +23,15 @@ type streams struct {
 	servers []net.Conn
 	out, in []int // descriptors at the upstream and at the client
 	poller  int
-	delays  []float64 // ms
+	delays  []float64        // ms
+	bytes   int              // that have come
+	cut     map[int32][]byte // the end of a read that may be the start of a stamp
 	buffer  [64 << 10]byte
 	ready   [256]unix.EpollEvent
 }
 
 func (l *lab) openStreams(address string, n int) (s *streams, err error) {
-	s = &streams{}
+	s = &streams{cut: map[int32][]byte{}}
 	if s.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return nil, err
 	}
@@ -121,9 +123,18 @@ func (s *streams) collect(wait time.Duration) {
 	}
 	for _, ready := range s.ready[:n] {
 		data, received := s.read(int(ready.Fd))
+		s.bytes += len(data)
+		if start := s.cut[ready.Fd]; start != nil {
+			data = append(start, data...)
+			delete(s.cut, ready.Fd)
+		}
 		for {
 			_, rest, found := bytes.Cut(data, []byte{stampMark})
-			if data = rest; !found || len(rest) < stampDigits {
+			if data = rest; !found {
+				break
+			}
+			if len(rest) < stampDigits {
+				s.cut[ready.Fd] = append([]byte{stampMark}, rest...)
 				break
 			}
 			if sent, err := strconv.ParseInt(string(rest[:stampDigits]), 10, 64); err == nil {
@@ -131,6 +142,19 @@ func (s *streams) collect(wait time.Duration) {
 			}
 		}
 	}
+}
+
+// paceCounted is pace, and fails unless exactly as many bytes came as were sent.
+func (s *streams) paceCounted(rate int, length time.Duration) ([]float64, error) {
+	if _, err := s.pace(rate, false, time.Second); err != nil { // the heads and first tokens have come by then
+		return nil, err
+	}
+	s.bytes = 0
+	delays, err := s.pace(rate, false, length)
+	if want := len(delays) * len(stampToken); err == nil && s.bytes != want {
+		err = fmt.Errorf("%d bytes came of %d", s.bytes, want)
+	}
+	return delays, err
 }
 
 func (s *streams) read(fd int) (data []byte, receivedNs int64) {

@@ -26,7 +26,9 @@ const (
 	stampDigits = 19
 )
 
-func chunk(event string) string { return fmt.Sprintf("%x\r\n%s\n\n\r\n", len(event)+2, event) }
+func part(data string) string { return fmt.Sprintf("%x\r\n%s\r\n", len(data), data) }
+
+func chunk(event string) string { return part(event + "\n\n") }
 
 func delta(fields string) string {
 	return chunk(envelope + `[{"index":0,"delta":{` + fields + `},"logprobs":null,"finish_reason":null,"token_ids":null}]}`)
@@ -36,6 +38,8 @@ var (
 	roleChunk  = delta(`"role":"assistant","content":""`)
 	firstToken = delta(`"content":"First"`)
 	stampToken = delta(`"content":"` + string(stampMark) + strings.Repeat("0", stampDigits) + `"`)
+	tokenIDs   = part(strings.Repeat(",1234567", 8<<10))
+	flood      = strings.Repeat(firstToken, 1000)
 	doneChunk  = chunk("data: [DONE]")
 )
 
@@ -102,6 +106,19 @@ func (u *upstream) serve(c net.Conn) {
 				write(stampToken)
 			}
 			write(doneChunk, lastChunk)
+		case "huge event", "endless event":
+			write(streamHead, part(`data: {"choices":[{"text":"a","prompt_token_ids":[1`))
+			for range 160 {
+				write(tokenIDs)
+			}
+			if r.Header.Get("X-Behaviour") == "huge event" {
+				write(chunk(`]}],"usage":{"prompt_tokens":9}}`), doneChunk, lastChunk)
+			}
+		case "flood":
+			_ = c.(*net.TCPConn).SetWriteBuffer(16 << 10)
+			write(streamHead, flood)
+		case "many choices":
+			write(streamHead, chunk(`data: {"choices":[{"index":4095,"text":"a"}]}`))
 		case "million":
 			write(streamHead)
 			for range 10_000 {

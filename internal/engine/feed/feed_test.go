@@ -170,3 +170,13 @@ func TestConcurrentScrapesShareAFetch(t *testing.T) {
 		t.Errorf("%d fetches", len(fetches))
 	}
 }
+
+func TestMetricsThatWouldOutgrowTheirRoomAreRefusedUnparsed(t *testing.T) {
+	usual, _ := os.ReadFile("testdata/0.10.2.prom")
+	if _, err := ParseMetrics(usual, 16*len(usual)); err != nil {
+		t.Error(err)
+	}
+	if _, err := ParseMetrics(bytes.Repeat([]byte("a 1\n"), len(usual)/4), 16*len(usual)); err == nil || !strings.Contains(err.Error(), "limits.memory") {
+		t.Errorf("as many bytes of tiny series gave %v", err)
+	}
+}

@@ -33,12 +33,14 @@ type Metrics struct {
 	Families func() (map[string]*dto.MetricFamily, error)
 
 	totals map[string]*dto.MetricFamily
+	bytes  int // that it takes
 }
 
 // ParseMetrics reads Prometheus's text format or OpenMetrics. It skips the buckets, which are nine
 // tenths of the work and of no use to the join. It refuses a text that would take more than maxBytes once parsed.
 func ParseMetrics(text []byte, maxBytes int) (*Metrics, error) {
-	if parsedBytes(text) > maxBytes {
+	size := parsedBytes(text)
+	if size > maxBytes {
 		return nil, errors.New("the reply has more series than limits.memory leaves room for")
 	}
 	open := isOpenMetrics(text)
@@ -59,7 +61,7 @@ func ParseMetrics(text []byte, maxBytes int) (*Metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Metrics{Text: text, OpenMetrics: open, totals: totals, Families: sync.OnceValues(func() (map[string]*dto.MetricFamily, error) { return parse(text) })}, nil
+	return &Metrics{Text: text, OpenMetrics: open, totals: totals, bytes: size, Families: sync.OnceValues(func() (map[string]*dto.MetricFamily, error) { return parse(text) })}, nil
 }
 
 // lines yields those of a text, with pauses.
@@ -77,7 +79,7 @@ func lines(text []byte) iter.Seq[[]byte] {
 
 // parsedBytes is about the memory that a text takes, with its totals and its families.
 func parsedBytes(text []byte) int {
-	const bucket, series, label = 120, 700, 250
+	const bucket, series, label = 120, 500, 250
 	total, last := 2*len(text), []byte(nil)
 	for line := range lines(text) {
 		// A histogram's labels are kept once for all its buckets.

@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/engine"
 	"ttftproxy/timing"
 )
@@ -19,8 +20,9 @@ type Scraper struct {
 
 	mu      sync.Mutex
 	current *fetch
-	failure error  // of the last fetch
-	state   string // only for logging changes; owned by the fetch
+	failure error        // of the last fetch
+	claim   budget.Claim // for the size of its metrics; owned by the fetch
+	state   string       // only for logging changes; owned by the fetch
 }
 
 type fetch struct {
@@ -76,6 +78,7 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 	snapshot := metrics.Snapshot(engine.VLLM().Series)
 	s.meter.EndFetch(time.Now(), snapshot)
 	f.metrics = metrics
+	s.claim.Set(s.client.Budget, metrics.bytes)
 	if snapshot.Engines == 0 && !metrics.OpenMetrics && s.changed("bare") {
 		s.log.Warn("the upstream's metrics have no vllm:time_to_first_token_seconds; is --disable-log-stats set?")
 	} else if snapshot.Engines > 0 && s.changed("up") {

@@ -1,0 +1,186 @@
+package otlp
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	common "go.opentelemetry.io/proto/otlp/common/v1"
+	trace "go.opentelemetry.io/proto/otlp/trace/v1"
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"ttftproxy/internal/budget"
+	"ttftproxy/timing"
+)
+
+func batch() []byte {
+	attribute := func(key string, v *common.AnyValue) *common.KeyValue {
+		return &common.KeyValue{Key: "gen_ai." + key, Value: v}
+	}
+	double := func(v float64) *common.AnyValue {
+		return &common.AnyValue{Value: &common.AnyValue_DoubleValue{DoubleValue: v}}
+	}
+	attributes := []*common.KeyValue{
+		attribute("request.id", &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: "chatcmpl-1"}}),
+		attribute("usage.completion_tokens", &common.AnyValue{Value: &common.AnyValue_IntValue{IntValue: 7}}),
+		attribute("latency.time_in_queue", double(0.25)), attribute("latency.e2e", double(math.NaN())),
+	}
+	ids := []byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0xff}
+	spans := []*trace.Span{{TraceId: ids, SpanId: ids[:8], Name: "llm_request", StartTimeUnixNano: 5e9, Attributes: attributes}, {Name: "other", Attributes: attributes}}
+	body, _ := proto.Marshal(&trace.TracesData{ResourceSpans: []*trace.ResourceSpans{{ScopeSpans: []*trace.ScopeSpans{{Spans: spans}}}}})
+	return body
+}
+
+const jsonBatch = `{"later":[1],"resourceSpans":[{"resource":null,"scopeSpans":[{"scope":{"name":"vllm"},"spans":[{"name":"other"},
+	{"traceId":"0102030405060708090A0B0C0D0E0FFF","spanId":"0102030405060708","name":"llm_request","kind":2,"startTimeUnixNano":"5000000000","attributes":[
+	{"key":"gen_ai.request.id","value":{"stringValue":"chatcmpl-1"}},{"key":"gen_ai.usage.completion_tokens","value":{"intValue":"7"}},
+	{"key":"gen_ai.latency.time_in_queue","value":{"doubleValue":0.25}}]}]}]}]}`
+
+func zipped(body []byte) []byte {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write(body)
+	w.Close()
+	return out.Bytes()
+}
+
+type taken struct {
+	spans     []timing.Span
+	forwarded int
+}
+
+func (got *taken) receiver(maxBytes int, b *budget.Budget) *Receiver {
+	return NewReceiver(maxBytes, b, func(spans []timing.Span) { got.spans = append(got.spans, spans...) }, func(_ []byte, n int) { got.forwarded += n }, zap.NewNop())
+}
+
+func (got *taken) check(t *testing.T, name string, accepted bool) {
+	t.Helper()
+	if (len(got.spans) == 1) != accepted || (got.forwarded == 2) != accepted {
+		t.Errorf("%s: %d spans, and %d passed on", name, len(got.spans), got.forwarded)
+	}
+	for _, s := range got.spans {
+		if s.RequestID != "chatcmpl-1" || s.Start.Unix() != 5 || s.Queue != 250*time.Millisecond || s.OutputTokens != 7 || s.E2E >= 0 || s.Key[15] != 0xff || s.Key[23] != 8 {
+			t.Errorf("%s: %+v", name, s)
+		}
+	}
+}
+
+func post(handle http.HandlerFunc, body []byte, header http.Header) *httptest.ResponseRecorder {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
+	r.Header = header
+	handle(w, r)
+	return w
+}
+
+func TestBatchesOverHTTP(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind, coding string
+		body         []byte
+		status       int
+		says         string
+	}{
+		"plain":          {protobufType, "", batch(), 200, ""},
+		"gzip":           {protobufType, "gzip", zipped(batch()), 200, ""},
+		"json":           {"application/json; charset=utf-8", "gzip", zipped([]byte(jsonBatch)), 200, "{}"},
+		"bomb":           {protobufType, "gzip", zipped(make([]byte, 1<<20)), 413, "limits.span_batch_size"},
+		"broken at last": {protobufType, "", append(batch(), 0xff), 400, "not OTLP"},
+		"broken json":    {jsonType, "", []byte(jsonBatch[:len(jsonBatch)-1]), 400, "not OTLP in JSON"},
+		"ids in base64":  {jsonType, "", []byte(strings.Replace(jsonBatch, `"0102030405060708"`, `"AQIDBAUGBwg="`, 1)), 400, "hex"},
+		"zstd":           {protobufType, "zstd", batch(), 415, "gzip"},
+		"text":           {"text/plain", "", batch(), 415, "application/json"},
+	} {
+		var got taken
+		w := post(got.receiver(4096, nil).ServeHTTP, c.body, http.Header{"Content-Type": {c.kind}, "Content-Encoding": {c.coding}})
+		got.check(t, name, c.status == 200)
+		reply, isJSON := w.Body.Bytes(), strings.HasPrefix(c.kind, jsonType)
+		_, _, code := protowire.ConsumeField(reply)
+		wellFormed := (isJSON && json.Valid(reply)) || (!isJSON && (c.status == 200 || code > 0))
+		if w.Code != c.status || !bytes.Contains(reply, []byte(c.says)) || !wellFormed || (w.Header().Get("Content-Type") == jsonType) != isJSON {
+			t.Errorf("%s: %d %q", name, w.Code, reply)
+		}
+	}
+}
+
+func framed(body []byte, compressed bool) []byte {
+	head := newFrameHead(len(body), compressed)
+	return append(head[:], body...)
+}
+
+func TestBatchesOverGRPC(t *testing.T) {
+	for name, c := range map[string]struct {
+		body   []byte
+		status string
+	}{
+		"plain": {framed(batch(), false), "0"}, "gzip": {framed(zipped(batch()), true), "0"},
+		"cut after a whole span": {framed(slices.Concat(batch(), batch()), false)[:5+len(batch())], "3"},
+		"empty":                  {nil, "3"}, "large": {framed(make([]byte, 5000), false), "8"},
+	} {
+		var got taken
+		w := post(got.receiver(4096, nil).ServeGRPC, c.body, http.Header{"Content-Type": {grpcType}, "Grpc-Encoding": {"gzip"}})
+		if got.check(t, name, c.status == "0"); w.Header().Get("Grpc-Status") != c.status {
+			t.Errorf("%s: %v", name, w.Header())
+		}
+	}
+}
+
+func TestWithoutRoomABatchIsToBeSentAgain(t *testing.T) {
+	var got taken
+	b := budget.New(budget.Least)
+	b.Add(budget.Least)
+	w := post(got.receiver(4096, b).ServeHTTP, batch(), http.Header{"Content-Type": {protobufType}})
+	if w.Code != 503 || w.Header().Get("Retry-After") == "" || b.Refusals()["spans"] != 1 || b.Used() != budget.Least {
+		t.Errorf("%d %v; %v", w.Code, w.Header(), b.Refusals())
+	}
+}
+
+func TestTwoMillionEmptySpansTakeAFewMegabytes(t *testing.T) {
+	wrap := func(number protowire.Number, message []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), message)
+	}
+	body := zipped(wrap(resourceSpansField, wrap(scopeSpansField, bytes.Repeat(wrap(spansField, nil), 2_000_000))))
+	var before, after runtime.MemStats
+	var got taken
+	runtime.ReadMemStats(&before)
+	w := post(got.receiver(4<<20, nil).ServeHTTP, body, http.Header{"Content-Type": {protobufType}, "Content-Encoding": {"gzip"}})
+	runtime.ReadMemStats(&after)
+	if allocated := after.TotalAlloc - before.TotalAlloc; w.Code != 200 || got.forwarded != 2_000_000 || allocated > 16<<20 {
+		t.Errorf("status %d, %d spans, %d bytes allocated", w.Code, got.forwarded, allocated)
+	}
+}
+
+// FuzzBatch holds the walker to the library's reading of the same bytes, and tries them as gRPC and as JSON too.
+func FuzzBatch(f *testing.F) {
+	f.Add(batch())
+	f.Add(framed(batch(), false))
+	f.Add([]byte(jsonBatch))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		var got taken
+		post(got.receiver(1<<20, nil).ServeGRPC, body, http.Header{"Content-Type": {grpcType}})
+		converted, notJSON := fromJSON(body)
+		if notJSON == nil {
+			body = converted
+		}
+		var whole trace.TracesData
+		notProtobuf := proto.Unmarshal(body, &whole)
+		count, err := Decode(body, func([]timing.Span) {})
+		want := 0
+		for _, resource := range whole.GetResourceSpans() {
+			for _, scope := range resource.GetScopeSpans() {
+				want += len(scope.GetSpans())
+			}
+		}
+		if (notJSON == nil && (err != nil || notProtobuf != nil)) || (err == nil && notProtobuf == nil && count != want) {
+			t.Errorf("%d spans and %v; the library has %d and %v", count, err, want, notProtobuf)
+		}
+	})
+}

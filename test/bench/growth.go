@@ -1,0 +1,99 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"ttftproxy/test/rig"
+)
+
+// usage is the CPU time and the peak memory of one run.
+type usage struct {
+	cpu       time.Duration
+	megabytes float64
+}
+
+// growth runs each workload at its usual size and at ten times that. It fails if time or memory grows more than
+// the input does, with a fifth for the machine's noise.
+func (l *lab) growth() error {
+	var errs []error
+	for _, c := range []struct {
+		name  string
+		usual int
+		run   func(n int) (usage, error)
+	}{
+		{"requests a second", 200, l.atRate},
+		{"models", 32, func(n int) (usage, error) { return l.withSeries(n, 1) }},
+		{"label values", 32, func(n int) (usage, error) { return l.withSeries(1, n) }},
+		{"records in a file", 20_000, l.reportOf},
+	} {
+		usual, err := c.run(c.usual)
+		tenfold, errTenfold := c.run(10 * c.usual)
+		if err := errors.Join(err, errTenfold); err != nil {
+			return fmt.Errorf("%s: %w", c.name, err)
+		}
+		time, memory := tenfold.cpu.Seconds()/usual.cpu.Seconds(), tenfold.megabytes/usual.megabytes
+		fmt.Printf("| %d %s, and ten times as many | %.1f times the CPU; %.0f MB and %.0f MB |\n", c.usual, c.name, time, usual.megabytes, tenfold.megabytes)
+		if max(time, memory) > 12 {
+			errs = append(errs, fmt.Errorf("%s: time or memory grows faster than the input", c.name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (l *lab) usageOf(run func(*target) error, env ...string) (u usage, err error) {
+	err = l.with("ttftproxy", proxyCore, func(t *target) error {
+		before := t.cpu()
+		err := run(t)
+		u = usage{t.cpu() - before, t.megabytes("VmHWM")}
+		return err
+	}, env...)
+	return u, err
+}
+
+// atRate sends streams of 20 tokens for ten seconds, while the watchers watch.
+func (l *lab) atRate(perSecond int) (usage, error) {
+	return l.usageOf(func(t *target) error {
+		return watched(t, func() error {
+			_, err := sendAtRate(t, request("tokens"), perSecond, perSecond/2, 10*time.Second)
+			return err
+		})
+	})
+}
+
+// withSeries has 20 requests for each model or team, and is then scraped and asked for its page and summary.
+func (l *lab) withSeries(models, teams int) (usage, error) {
+	return l.usageOf(func(t *target) error {
+		err := fill(t, 20*models*teams, models, teams)
+		for _, route := range []string{"/metrics", "/api/summary", "/api/overview", "/api/timeline"} {
+			_, failure := rig.Get("http://" + t.admin + route)
+			err = errors.Join(err, failure)
+		}
+		return err
+	}, "TTFTPROXY_LIMITS_MODELS="+strconv.Itoa(models), "TTFTPROXY_LIMITS_LABEL_VALUES="+strconv.Itoa(teams), "TTFTPROXY_LIMITS_MEMORY=2GB")
+}
+
+// reportOf reads the record file of that many requests.
+func (l *lab) reportOf(records int) (u usage, err error) {
+	err = l.with("ttftproxy", proxyCore, func(t *target) error {
+		if err := errors.Join(fill(t, records, 4, 4), t.process.Stop()); err != nil {
+			return err
+		}
+		report := exec.Command(l.binary, "report", t.records)
+		report.Stdout = io.Discard
+		if err := report.Run(); err != nil {
+			return err
+		}
+		state := report.ProcessState
+		u = usage{state.UserTime() + state.SystemTime(), float64(state.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6}
+		return nil
+	})
+	return u, err
+}
