@@ -44,7 +44,9 @@ timing:
   hold_preamble: 5ms
 
 engine:
-  # vLLM's metrics. Empty means /metrics on upstream.url.
+  # auto asks the upstream. Otherwise vllm, llama.cpp, sglang, tensorrt-llm or other.
+  kind: auto
+  # The engine's metrics. Empty means its usual path on upstream.url.
   metrics_url: ""
   bearer_token: ""
   # They are fetched at each scrape, and this often. 0 is only at scrapes.

@@ -14,7 +14,7 @@ type typed struct {
 // readObject reads an event or a whole reply, in any of the APIs.
 func (r *Reader) readObject(s *scanner, eventName []byte) {
 	first, event, used := len(r.outputs), typed{name: eventName, delta: Empty}, noUsage
-	hasChoices := false
+	hasChoices, extra := false, native{used: noUsage}
 	for key := range s.members {
 		switch string(key) {
 		case "choices":
@@ -35,8 +35,21 @@ func (r *Reader) readObject(s *scanner, eventName []byte) {
 		case "object":
 			r.readObjectName(s.rawString())
 		default:
-			r.readCommon(s, key, &used, &event.ending)
+			if !extra.read(s, key, &r.Reply) {
+				r.readCommon(s, key, &used, &event.ending)
+			}
 		}
+	}
+	if extra.progress {
+		r.outputs = r.outputs[:first]
+		return
+	}
+	isNative := extra.own && !hasChoices && len(event.name) == 0 && !s.bad
+	if isNative {
+		r.emitNative(&extra)
+	}
+	if used == noUsage {
+		used = extra.used
 	}
 	if string(event.name) == "message_start" {
 		used.output = Unknown // a placeholder until message_delta
@@ -44,7 +57,7 @@ func (r *Reader) readObject(s *scanner, eventName []byte) {
 	if used != noUsage && !s.bad {
 		r.applyUsage(used, r.outputs[first:])
 	}
-	if !hasChoices {
+	if !hasChoices && !isNative {
 		r.applyTyped(event)
 	}
 }

@@ -37,7 +37,7 @@ type Output struct {
 type Reply struct {
 	ID, Model                                string
 	PromptTokens, CachedTokens, OutputTokens int     // or Unknown
-	QueueMs, PrefillMs                       float64 // from vLLM's metrics object, or Unknown
+	QueueMs, PrefillMs                       float64 // by the engine's own account in the reply, or Unknown
 	Choices                                  int     // of a non-streaming reply
 	Done                                     bool    // the API's closing event came
 	Failed                                   bool    // an error event came, the engine aborted it, or it closed with no output
@@ -48,6 +48,8 @@ type Reply struct {
 	// FinishReason is stop, tool_calls, length, content_filter, repetition, abort, error or other,
 	// in every API. It is empty if the reply gave none.
 	FinishReason string
+	// DecodeMs is the engine's own time from the first token to the last. It is known if it is above 0.
+	DecodeMs float64
 }
 
 // NoReply returns a Reply of which nothing is known.

@@ -27,6 +27,7 @@ type EngineRecord struct {
 	Kind      string     `json:"kind"`
 	Time      time.Time  `json:"time"`
 	Instance  string     `json:"instance,omitempty"`
+	Dialect   string     `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
 	Up        bool       `json:"up"`
 	Interval  *float64   `json:"interval_ms,omitempty"`
 	Restarted bool       `json:"restarted,omitempty"`
@@ -76,7 +77,7 @@ func (s *Snapshot) restartedSince(old *Snapshot) bool {
 }
 
 func (r *EngineRecord) describe(s *Snapshot) {
-	r.Engines, r.Models, r.Served = s.Engines, s.Models, new(s.TTFT.Count)
+	r.Engines, r.Models = s.Engines, s.Models
 	r.Running, r.Waiting, r.KVUsage = amount(s.Running), amount(s.Waiting), amount(s.KVUsage)
 	r.Deferred, r.KVTokens = positive(s.Deferred), s.KVTokens
 	if s.Started > 0 && s.Started < 1e11 {

@@ -12,7 +12,7 @@ import (
 // Causes say why a request waited for its first token. They add up to its TTFT, and all but
 // OutsideEngine are inferred.
 type Causes struct {
-	// OwnPrompt and OtherPrompts are the prompt work that its engine did between its headers and its
+	// OwnPrompt and OtherPrompts are the prompt work that its engine did between its arrival and its
 	// first token. They and the next two are absent if the steps could not be seen.
 	OwnPrompt    *float64 `json:"own_prompt,omitempty"`
 	OtherPrompts *float64 `json:"other_prompts,omitempty"`
@@ -65,8 +65,8 @@ func (w *Stopwatch) tell() {
 		Stream: w.expectsStream(), Idle: w.idle, Left: w.brokeOff(), Prompt: w.reply.PromptTokens, Cached: w.reply.CachedTokens,
 		Rejected: w.status >= 300 || (w.end != never && w.forwarded == never && w.responded == never),
 	}
-	if w.stream {
-		f.Headers = instant(earlier(w.responded, w.chunk.read))
+	if f.Stream {
+		f.Headers = instant(w.arrival())
 	}
 	if w.body != nil {
 		f.Bytes = w.body.Bytes
@@ -86,19 +86,21 @@ func (w *Stopwatch) expectsStream() bool {
 // placement is the ledger's if it has got that far, and else the clock's at the time of asking.
 func (w *Stopwatch) placement(found *ledger.Explanation) steps.Placement {
 	switch {
+	case !w.dialect.Ledger:
+		return steps.Unplaced(steps.OtherEngine)
 	case w.backdated:
 		return steps.Unplaced(steps.ProxyLate)
 	case found.Placement != nil:
 		return *found.Placement
 	case w.provisional == nil:
-		w.provisional = new(w.meter.clock.Place(w.origin+w.responded, w.origin+w.chunk.read, w.idle))
+		w.provisional = new(w.meter.clock.Place(w.origin+w.arrival(), w.origin+w.chunk.read, w.idle))
 	}
 	return *w.provisional
 }
 
 // addFindings puts in a record what the ledger has found.
 func (w *Stopwatch) addFindings(r *Record, found *ledger.Explanation) {
-	if r.TTFT != nil && (found.Causes != ledger.Causes{} || w.ledgerDone) {
+	if r.TTFT != nil && w.dialect.Ledger && (found.Causes != ledger.Causes{} || w.ledgerDone) {
 		r.Causes, r.WaitedFor = w.causes(found.Causes), waits(found.WaitedFor)
 		r.Inferred = append(r.Inferred, "causes")
 	}
@@ -119,9 +121,9 @@ func (w *Stopwatch) addFindings(r *Record, found *ledger.Explanation) {
 	}
 }
 
-// causes fits the ledger's causes into the time from the headers to the first token, to the microsecond.
+// causes fits the ledger's causes into the time from the arrival to the first token, to the microsecond.
 func (w *Stopwatch) causes(found ledger.Causes) *Causes {
-	left := w.token.read - earlier(w.responded, earlier(w.chunk.read, w.token.read))
+	left := w.token.read - earlier(w.arrival(), w.token.read)
 	outside := w.token.sent - left
 	take := func(d time.Duration) time.Duration {
 		d = min(d.Round(time.Microsecond), left)

@@ -14,7 +14,7 @@ func (w *Stopwatch) record() *Record {
 		TTFT: known(w.token.sent), FirstChunk: known(w.chunk.sent), FirstAnswer: known(w.answer),
 		Duration: known(w.end), ITL: w.gaps.summary(), Engine: w.engineTimings(),
 		Unmeasured: cmp.Or(w.unmeasured, w.reply.Unread), FinishReason: w.reply.FinishReason,
-		Instance: w.meter.instance, Labels: w.sender.Labels, RequestID: w.sender.RequestID, TraceID: w.sender.TraceID,
+		Instance: w.meter.instance, Dialect: w.dialect.InRecords(), Labels: w.sender.Labels, RequestID: w.sender.RequestID, TraceID: w.sender.TraceID,
 	}
 	if w.body != nil {
 		r.RequestBytes = &w.body.Bytes
@@ -79,5 +79,9 @@ func (w *Stopwatch) engineTimings() *EngineTimings {
 	if w.reply.QueueMs < 0 && w.reply.PrefillMs < 0 {
 		return nil
 	}
-	return &EngineTimings{Source: "body", Queue: known(fromMillis(w.reply.QueueMs)), Prefill: known(fromMillis(w.reply.PrefillMs))}
+	reported := &EngineTimings{Source: "body", Queue: known(fromMillis(w.reply.QueueMs)), Prefill: known(fromMillis(w.reply.PrefillMs))}
+	if w.reply.DecodeMs > 0 {
+		reported.Decode = known(fromMillis(w.reply.DecodeMs))
+	}
+	return reported
 }

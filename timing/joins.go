@@ -92,23 +92,26 @@ func (j *joins) beginFetch(now time.Duration) {
 }
 
 // endFetch fills in the engine's record, and reports whether the engine had work that the edge did not see.
-func (j *joins) endFetch(now time.Duration, s *Snapshot, open counts, r *EngineRecord) (unseenWork bool) {
+func (j *joins) endFetch(now time.Duration, s *Snapshot, timesTTFT bool, open counts, r *EngineRecord) (unseenWork bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if s == nil || s.Engines == 0 {
-		j.lose(dropFetchFailed)
+		j.lose(dropFetchFailed, timesTTFT)
 		return false
 	}
 	r.describe(s)
 	r.Restarted = j.last != nil && s.restartedSince(j.last)
 	if r.Restarted {
-		j.lose(dropRestart)
+		j.lose(dropRestart, timesTTFT)
 	}
 	bypasses := j.ttft.bypasses
-	j.ttft.endFetch(fetch{
-		began: j.fetchBegan, ended: now, engine: s.TTFT, bySpan: j.spans.matching,
-		unanswered: open.inference > open.streams, pending: open.streams > 0,
-	})
+	if timesTTFT {
+		r.Served = new(s.TTFT.Count)
+		j.ttft.endFetch(fetch{
+			began: j.fetchBegan, ended: now, engine: s.TTFT, bySpan: j.spans.matching,
+			unanswered: open.inference > open.streams, pending: open.streams > 0,
+		})
+	}
 	if j.last != nil {
 		r.Interval = known(now - j.lastAt)
 		r.subtract(s, j.last)
@@ -119,8 +122,10 @@ func (j *joins) endFetch(now time.Duration, s *Snapshot, open counts, r *EngineR
 	return j.ttft.bypasses > bypasses || (edgeIsIdle && s.Running+s.Waiting > 0)
 }
 
-func (j *joins) lose(reason string) {
-	j.ttft.lose(reason, j.spans.matching)
+func (j *joins) lose(reason string, timesTTFT bool) {
+	if timesTTFT {
+		j.ttft.lose(reason, j.spans.matching)
+	}
 	j.last, j.firstTokens = nil, Total{}
 }
 

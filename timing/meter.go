@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/forecast"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/polite"
@@ -29,6 +30,9 @@ type Options struct {
 	Instance string
 	// Budget, if set, bounds the records that wait for the ledger or for spans, and the spans that wait for theirs.
 	Budget *budget.Budget
+	// Engine is the kind of the server: vllm, which is the default, llama.cpp, sglang, tensorrt-llm, other, or
+	// unknown until SetEngine is called.
+	Engine string
 }
 
 // Meter times all requests to one server. Its instants are offsets from its epoch.
@@ -42,6 +46,7 @@ type Meter struct {
 	ids      io.Reader
 	instance string
 	budget   *budget.Budget
+	dialect  atomic.Pointer[engine.Dialect]
 
 	traffic    *traffic
 	clock      *steps.Clock
@@ -56,17 +61,25 @@ type Meter struct {
 func NewMeter(now time.Time, sink Sink, o Options) *Meter {
 	clock := steps.NewClock()
 	book := ledger.New(clock)
-	return &Meter{
+	m := &Meter{
 		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance, budget: o.Budget,
 		traffic: newTraffic(), clock: clock, ledger: book, forecaster: forecast.New(book.Outlook), joins: newJoins(o),
 	}
+	m.SetEngine(o.Engine)
+	return m
 }
+
+// SetEngine says what kind of server later requests go to, as Options.Engine does.
+func (m *Meter) SetEngine(kind string) { m.dialect.Store(engine.OfKind(kind)) }
+
+// Engine returns the kind of the server.
+func (m *Meter) Engine() string { return m.dialect.Load().Kind }
 
 // Start begins timing a request whose first byte was read at the given time. Only an inference
 // request gets an id and a record that is kept.
 func (m *Meter) Start(at time.Time, endpoint string, inference bool) *Stopwatch {
 	w := &Stopwatch{
-		meter: m, start: at, origin: at.Sub(m.epoch), endpoint: endpoint, reply: sse.NoReply(),
+		meter: m, start: at, origin: at.Sub(m.epoch), endpoint: endpoint, reply: sse.NoReply(), dialect: m.dialect.Load(),
 		received: never, forwarded: never, responded: never, answer: never, firstDelta: never, end: never,
 		chunk: passage{never, never}, token: passage{never, never},
 	}
@@ -104,26 +117,31 @@ func (m *Meter) Running() []*Record {
 	return records
 }
 
-// BeginFetch is called just before vLLM's /metrics is requested. Fetches must not overlap.
+// BeginFetch is called just before the engine's /metrics is requested. Fetches must not overlap.
 func (m *Meter) BeginFetch(at time.Time) { m.joins.beginFetch(at.Sub(m.epoch)) }
 
 // EndFetch is called with what the fetch read, or nil if it failed.
 func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
-	now := at.Sub(m.epoch)
-	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil}
-	if m.joins.endFetch(now, s, m.traffic.count(), r) {
+	now, d := at.Sub(m.epoch), m.dialect.Load()
+	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil, Dialect: d.InRecords()}
+	if m.joins.endFetch(now, s, d.Series.TTFT != nil, m.traffic.count(), r) {
 		m.traffic.presumeBusy(now + unseenWorkMemory)
 	}
 	if gaps := m.gaps.take(); r.Interval != nil {
 		r.EdgeITL = gaps
 	}
-	m.checkClock(r)
+	if d.Ledger {
+		m.checkClock(r, d)
+	}
 	m.sink.Engine(r)
 }
 
 // checkClock gives the step clock what a fetch said, and notes the clock's state beside that.
-func (m *Meter) checkClock(r *EngineRecord) {
-	itl := cmp.Or(r.ITL, new(Mean))
+func (m *Meter) checkClock(r *EngineRecord, d *engine.Dialect) {
+	itl := new(Mean)
+	if r.ITL != nil && d.Series.ITL != nil { // any other is counted only as each request ends
+		itl = r.ITL
+	}
 	seen := m.clock.Check(r.Engines, fromMillis(itl.Mean*float64(itl.Count)), itl.Count)
 	if r.Interval != nil {
 		r.ClockSteps = &seen
@@ -148,5 +166,8 @@ type Stats struct {
 func (m *Meter) Stats() Stats {
 	s := m.joins.stats()
 	s.InFlight, s.StepClockDoubt = m.traffic.count().inFlight, m.clock.Doubt()
+	if !m.dialect.Load().Ledger {
+		s.StepClockDoubt = steps.OtherEngine
+	}
 	return s
 }

@@ -81,6 +81,8 @@ type Record struct {
 	RTT        *float64 `json:"client_rtt_ms,omitempty"`
 	ProxyDelay *Delay   `json:"proxy_delay_ms,omitempty"`
 	Unmeasured string   `json:"unmeasured,omitempty"`
+
+	Dialect string `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
 }
 
 // HasID reports whether id is one of the request's: its timing id, or its client's, trace's or reply's.
@@ -109,7 +111,7 @@ type Choice struct {
 	Source string   `json:"source"`
 }
 
-// EngineTimings is what vLLM reported of this request. Source is span or body.
+// EngineTimings is what the engine reported of this request. Source is span or body.
 type EngineTimings struct {
 	Source  string   `json:"source"`
 	TTFT    *float64 `json:"ttft_ms,omitempty"`

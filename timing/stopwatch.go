@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/forecast"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/steps"
@@ -52,12 +53,13 @@ type Stopwatch struct {
 	unmeasured   string
 	reply        sse.Reply
 	sender       Sender
+	dialect      *engine.Dialect
 	body         *Body // nil until it has all been read
 
 	firsts firstChunks
 	spans  []Span
 
-	idle        bool            // the engine had no other work when the headers came
+	idle        bool            // the engine had no other work when it got the request
 	entry       *ledger.Request // apart, since the ledger may keep it for longer
 	inQueue     forecast.Request
 	provisional *steps.Placement // the clock's, until the ledger has one
@@ -163,6 +165,9 @@ func (w *Stopwatch) Forwarded(at time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.forwarded = w.since(at)
+	if w.dialect.Headers == engine.Late && w.id != "" {
+		w.idle = w.meter.traffic.addStreams(0, w.origin+w.forwarded)
+	}
 	if w.end == never {
 		w.tell()
 	}
@@ -174,10 +179,15 @@ func (w *Stopwatch) Responded(at time.Time, status int, stream bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.responded, w.status = w.since(at), status
+	if w.dialect.Kind == engine.UnknownKind {
+		w.dialect = w.meter.dialect.Load()
+	}
 	switch {
 	case w.id == "" || stream == w.stream:
 	case stream:
-		w.idle = w.meter.traffic.addStreams(1, w.origin+w.responded)
+		if idle := w.meter.traffic.addStreams(1, w.origin+w.responded); w.dialect.Headers != engine.Late {
+			w.idle = idle
+		}
 	default:
 		w.meter.traffic.addStreams(-1, w.origin+w.responded)
 	}

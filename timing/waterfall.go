@@ -1,8 +1,10 @@
 package timing
 
 import (
+	"cmp"
 	"time"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/steps"
 )
@@ -29,9 +31,32 @@ func (w *Stopwatch) explain(r *Record, found *ledger.Explanation) {
 	if len(r.Inferred) < 2 {
 		r.StepClock = place.Reason
 	}
+	if r.Phases.Queue != nil && r.Engine.Queue == nil {
+		r.Inferred = append(r.Inferred, "queue")
+	}
 	if w.backdated {
 		r.Inferred = append(r.Inferred, "deliver")
 	}
+}
+
+// together is how close to the first chunk headers come that were sent with it.
+const together = 5 * time.Millisecond
+
+// headersShowArrival reports whether a stream's response headers mark when the engine got the request.
+func (w *Stopwatch) headersShowArrival() bool {
+	if w.dialect.Headers == engine.Unsure {
+		return w.chunk.read == never || w.chunk.read-w.responded >= together || w.responded-w.forwarded < together
+	}
+	return w.dialect.Headers == engine.OnArrival
+}
+
+// arrival is when the engine had a stream's request, as far as the edge can tell, or never.
+func (w *Stopwatch) arrival() time.Duration {
+	headers := earlier(w.responded, w.chunk.read)
+	if w.headersShowArrival() {
+		return headers
+	}
+	return earlier(w.forwarded, headers)
 }
 
 // waterfall cuts the time to the first token at each instant. The instants are whole microseconds,
@@ -43,37 +68,44 @@ func (w *Stopwatch) waterfall(reported *EngineTimings, found *ledger.Explanation
 	}
 	// An upstream may answer before it has the whole request. No phase then ends after the next one.
 	chunk := earlier(w.chunk.read, w.token.read)
-	responded := earlier(w.responded, chunk)
-	forwarded := earlier(w.forwarded, responded)
+	arrival := earlier(w.responded, chunk)
+	forwarded := earlier(w.forwarded, arrival)
 	received := earlier(w.received, forwarded)
-	p.Receive, p.Forward, p.Frontend = known(received), known(forwarded-received), known(responded-forwarded)
+	p.Receive, p.Forward = known(received), known(forwarded-received)
+	if !w.stream || w.headersShowArrival() {
+		p.Frontend = known(arrival - forwarded)
+	} else {
+		arrival = forwarded
+	}
 	if chunk == never {
 		return p, steps.Unplaced("")
 	}
 	if w.token.sent != never {
 		p.Withheld, p.Deliver = known(w.token.read-chunk), known(w.token.sent-w.token.read)
 	}
-
 	place := w.placement(found)
-	rest, wait, whole := chunk-responded, place.Wait, true
-	if reported != nil && reported.Queue != nil && reported.Prefill != nil {
-		room := rest - fromMillis(*reported.Queue) - fromMillis(*reported.Prefill)
-		reported.Unfit = room < 0
-		if !reported.Unfit {
+	w.splitEngine(p, chunk-arrival, reported, place)
+	return p, place
+}
+
+// splitEngine divides the time from the arrival to the first chunk. One phase gets what the others leave.
+func (w *Stopwatch) splitEngine(p *Phases, rest time.Duration, reported *EngineTimings, place steps.Placement) {
+	wait, remainder := place.Wait, &p.Engine
+	if reported != nil && reported.Prefill != nil && (reported.Queue != nil || w.dialect.Slots) {
+		room := rest - fromMillis(*cmp.Or(reported.Queue, new(0.0))) - fromMillis(*reported.Prefill)
+		if reported.Unfit = room < 0; !reported.Unfit {
 			p.Queue, p.Prefill = reported.Queue, reported.Prefill
-			rest, wait, whole = room, place.WaitWithin(room), false
+			rest, wait, remainder = room, place.WaitWithin(room), &p.Other
+			if reported.Queue == nil {
+				remainder = &p.Queue
+			}
 		}
 	}
 	if wait != never {
 		wait = min(wait.Round(time.Microsecond), rest)
 		p.StepWait, rest = known(wait), rest-wait
 	}
-	if whole {
-		p.Engine = known(rest)
-	} else {
-		p.Other = known(rest)
-	}
-	return p, place
+	*remainder = known(rest)
 }
 
 // earlier returns the earlier of two offsets, of those that are known.

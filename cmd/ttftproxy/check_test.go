@@ -105,3 +105,28 @@ func TestCheckFailsWithTheCause(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckSaysWhichEngineItFoundAndLeavesItAlone(t *testing.T) {
+	for owner, want := range map[string][]string{
+		"sglang":       {"SGLang at http", "metrics         off: status 404", "start SGLang with --enable-metrics"},
+		"llamacpp":     {"llama.cpp at http", "step clock      off: it needs the metrics", "llama-server with --metrics"},
+		"tensorrt_llm": {"TensorRT-LLM at http", "never at /metrics", "Only the edge's figures"},
+		"library":      {`an OpenAI-compatible server`, `owned_by "library"`, "Only the edge's figures"},
+	} {
+		upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch path := r.URL.Path; {
+			case path == "/v1/models":
+				fmt.Fprintf(w, `{"data":[{"id":"m","owned_by":%q}]}`, owner)
+			case path == "/health", path == "/metrics" && owner == "tensorrt_llm":
+				t.Errorf("%s was asked for %s", owner, path)
+			default:
+				http.NotFound(w, r)
+			}
+		}))
+		status, stdout, stderr := command(t, "", "check", "--upstream", upstream.URL)
+		if expectIn(t, stdout, append(want, `["m"]`)...); status != 0 || strings.Contains(stdout, "--otlp") {
+			t.Errorf("%s: status %d: %s%s", owner, status, stdout, stderr)
+		}
+		upstream.Close()
+	}
+}

@@ -15,6 +15,7 @@ import (
 
 	"ttftproxy/internal/admin"
 	"ttftproxy/internal/config"
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/label"
 	"ttftproxy/internal/page"
@@ -37,6 +38,8 @@ func (s *service) engineState() page.Engine {
 		e.State, e.Error = page.EngineUnreadable, err.Error()
 		if _, silent := errors.AsType[feed.NoAnswer](err); silent && s.cfg.Engine.MetricsURL == "" {
 			e.State = page.EngineDown
+		} else if engine.OfKind(last.Dialect).EdgeOnly() { // it need have no metrics
+			e.State, e.Error = page.EngineUp, ""
 		}
 	}
 	return e

@@ -71,7 +71,7 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		Labels: label.Names(rules), MaxLabelValues: cfg.Limits.LabelValues,
 		EnginePeriod: cmp.Or(cfg.Engine.PollInterval, 2*time.Second), Buckets: cfg.Metrics.Buckets, Budget: s.budget, Log: log,
 	}, s.registry)
-	measuring := timing.Options{Instance: s.instance(), Budget: s.budget}
+	measuring := timing.Options{Instance: s.instance(), Budget: s.budget, Engine: cfg.EngineKind()}
 	if s.admin != nil {
 		measuring.SpanWait, measuring.ExpectSpans = cfg.Spans.Wait, cfg.Spans.Expected
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -63,7 +62,7 @@ func (u upstream) client() *feed.Client {
 		},
 	}
 	return &feed.Client{
-		HTTP: &http.Client{Transport: transport}, MetricsURL: cmp.Or(e.MetricsURL, target.URL("/metrics")),
+		HTTP: &http.Client{Transport: transport}, BaseURL: target.URL(""), MetricsURL: e.MetricsURL,
 		Token: e.BearerToken, Timeout: e.Timeout, MaxBytes: int64(u.cfg.Limits.EngineMetricsSize),
 	}
 }

@@ -13,11 +13,25 @@ import (
 type data struct {
 	*store.Table
 	intervals store.Intervals // those of the selected requests
+	dialect   *engine.Dialect // of all its servers, or else Other
 	advice    engine.Advice
 }
 
 func newData(t *store.Table) *data {
-	return &data{Table: t, intervals: t.Intervals(), advice: engine.VLLM().Advice}
+	dialect := commonDialect(t.Servers)
+	return &data{Table: t, intervals: t.Intervals(), dialect: dialect, advice: dialect.Advice}
+}
+
+func commonDialect(servers []*store.Server) *engine.Dialect {
+	common := engine.OfKind(engine.UnknownKind)
+	for _, s := range servers {
+		if common.Kind == engine.UnknownKind {
+			common = s.Dialect
+		} else if s.Dialect != common && s.Dialect.Kind != engine.UnknownKind {
+			return engine.OfKind(engine.OtherKind)
+		}
+	}
+	return common
 }
 
 // intervalAt returns what a request's engine said of the time, or nil.

@@ -3,6 +3,7 @@ package analysis
 import (
 	"cmp"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/phase"
 	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
@@ -81,7 +82,9 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 		return l
 	}
 	l.ttft[slowClients] = max(0, r.Phase(phase.Receive)-usualUpload)
-	l.ttft[apiServer] = max(0, r.Phase(phase.Frontend)-usualFrontend)
+	if n.Dialect.Headers == engine.OnArrival {
+		l.ttft[apiServer] = max(0, r.Phase(phase.Frontend)-usualFrontend)
+	}
 	l.ttft[proxyOverload] = max(0, r.Phase(phase.Deliver)-usualProxy)
 	// A slow connection to vLLM is in forward too, so it counts only if the proxy was late with events.
 	if r.ProxyDelay > usualProxy {
@@ -116,7 +119,13 @@ func gaveUp(r *store.Row, n *norms) bool {
 }
 
 func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
+	if n.Dialect.EdgeOnly() {
+		return
+	}
 	w := g.waitOf(r, n)
+	if n.Dialect.Slots {
+		w.forSlot(r, n)
+	}
 	// Others' prompts made the steps of a parser's silence long, if they were. Only the plain steps are the parser's.
 	l.ttft[withheldOutput] = max(0, min(r.Phase(phase.Withheld)-2*n.step, w.plain-2*n.step))
 	l.ttft[adapterLoad] = min(w.unexplained, n.adapterLoads.between(r.Headers(), r.Chunk()))

@@ -25,6 +25,7 @@ func ClockReason(code string) string {
 		steps.NoTicks:        "no other stream was there to show the steps",
 		steps.NearBoundary:   "it came too near the end of a step to tell which one it caught",
 		steps.ProxyLate:      "the proxy itself was behind",
+		steps.OtherEngine:    "steps are read only from the streams of vLLM and llama.cpp",
 	}[code], "its steps were not seen")
 }
 

@@ -20,6 +20,7 @@ import (
 type Report struct {
 	From       time.Time              `json:"from"`
 	To         time.Time              `json:"to"`
+	Dialect    string                 `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
 	Models     []string               `json:"models"`
 	Requests   int                    `json:"requests"`
 	Outcomes   map[timing.Outcome]int `json:"outcomes"`
@@ -91,6 +92,7 @@ func analyze(t *store.Table, targets Targets, withCosts bool) *Report {
 	if len(rows) == 0 {
 		return r
 	}
+	r.Dialect = d.dialect.InRecords()
 	from, to := rows.Span()
 	if !d.Query.Until.IsZero() { // the last requests run on, among others that are not selected
 		to = min(to, store.Millis(d.Query.Until))
@@ -127,7 +129,7 @@ func analyze(t *store.Table, targets Targets, withCosts bool) *Report {
 
 // addLatencies sets vLLM's own means beside the edge's, and says when they are of other requests.
 func (r *Report) addLatencies(d *data) {
-	own := d.intervals
+	own, name := d.intervals, d.dialect.Name
 	covered := d.Rows.Average(func(row *store.Row) stats.Value {
 		if d.intervalAt(row, row.Chunk()) == nil && d.intervalAt(row, row.End()) == nil {
 			return 0
@@ -139,14 +141,14 @@ func (r *Report) addLatencies(d *data) {
 	case counted == 0 || d.Totals != nil:
 	case covered.Mean() < 0.8 && covered.Weight-covered.Sum > 20:
 		own = nil
-		r.warn("vLLM's means are left out: its figures cover the time of only %.0f%% of these requests", 100*covered.Mean())
+		r.warn("%s's means are left out: its figures cover the time of only %.0f%% of these requests", name, 100*covered.Mean())
 	case (len(d.Query.Where) > 0 || d.Query.Outcome != "") && len(d.Rows) < len(d.All) && d.Query.Where[store.ByInstance] == "":
-		r.warn("vLLM's own figures are for all models and labels: its metrics do not tell them apart")
+		r.warn("%s's own figures are for all models and labels: its metrics do not tell them apart", name)
 	case counted > 1.25*ours+10 && d.Latest.After(d.Query.Until) && !d.Query.Until.IsZero():
 		own = nil
-		r.warn("vLLM's means are left out: these requests ran on after --until, and its figures for that time are of later ones too")
+		r.warn("%s's means are left out: these requests ran on after --until, and its figures for that time are of later ones too", name)
 	case counted > 1.25*ours+10:
-		r.warn("vLLM's means are of %.0f requests, and the edge's of %.0f: some went around the proxy, had several choices, or are no longer in these records", counted, ours)
+		r.warn("%s's means are of %.0f requests, and the edge's of %.0f: some went around the proxy, had several choices, or are no longer in these records", name, counted, ours)
 	}
 	latency := func(edge *stats.Summary, of func(*store.Interval) stats.Average) *Latency {
 		if edge == nil {
@@ -195,13 +197,15 @@ func waterfall(rows store.Rows, atLeast float64) Waterfall {
 
 func (d *data) missing() (missing []Missing) {
 	add := func(lacking bool, what, fix string) {
-		if lacking {
+		if lacking && fix != "" {
 			missing = append(missing, Missing{what, fix})
 		}
 	}
 	add(math.IsNaN(d.share(store.TTFT)) && d.Outcomes[timing.OK] > 0, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
+	add(slices.ContainsFunc(d.Servers, func(s *store.Server) bool { return s.Dialect.EdgeOnly() }), "why requests waited inside the engine, since it is not vLLM, llama.cpp or SGLang",
+		"if it is one of them behind a gateway, set engine.kind and engine.metrics_url")
 	ledger := d.share(func(r *store.Row) stats.Value { return r.Causes.Own })
-	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
+	add(d.dialect.Ledger && ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
 		"whose prompt each request waited for", "let the proxy read the engine's metrics, and give it a few seconds of streams; the first release kept no ledger")
 	add(ledger >= 0.5 && len(d.Names()) == len(store.BuiltInNames()), "who sent each request", "start the proxy with a label, such as --label team=X-Team")
 	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[phase.Prefill] }) < 0.5, "each request's queue and prefill time", d.advice.RequestTimings)
@@ -209,8 +213,8 @@ func (d *data) missing() (missing []Missing) {
 		d.advice.TokenCounts)
 	// vLLM may leave out a count of zero, so none is missing if nothing was cached.
 	add(d.share(func(r *store.Row) stats.Value { return r.Cached }) == 0 && d.engineHits().Mean() != 0, "each request's cached tokens", d.advice.CachedTokenCounts)
-	add(len(d.intervals) == 0, "vLLM's queue, cache and means", d.advice.Metrics)
-	if len(d.Doubts) > 0 {
+	add(len(d.intervals) == 0, d.dialect.Name+"'s queue, cache and means", d.advice.Metrics)
+	if len(d.Doubts) > 0 && d.dialect.Ledger {
 		reason := slices.MaxFunc(slices.Sorted(maps.Keys(d.Doubts)), func(a, b string) int { return d.Doubts[a] - d.Doubts[b] })
 		add(d.share(func(r *store.Row) stats.Value { return r.Phases[phase.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/step-clock.md")
 	}

@@ -57,6 +57,20 @@ func (d *data) waitOf(r *store.Row, n *norms) wait {
 	return w
 }
 
+// forSlot takes all the time in which a request had no slot for queueing, whatever the engine did meanwhile.
+func (w *wait) forSlot(r *store.Row, n *norms) {
+	queued := r.Phase(phase.Queue)
+	in := n.IntervalAt(r.Headers() + queued/2)
+	// Without one of these signs it may have had a free slot, and waited for a long step to end.
+	if queued <= 1.5*n.step || (w.noRoom <= 1.5*n.step && !r.Phases[phase.StepWait].Known() && (in == nil || !(in.Waiting > 0))) {
+		return
+	}
+	for _, part := range []*float64{&w.unexplained, &w.shortOthers, &w.longOthers} {
+		moved := min(*part, max(0, queued-w.noRoom))
+		*part, w.noRoom = *part-moved, w.noRoom+moved
+	}
+}
+
 // guesswork stands in for the ledger, in records from before there was one and where it saw no
 // steps. It has only the phases and vLLM's totals to go by, and cannot say whose prompt was waited for.
 type guesswork struct {

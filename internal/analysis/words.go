@@ -3,6 +3,7 @@ package analysis
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -83,7 +84,7 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 			number{"cold_requests", float64(w.requests)}, number{"cold_hit_percent", 100 * w.early}, number{"cold_ttft_ms", w.earlyTTFT},
 			number{"warm_hit_percent", 100 * w.late}, number{"warm_ttft_ms", w.lateTTFT})
 	case coldStart:
-		s.say("The first %.0f requests after vLLM started each lost %.0f ms; the median TTFT is %.0f ms.", requests, each("lost_ms"), median)
+		s.say("The first %.0f requests after "+g.dialect.Name+" started each lost %.0f ms; the median TTFT is %.0f ms.", requests, each("lost_ms"), median)
 	case longPrompts:
 		s.say("%.0f requests each spent %.0f ms computing their own prompt.", requests, each("prefill_ms"))
 		s.say("They had %.0f uncached tokens on average.", number{"uncached_tokens", t.prompt.Mean()})
@@ -91,16 +92,19 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		s.say("%.0f requests each waited %.0f ms while the engine worked on other requests' prompts; a step without any takes %.0f ms.",
 			requests, each("wait_ms"), step)
 	case queueing:
-		s.say("%.0f requests each lost %.0f ms in vLLM's queue.", requests, each("queue_ms"))
-		s.say("Up to %.0f were waiting, with at most %.0f running and the KV cache at most %.0f%% full.",
-			g.peak("max_waiting", func(in *store.Interval) stats.Value { return in.Waiting }), running, kv)
+		s.say("%.0f requests each lost %.0f ms in "+g.dialect.Name+"'s queue.", requests, each("queue_ms"))
+		if waiting := g.peak("max_waiting", func(in *store.Interval) stats.Value { return in.Waiting }); math.IsNaN(kv.value) {
+			s.say("Up to %.0f were waiting, with at most %.0f running.", waiting, running)
+		} else {
+			s.say("Up to %.0f were waiting, with at most %.0f running and the KV cache at most %.0f%% full.", waiting, running, kv)
+		}
 		if g.deferredShare() > 0.5 {
 			s.say("%.0f%% of the waiting was for a KV transfer or an adapter, not for room.", number{"deferred_percent", 100 * g.deferredShare()})
 		}
 	case kvPressure:
 		preemptions := g.intervals.Average(func(in *store.Interval) stats.Average { return one(float64(in.Preemptions)) }).Sum
 		s.say("%.0f requests each lost %.0f ms waiting for room in the KV cache.", requests, each("lost_ms"))
-		s.say("It was up to %.0f%% full, and vLLM preempted %.0f times.", kv, number{"preemptions", preemptions})
+		s.say("It was up to %.0f%% full, and "+g.dialect.Name+" preempted %.0f times.", kv, number{"preemptions", preemptions})
 	case slowDecode:
 		s.say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.",
 			requests, number{"tpot_ms", stats.Value(t.pace.Mean()).Or(step.value)}, number{"target_ms", g.targets.pace(&store.Source{})})
@@ -210,11 +214,11 @@ func (g *diagnosis) advise(c cause) string {
 	case lowThroughput:
 		return "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled."
 	case stuck:
-		return "Look at vLLM's log, and at whether its counters still move. If they do not, restart it."
+		return "Look at " + g.dialect.Name + "'s log, and at whether its counters still move. If they do not, restart it."
 	default:
 		if 2*g.failed[timing.ClientGone] > g.causes[c].requests {
 			return "Most clients left before any token: see whether their timeout is shorter than these requests take."
 		}
-		return "Look up their status in the records, and their time in vLLM's log."
+		return "Look up their status in the records, and their time in " + g.dialect.Name + "'s log."
 	}
 }

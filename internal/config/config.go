@@ -4,6 +4,7 @@ package config
 import (
 	"time"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/label"
 )
 
@@ -14,6 +15,14 @@ type Size int64
 func (c *Config) LabelRules() []label.Rule {
 	rules, _ := label.Parse(c.Labels)
 	return rules
+}
+
+// EngineKind is engine.kind as a Meter takes it.
+func (c *Config) EngineKind() string {
+	if c.Engine.Kind == "auto" {
+		return engine.UnknownKind
+	}
+	return c.Engine.Kind
 }
 
 // Config holds every setting. A field's tags give its key, its default, and what it may hold:
@@ -50,6 +59,7 @@ type Config struct {
 	} `key:"timing"`
 
 	Engine struct {
+		Kind          string        `key:"kind" default:"auto" allow:"auto|vllm|llama.cpp|sglang|tensorrt-llm|other"`
 		MetricsURL    string        `key:"metrics_url"`
 		BearerToken   string        `key:"bearer_token"`
 		PollInterval  time.Duration `key:"poll_interval" default:"2s" allow:"zero"`

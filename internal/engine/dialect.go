@@ -2,18 +2,94 @@
 // rest of the proxy asks a Dialect, and names no series or flag itself. It imports only the standard library.
 package engine
 
+import "cmp"
+
 // Dialect describes one kind of engine.
 type Dialect struct {
+	Kind string // in engine.kind and in records
+	Name string // in a sentence
+
+	// Owner is the owned_by of its models, and ServerHeader its Server header, if that tells.
+	Owner, ServerHeader string
+	MetricsPath         string
+
+	Headers HeaderHabit
+	// Ledger says that its streams show its steps, and that prompts are worked on within those.
+	Ledger bool
+	// Slots says that a request waits for one of a fixed number of slots. The engine times the prompt from
+	// when it has one, so the time before that is its queue.
+	Slots bool
+	// Simulated says that internal/sim follows its scheduler.
+	Simulated bool
+
 	Series Series
 	// ResponseIDs returns the ids of the replies that a span's request id may belong to, the likeliest first.
 	ResponseIDs func(spanID string) []string
 	Advice      Advice
 }
 
+// The kinds that code tells apart.
+const VLLMKind, OtherKind, UnknownKind = "vllm", "other", "unknown"
+
+// HeaderHabit is when an engine sends a stream's response headers.
+type HeaderHabit int
+
+// The habits.
+const (
+	OnArrival HeaderHabit = iota // once the prompt is cut into tokens, as the scheduler gets the request
+	Late                         // at any time up to the first chunk, so they show nothing
+	Unsure                       // taken as Late if they came with the first chunk
+)
+
+// Recognised lists the engines that are known by name.
+func Recognised() []Dialect { return []Dialect{VLLM(), LlamaCPP(), SGLang(), TensorRTLLM()} }
+
+var byKind = func() map[string]*Dialect {
+	all := map[string]*Dialect{}
+	for _, d := range append(Recognised(), Other(), Unknown()) {
+		all[d.Kind] = &d
+	}
+	all[""] = all[VLLMKind]
+	return all
+}()
+
+// OfKind returns a dialect, which must not be changed. A record that names no kind is of vLLM, and a kind from a
+// later release is Other.
+func OfKind(kind string) *Dialect { return cmp.Or(byKind[kind], byKind[OtherKind]) }
+
+// InRecords is the kind as a record has it.
+func (d *Dialect) InRecords() string {
+	if d.Kind == VLLMKind {
+		return ""
+	}
+	return d.Kind
+}
+
+// Named reports whether it is one of the recognised engines.
+func (d *Dialect) Named() bool { return d.Kind != OtherKind && d.Kind != UnknownKind }
+
+// EdgeOnly reports whether nothing is known of what goes on inside the engine.
+func (d *Dialect) EdgeOnly() bool { return d.Series.Prefix == "" }
+
+func prefixed(prefix string) func(names ...string) []string {
+	return func(names ...string) []string {
+		for i := range names {
+			names[i] = prefix + names[i]
+		}
+		return names
+	}
+}
+
 // Series names the engine's metrics. Of several names for one series the first that exists is read,
 // since some versions export both.
 type Series struct {
+	Prefix string // of them all
+	// Engines is a series that each engine has.
+	Engines []string
+
 	TTFT, ITL, Queue, Prefill, TPOT, E2E, Steps []string // histograms
+	// StepCount is a counter in place of Steps, and DecodeSeconds over OutputTokens stands for ITL.
+	StepCount, DecodeSeconds []string
 
 	PrefixQueries, PrefixHits, ExternalQueries, ExternalHits []string
 	Preemptions, PromptTokens, OutputTokens                  []string
@@ -27,9 +103,14 @@ type Series struct {
 	CacheTokens, CacheBlocks, BlockSize string
 	// EngineLabel and ModelLabel tell the series of engines and of models apart.
 	EngineLabel, ModelLabel string
+	// StreamingLabel is "false" on the TTFT of requests that did not stream.
+	StreamingLabel string
+	// RankLabels tell apart the processes of one engine, each of which may report the same figure.
+	RankLabels []string
 }
 
-// Advice is what to try in each situation that calls for one of the engine's own settings.
+// Advice is what to try in each situation that calls for one of the engine's own settings. It is
+// empty where the engine cannot be in that situation, or nothing can be done.
 type Advice struct {
 	SplitLongPrompts  string
 	MoreSequences     string

@@ -4,14 +4,12 @@ import "strings"
 
 // VLLM is the dialect of vLLM. docs/vllm.md says which versions do what.
 func VLLM() Dialect {
-	named := func(names ...string) []string {
-		for i := range names {
-			names[i] = "vllm:" + names[i]
-		}
-		return names
-	}
+	named := prefixed("vllm:")
 	return Dialect{
+		Kind: VLLMKind, Name: "vLLM", Owner: "vllm", MetricsPath: "/metrics", Headers: OnArrival, Ledger: true, Simulated: true,
 		Series: Series{
+			Prefix:          "vllm:",
+			Engines:         named("time_to_first_token_seconds"),
 			TTFT:            named("time_to_first_token_seconds"),
 			ITL:             named("inter_token_latency_seconds", "time_per_output_token_seconds"),
 			Queue:           named("request_queue_time_seconds"),

@@ -10,6 +10,8 @@ var endpoints = [...]struct{ suffix, name string }{
 	{"/chat/completions", "chat"},
 	{"/chat/completions/batch", "chat_batch"},
 	{"/completions", "completions"},
+	{"/completion", "completions"},
+	{"/infill", "completions"},
 	{"/responses", "responses"},
 	{"/messages", "messages"},
 	{"/audio/transcriptions", "transcriptions"},

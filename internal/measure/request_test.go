@@ -29,12 +29,19 @@ func every(from, gap, count int, event string) (reads []read) {
 }
 
 func exchange(request, contentType string, reads ...read) *timing.Record {
+	return exchangeWith("vllm", 0, request, contentType, reads...)
+}
+
+// exchangeWith is with an engine of some kind, whose headers come after that many milliseconds.
+func exchangeWith(kind string, headers int, request, contentType string, reads ...read) *timing.Record {
 	start := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	now := start
 	var r Request
-	r.Begin(timing.NewMeter(start, timing.Discard{}, timing.Options{}).Start(start, "chat", true), 1<<20)
+	r.Begin(timing.NewMeter(start, timing.Discard{}, timing.Options{Engine: kind}).Start(start, "chat", true), 1<<20)
 	r.Sending([]byte(request))
-	r.Responded(NewHead(start, 200, []byte(contentType), nil))
+	r.Received(start)
+	r.Watch.Forwarded(start)
+	r.Responded(NewHead(start.Add(time.Duration(headers)*time.Millisecond), 200, []byte(contentType), nil))
 	for _, piece := range reads {
 		now = start.Add(time.Duration(piece.ms) * time.Millisecond)
 		r.Deliver(r.Scan(nil, []byte(piece.text)), timing.Delivery{Read: now, Sent: now})

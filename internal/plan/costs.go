@@ -79,8 +79,10 @@ func FitCosts(t *store.Table) (*Costs, error) {
 		lines += len(server.Ledger)
 	}
 	switch {
+	case lines == 0 && len(servers) > 0 && !servers[0].Dialect.Ledger:
+		return nil, errors.New("the records have no ledger, which is kept only of vLLM and llama.cpp")
 	case lines == 0:
-		return nil, errors.New("the records have no ledger: it takes streaming requests, vLLM's metrics, and a release that keeps one")
+		return nil, errors.New("the records have no ledger: it takes streaming requests, the engine's metrics, and a release that keeps one")
 	case len(c.Plain) < costs.LeastPlain || len(c.Prompts) < costs.LeastPrompts:
 		return nil, fmt.Errorf("a fit needs %d plain steps and %d prompts of known size, and the ledger has %d and %d",
 			costs.LeastPlain, costs.LeastPrompts, len(c.Plain), len(c.Prompts))

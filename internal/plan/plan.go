@@ -75,6 +75,9 @@ type model struct {
 }
 
 func newModel(t *store.Table, c *Costs, server *store.Server, rows store.Rows) (*model, error) {
+	if !server.Dialect.Simulated {
+		return nil, errors.New("only vLLM's scheduler can be simulated, and these records are of another engine: " + server.Dialect.Kind)
+	}
 	m := &model{workload: newWorkload(t, rows, c.DecodeStep.Value), costs: c}
 	if ttft := m.summarizeIf(m.recorded(), everyone).TTFT; ttft == nil || ttft.Count < leastStreams {
 		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)

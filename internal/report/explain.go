@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/phase"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -86,6 +87,8 @@ func (e Explanation) firstToken() string {
 	switch {
 	case c == nil && r.RequestBytes == nil:
 		return text + " Its record has no causes: it is from a release without the ledger."
+	case c == nil && !engine.OfKind(r.Dialect).Ledger:
+		return text + " It has phases and no causes: " + analysis.ClockReason(r.StepClock) + "."
 	case c == nil:
 		return text + " Its causes are worked out a few seconds after its first token."
 	case c.OwnPrompt == nil:

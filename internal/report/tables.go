@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/engine"
 	"ttftproxy/timing"
 )
 
@@ -90,7 +91,7 @@ func (r Report) overview() table {
 }
 
 func (r Report) latencies() table {
-	t := table{{"Latency, ms", "mean", "median", "p99", "vLLM's mean"}}
+	t := table{{"Latency, ms", "mean", "median", "p99", engine.OfKind(r.Dialect).Name + "'s mean"}}
 	for i, l := range []*analysis.Latency{r.TTFT, r.TPOT, r.ITL, r.E2E} {
 		if l != nil {
 			t = append(t, []string{

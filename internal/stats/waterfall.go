@@ -34,7 +34,7 @@ func (w *Waterfall) Add(phases Phases) {
 }
 
 // Means gives each phase's mean over the requests that have it. A request that lacks a phase has that
-// time in engine, or in other. So that the means add up to the mean TTFT, that phase is what the rest leave.
+// time in engine, or in other, or without that in queue. So that the means add up to the mean TTFT, that phase is what the rest leave.
 func (w *Waterfall) Means() map[string]float64 {
 	var countedTwice float64
 	for _, p := range w.phases {
@@ -48,7 +48,7 @@ func (w *Waterfall) Means() map[string]float64 {
 			continue
 		}
 		mean := w.phases[p].Mean()
-		if p == phase.Engine || p == phase.Other {
+		if p == phase.Engine || p == phase.Other || (p == phase.Queue && w.phases[phase.Other].Weight == 0) {
 			taken := min(mean, countedTwice)
 			mean, countedTwice = mean-taken, countedTwice-taken
 		}

@@ -12,6 +12,7 @@ const (
 	Blurred        = "blurred_steps"
 	NearBoundary   = "near_boundary"
 	ProxyLate      = "proxy_late"
+	OtherEngine    = "other_engine"
 )
 
 const (

@@ -5,6 +5,7 @@ import (
 	"sort"
 	"time"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/phase"
 	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
@@ -73,7 +74,7 @@ func (r *Row) Size() stats.Value {
 // Phase is 0 for a phase that the request lacks.
 func (r *Row) Phase(p phase.Phase) float64 { return r.Phases[p].Or(0) }
 
-// Headers is when the response headers were read.
+// Headers is when the engine had the request, which with vLLM is when the response headers were read.
 func (r *Row) Headers() float64 {
 	return r.Start + r.Phase(phase.Receive) + r.Phase(phase.Forward) + r.Phase(phase.Frontend)
 }
@@ -118,6 +119,9 @@ func newRow(r *timing.Record) Row {
 	}
 	if r.Engine != nil {
 		row.ReportedQueue = stats.ValueOf(r.Engine.Queue)
+		if !r.Stream && r.Engine.Queue == nil && engine.OfKind(r.Dialect).Slots {
+			row.ReportedQueue = max(0, row.Duration-stats.ValueOf(r.Engine.Prefill)-stats.ValueOf(r.Engine.Decode))
+		}
 	}
 	if r.Stall != nil && r.Stall.Cause == "request" {
 		row.OwnStall = stats.Value(r.Stall.Length)

@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"slices"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
 )
 
-// Server is what one proxy recorded of its vLLM. Replicas have nothing to do with each other's
+// Server is what one proxy recorded of its engine. Replicas have nothing to do with each other's
 // queues and caches, so each has its own.
 type Server struct {
 	Instance  string
+	Dialect   *engine.Dialect
 	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
 	Intervals []Interval      // in order of time, as are the rest
 
@@ -24,6 +26,13 @@ type Server struct {
 	// Ledger has the lines within the query's window: all if the table keeps the ledger, and else an even sample.
 	Ledger   []*timing.LedgerRecord
 	thinning int // a line is kept if its stretch's number has this many low bits clear
+}
+
+// noteDialect takes a line's. A proxy's first lines may be from before it knew.
+func (s *Server) noteDialect(kind string) {
+	if kind != engine.UnknownKind {
+		s.Dialect = engine.OfKind(kind)
+	}
 }
 
 // Interval is what is kept of an engine line.

@@ -108,6 +108,7 @@ func (t *Table) AddRequest(r *timing.Record) {
 		t.Latest = r.Time
 	}
 	row := t.newRow(r)
+	t.Server(row).noteDialect(r.Dialect)
 	if row.Cached > 0 {
 		t.Server(row).reportsCached = true
 	}
@@ -204,6 +205,7 @@ func (t *Table) AddEngine(r *timing.EngineRecord) {
 	in := newInterval(r)
 	if r.Up && !t.repeated(r.Instance, r.Time, in.Started) {
 		server := t.server(r.Instance)
+		server.noteDialect(r.Dialect)
 		if t.Copy != nil && t.Query.overlaps(in.End-in.Length, in.End) {
 			r.Instance = server.Instance
 			t.Copy.Engine(r)

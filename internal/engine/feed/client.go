@@ -2,6 +2,7 @@ package feed
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,13 +12,15 @@ import (
 	"time"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/polite"
 )
 
-// Client reads vLLM's own routes.
+// Client reads an engine's own routes.
 type Client struct {
 	HTTP       *http.Client
-	MetricsURL string
+	BaseURL    string
+	MetricsURL string // empty for the dialect's path under BaseURL
 	Token      string
 	Timeout    time.Duration
 	MaxBytes   int64
@@ -29,21 +32,28 @@ type NoAnswer struct{ error }
 
 func (e NoAnswer) Unwrap() error { return e.error }
 
+// badStatus is the error of a reply that is no success.
+type badStatus int
+
+func (s badStatus) Error() string {
+	return fmt.Sprintf("status %d %s", int(s), http.StatusText(int(s)))
+}
+
 // Get returns the body of a successful GET.
 func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	body, err := c.do(ctx, http.MethodGet, address, nil)
+	body, _, err := c.do(ctx, http.MethodGet, address, nil)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, NoAnswer{fmt.Errorf("no whole answer within engine.timeout (%v)", c.Timeout)}
 	}
 	return body, err
 }
 
-func (c *Client) do(ctx context.Context, method, address string, json []byte) ([]byte, error) {
+func (c *Client) do(ctx context.Context, method, address string, json []byte) ([]byte, http.Header, error) {
 	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(json))
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	req.Header.Set("Accept", "text/plain;version=0.0.4, */*;q=0.1")
 	if json != nil {
@@ -57,25 +67,28 @@ func (c *Client) do(ctx context.Context, method, address string, json []byte) ([
 		err = NoAnswer{wrapped.Err} // the URL may hold a credential
 	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("status %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+		return nil, resp.Header, badStatus(resp.StatusCode)
 	}
 	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), c.MaxBytes)+bytes.MinRead))
 	size, err := body.ReadFrom(io.LimitReader(polite.Reader{Reader: resp.Body}, c.MaxBytes+1))
 	if size > c.MaxBytes {
-		return nil, fmt.Errorf("the reply is larger than limits.engine_metrics_size (%d bytes)", c.MaxBytes)
+		return nil, resp.Header, fmt.Errorf("the reply is larger than limits.engine_metrics_size (%d bytes)", c.MaxBytes)
 	}
-	return body.Bytes(), err
+	return body.Bytes(), resp.Header, err
 }
 
-// Metrics fetches and parses vLLM's /metrics.
-func (c *Client) Metrics(ctx context.Context) (*Metrics, error) {
-	text, err := c.Get(ctx, c.MetricsURL)
+// Metrics fetches and parses the metrics of an engine of some dialect.
+func (c *Client) Metrics(ctx context.Context, d *engine.Dialect) (*Metrics, error) {
+	text, err := c.Get(ctx, cmp.Or(c.MetricsURL, c.BaseURL+d.MetricsPath))
 	if err != nil {
 		return nil, err
+	}
+	if isStatistics(text) {
+		return nil, errStatistics
 	}
 	return ParseMetrics(text, c.Budget.EngineBytes())
 }

@@ -31,8 +31,8 @@ type Server struct {
 }
 
 // Server asks vLLM for its version.
-func (c *Client) Server(ctx context.Context, address string) (server Server, err error) {
-	body, err := c.Get(ctx, address)
+func (c *Client) Server(ctx context.Context) (server Server, err error) {
+	body, err := c.Get(ctx, c.BaseURL+"/version")
 	if err == nil && (json.Unmarshal(body, &server) != nil || server == Server{}) {
 		err = errors.New("the reply names no version")
 	}
@@ -40,14 +40,14 @@ func (c *Client) Server(ctx context.Context, address string) (server Server, err
 }
 
 // Probe generates one token twice from the same prompt, and returns what the second reply said.
-// Only a reply shows whether vLLM reports timings and cached tokens.
-func (c *Client) Probe(ctx context.Context, address, model string) (reply sse.Reply, err error) {
+// Only a reply shows whether the engine reports timings and cached tokens.
+func (c *Client) Probe(ctx context.Context, model string) (reply sse.Reply, err error) {
 	request, _ := json.Marshal(map[string]any{
 		"model": model, "prompt": strings.Repeat("ttftproxy check ", 40), "max_tokens": 1,
 		"stream": true, "stream_options": map[string]any{"include_usage": true},
 	})
 	for range 2 {
-		body, err := c.do(ctx, http.MethodPost, address, request)
+		body, _, err := c.do(ctx, http.MethodPost, c.BaseURL+"/v1/completions", request)
 		if err != nil {
 			return reply, err
 		}

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -12,7 +13,8 @@ import (
 	"ttftproxy/timing"
 )
 
-// Scraper fetches vLLM's /metrics for scrapes and for the join, one fetch at a time.
+// Scraper fetches the engine's metrics for scrapes and for the join, one fetch at a time. Unless it was told, it
+// also finds out which engine that is.
 type Scraper struct {
 	client *Client
 	meter  *timing.Meter
@@ -20,9 +22,15 @@ type Scraper struct {
 
 	mu      sync.Mutex
 	current *fetch
-	failure error        // of the last fetch
-	claim   budget.Claim // for the size of its metrics; owned by the fetch
-	state   string       // only for logging changes; owned by the fetch
+	failure error // of the last fetch
+
+	// Owned by the fetch:
+	claim   budget.Claim // for the size of its metrics
+	state   string       // only for logging changes
+	dialect *engine.Dialect
+	fixed   bool // the dialect was given
+	asked   bool // the upstream has been asked what it is, since it was last away
+	drains  bool // reading the metrics empties them
 }
 
 type fetch struct {
@@ -30,9 +38,10 @@ type fetch struct {
 	metrics *Metrics
 }
 
-// NewScraper returns a Scraper that reports each fetch to meter.
+// NewScraper returns a Scraper that reports each fetch to meter. If that does not know its engine, it is told.
 func NewScraper(client *Client, meter *timing.Meter, log *zap.Logger) *Scraper {
-	return &Scraper{client: client, meter: meter, log: log}
+	kind := meter.Engine()
+	return &Scraper{client: client, meter: meter, log: log, dialect: engine.OfKind(kind), fixed: kind != engine.UnknownKind}
 }
 
 // Fetch returns fresh metrics, or nil if there are none by the end of ctx. Concurrent callers share a fetch.
@@ -64,25 +73,62 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 		close(f.done)
 	}()
 	s.meter.BeginFetch(time.Now())
-	metrics, err := s.client.Metrics(ctx)
+	metrics, err := s.read(ctx)
 	s.mu.Lock()
 	s.failure = err
 	s.mu.Unlock()
 	if err != nil {
 		s.meter.EndFetch(time.Now(), nil)
-		if s.changed("down") {
-			s.log.Warn("cannot read vLLM's metrics; the gap and the step clock wait for them", zap.Error(err))
+		if s.changed("down") && (away(err) || !s.dialect.EdgeOnly()) {
+			s.log.Warn("cannot read "+s.dialect.Name+"'s metrics; the gap and the step clock wait for them", zap.Error(err))
 		}
 		return
 	}
-	snapshot := metrics.Snapshot(engine.VLLM().Series)
+	snapshot := metrics.Snapshot(s.dialect.Series)
 	s.meter.EndFetch(time.Now(), snapshot)
 	f.metrics = metrics
 	s.claim.Set(s.client.Budget, metrics.bytes)
-	if snapshot.Engines == 0 && !metrics.OpenMetrics && s.changed("bare") {
-		s.log.Warn("the upstream's metrics have no vllm:time_to_first_token_seconds; is --disable-log-stats set?")
+	if snapshot.Engines == 0 && !metrics.OpenMetrics && !s.dialect.EdgeOnly() && s.changed("bare") {
+		s.log.Warn("the upstream's metrics have no " + s.dialect.Series.Engines[0] + "; " + s.dialect.Advice.Metrics)
 	} else if snapshot.Engines > 0 && s.changed("up") {
-		s.log.Info("reading vLLM's metrics", zap.Strings("models", snapshot.Models), zap.Int("engines", snapshot.Engines))
+		s.log.Info("reading "+s.dialect.Name+"'s metrics", zap.Strings("models", snapshot.Models), zap.Int("engines", snapshot.Engines))
+	}
+}
+
+// read asks what the upstream is before it reads any metrics, since one engine's must be left alone.
+func (s *Scraper) read(ctx context.Context) (*Metrics, error) {
+	if !s.fixed && !s.asked {
+		id, err := s.client.Identify(ctx)
+		if err != nil && s.client.MetricsURL == "" {
+			return nil, err
+		}
+		// A gateway may hide the name of an engine that its series have shown.
+		if s.asked = err == nil; id.Dialect.Named() || !s.dialect.Named() {
+			s.adopt(id.Dialect.Kind)
+		}
+	}
+	if s.drains {
+		return nil, errStatistics
+	}
+	metrics, err := s.client.Metrics(ctx, s.dialect)
+	s.asked, s.drains = s.asked && !away(err), errors.Is(err, errStatistics)
+	if err != nil {
+		return nil, err
+	}
+	if d, ok := metrics.Dialect(); ok && !s.fixed {
+		s.adopt(d.Kind)
+	}
+	return metrics, nil
+}
+
+func (s *Scraper) adopt(kind string) {
+	if kind == s.dialect.Kind {
+		return
+	}
+	s.dialect, s.drains = engine.OfKind(kind), false
+	s.meter.SetEngine(kind)
+	if s.dialect.EdgeOnly() {
+		s.log.Info("only the edge's figures are given for this engine", zap.String("kind", kind))
 	}
 }
 
