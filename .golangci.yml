@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [lab]
+  build-tags: [lab, jaeger]
 linters:
   default: standard
   enable: [bodyclose, errorlint, misspell, nolintlint, revive, unconvert, unparam]

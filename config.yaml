@@ -18,7 +18,7 @@ tls:
   key_file: ""
 
 upstream:
-  # vLLM: http://, https://, unix:///path or host:port. A trailing /v1 is ignored.
+  # vLLM, or another engine: http://, https://, unix:///path or host:port. A trailing /v1 is ignored.
   url: http://127.0.0.1:8000
   # PEM certificates to trust for https, in place of the system's.
   ca_file: ""
@@ -68,6 +68,21 @@ spans:
   wait: 15s
   # Make records wait from the start, before any span has come. Set it when vLLM sends them here.
   expected: false
+
+otlp:
+  # The collector that gets a span for each request, and vLLM's spans: http://, https:// or grpc://.
+  # What is empty or auto here, the standard OTEL_ variables may set.
+  endpoint: ""
+  # grpc, http/protobuf or http/json. auto is gRPC for grpc:// and for port 4317, and else http/protobuf.
+  protocol: auto
+  # Sent with each batch, such as {Authorization: Bearer abc}.
+  headers: {}
+  # Send only the requests that failed, or whose TTFT is at least this long. 0 is all.
+  slower_than: 0
+
+cors:
+  # Origins whose pages may read the timing headers, the lookup and the proxy's errors, such as [https://app.example.com].
+  origins: []
 
 admin:
   # The live page, the API, spans and pprof. Empty turns them off.

@@ -27,7 +27,7 @@ const (
 // of its client's, so this is safe to offer to all clients.
 func (e *Exporter) LookupHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		e.serveRecord(w, e.lookup(path.Base(r.URL.Path)), "this timing id")
+		e.serveRecord(w, e.Lookup(path.Base(r.URL.Path)), "this timing id")
 	})
 }
 
@@ -36,7 +36,7 @@ func (e *Exporter) LookupHandler() http.Handler {
 func (e *Exporter) FindHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id := r.PathValue("id")
-		found := e.lookup(id)
+		found := e.Lookup(id)
 		if found == nil {
 			found = e.memory.All(e.source.Running()).Find(id)
 		}
@@ -44,7 +44,8 @@ func (e *Exporter) FindHandler() http.Handler {
 	})
 }
 
-func (e *Exporter) lookup(timingID string) *timing.Record {
+// Lookup returns the record with a timing id, running or ended, or nil.
+func (e *Exporter) Lookup(timingID string) *timing.Record {
 	// A request is in memory before it leaves the meter, so in this order it is never missed.
 	running := e.source.Lookup(timingID)
 	return cmp.Or(e.memory.Get(timingID), running)

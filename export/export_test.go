@@ -250,3 +250,15 @@ func BenchmarkSummaryOfAFullRing(b *testing.B) {
 		get(f.SummaryHandler(), "/?window=1h", "")
 	}
 }
+
+func TestTheCostCountersTakeOnlyPlainStepsSeenWholeAndUncachedTokens(t *testing.T) {
+	f := newFixture(10, nil)
+	f.Ledger(&timing.LedgerRecord{
+		Kinds: "sssse-", Steps: []float64{20, 30, 200, 90, 25, 1000}, Sequences: []int{2, 4, 5, 5, 5, 0},
+		Prompts: []timing.StepPart{{Step: 2, ID: "a", Ms: 175}}, Unexplained: []timing.StepPart{{Step: 3, Ms: 65}},
+	})
+	f.Settled(&timing.Record{Causes: &timing.Causes{OwnPrompt: new(175.0)}, Tokens: &timing.Tokens{Prompt: new(1000), Cached: new(300)}})
+	f.Settled(&timing.Record{Causes: &timing.Causes{Unexplained: 50}, Tokens: &timing.Tokens{Prompt: new(1000)}})
+	expectIn(t, f.scrape(Scrape{}, "", ""), true, "plain_steps_total 2\n", "plain_step_seconds_total 0.05\n", "plain_step_sequences_total 6\n",
+		"timed_prompts_total 1\n", "timed_prompt_seconds_total 0.175\n", "timed_prompt_tokens_total 700\n")
+}

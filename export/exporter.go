@@ -73,7 +73,7 @@ func New(o Options, registry *prometheus.Registry) *Exporter {
 		memory: store.NewMemory(o.KeepRequests, o.Budget.HistoryBytes()), intervals: intervals{period: o.EnginePeriod},
 		scrapes: share.New(o.Now, o.Budget.ReplyBytes()/4), answers: share.New(o.Now, o.Budget.ReplyBytes()/8), outbox: share.NewOutbox(o.Budget),
 	}
-	e.Sinks = timing.Sinks{e.series, e.memory, e.health}
+	e.Sinks = timing.Sinks{e.series, newCostSeries(registry), e.memory, e.health}
 	if o.File != nil {
 		o.File.budget = o.Budget
 		e.Sinks = append(e.Sinks, fileSink{file: o.File})

@@ -169,7 +169,7 @@ func (c *conn) route(head []byte, start, read time.Time) (*exchange, next) {
 	s, p := c.server, c.server.parser(head)
 	r, f := s.parseRequest(p)
 	if f == nil {
-		if local, target := s.localHandler(p), p.target; local != nil {
+		if local, target := s.localHandler(p, r), p.target; local != nil {
 			s.release(p)
 			return nil, c.serveLocal(local, head, target, r)
 		}
@@ -237,7 +237,7 @@ func (c *conn) refuse(start time.Time, r request, f *failure) next {
 	c.server.log.Info("request refused", zap.Int("status", f.status), zap.String("cause", f.message))
 	m.finish(timing.Ending{At: time.Now(), Outcome: f.outcome, Status: f.status})
 	r.keepAlive = false
-	return c.reply(f.response(m.Watch.ID()), r)
+	return c.reply(f.response(m.Watch.ID(), r.origin), r)
 }
 
 func (c *conn) linger() {

@@ -173,7 +173,7 @@ func (x *exchange) conclude() next {
 	switch {
 	case explain:
 		x.keepAlive = false
-		return x.reply(f.response(x.measured.Watch.ID()), x.request)
+		return x.reply(f.response(x.measured.Watch.ID(), x.origin), x.request)
 	case f != nil:
 		return x.breakOff(f)
 	case x.status == http.StatusSwitchingProtocols:

@@ -93,7 +93,7 @@ func cause(err error) string {
 }
 
 // response is the failure in the shape of OpenAI's errors.
-func (f *failure) response(timingID string) *fasthttp.Response {
+func (f *failure) response(timingID, origin string) *fasthttp.Response {
 	kind := "proxy_error"
 	if f.status < http.StatusInternalServerError {
 		kind = "invalid_request_error"
@@ -107,6 +107,7 @@ func (f *failure) response(timingID string) *fasthttp.Response {
 	if timingID != "" {
 		r.Header.Set("X-Timing-Id", timingID)
 	}
+	corsFields(origin, false, r.Header.Add)
 	r.SetBody(body)
 	return r
 }

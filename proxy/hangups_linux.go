@@ -39,7 +39,7 @@ func (h *hangups) collect(fd uintptr) (done bool) {
 	var events [64]unix.EpollEvent
 	for {
 		n, err := unix.EpollWait(int(fd), events[:], 0)
-		if n <= 0 && err != unix.EINTR { //nolint:errorlint // a system call's error is not wrapped
+		if n <= 0 && err != unix.EINTR {
 			return false
 		}
 		for _, e := range events[:max(0, n)] {

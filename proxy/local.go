@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -84,6 +85,9 @@ func (c *conn) serveLocal(h http.Handler, head, target []byte, r request) next {
 	req.Body, req.RequestURI = http.NoBody, string(target)
 	r.keepAlive = r.keepAlive && r.length == 0 && !r.http10 && !c.excess && !c.server.draining.Load()
 	w := &localResponse{header: http.Header{}, conn: c, request: r}
+	if req.Method != http.MethodOptions && strings.HasPrefix(req.URL.Path, "/_ttft/") {
+		corsFields(r.origin, false, w.header.Add)
+	}
 	h.ServeHTTP(w, req)
 	if !w.begun {
 		w.copyHeader()

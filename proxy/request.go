@@ -12,6 +12,7 @@ import (
 // request is what the proxy needs to know of a request's head.
 type request struct {
 	endpoint  string
+	origin    string // if its pages may read the timing
 	sender    timing.Sender
 	length    int64 // of the body, or chunked
 	inference bool
@@ -25,7 +26,7 @@ type request struct {
 // parseRequest checks a request's head. Whatever two parsers could frame differently is refused
 // (RFC 9112, sections 3.2 and 6).
 func (s *Server) parseRequest(p *headParser) (request, *failure) {
-	r := request{endpoint: measure.OtherEndpoint}
+	r := request{endpoint: measure.OtherEndpoint, origin: s.allowedOrigin(p)}
 	_, hosts := p.find("host")
 	length, lengths := p.find("content-length")
 	coding, codings := p.find("transfer-encoding")
@@ -87,7 +88,10 @@ func (s *Server) sender(p *headParser) timing.Sender {
 	return sender
 }
 
-func (s *Server) localHandler(p *headParser) http.Handler {
+func (s *Server) localHandler(p *headParser, r request) http.Handler {
+	if isPreflight(p, r) {
+		return http.HandlerFunc(s.preflight)
+	}
 	if s.opts.Local == nil || (!p.request.IsGet() && !p.request.IsHead()) {
 		return nil
 	}

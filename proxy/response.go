@@ -43,7 +43,7 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 	}
 	if status < http.StatusOK && !switching {
 		if !x.http10 {
-			x.sendClient(append(appendResponse(nil, p, false), crlf...), at.now, at.buf)
+			x.sendClient(append(appendResponse(nil, p, false, ""), crlf...), at.now, at.buf)
 		}
 		return nil
 	}
@@ -60,7 +60,7 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 	x.keepFor = keepAliveWithin(x.server.opts.UpstreamKeepAlive, p.value("keep-alive"))
 	persistent := !p.hasOption([]byte("close")) && (bytes.HasPrefix(p.start, []byte("HTTP/1.1")) || p.hasOption([]byte("keep-alive")))
 	x.reusable = persistent && !switching && x.body.length != untilClose && (x.body.length != chunked || lengths == 0)
-	out := appendResponse(make([]byte, 0, len(head)+512), p, switching)
+	out := appendResponse(make([]byte, 0, len(head)+512), p, switching, x.origin)
 	x.inChunks = x.body.length < 0 && !x.http10
 	// A request that is not all read cannot be told from the next one.
 	x.keepAlive = x.keepAlive && x.uploaded.Load() && (x.body.length >= 0 || x.inChunks) && !x.server.draining.Load()
@@ -76,19 +76,24 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 	return nil
 }
 
-// appendResponse appends the status line and the upstream's end-to-end fields.
-func appendResponse(dst []byte, p *headParser, switching bool) []byte {
-	h := &p.response
+// appendResponse appends the status line and the upstream's end-to-end fields. origin, if set, may read them.
+func appendResponse(dst []byte, p *headParser, switching bool, origin string) []byte {
+	h, admitted := &p.response, false
 	dst = strconv.AppendInt(append(dst, "HTTP/1.1 "...), int64(h.StatusCode()), 10)
 	dst = append(append(append(dst, ' '), bytes.ReplaceAll(h.StatusMessage(), []byte("\r"), nil)...), crlf...)
 	for _, f := range p.fields {
 		switch {
 		case f.is("content-length") && h.ContentLength() == chunked:
 		case f.is("x-timing-id"), f.is("x-ttft-ms"), f.is("x-first-chunk-ms"): // another proxy's, which would pass for ours
+		case origin != "" && f.is("access-control-allow-origin"):
+			if !admitted && (string(f.value) == origin || string(f.value) == "*") {
+				dst, admitted = f.appendTo(dst), true
+			}
 		case !p.hopByHop(f), switching && f.is("upgrade"):
 			dst = f.appendTo(dst)
 		}
 	}
+	corsFields(origin, admitted, func(name, value string) { dst = appendField(dst, name, value) })
 	return dst
 }
 

@@ -53,6 +53,9 @@ type Options struct {
 	UpstreamKeepAlive time.Duration
 	// Budget, if set, bounds the memory of connections and requests.
 	Budget *budget.Budget
+	// Origins are those whose pages may read the timing headers, the local routes under /_ttft/ and the proxy's
+	// errors. "*" is any.
+	Origins []string
 }
 
 // Server is a reverse proxy to one upstream.

@@ -15,6 +15,7 @@ func (w *Stopwatch) record() *Record {
 		Duration: known(w.end), ITL: w.gaps.summary(), Engine: w.engineTimings(),
 		Unmeasured: cmp.Or(w.unmeasured, w.reply.Unread), FinishReason: w.reply.FinishReason,
 		Instance: w.meter.instance, Dialect: w.dialect.InRecords(), Labels: w.sender.Labels, RequestID: w.sender.RequestID, TraceID: w.sender.TraceID,
+		Parent: w.sender.Parent,
 	}
 	if w.body != nil {
 		r.RequestBytes = &w.body.Bytes

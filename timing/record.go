@@ -82,7 +82,8 @@ type Record struct {
 	ProxyDelay *Delay   `json:"proxy_delay_ms,omitempty"`
 	Unmeasured string   `json:"unmeasured,omitempty"`
 
-	Dialect string `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
+	Dialect string  `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
+	Parent  *Parent `json:"-"`
 }
 
 // HasID reports whether id is one of the request's: its timing id, or its client's, trace's or reply's.

@@ -124,6 +124,14 @@ type Ending struct {
 type Sender struct {
 	Labels             map[string]string
 	RequestID, TraceID string
+	Parent             *Parent // nil without a valid traceparent
+}
+
+// Parent is the client's span, in the trace of that TraceID.
+type Parent struct {
+	SpanID  [8]byte
+	Sampled bool
+	State   string // its tracestate
 }
 
 // Body is what is known of a request's body, none of which is kept.

@@ -59,10 +59,14 @@ func (c *checker) say(name, format string, args ...any) {
 func (c *checker) run(ctx context.Context, probe bool) error {
 	up, err := newUpstream(c.cfg)
 	_, badTLS := listenerTLS(c.cfg, zap.NewNop())
-	if err := errors.Join(err, badTLS, checkRecordPath(c.cfg.Record.Path)); err != nil {
+	collector, badOTLP := otlpTarget(c.cfg)
+	if err := errors.Join(err, badTLS, badOTLP, checkRecordPath(c.cfg.Record.Path)); err != nil {
 		return err
 	}
 	c.say("Settings", "valid")
+	if collector != nil {
+		c.say("Traces", "go to %s, in %s", collector.URL, collector.Protocol)
+	}
 	c.client = up.client()
 	defer c.client.HTTP.CloseIdleConnections()
 	id, metrics, unread := c.identify(ctx)

@@ -1,9 +1,13 @@
 package main
 
 import (
+	"bufio"
+	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -128,5 +132,19 @@ func TestCheckSaysWhichEngineItFoundAndLeavesItAlone(t *testing.T) {
 			t.Errorf("%s: status %d: %s%s", owner, status, stdout, stderr)
 		}
 		upstream.Close()
+	}
+}
+
+func TestTheDemosEngineStandsInForVLLM(t *testing.T) {
+	said, saying := io.Pipe()
+	ctx, stop := context.WithCancel(t.Context())
+	status := make(chan int, 1)
+	go func() { status <- run(ctx, []string{"demo", "--engine", "127.0.0.1:0"}, nil, saying, saying) }()
+	line, _ := bufio.NewReader(said).ReadString('\n')
+	_, stdout, stderr := command(t, "", "check", "--admin-listen=", "--upstream", regexp.MustCompile(`http://[\d.:]+`).FindString(line))
+	expectIn(t, stdout+stderr, `["simulated"]`, "step clock      on")
+	stop()
+	if got := <-status; got != 0 {
+		t.Errorf("status %d", got)
 	}
 }

@@ -138,7 +138,11 @@ func (c *checker) advise() {
 	if strings.HasPrefix(c.flags[0], "--otlp") {
 		fmt.Fprintln(c.out, "and in its environment:\n  "+"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf")
 		if c.cfg.Admin.BearerToken != "" {
-			fmt.Fprintln(c.out, "  OTEL_EXPORTER_OTLP_TRACES_HEADERS=Authorization=Bearer%20<admin.bearer_token>")
+			fmt.Fprintln(c.out, "  OTEL_EXPORTER_OTLP_TRACES_HEADERS=authorization=Bearer%20<admin.bearer_token>")
+		}
+		fmt.Fprintln(c.out, "For gRPC, vLLM's default, leave out the protocol and /v1/traces.")
+		if c.cfg.OTLP.Endpoint == "" {
+			fmt.Fprintln(c.out, "If vLLM sends its spans to a collector now, set otlp.endpoint to that, and the proxy passes them on.")
 		}
 		fmt.Fprintln(c.out, "For spans vLLM needs the opentelemetry-sdk and opentelemetry-exporter-otlp packages.")
 		if !c.cfg.Spans.Expected {

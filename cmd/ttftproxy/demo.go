@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"sync"
@@ -23,6 +25,7 @@ import (
 
 func demoCommand() *cobra.Command {
 	var duration time.Duration
+	var engineOnly string
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Run the proxy in front of a simulated engine, with several teams' traffic",
@@ -31,26 +34,53 @@ func demoCommand() *cobra.Command {
 			if duration < 0 {
 				return errors.New("--duration must not be negative")
 			}
+			if engineOnly != "" {
+				return runEngine(cmd, engineOnly, duration)
+			}
 			return runDemo(cmd, duration)
 		},
 	}
 	addSettingFlags(cmd, false)
 	cmd.Flags().DurationVar(&duration, "duration", 0, "stop after this long (default: at Ctrl-C)")
+	cmd.Flags().StringVar(&engineOnly, "engine", "", "run only the simulated engine, at this `address`, to stand in for vLLM")
 	return cmd
 }
 
-func runDemo(cmd *cobra.Command, duration time.Duration) error {
+// startEngine serves a simulated engine until stop is called.
+func startEngine(address string) (ln net.Listener, stop func(), err error) {
+	if ln, err = net.Listen("tcp", address); err != nil {
+		return nil, nil, err
+	}
 	options := simulated.Defaults()
 	options.BodyMetrics = true
 	engine := simulated.New(options)
-	defer engine.Close()
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	server := &http.Server{Handler: engine, ReadHeaderTimeout: time.Minute}
+	go func() { _ = server.Serve(ln) }() // it ends with Close
+	return ln, func() { server.Close(); engine.Close() }, nil
+}
+
+func runEngine(cmd *cobra.Command, address string, duration time.Duration) error {
+	serving, _, release := untilSignal(cmd.Context())
+	defer release()
+	ln, stop, err := startEngine(address)
+	if err != nil {
+		return fmt.Errorf("--engine: %w", err)
+	}
+	defer stop()
+	fmt.Fprintf(cmd.OutOrStdout(), "A simulated engine is at %s, with the model \"simulated\". No model runs, and its step costs are made up.\n", localURL(ln))
+	select {
+	case <-serving.Done():
+	case <-time.After(cmp.Or(duration, math.MaxInt64)):
+	}
+	return nil
+}
+
+func runDemo(cmd *cobra.Command, duration time.Duration) error {
+	ln, stop, err := startEngine("127.0.0.1:0")
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: engine, ReadHeaderTimeout: time.Minute}
-	defer server.Close()
-	go func() { _ = server.Serve(ln) }() // it ends with Close
+	defer stop()
 
 	cfg, _, err := loadSettings(cmd, map[string]any{
 		"upstream.url": ln.Addr().String(), "engine.metrics_url": "", "engine.poll_interval": "1s",

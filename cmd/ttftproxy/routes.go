@@ -28,7 +28,7 @@ func (s *service) adminRoutes() http.Handler {
 	mux.Handle("GET /api/predict", s.exporter.PredictHandler())
 	mux.Handle("GET /api/records", s.exporter.RecordsHandler())
 	mux.Handle("GET /_ttft/requests/{id...}", s.exporter.FindHandler())
-	spans := otlp.NewReceiver(int(s.cfg.Limits.SpanBatchSize), s.budget, func(spans []timing.Span) { s.meter.AddSpans(time.Now(), spans) }, nil, s.log)
+	spans := otlp.NewReceiver(int(s.cfg.Limits.SpanBatchSize), s.budget, func(spans []timing.Span) { s.meter.AddSpans(time.Now(), spans) }, s.traces, s.log)
 	mux.Handle("POST /v1/traces", spans)
 	mux.HandleFunc("POST "+otlp.ExportPath, spans.ServeGRPC)
 	mux.HandleFunc("/debug/pprof/", pprof.Index)

@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -137,6 +138,9 @@ func TestEveryKindOfUpstreamIsProxiedAndJoined(t *testing.T) {
 			p := start(t, listen(simulatedEngine(t), dir))
 			get(t, p.url+"/metrics")
 			id, body := chat(t, http.DefaultClient, p.url)
+			if kind == "https" && p.exporter.Lookup(id).ProxyDelay != nil {
+				t.Error("a delay was given without the kernel's receive times")
+			}
 			if strings.Contains(body, `"choices":[]`) {
 				t.Error("the client got a usage chunk that it did not ask for")
 			}
@@ -174,6 +178,9 @@ func TestTheMainListenerSpeaksTLSAndKeepsAGoodCertificate(t *testing.T) {
 	id, _ := chat(t, donor.Client(), secure)
 	expectIn(t, get(t, p.adminURL+"/_ttft/requests/"+id), `"ttft_ms"`)
 	expectIn(t, get(t, p.url+"/v1/models"), "use https://")
+	if runtime.GOOS == "linux" { // only TLS to the upstream hides the kernel's receive times
+		expectIn(t, get(t, p.adminURL+"/_ttft/requests/"+id), `"proxy_delay_ms"`)
+	}
 
 	old := donor.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
 	old.NextProtos = []string{"http/1.0"}

@@ -20,13 +20,14 @@ import (
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/engine/feed"
 	"ttftproxy/internal/label"
+	"ttftproxy/internal/otlp"
 	"ttftproxy/internal/rotate"
 	"ttftproxy/proxy"
 	"ttftproxy/timing"
 )
 
-// flushTimeout bounds the wait for a slow disk at exit.
-const flushTimeout = 10 * time.Second
+// flushTimeout bounds the wait for a slow disk at exit, and collectorTimeout that for a slow collector.
+const flushTimeout, collectorTimeout = 10 * time.Second, 3 * time.Second
 
 // service is the running proxy: every package, wired together.
 type service struct {
@@ -37,6 +38,7 @@ type service struct {
 	registry    *prometheus.Registry
 	file        *export.File
 	exporter    *export.Exporter
+	traces      *otlp.Sender // nil if spans go nowhere
 	meter       *timing.Meter
 	engine      *feed.Client
 	scraper     *feed.Scraper
@@ -50,6 +52,10 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		return nil, err
 	}
 	secure, err := listenerTLS(cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	collector, err := otlpTarget(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -71,6 +77,10 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		Labels: label.Names(rules), MaxLabelValues: cfg.Limits.LabelValues,
 		EnginePeriod: cmp.Or(cfg.Engine.PollInterval, 2*time.Second), Buckets: cfg.Metrics.Buckets, Budget: s.budget, Log: log,
 	}, s.registry)
+	if err := s.sendTraces(collector); err != nil {
+		s.closeListeners()
+		return nil, err
+	}
 	measuring := timing.Options{Instance: s.instance(), Budget: s.budget, Engine: cfg.EngineKind()}
 	if s.admin != nil {
 		measuring.SpanWait, measuring.ExpectSpans = cfg.Spans.Wait, cfg.Spans.Expected
@@ -87,9 +97,29 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		HoldHeaders: cfg.Timing.HoldHeaders, HoldPreamble: cfg.Timing.HoldPreamble,
 		MaxHeaderBytes: int(cfg.Limits.HeaderSize), MaxEventBytes: int(cfg.Limits.EventSize),
 		MaxConns: cfg.Limits.Connections, MaxRequestBytes: int64(cfg.Limits.RequestSize),
-		UpstreamKeepAlive: cmp.Or(cfg.Upstream.KeepAlive, -1), Budget: s.budget,
+		UpstreamKeepAlive: cmp.Or(cfg.Upstream.KeepAlive, -1), Budget: s.budget, Origins: cfg.Origins(),
 	}, s.meter, log)
 	return s, nil
+}
+
+func otlpTarget(cfg *config.Config) (*otlp.Target, error) {
+	return otlp.NewTarget(otlp.Settings{Endpoint: cfg.OTLP.Endpoint, Protocol: cfg.OTLP.Protocol, Headers: cfg.OTLP.Headers})
+}
+
+// sendTraces adds the collector to the sinks, if there is one.
+func (s *service) sendTraces(collector *otlp.Target) (err error) {
+	if collector == nil {
+		return nil
+	}
+	s.traces, err = otlp.NewSender(collector, otlp.SenderOptions{
+		Version: buildVersion(), Instance: s.instance(), SlowerThan: s.cfg.OTLP.SlowerThan,
+		Lookup: s.exporter.Lookup, Budget: s.budget, Registry: s.registry, Log: s.log,
+	})
+	if err == nil {
+		s.exporter.Sinks = append(s.exporter.Sinks, s.traces)
+		s.log.Info("sending spans", zap.Stringer("to", collector.URL), zap.String("protocol", collector.Protocol))
+	}
+	return err
 }
 
 func (s *service) instance() string {
@@ -161,6 +191,11 @@ func (s *service) run(serving, draining context.Context) error {
 	s.surviving(s.meter.Flush)
 	s.exporter.Flush()
 	s.engine.HTTP.CloseIdleConnections()
+	if s.traces != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(serving), collectorTimeout)
+		defer cancel()
+		s.traces.Close(ctx)
+	}
 	if s.file != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(serving), flushTimeout)
 		defer cancel()
@@ -176,7 +211,7 @@ func (s *service) drain(draining context.Context) {
 	if s.proxy.Shutdown(ctx) != nil {
 		s.log.Warn("cut the requests that were still open")
 	}
-	if s.file == nil {
+	if s.file == nil && s.traces == nil {
 		return
 	}
 	// The file's last interval, and the spans of its last requests, are still to come. vLLM sends

@@ -2,7 +2,7 @@
 name: ttftproxy
 services:
   vllm:
-    image: vllm/vllm-openai:${VLLM_VERSION:-v0.25.1}
+    image: vllm/vllm-openai:${VLLM_VERSION:-v0.35.0}
     entrypoint: [vllm, serve]
     command:
       - ${MODEL:-Qwen/Qwen3-0.6B}
@@ -26,6 +26,7 @@ services:
       TTFTPROXY_ADMIN_LISTEN: ":8081"
       TTFTPROXY_ADMIN_BEARER_TOKEN: ${ADMIN_TOKEN:-local}
       TTFTPROXY_SPANS_EXPECTED: "true"
+      TTFTPROXY_OTLP_ENDPOINT: ${OTLP_ENDPOINT:-} # a collector for each request's span, and for vLLM's
     ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081"]
     depends_on:
       vllm: {condition: service_started, required: false} # so that it drains before vLLM stops

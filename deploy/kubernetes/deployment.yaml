@@ -33,6 +33,7 @@ spec:
             - {name: TTFTPROXY_SPANS_EXPECTED, value: "true"}
             - {name: TTFTPROXY_DRAIN_TIMEOUT, value: 20s}
             - {name: TTFTPROXY_LOG_FORMAT, value: json}
+            # With TTFTPROXY_OTLP_ENDPOINT, your collector gets a span for each request, and vLLM's too.
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
@@ -52,7 +53,7 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: vllm
-          image: vllm/vllm-openai
+          image: vllm/vllm-openai:v0.35.0
           command: [vllm, serve, Qwen/Qwen3-0.6B]
           args:
             - --host=127.0.0.1 # so that no traffic goes around the proxy

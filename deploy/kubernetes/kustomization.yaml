@@ -8,5 +8,3 @@ images:
   - name: ttftproxy
     newName: ttftproxy # where you pushed the image
     newTag: local
-  - name: vllm/vllm-openai
-    newTag: v0.25.1

@@ -30,6 +30,39 @@ groups:
         annotations:
           summary: "The gap between TTFT and {{ $labels.versus }} has more than doubled."
           runbook_url: docs/runbook.md#ttftgapgrowing
+      # The others' wait is everyone's less the sender's own, over their streams. A sender that does not stream has neither.
+      - alert: NoisyNeighbour
+        expr: |
+          sender:ttftproxy_delay_caused_seconds:rate5m
+          / on (job, model) group_left () sum by (job, model) (sender:ttftproxy_delay_caused_seconds:rate5m) > 0.7
+          and (
+            sum by (job, model) (sender:ttftproxy_delay_suffered_seconds:rate5m)
+            - on (job, model) group_right () (sender:ttftproxy_delay_suffered_seconds:rate5m or 0 * sender:ttftproxy_delay_caused_seconds:rate5m)
+          ) / (
+            sum by (job, model) (sender:ttftproxy_first_tokens:rate5m)
+            - on (job, model) group_right () (sender:ttftproxy_first_tokens:rate5m or 0 * sender:ttftproxy_delay_caused_seconds:rate5m) > 0.05
+          ) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One sender's prompts cause {{ $value | humanizePercentage }} of the waiting on {{ $labels.model }}. The alert's labels name it."
+          runbook_url: docs/runbook.md#noisyneighbour
+      # More sequences make a step longer, and other prompt lengths change a token's cost, so the work must be alike.
+      - alert: EngineCostRose
+        expr: |
+          label_replace(
+            avg_over_time(job:ttftproxy_plain_step_seconds:mean[1h]) / avg_over_time(job:ttftproxy_plain_step_seconds:mean[1h] offset 1d) - 1 > 0.15
+            and avg_over_time(job:ttftproxy_plain_step_sequences:mean[1h]) < 1.1 * avg_over_time(job:ttftproxy_plain_step_sequences:mean[1h] offset 1d),
+            "work", "decode", "", "")
+          or label_replace(
+            avg_over_time(job:ttftproxy_prompt_token_seconds:mean[1h]) / avg_over_time(job:ttftproxy_prompt_token_seconds:mean[1h] offset 1d) - 1 > 0.15
+            and abs(avg_over_time(job:ttftproxy_prompt_tokens:mean[1h]) / avg_over_time(job:ttftproxy_prompt_tokens:mean[1h] offset 1d) - 1) < 0.25,
+            "work", "prefill", "", "")
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The same {{ $labels.work }} work takes the engine over 15% longer than a day ago."
+          runbook_url: docs/runbook.md#enginecostrose
       # Requests that wait for a KV transfer or an adapter are no queue. Older vLLM does not tell them apart.
       - alert: EngineQueueing
         expr: |

@@ -2,7 +2,7 @@
 # Each test holds series that must fire and series that must stay quiet.
 rule_files: [rules.yml, alerts.yml]
 evaluation_interval: 1m
-group_eval_order: [ttftproxy-fleet, ttftproxy-replicas, ttftproxy-senders, ttftproxy-alerts]
+group_eval_order: [ttftproxy-fleet, ttftproxy-replicas, ttftproxy-costs, ttftproxy-senders, ttftproxy-alerts]
 tests:
   - name: TTFTAboveTarget for each preset, above and below its target
     interval: 1m
@@ -234,3 +234,72 @@ tests:
         eval_time: 10m
         exp_samples:
           - {labels: 'sender_cause:ttftproxy_ttft:share{job="j",model="m",team="chat",cause="other_prompts"}', value: 0.75}
+
+  - name: NoisyNeighbour, streaming or not, but not one that delays only itself, or others only a little, or no more than they do
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="noisy",instance="a",model="m",team="rag"}', values: 0+54x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="noisy",instance="a",model="m",team="rag"}', values: 0+6x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="noisy",instance="a",model="m",team="rag"}', values: 0+6x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="noisy",instance="a",model="m",team="chat"}', values: 0+6x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="noisy",instance="a",model="m",team="chat"}', values: 0+54x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="noisy",instance="a",model="m",team="chat"}', values: 0+120x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="whole",instance="a",model="m",team="batch"}', values: 0+54x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="whole",instance="a",model="m",team="chat"}', values: 0+6x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="whole",instance="a",model="m",team="chat"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="whole",instance="a",model="m",team="chat"}', values: 0+120x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="itself",instance="a",model="m",team="rag"}', values: 0+59x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="itself",instance="a",model="m",team="rag"}', values: 0+59x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="itself",instance="a",model="m",team="rag"}', values: 0+60x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="itself",instance="a",model="m",team="chat"}', values: 0+1x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="itself",instance="a",model="m",team="chat"}', values: 0+1x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="itself",instance="a",model="m",team="chat"}', values: 0+120x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="even",instance="a",model="m",team="rag"}', values: 0+30x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="even",instance="a",model="m",team="rag"}', values: 0+30x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="even",instance="a",model="m",team="rag"}', values: 0+60x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="even",instance="a",model="m",team="chat"}', values: 0+30x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="even",instance="a",model="m",team="chat"}', values: 0+30x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="even",instance="a",model="m",team="chat"}', values: 0+60x30}
+      - {series: 'ttftproxy_delay_caused_seconds_total{job="alone",instance="a",model="m",team="rag"}', values: 0+30x30}
+      - {series: 'ttftproxy_delay_suffered_seconds_total{job="alone",instance="a",model="m",team="rag"}', values: 0+30x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="alone",instance="a",model="m",team="rag"}', values: 0+60x30}
+    alert_rule_test:
+      - {alertname: NoisyNeighbour, eval_time: 5m, exp_alerts: []}
+      - alertname: NoisyNeighbour
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: noisy, model: m, team: rag, severity: warning}
+            exp_annotations: {summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it.", runbook_url: "docs/runbook.md#noisyneighbour"}
+          - exp_labels: {job: whole, model: m, team: batch, severity: warning}
+            exp_annotations: {summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it.", runbook_url: "docs/runbook.md#noisyneighbour"}
+
+  - name: EngineCostRose for the same work, but not for more sequences or longer prompts
+    interval: 2m
+    input_series:
+      - {series: 'ttftproxy_plain_steps_total{job="slower",instance="a"}', values: 0+4000x841}
+      - {series: 'ttftproxy_plain_step_seconds_total{job="slower",instance="a"}', values: 0+100x750 75125+125x90}
+      - {series: 'ttftproxy_plain_step_sequences_total{job="slower",instance="a"}', values: 0+40000x841}
+      - {series: 'ttftproxy_timed_prompts_total{job="slower",instance="a"}', values: 0+200x841}
+      - {series: 'ttftproxy_timed_prompt_seconds_total{job="slower",instance="a"}', values: 0+10x750 7513+13x90}
+      - {series: 'ttftproxy_timed_prompt_tokens_total{job="slower",instance="a"}', values: 0+100000x841}
+      - {series: 'ttftproxy_plain_steps_total{job="busier",instance="a"}', values: 0+4000x841}
+      - {series: 'ttftproxy_plain_step_seconds_total{job="busier",instance="a"}', values: 0+100x750 75125+125x90}
+      - {series: 'ttftproxy_plain_step_sequences_total{job="busier",instance="a"}', values: 0+40000x750 30080000+80000x90}
+      - {series: 'ttftproxy_timed_prompts_total{job="busier",instance="a"}', values: 0+200x841}
+      - {series: 'ttftproxy_timed_prompt_seconds_total{job="busier",instance="a"}', values: 0+10x750 7526+26x90}
+      - {series: 'ttftproxy_timed_prompt_tokens_total{job="busier",instance="a"}', values: 0+100000x750 75200000+200000x90}
+      - {series: 'ttftproxy_plain_steps_total{job="same",instance="a"}', values: 0+4000x841}
+      - {series: 'ttftproxy_plain_step_seconds_total{job="same",instance="a"}', values: 0+100x750 75105+105x90}
+      - {series: 'ttftproxy_plain_step_sequences_total{job="same",instance="a"}', values: 0+40000x841}
+      - {series: 'ttftproxy_timed_prompts_total{job="same",instance="a"}', values: 0+200x841}
+      - {series: 'ttftproxy_timed_prompt_seconds_total{job="same",instance="a"}', values: 0+10x841}
+      - {series: 'ttftproxy_timed_prompt_tokens_total{job="same",instance="a"}', values: 0+100000x841}
+    alert_rule_test:
+      - {alertname: EngineCostRose, eval_time: 25h, exp_alerts: []}
+      - alertname: EngineCostRose
+        eval_time: 27h
+        exp_alerts:
+          - exp_labels: {job: slower, work: decode, severity: warning}
+            exp_annotations: {summary: "The same decode work takes the engine over 15% longer than a day ago.", runbook_url: "docs/runbook.md#enginecostrose"}
+          - exp_labels: {job: slower, work: prefill, severity: warning}
+            exp_annotations: {summary: "The same prefill work takes the engine over 15% longer than a day ago.", runbook_url: "docs/runbook.md#enginecostrose"}

@@ -77,6 +77,26 @@ groups:
           sum by (job, instance) (rate(ttftproxy_gap_seconds_count{versus="engine_ttft"}[5m]))
           / (sum by (job, instance) (rate(ttftproxy_first_chunks_total[5m])) > 0)
 
+  # What the engine's work costs, and beside each cost the size of the work that it was for.
+  - name: ttftproxy-costs
+    rules:
+      - record: job:ttftproxy_plain_step_seconds:mean
+        expr: sum by (job) (rate(ttftproxy_plain_step_seconds_total[5m])) / (sum by (job) (rate(ttftproxy_plain_steps_total[5m])) > 0)
+      - record: instance:ttftproxy_plain_step_seconds:mean
+        expr: sum by (job, instance) (rate(ttftproxy_plain_step_seconds_total[5m])) / (sum by (job, instance) (rate(ttftproxy_plain_steps_total[5m])) > 0)
+      - record: job:ttftproxy_plain_step_sequences:mean
+        expr: sum by (job) (rate(ttftproxy_plain_step_sequences_total[5m])) / (sum by (job) (rate(ttftproxy_plain_steps_total[5m])) > 0)
+      - record: instance:ttftproxy_plain_step_sequences:mean
+        expr: sum by (job, instance) (rate(ttftproxy_plain_step_sequences_total[5m])) / (sum by (job, instance) (rate(ttftproxy_plain_steps_total[5m])) > 0)
+      - record: job:ttftproxy_prompt_token_seconds:mean
+        expr: sum by (job) (rate(ttftproxy_timed_prompt_seconds_total[5m])) / (sum by (job) (rate(ttftproxy_timed_prompt_tokens_total[5m])) > 0)
+      - record: instance:ttftproxy_prompt_token_seconds:mean
+        expr: sum by (job, instance) (rate(ttftproxy_timed_prompt_seconds_total[5m])) / (sum by (job, instance) (rate(ttftproxy_timed_prompt_tokens_total[5m])) > 0)
+      - record: job:ttftproxy_prompt_tokens:mean
+        expr: sum by (job) (rate(ttftproxy_timed_prompt_tokens_total[5m])) / (sum by (job) (rate(ttftproxy_timed_prompts_total[5m])) > 0)
+      - record: instance:ttftproxy_prompt_tokens:mean
+        expr: sum by (job, instance) (rate(ttftproxy_timed_prompt_tokens_total[5m])) / (sum by (job, instance) (rate(ttftproxy_timed_prompts_total[5m])) > 0)
+
   # These keep the labels of --label, whatever their names, and the model. "without" lists what tells
   # replicas apart; add any other target label that does.
   - name: ttftproxy-senders
@@ -85,6 +105,8 @@ groups:
         expr: histogram_quantile(0.50, sum without (instance, pod, endpoint) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
       - record: sender:ttftproxy_ttft_seconds:p99
         expr: histogram_quantile(0.99, sum without (instance, pod, endpoint) (rate(ttftproxy_time_to_first_token_seconds_bucket[5m]))) >= 0
+      - record: sender:ttftproxy_first_tokens:rate5m
+        expr: sum without (instance, pod, endpoint) (rate(ttftproxy_time_to_first_token_seconds_count[5m]))
       - record: sender:ttftproxy_delay_caused_seconds:rate5m
         expr: sum without (instance, pod, endpoint) (rate(ttftproxy_delay_caused_seconds_total[5m]))
       - record: sender:ttftproxy_delay_suffered_seconds:rate5m

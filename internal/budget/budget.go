@@ -6,7 +6,10 @@ package budget
 import "sync/atomic"
 
 // Default is the peak resident size that fits the shipped manifest's 512 MiB, and Least the lowest that works.
-const Default, Least = 400_000_000, 64 << 20
+const (
+	Default = 400_000_000
+	Least   = 64 << 20
+)
 
 // program is the resident size of the code and the runtime.
 const program = 32 << 20

@@ -37,6 +37,8 @@ func (c *Config) check(fail func(key string, err error)) {
 	fail("upstream.url", err)
 	_, err = label.Parse(c.Labels)
 	fail("labels", err)
+	_, err = parseOrigins(c.CORS.Origins)
+	fail("cors.origins", err)
 	fail("listen", checkAddress(c.Listen))
 	if c.Admin.Listen != "" {
 		err := checkAddress(c.Admin.Listen)

@@ -78,6 +78,17 @@ type Config struct {
 		Expected bool          `key:"expected" default:"false"`
 	} `key:"spans"`
 
+	OTLP struct {
+		Endpoint   string        `key:"endpoint"`
+		Protocol   string        `key:"protocol" default:"auto" allow:"auto|grpc|http/protobuf|http/json"`
+		Headers    string        `key:"headers"`
+		SlowerThan time.Duration `key:"slower_than" default:"0" allow:"zero"`
+	} `key:"otlp"`
+
+	CORS struct {
+		Origins string `key:"origins"`
+	} `key:"cors"`
+
 	Admin struct {
 		Listen       string `key:"listen" default:"127.0.0.1:8081"`
 		BearerToken  string `key:"bearer_token"`

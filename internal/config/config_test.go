@@ -90,6 +90,14 @@ func TestLabelsMayBeAMapAListOrText(t *testing.T) {
 	}
 }
 
+func TestOriginsAreSpeltAsBrowsersSpellThem(t *testing.T) {
+	for _, text := range []string{"cors: {origins: ['HTTPS://A.example:443/', 'http://b:3000']}", "cors.origins: https://a.example, http://b:3000"} {
+		if got := fmt.Sprint(mustLoad(t, Sources{File: file(t, text)}).Origins()); got != "[https://a.example http://b:3000]" {
+			t.Errorf("%s gave %s", text, got)
+		}
+	}
+}
+
 func TestAWrongFileSaysWhatAndWhy(t *testing.T) {
 	for text, want := range map[string]string{
 		"upstream: {idle_timout: 1s}":          `unknown key "upstream.idle_timout"; the nearest valid key is "upstream.idle_timeout"`,
@@ -103,6 +111,9 @@ func TestAWrongFileSaysWhatAndWhy(t *testing.T) {
 		"limits: {connections: 1.5}":           "is not a whole number",
 		"limits: {header_size: 64}":            "from 1KiB",
 		"labels: {team: }":                     "is not NAME=HEADER",
+		"cors: {origins: [app.example.com]}":   "is not an origin",
+		"cors: {origins: 'https://*.a.com'}":   "is not an origin",
+		"cors: {origins: 'https://a.com/app'}": "is not an origin",
 		"listen: [a]":                          "want a single value",
 		"listen: 8080":                         `"8080" is not host:port`,
 		"log: {level: loud}":                   "not one of debug, info, warn, error",

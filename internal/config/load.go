@@ -143,7 +143,7 @@ func nearest(key string, keys []string) string {
 	leaf := func(k string) string { return plain.Replace(strings.ToLower(k[strings.LastIndex(k, ".")+1:])) }
 	distance := func(valid string) int {
 		whole := levenshtein.ComputeDistance(plain.Replace(strings.ToLower(key)), plain.Replace(valid))
-		return min(whole, 2*levenshtein.ComputeDistance(leaf(key), leaf(valid))+3)*100 + whole
+		return min(whole, 2*levenshtein.ComputeDistance(leaf(key), leaf(valid))+2)*100 + whole
 	}
 	return slices.MinFunc(keys, func(a, b string) int { return distance(a) - distance(b) })
 }

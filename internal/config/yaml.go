@@ -22,30 +22,40 @@ func (literalYAML) Unmarshal(text []byte) (values map[string]any, err error) {
 	}
 	keepText(&root)
 	err = root.Decode(&values)
-	if labels, ok := values["labels"]; ok {
-		values["labels"] = labelRules(labels)
-	}
+	flatten(values, "labels")
+	flatten(values, "cors.origins")
+	flatten(values, "otlp.headers")
 	return values, err
 }
 
-// labelRules turns a map of names to headers, or a list of NAME=HEADER, into the text that the flag
-// and the variable give.
-func labelRules(value any) any {
-	var rules []string
+// flatten rewrites the value of a key that may be a list or a map, whether the key is dotted or in its section.
+func flatten(values map[string]any, key string) {
+	section, rest, _ := strings.Cut(key, ".")
+	if value, ok := values[key]; ok {
+		values[key] = betweenCommas(value)
+	}
+	if within, ok := values[section].(map[string]any); ok {
+		flatten(within, rest)
+	}
+}
+
+// betweenCommas turns a list, or a map as NAME=VALUE, into the text that a flag and a variable give.
+func betweenCommas(value any) any {
+	var items []string
 	switch value := value.(type) {
 	case map[string]any:
 		for _, name := range slices.Sorted(maps.Keys(value)) {
-			header, _ := value[name].(string)
-			rules = append(rules, name+"="+header)
+			text, _ := value[name].(string)
+			items = append(items, name+"="+text)
 		}
 	case []any:
-		for _, rule := range value {
-			rules = append(rules, fmt.Sprint(rule))
+		for _, item := range value {
+			items = append(items, fmt.Sprint(item))
 		}
 	default:
 		return value
 	}
-	return strings.Join(rules, ",")
+	return strings.Join(items, ",")
 }
 
 func (literalYAML) Marshal(map[string]any) ([]byte, error) { return nil, errors.ErrUnsupported }

@@ -29,7 +29,11 @@ type Dialect struct {
 }
 
 // The kinds that code tells apart.
-const VLLMKind, OtherKind, UnknownKind = "vllm", "other", "unknown"
+const (
+	VLLMKind    = "vllm"
+	OtherKind   = "other"
+	UnknownKind = "unknown"
+)
 
 // HeaderHabit is when an engine sends a stream's response headers.
 type HeaderHabit int

@@ -257,3 +257,30 @@ func TestEveryRouteThatRunsTheModelIsAnInferenceRequest(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAValidTraceparentNamesAParent(t *testing.T) {
+	const trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+	for text, want := range map[string]string{
+		"00-T-00f067aa0ba902b7-01": "00f067aa0ba902b7 true a=1", "00-T-00f067aa0ba902b7-02": "00f067aa0ba902b7 false a=1",
+		"01-T-00f067aa0ba902b7-03-later": "00f067aa0ba902b7 true a=1", "00-T-00f067aa0ba902b7-01-later": "", "ff-T-00f067aa0ba902b7-01": "",
+		"00-T-0000000000000000-01": "", "00-T-00f067aa0ba902bx-01": "", "00-T-00f067aa0ba902b7": "", "--T-00f067aa0ba902b7-01": "", "": "",
+	} {
+		headers, got := map[string]string{"traceparent": strings.Replace(text, "T", trace, 1), "tracestate": "a=1"}, ""
+		if p := Sender(func(name string) []byte { return []byte(headers[name]) }).Parent; p != nil {
+			got = fmt.Sprintf("%x %t %s", p.SpanID, p.Sampled, p.State)
+		}
+		if got != want {
+			t.Errorf("%s gave %q", text, got)
+		}
+	}
+}
+
+func FuzzTraceparent(f *testing.F) {
+	f.Add([]byte("00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		s := Sender(func(string) []byte { return text })
+		if s.Parent != nil && !strings.Contains(strings.ToLower(string(text)), fmt.Sprintf("-%s-%x-", s.TraceID, s.Parent.SpanID)) {
+			t.Errorf("%+v", s)
+		}
+	})
+}

@@ -38,7 +38,7 @@ func (rc *Receiver) ServeGRPC(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", grpcType)
 	w.Header().Set("Grpc-Accept-Encoding", "gzip")
-	if refused := rc.takeFrame(r.Body, r.Header.Get("Grpc-Encoding")); refused != nil {
+	if refused := rc.takeFrame(r); refused != nil {
 		rc.log.Warn("refused a batch of spans", zap.String("cause", refused.message))
 		w.Header().Set("Grpc-Status", strconv.Itoa(refused.code))
 		w.Header().Set("Grpc-Message", url.PathEscape(refused.message))
@@ -49,7 +49,8 @@ func (rc *Receiver) ServeGRPC(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Grpc-Status", "0")
 }
 
-func (rc *Receiver) takeFrame(body io.Reader, coding string) *refusal {
+func (rc *Receiver) takeFrame(r *http.Request) *refusal {
+	body, coding := r.Body, r.Header.Get("Grpc-Encoding")
 	var head frameHead
 	if _, err := io.ReadFull(body, head[:]); err != nil {
 		return badBatch(fmt.Errorf("the call has no message: %w", err))
@@ -60,7 +61,7 @@ func (rc *Receiver) takeFrame(body io.Reader, coding string) *refusal {
 	case coding == "":
 		return badBatch(errors.New("the message is compressed, and grpc-encoding does not say how"))
 	}
-	return rc.take(&frame{body, int64(binary.BigEndian.Uint32(head[1:]))}, coding, false)
+	return rc.take(r, &frame{body, int64(binary.BigEndian.Uint32(head[1:]))}, coding, false)
 }
 
 // frame reads a message of a known length. One that ends early is an error, since the start of a batch can be a batch too.

@@ -3,6 +3,7 @@ package otlp
 import (
 	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"mime"
@@ -39,14 +40,14 @@ type Receiver struct {
 	budget   *budget.Budget
 	log      *zap.Logger
 	accept   func([]timing.Span)
-	forward  func(batch []byte, spans int)
+	onward   *Sender
 	decoding chan struct{}
 }
 
-// NewReceiver returns a Receiver that gives accept the spans of the engine's requests. forward, if set, is
-// given each whole batch in protobuf, to keep.
-func NewReceiver(maxBytes int, b *budget.Budget, accept func([]timing.Span), forward func(batch []byte, spans int), log *zap.Logger) *Receiver {
-	return &Receiver{maxBytes: maxBytes, budget: b, log: log, accept: accept, forward: forward, decoding: make(chan struct{}, 1)}
+// NewReceiver returns a Receiver that gives accept the spans of the engine's requests. onward, if set,
+// passes on each whole batch.
+func NewReceiver(maxBytes int, b *budget.Budget, accept func([]timing.Span), onward *Sender, log *zap.Logger) *Receiver {
+	return &Receiver{maxBytes: maxBytes, budget: b, log: log, accept: accept, onward: onward, decoding: make(chan struct{}, 1)}
 }
 
 // ServeHTTP serves OTLP over HTTP, in protobuf or JSON.
@@ -54,7 +55,7 @@ func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	refused := &refusal{http.StatusUnsupportedMediaType, invalidArgument, "spans must be " + protobufType + " or " + jsonType}
 	if kind == protobufType || kind == "application/protobuf" || kind == jsonType {
-		refused = rc.take(r.Body, r.Header.Get("Content-Encoding"), kind == jsonType)
+		refused = rc.take(r, r.Body, r.Header.Get("Content-Encoding"), kind == jsonType)
 	}
 	// An empty message is success, and a google.rpc.Status a refusal.
 	var reply []byte
@@ -85,7 +86,10 @@ func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // take reads a batch, and hands its spans on.
-func (rc *Receiver) take(body io.Reader, coding string, isJSON bool) *refusal {
+func (rc *Receiver) take(r *http.Request, body io.Reader, coding string, isJSON bool) *refusal {
+	if rc.onward != nil && r.Header.Get(senderHeader) == rc.onward.name {
+		return badBatch(errors.New("otlp.endpoint, or OTEL_EXPORTER_OTLP_ENDPOINT, points at this proxy itself"))
+	}
 	var claim budget.Claim
 	defer claim.Set(rc.budget, 0)
 	batch, refused := rc.read(body, coding, &claim)
@@ -104,8 +108,8 @@ func (rc *Receiver) take(body io.Reader, coding string, isJSON bool) *refusal {
 	if err != nil {
 		return badBatch(err)
 	}
-	if rc.forward != nil && count > 0 {
-		rc.forward(batch, count)
+	if rc.onward != nil && count > 0 {
+		rc.onward.PassOn(batch, count)
 	}
 	return nil
 }

@@ -23,7 +23,7 @@ import (
 	"ttftproxy/timing"
 )
 
-func batch() []byte {
+func labBatch() []byte {
 	attribute := func(key string, v *common.AnyValue) *common.KeyValue {
 		return &common.KeyValue{Key: "gen_ai." + key, Value: v}
 	}
@@ -36,7 +36,7 @@ func batch() []byte {
 		attribute("latency.time_in_queue", double(0.25)), attribute("latency.e2e", double(math.NaN())),
 	}
 	ids := []byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0xff}
-	spans := []*trace.Span{{TraceId: ids, SpanId: ids[:8], Name: "llm_request", StartTimeUnixNano: 5e9, Attributes: attributes}, {Name: "other", Attributes: attributes}}
+	spans := []*trace.Span{{TraceId: ids, SpanId: ids[:8], Name: "llm_request", StartTimeUnixNano: 5e9, Attributes: attributes}, {TraceId: ids, SpanId: ids[8:], Name: "other", Attributes: attributes}}
 	body, _ := proto.Marshal(&trace.TracesData{ResourceSpans: []*trace.ResourceSpans{{ScopeSpans: []*trace.ScopeSpans{{Spans: spans}}}}})
 	return body
 }
@@ -55,18 +55,26 @@ func zipped(body []byte) []byte {
 }
 
 type taken struct {
-	spans     []timing.Span
-	forwarded int
+	spans  []timing.Span
+	onward *Sender
 }
 
 func (got *taken) receiver(maxBytes int, b *budget.Budget) *Receiver {
-	return NewReceiver(maxBytes, b, func(spans []timing.Span) { got.spans = append(got.spans, spans...) }, func(_ []byte, n int) { got.forwarded += n }, zap.NewNop())
+	got.onward = &Sender{target: new(Target), name: "itself", batches: make(chan batch, 1)}
+	return NewReceiver(maxBytes, b, func(spans []timing.Span) { got.spans = append(got.spans, spans...) }, got.onward, zap.NewNop())
+}
+
+func (got *taken) forwarded() int {
+	if len(got.onward.batches) == 0 {
+		return 0
+	}
+	return (<-got.onward.batches).spans
 }
 
 func (got *taken) check(t *testing.T, name string, accepted bool) {
 	t.Helper()
-	if (len(got.spans) == 1) != accepted || (got.forwarded == 2) != accepted {
-		t.Errorf("%s: %d spans, and %d passed on", name, len(got.spans), got.forwarded)
+	if forwarded := got.forwarded(); (len(got.spans) == 1) != accepted || (forwarded == 2) != accepted {
+		t.Errorf("%s: %d spans, and %d passed on", name, len(got.spans), forwarded)
 	}
 	for _, s := range got.spans {
 		if s.RequestID != "chatcmpl-1" || s.Start.Unix() != 5 || s.Queue != 250*time.Millisecond || s.OutputTokens != 7 || s.E2E >= 0 || s.Key[15] != 0xff || s.Key[23] != 8 {
@@ -89,15 +97,15 @@ func TestBatchesOverHTTP(t *testing.T) {
 		status       int
 		says         string
 	}{
-		"plain":          {protobufType, "", batch(), 200, ""},
-		"gzip":           {protobufType, "gzip", zipped(batch()), 200, ""},
+		"plain":          {protobufType, "", labBatch(), 200, ""},
+		"gzip":           {protobufType, "gzip", zipped(labBatch()), 200, ""},
 		"json":           {"application/json; charset=utf-8", "gzip", zipped([]byte(jsonBatch)), 200, "{}"},
 		"bomb":           {protobufType, "gzip", zipped(make([]byte, 1<<20)), 413, "limits.span_batch_size"},
-		"broken at last": {protobufType, "", append(batch(), 0xff), 400, "not OTLP"},
+		"broken at last": {protobufType, "", append(labBatch(), 0xff), 400, "not OTLP"},
 		"broken json":    {jsonType, "", []byte(jsonBatch[:len(jsonBatch)-1]), 400, "not OTLP in JSON"},
 		"ids in base64":  {jsonType, "", []byte(strings.Replace(jsonBatch, `"0102030405060708"`, `"AQIDBAUGBwg="`, 1)), 400, "hex"},
-		"zstd":           {protobufType, "zstd", batch(), 415, "gzip"},
-		"text":           {"text/plain", "", batch(), 415, "application/json"},
+		"zstd":           {protobufType, "zstd", labBatch(), 415, "gzip"},
+		"text":           {"text/plain", "", labBatch(), 415, "application/json"},
 	} {
 		var got taken
 		w := post(got.receiver(4096, nil).ServeHTTP, c.body, http.Header{"Content-Type": {c.kind}, "Content-Encoding": {c.coding}})
@@ -121,8 +129,8 @@ func TestBatchesOverGRPC(t *testing.T) {
 		body   []byte
 		status string
 	}{
-		"plain": {framed(batch(), false), "0"}, "gzip": {framed(zipped(batch()), true), "0"},
-		"cut after a whole span": {framed(slices.Concat(batch(), batch()), false)[:5+len(batch())], "3"},
+		"plain": {framed(labBatch(), false), "0"}, "gzip": {framed(zipped(labBatch()), true), "0"},
+		"cut after a whole span": {framed(slices.Concat(labBatch(), labBatch()), false)[:5+len(labBatch())], "3"},
 		"empty":                  {nil, "3"}, "large": {framed(make([]byte, 5000), false), "8"},
 	} {
 		var got taken
@@ -137,31 +145,29 @@ func TestWithoutRoomABatchIsToBeSentAgain(t *testing.T) {
 	var got taken
 	b := budget.New(budget.Least)
 	b.Add(budget.Least)
-	w := post(got.receiver(4096, b).ServeHTTP, batch(), http.Header{"Content-Type": {protobufType}})
+	w := post(got.receiver(4096, b).ServeHTTP, labBatch(), http.Header{"Content-Type": {protobufType}})
 	if w.Code != 503 || w.Header().Get("Retry-After") == "" || b.Refusals()["spans"] != 1 || b.Used() != budget.Least {
 		t.Errorf("%d %v; %v", w.Code, w.Header(), b.Refusals())
 	}
 }
 
 func TestTwoMillionEmptySpansTakeAFewMegabytes(t *testing.T) {
-	wrap := func(number protowire.Number, message []byte) []byte {
-		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), message)
-	}
+	wrap := func(number protowire.Number, message []byte) []byte { return appendMessage(nil, number, message) }
 	body := zipped(wrap(resourceSpansField, wrap(scopeSpansField, bytes.Repeat(wrap(spansField, nil), 2_000_000))))
 	var before, after runtime.MemStats
 	var got taken
 	runtime.ReadMemStats(&before)
 	w := post(got.receiver(4<<20, nil).ServeHTTP, body, http.Header{"Content-Type": {protobufType}, "Content-Encoding": {"gzip"}})
 	runtime.ReadMemStats(&after)
-	if allocated := after.TotalAlloc - before.TotalAlloc; w.Code != 200 || got.forwarded != 2_000_000 || allocated > 16<<20 {
-		t.Errorf("status %d, %d spans, %d bytes allocated", w.Code, got.forwarded, allocated)
+	if allocated := after.TotalAlloc - before.TotalAlloc; w.Code != 200 || got.forwarded() != 2_000_000 || allocated > 16<<20 {
+		t.Errorf("status %d, %d bytes allocated", w.Code, allocated)
 	}
 }
 
 // FuzzBatch holds the walker to the library's reading of the same bytes, and tries them as gRPC and as JSON too.
 func FuzzBatch(f *testing.F) {
-	f.Add(batch())
-	f.Add(framed(batch(), false))
+	f.Add(labBatch())
+	f.Add(framed(labBatch(), false))
 	f.Add([]byte(jsonBatch))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var got taken

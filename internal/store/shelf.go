@@ -33,6 +33,9 @@ func RequestBytes(r *timing.Record) int {
 	if r.Stall != nil && r.Stall.WaitedFor != nil {
 		n += wait * cap(*r.Stall.WaitedFor)
 	}
+	if r.Parent != nil {
+		n += label + len(r.Parent.State)
+	}
 	if r.Labels != nil {
 		n += labelMap
 	}

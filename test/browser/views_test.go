@@ -50,7 +50,7 @@ func (tab *Tab) column(n int) []string {
 }
 
 func TestThreeClicksLeadFromSlowToTheRequestThatCausedIt(t *testing.T) {
-	inBothForms(t, "incident", func(t *testing.T, tab *Tab, form string) {
+	inBothForms(t, "incident", func(_ *testing.T, tab *Tab, form string) {
 		tab.AwaitText("#now", "Worth a look", "Waiting for others' prompts", "Others' prompts 70%", "incident.jsonl")
 		tab.AwaitText(ttftChart, "Waiting for others' prompts")
 		tab.AwaitText("#delays tbody tr", "team rag team chat")
@@ -180,7 +180,7 @@ func TestBackFromARequestIsWhereTheReaderWas(t *testing.T) {
 }
 
 func TestARequestIsFoundByAnyOfItsIDs(t *testing.T) {
-	inBothForms(t, "neighbour", func(t *testing.T, tab *Tab, _ string) {
+	inBothForms(t, "neighbour", func(_ *testing.T, tab *Tab, _ string) {
 		tab.Click("#list tbody a")
 		tab.AwaitText("#request", "Request id", "Response id")
 		ids := Eval[[]string](tab, `$$("#request dt").filter(e => e.innerText.endsWith(" id")).map(e => e.nextSibling.innerText)`)
@@ -196,7 +196,7 @@ func TestARequestIsFoundByAnyOfItsIDs(t *testing.T) {
 }
 
 func TestCostsAndHeadroom(t *testing.T) {
-	inBothForms(t, "incident", func(t *testing.T, tab *Tab, form string) {
+	inBothForms(t, "incident", func(_ *testing.T, tab *Tab, form string) {
 		tab.Click("#views a:nth-child(2)")
 		tab.AwaitText("#costs", "times this load", "Plain step, ms 23.0", "116.9", "Set --long-prefill-token-threshold 128")
 		tab.Inspect(form + "-costs")

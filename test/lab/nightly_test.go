@@ -6,9 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -17,22 +15,16 @@ import (
 )
 
 func TestTheDocumentedNightlyGateWorksAsPasted(t *testing.T) {
-	page, err := os.ReadFile(rig.Root("docs", "compare.md"))
-	check(t, err)
-	script, dir := regexp.MustCompile("(?s)```sh\n(#!/bin/sh.*?)```").FindSubmatch(page)[1], t.TempDir()
+	script, dir := strings.Join(commands(t, "docs/guides/nightly-gate.md", "sh"), ""), t.TempDir()
 	p := startProxy(t)
 	check(t, load.Run(t.Context(), 1, 40, 10, func(_ int, random *rand.Rand) load.Request {
 		return load.Request{BaseURL: p.URL, Prompt: load.Words(random, 20), MaxTokens: 10}
 	}))
-	_, err = p.Records()
-	check(t, errors.Join(err, os.Rename(p.RecordFile, filepath.Join(dir, "load.jsonl"))))
+	_, err := p.Records()
+	check(t, errors.Join(err, os.Rename(p.RecordFile, filepath.Join(dir, "requests.jsonl"))))
 
 	night := func() (status int, output string) {
-		cmd := exec.Command("sh", "-c", string(script))
-		cmd.Dir = dir
-		cmd.Env = append(os.Environ(), "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"), "VLLM="+lab.URL, "PROXY="+rig.FreeAddress())
-		out, _ := cmd.CombinedOutput() // its status is the result
-		return cmd.ProcessState.ExitCode(), string(out)
+		return shell(dir, script, "VLLM="+lab.URL, "PROXY="+rig.FreeAddress())
 	}
 	if status, out := night(); status != 0 || !strings.Contains(out, "40 ok") {
 		t.Fatalf("the first night: status %d: %s", status, out)

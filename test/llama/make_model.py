@@ -12,15 +12,20 @@ import numpy as np
 
 LAYERS, WIDTH, HIDDEN, HEADS, CONTEXT = 6, 512, 1408, 8, 8192
 # The words that the tests' prompts are made of, so that each is one token.
-WORDS = "the of a is to in and for be an by or as it if not are that with on from this can name type class object value function method"
+WORDS = (
+    "the of a is to in and for be an by or as it if not are that with on from this can "
+    "name type class object value function method"
+)
 
 
 def vocabulary() -> list[tuple[str, int]]:
     """Has every start of each word, since the tokenizer reaches a word by merging a letter at a time."""
     kinds = gguf.TokenType
-    pieces = {f"▁{word}"[:end] for word in WORDS.split() for end in range(1, len(word) + 2)} | set(WORDS.replace(" ", ""))
+    pieces = {f"▁{word}"[:end] for word in WORDS.split() for end in range(1, len(word) + 2)}
+    pieces |= set(WORDS.replace(" ", ""))
     special = [("<unk>", kinds.UNKNOWN), ("<s>", kinds.CONTROL), ("</s>", kinds.CONTROL)]
-    return [*special, *((f"<0x{byte:02X}>", kinds.BYTE) for byte in range(256)), *((piece, kinds.NORMAL) for piece in sorted(pieces))]
+    single_bytes = [(f"<0x{byte:02X}>", kinds.BYTE) for byte in range(256)]
+    return special + single_bytes + [(piece, kinds.NORMAL) for piece in sorted(pieces)]
 
 
 def describe(writer: gguf.GGUFWriter, tokens: list[tuple[str, int]]) -> None:
@@ -46,7 +51,7 @@ def add_weights(writer: gguf.GGUFWriter, tokens: list[tuple[str, int]]) -> None:
         return (random.standard_normal((rows, columns)) / columns**0.5).astype(np.float16)
 
     ones = np.ones(WIDTH, np.float32)
-    # Large logits for the words and none for the rest, so that it never ends a reply or writes half a character.
+    # Only the words get large logits, so that it never ends a reply or writes half a character.
     output = matrix(len(tokens), WIDTH) * np.float16(8)
     output[[kind != gguf.TokenType.NORMAL for _, kind in tokens]] = 0
     writer.add_tensor("token_embd.weight", matrix(len(tokens), WIDTH))

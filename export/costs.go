@@ -1,0 +1,59 @@
+package export
+
+import (
+	"cmp"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"ttftproxy/timing"
+)
+
+// costSeries is the sink of the counters from which a fleet's costs are divided out. Each time has beside it
+// what it was for, so that a rule can tell a slower engine from a heavier load.
+type costSeries struct {
+	timing.Discard
+	steps, stepSeconds, stepSequences    prometheus.Counter
+	prompts, promptSeconds, promptTokens prometheus.Counter
+}
+
+func newCostSeries(registry *prometheus.Registry) *costSeries {
+	counter := func(name, help string) prometheus.Counter {
+		return promauto.With(registry).NewCounter(prometheus.CounterOpts{Name: prefix + name, Help: help + " Inferred."})
+	}
+	return &costSeries{
+		steps:         counter("plain_steps_total", "Engine steps without prompt work that were seen whole."),
+		stepSeconds:   counter("plain_step_seconds_total", "The length of those steps."),
+		stepSequences: counter("plain_step_sequences_total", "The sequences in those steps."),
+		prompts:       counter("timed_prompts_total", "Prompts whose work the ledger has timed."),
+		promptSeconds: counter("timed_prompt_seconds_total", "The work on those prompts."),
+		promptTokens:  counter("timed_prompt_tokens_total", "The tokens of those prompts, less any that were reported as cached."),
+	}
+}
+
+func (c *costSeries) Ledger(r *timing.LedgerRecord) {
+	hadWork := make([]bool, len(r.Steps))
+	for _, parts := range [][]timing.StepPart{r.Prompts, r.Unexplained} {
+		for _, part := range parts {
+			hadWork[part.Step] = true
+		}
+	}
+	for i, ms := range r.Steps {
+		if r.Kinds[i] == timing.SeenStep && !hadWork[i] {
+			c.steps.Inc()
+			c.stepSeconds.Add(max(0, ms) / 1e3)
+			c.stepSequences.Add(float64(r.Sequences[i]))
+		}
+	}
+}
+
+func (c *costSeries) Settled(r *timing.Record) {
+	if r.Causes == nil || r.Causes.OwnPrompt == nil || r.Tokens == nil {
+		return
+	}
+	if tokens := *cmp.Or(r.Tokens.Prompt, r.Tokens.PromptEstimate, new(0)) - *cmp.Or(r.Tokens.Cached, new(0)); tokens > 0 {
+		c.prompts.Inc()
+		c.promptSeconds.Add(*r.Causes.OwnPrompt / 1e3)
+		c.promptTokens.Add(float64(tokens))
+	}
+}

@@ -1,0 +1,141 @@
+package otlp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	sdk "go.opentelemetry.io/otel/sdk/trace"
+)
+
+// The protocols, as OpenTelemetry's variables name them.
+const protocolGRPC, protocolProtobuf, protocolJSON = "grpc", "http/protobuf", "http/json"
+
+// Settings are the keys under otlp. What they leave empty, or auto, the OTEL_ variables may say.
+type Settings struct{ Endpoint, Protocol, Headers string }
+
+// Target is the collector, and which requests it is to hear of.
+type Target struct {
+	URL      *url.URL
+	Protocol string
+	headers  map[string]string
+	sampler  sdk.Sampler   // nil if only the engine's spans are sent
+	delay    time.Duration // for which a request's spans wait for others
+}
+
+// variable returns the exporter's variable for traces, or else that for all signals.
+func variable(name string) string {
+	return strings.TrimSpace(cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)))
+}
+
+// NewTarget returns nil if spans go nowhere.
+func NewTarget(s Settings) (t *Target, err error) {
+	disabled := strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || strings.EqualFold(os.Getenv("OTEL_TRACES_EXPORTER"), "none")
+	if s.Endpoint == "" && (disabled || variable("ENDPOINT") == "") {
+		return nil, nil
+	}
+	t = &Target{delay: time.Second}
+	if ms, err := strconv.ParseUint(os.Getenv("OTEL_BSP_SCHEDULE_DELAY"), 10, 20); err == nil {
+		t.delay = time.Duration(ms) * time.Millisecond
+	}
+	if err := t.locate(s); err != nil {
+		return nil, err
+	}
+	if t.headers, err = parseHeaders(cmp.Or(s.Headers, variable("HEADERS"))); err != nil || disabled {
+		return t, err
+	}
+	t.sampler, err = parseSampler(strings.ToLower(os.Getenv("OTEL_TRACES_SAMPLER")), os.Getenv("OTEL_TRACES_SAMPLER_ARG"))
+	return t, err
+}
+
+func (t *Target) locate(s Settings) (err error) {
+	address := cmp.Or(s.Endpoint, variable("ENDPOINT"))
+	if !strings.Contains(address, "://") {
+		plain := s.Endpoint != "" || strings.EqualFold(variable("INSECURE"), "true")
+		address = map[bool]string{true: "http://", false: "https://"}[plain] + address
+	}
+	t.URL, err = url.Parse(address)
+	if err != nil || t.URL.Hostname() == "" || t.URL.User != nil || t.URL.RawQuery != "" ||
+		(t.URL.Scheme != "http" && t.URL.Scheme != "https" && t.URL.Scheme != protocolGRPC) {
+		return errors.New("otlp.endpoint, or OTEL_EXPORTER_OTLP_ENDPOINT: want an http://, https:// or grpc:// URL, without a password or a query")
+	}
+	switch t.Protocol = s.Protocol; {
+	case t.Protocol != "auto" && t.Protocol != "":
+	case t.URL.Scheme == protocolGRPC, t.URL.Port() == "4317" && variable("PROTOCOL") == "":
+		t.Protocol = protocolGRPC
+	default:
+		t.Protocol = cmp.Or(strings.ToLower(variable("PROTOCOL")), protocolProtobuf)
+	}
+	if t.URL.Scheme == protocolGRPC {
+		t.URL.Scheme = "http"
+	}
+	// The variable for all signals holds a base, and that for traces a whole URL.
+	isBase := s.Endpoint == "" && os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == ""
+	switch {
+	case t.Protocol == protocolGRPC:
+		t.URL.Path = ""
+	case t.Protocol != protocolProtobuf && t.Protocol != protocolJSON:
+		return fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL: %q is not one of grpc, http/protobuf, http/json", t.Protocol)
+	case isBase || strings.Trim(t.URL.Path, "/") == "":
+		t.URL.Path = strings.TrimRight(t.URL.Path, "/") + "/v1/traces"
+	}
+	return nil
+}
+
+// parseHeaders reads NAME=VALUE pairs between commas. Its error quotes nothing, since they hold credentials.
+func parseHeaders(text string) (map[string]string, error) {
+	headers := map[string]string{}
+	for _, pair := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' }) {
+		name, escaped, _ := strings.Cut(pair, "=")
+		value, err := url.PathUnescape(strings.TrimSpace(escaped))
+		if name = strings.TrimSpace(name); err != nil || value == "" || name == "" || strings.ContainsAny(name, " :") || strings.ContainsAny(value, "\r\n") {
+			return nil, errors.New("otlp.headers, or OTEL_EXPORTER_OTLP_HEADERS: want NAME=VALUE pairs between commas, with %2C for a comma in a value")
+		}
+		headers[name] = value
+	}
+	return headers, nil
+}
+
+func parseSampler(name, argument string) (sdk.Sampler, error) {
+	own, followsParent := strings.CutPrefix(cmp.Or(name, "parentbased_always_on"), "parentbased_")
+	var sampler sdk.Sampler
+	switch ratio, err := strconv.ParseFloat(cmp.Or(argument, "1"), 64); {
+	case own == "always_on":
+		sampler = sdk.AlwaysSample()
+	case own == "always_off":
+		sampler = sdk.NeverSample()
+	case own != "traceidratio":
+		return nil, fmt.Errorf("OTEL_TRACES_SAMPLER: %q is not always_on, always_off or traceidratio, with or without parentbased_", name)
+	case err != nil || !(ratio >= 0 && ratio <= 1):
+		return nil, fmt.Errorf("OTEL_TRACES_SAMPLER_ARG: %q is not a number from 0 to 1", argument)
+	default:
+		sampler = sdk.TraceIDRatioBased(ratio)
+	}
+	if followsParent {
+		sampler = sdk.ParentBased(sampler)
+	}
+	return sampler, nil
+}
+
+// client returns OpenTelemetry's own, which reads the variables for TLS, compression and the timeout itself.
+func (t *Target) client() otlptrace.Client {
+	retry := otlptracehttp.RetryConfig{Enabled: true, InitialInterval: 500 * time.Millisecond, MaxInterval: 5 * time.Second, MaxElapsedTime: 20 * time.Second}
+	if t.Protocol == protocolGRPC {
+		return otlptracegrpc.NewClient(otlptracegrpc.WithEndpointURL(t.URL.String()), otlptracegrpc.WithHeaders(t.headers),
+			otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig(retry)))
+	}
+	encoding := otlptracehttp.EncodingProtobuf
+	if t.Protocol == protocolJSON {
+		encoding = otlptracehttp.EncodingJSON
+	}
+	return otlptracehttp.NewClient(otlptracehttp.WithEndpointURL(t.URL.String()), otlptracehttp.WithHeaders(t.headers),
+		otlptracehttp.WithRetry(retry), otlptracehttp.WithEncoding(encoding))
+}

@@ -1,0 +1,51 @@
+package otlp
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// setVariables takes NAME=VALUE pairs between spaces, whose names lack OTEL_, and have + for EXPORTER_OTLP_.
+func setVariables(t *testing.T, pairs string) {
+	for pair := range strings.FieldsSeq(pairs) {
+		name, value, _ := strings.Cut(pair, "=")
+		t.Setenv("OTEL_"+strings.Replace(name, "+", "EXPORTER_OTLP_", 1), value)
+	}
+}
+
+func TestSettingsAndStandardVariablesFindTheCollector(t *testing.T) {
+	for _, c := range []struct{ endpoint, variables, want string }{
+		{"", "", "none"},
+		{"http://c:4318", "", "http://c:4318/v1/traces http/protobuf"},
+		{"https://c/own/path", "+ENDPOINT=http://other +PROTOCOL=http/json", "https://c/own/path http/json"},
+		{"c:4317", "", "http://c:4317 grpc"},
+		{"grpc://c:9", "+PROTOCOL=http/protobuf", "http://c:9 grpc"},
+		{"", "+ENDPOINT=http://c/base/", "http://c/base/v1/traces http/protobuf"},
+		{"", "+ENDPOINT=http://other +TRACES_ENDPOINT=http://c/traces", "http://c/traces http/protobuf"},
+		{"", "+ENDPOINT=c:9 +PROTOCOL=grpc", "https://c:9 grpc"},
+		{"", "+ENDPOINT=c:9 +PROTOCOL=grpc +INSECURE=true", "http://c:9 grpc"},
+		{"", "+ENDPOINT=http://c +HEADERS=Authorization=Bearer%20a=,b=c", "map[Authorization:Bearer a= b:c]"},
+		{"", "+ENDPOINT=http://c SDK_DISABLED=true", "none"},
+		{"", "+ENDPOINT=http://c TRACES_EXPORTER=none", "none"},
+		{"ftp://c", "", "want an http://"},
+		{"http://u:secret@c", "", "without a password"},
+		{"http://c", "+PROTOCOL=thrift", "is not one of grpc"},
+		{"http://c", "+HEADERS=secret", "want NAME=VALUE"},
+		{"http://c", "TRACES_SAMPLER=jaeger_remote", "is not always_on"},
+		{"http://c", "TRACES_SAMPLER=traceidratio TRACES_SAMPLER_ARG=10", "from 0 to 1"},
+	} {
+		t.Run(c.endpoint+" "+c.variables, func(t *testing.T) {
+			setVariables(t, c.variables)
+			got := "none"
+			if target, err := NewTarget(Settings{Endpoint: c.endpoint, Protocol: "auto"}); err != nil {
+				got = err.Error()
+			} else if target != nil {
+				got = fmt.Sprint(target.URL, " ", target.Protocol, " ", target.headers)
+			}
+			if !strings.Contains(got, c.want) || strings.Contains(got, "secret") {
+				t.Error(got)
+			}
+		})
+	}
+}
