@@ -71,7 +71,7 @@ func New(o Options, registry *prometheus.Registry) *Exporter {
 	e := &Exporter{
 		opts: o, registry: registry, series: newSeries(registry, o), health: &health{now: o.Now},
 		memory: store.NewMemory(o.KeepRequests, o.Budget.HistoryBytes()), intervals: intervals{period: o.EnginePeriod},
-		scrapes: share.New(o.Now, o.Budget.ReplyBytes()/4), answers: share.New(o.Now, o.Budget.ReplyBytes()/8), outbox: share.NewOutbox(o.Budget),
+		scrapes: share.New(o.Now, o.Budget.ReplyBytes()/4), answers: share.New(o.Now, o.Budget.ReplyBytes()/8), outbox: share.NewOutbox(o.Budget, o.Now),
 	}
 	e.Sinks = timing.Sinks{e.series, newCostSeries(registry), e.memory, e.health}
 	if o.File != nil {

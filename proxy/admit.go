@@ -15,6 +15,8 @@ const (
 	maxExcess = 256
 	// slowHead is how long a connection must have been sending a head before it counts as idle.
 	slowHead = time.Second
+	// slowStart is the same for a new connection's first byte.
+	slowStart = 200 * time.Millisecond
 
 	// What a connection and an exchange take, with their goroutines, and what TLS adds to either.
 	connBytes, exchangeBytes, tlsBytes = 9 << 10, 9 << 10, 56 << 10
@@ -64,12 +66,12 @@ func (s *Server) admit(raw net.Conn) {
 		c.client.close()
 		return
 	}
-	c.excess = len(s.conns)-s.excess >= s.opts.MaxConns || s.opts.Budget.Full(c.bytes())
+	c.excess = len(s.conns)-s.excess >= s.opts.MaxConns || s.opts.Budget.Full(s.connBytes())
 	if c.excess {
 		s.excess++
 		s.excessConns.move(c, &c.excessPlace, true)
 	} else {
-		s.opts.Budget.Add(c.bytes())
+		s.opts.Budget.Add(s.connBytes())
 	}
 	crowded := s.excess > maxExcess
 	s.conns[c] = struct{}{}
@@ -83,7 +85,7 @@ func (s *Server) admit(raw net.Conn) {
 	}
 }
 
-func (c *conn) bytes() int { return withTLS(connBytes, c.server.opts.TLS != nil) }
+func (s *Server) connBytes() int { return withTLS(connBytes, s.opts.TLS != nil) }
 
 func (s *Server) forget(c *conn) {
 	s.idleConns.move(c, &c.idlePlace, false)
@@ -95,7 +97,7 @@ func (s *Server) forget(c *conn) {
 		s.excess--
 		s.excessConns.move(c, &c.excessPlace, false)
 	} else {
-		s.opts.Budget.Add(-c.bytes())
+		s.opts.Budget.Add(-s.connBytes())
 	}
 }
 
@@ -103,19 +105,37 @@ func (s *Server) forget(c *conn) {
 func (c *conn) makeRoom() *failure {
 	s, bytes := c.server, c.server.exchangeBytes()
 	if c.excess && !c.stopBeingExcess() {
-		if s.opts.Budget.Full(c.bytes()) {
+		if s.opts.Budget.Full(s.connBytes()) {
 			s.opts.Budget.Refuse(budget.Request)
 			return errNoMemory
 		}
 		return errTooManyConns
 	}
-	switch {
-	case s.opts.Budget.Full(bytes) && s.closeIdle(bytes/c.bytes()+1):
-		s.opts.Budget.Add(bytes) // they give theirs back in a moment
-	case !s.opts.Budget.Take(bytes, budget.Request):
+	if !s.takeForRequest(bytes) {
 		return errNoMemory
 	}
 	return nil
+}
+
+// takeForRequest takes memory that a request cannot do without, if need be from idle connections.
+func (s *Server) takeForRequest(bytes int) bool {
+	if s.opts.Budget.Full(bytes) && s.closeIdle(bytes/s.connBytes()+1) {
+		s.opts.Budget.Add(bytes) // they give theirs back in a moment
+		return true
+	}
+	return s.opts.Budget.Take(bytes, budget.Request)
+}
+
+// claimForRequest resizes a claim in the same way.
+func (s *Server) claimForRequest(claim *budget.Claim, bytes int) bool {
+	if more := bytes - claim.Bytes(); more > 0 {
+		if !s.takeForRequest(more) {
+			return false
+		}
+		defer s.opts.Budget.Add(-more) // the claim takes them over
+	}
+	claim.Set(s.opts.Budget, bytes)
+	return true
 }
 
 func (s *Server) exchangeBytes() int { return withTLS(exchangeBytes, s.opts.UpstreamTLS != nil) }
@@ -124,13 +144,13 @@ func (s *Server) exchangeBytes() int { return withTLS(exchangeBytes, s.opts.Upst
 func (c *conn) stopBeingExcess() bool {
 	s := c.server
 	s.mu.Lock()
-	free := len(s.conns)-s.excess < s.opts.MaxConns && !s.opts.Budget.Full(c.bytes())
+	free := len(s.conns)-s.excess < s.opts.MaxConns && !s.opts.Budget.Full(s.connBytes())
 	s.mu.Unlock()
-	if !free && !s.closeIdle(1) {
+	if !free && !s.closeIdle(1) && !s.closeUnstarted() {
 		return false
 	}
 	s.excessConns.move(c, &c.excessPlace, false)
-	s.opts.Budget.Add(c.bytes())
+	s.opts.Budget.Add(s.connBytes())
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.mu.Lock()
@@ -139,10 +159,19 @@ func (c *conn) stopBeingExcess() bool {
 	return true
 }
 
+// closeUnstarted gives the new connections their time to begin a request, and then closes one that has not.
+func (s *Server) closeUnstarted() bool {
+	if len(s.idleConns.oldest(1)) == 0 {
+		return false
+	}
+	time.Sleep(slowStart)
+	return s.closeIdle(1)
+}
+
 // closeIdle closes some of the connections that have gone longest without a request, and reports whether there were enough.
 func (s *Server) closeIdle(wanted int) bool {
-	const lookedAt = 32
-	for _, c := range s.idleConns.oldest(lookedAt) {
+	const passedOver = 32
+	for _, c := range s.idleConns.oldest(wanted + passedOver) {
 		if wanted > 0 && c.giveWay() {
 			wanted--
 		}
@@ -153,7 +182,8 @@ func (s *Server) closeIdle(wanted int) bool {
 func (c *conn) giveWay() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	unused := (c.state == idle && !c.client.sys.readable()) || (c.state == readingHead && time.Since(c.since) > slowHead)
+	waited := time.Since(c.since)
+	unused := (c.state == idle && (c.used || waited >= slowStart) && !c.client.sys.readable()) || (c.state == readingHead && waited > slowHead)
 	if !unused || c.expired {
 		return false
 	}

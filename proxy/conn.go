@@ -147,6 +147,9 @@ func (c *conn) serveRequest() next {
 	if !c.enter(idle, time.Now(), nil) {
 		return closeNow
 	}
+	if len(c.pending) == 0 {
+		c.pending = nil // or it would keep the last head in memory
+	}
 	c.claim.Set(c.server.opts.Budget, cap(c.pending))
 	head, start, read, f := c.readHead()
 	switch {
@@ -206,7 +209,7 @@ func (c *conn) readHead() (head []byte, start, read time.Time, f *failure) {
 		switch {
 		case err != nil:
 			f = headTooLarge(c.server.opts.MaxHeaderBytes)
-		case whole == nil && cap(collector.partial) > usualHead && !c.claim.Resize(c.server.opts.Budget, cap(collector.partial), budget.Request):
+		case whole == nil && cap(collector.partial) > usualHead && !c.server.claimForRequest(&c.claim, cap(collector.partial)):
 			f = errNoMemory
 		case whole == nil:
 			return !first || c.enter(readingHead, p.now, nil)

@@ -21,15 +21,23 @@ func (s *Server) allowedOrigin(p *headParser) string {
 	return ""
 }
 
-// corsFields gives add the fields that let an origin read a reply and its timing. admitted says that the upstream
-// has let it read the reply, which must be said only once.
-func corsFields(origin string, admitted bool, add func(name, value string)) {
+// admission returns the upstream's Access-Control-Allow-Origin if that lets an origin read its reply, and else "".
+func (p *headParser) admission(origin string) string {
+	if origin == "" {
+		return ""
+	}
+	if value := string(p.value("access-control-allow-origin")); value == origin || value == "*" {
+		return value
+	}
+	return ""
+}
+
+// corsFields gives add the fields that let an origin read a reply and its timing. admission is that origin, or "*".
+func corsFields(origin, admission string, add func(name, value string)) {
 	if origin == "" {
 		return
 	}
-	if !admitted {
-		add("Access-Control-Allow-Origin", origin)
-	}
+	add("Access-Control-Allow-Origin", admission)
 	add("Access-Control-Expose-Headers", exposedHeaders)
 	add("Timing-Allow-Origin", origin)
 	add("Vary", "Origin")

@@ -29,11 +29,14 @@ func (f *fixture) expectReadable(h http.Header, by string) {
 func TestAnAllowedOriginIsAdmittedOnceWhateverTheUpstreamSays(t *testing.T) {
 	each(t, func(f *fixture) {
 		const field = "access-control-allow-origin: "
-		for said, want := range map[string]string{"x-none: 1": app, field: app, field + "*": "*", field + "https://other": app, field + app + crlf + field + "*": app} {
+		for said, want := range map[string]string{"x-none: 1": app, field: app, field + "*": "*", field + "https://other": app, field + "*" + crlf + field + app: app} {
 			client, upstream := f.request(post + "Origin: " + app + "\r\nContent-Length: 2\r\n\r\n{}")
-			upstream.send(strings.Replace(streamHead, crlf, crlf+said+crlf, 1), chunk(token("a")))
+			upstream.send(strings.Replace(streamHead, crlf, crlf+said+"\r\nAccess-Control-Allow-Credentials: true\r\n", 1), chunk(token("a")))
 			r := client.response()
 			f.expectReadable(r.Header, want)
+			if kept := r.Header.Get("Access-Control-Allow-Credentials") != ""; kept != strings.Contains(said, "*") {
+				f.Errorf("only the upstream may let a page send cookies, and it said %q: %v", said, r.Header)
+			}
 			r.expect(token("a"))
 			r.finish(upstream)
 		}

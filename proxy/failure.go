@@ -107,7 +107,7 @@ func (f *failure) response(timingID, origin string) *fasthttp.Response {
 	if timingID != "" {
 		r.Header.Set("X-Timing-Id", timingID)
 	}
-	corsFields(origin, false, r.Header.Add)
+	corsFields(origin, origin, r.Header.Add)
 	r.SetBody(body)
 	return r
 }

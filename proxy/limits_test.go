@@ -69,7 +69,7 @@ func TestAsMemoryRunsOutMeasuringGoesFirstThenNewWorkAndNeverAStream(t *testing.
 		large := `data: {"choices":[{"index":4000,"text":"a"}]}` + "\n\n" + token(strings.Repeat("x", 100_000))
 		itsUpstream.pour(chunk(large))
 		late.expect(large)
-		if r := late.finish(itsUpstream); r.Unmeasured != "memory" || r.TTFT == nil {
+		if r := late.finish(itsUpstream); r.Unmeasured != "memory" || r.TTFT == nil || r.ITL != nil || r.Stall != nil {
 			f.Errorf("%+v", r)
 		}
 		late.conn.Close()
@@ -88,6 +88,39 @@ func TestAsMemoryRunsOutMeasuringGoesFirstThenNewWorkAndNeverAStream(t *testing.
 		if shed := b.Refusals(); shed["measuring"] != 1 || shed["request"] != 2 {
 			f.Errorf("counted %v", shed)
 		}
+	}, withLocalRoute)
+}
+
+func TestIdleConnectionsGoWhenMemoryIsShortAndALargeHeadTakesTheirPlace(t *testing.T) {
+	each(t, func(f *fixture) {
+		b, idle := f.server.opts.Budget, f.dial().send(probe)
+		idle.response().expectEnd("ok")
+		b.Add(budget.Least)
+		idle.expectClosed()
+		b.Add(-budget.Least)
+
+		f.until(func() bool { return len(f.server.appendConns(nil)) == 0 })
+		for range 3 {
+			f.dial().send(probe).response().expectEnd("ok")
+		}
+		f.until(func() bool { return len(f.server.idleConns.oldest(3)) == 3 })
+		b.Add(budget.Least)
+		var claim budget.Claim
+		granted := f.server.claimForRequest(&claim, connBytes)
+		claim.Set(b, 0)
+		if b.Add(-budget.Least); !granted && len(f.server.idleConns.oldest(2)) == 2 { // the patrol may have been first
+			f.Error("it was refused beside idle connections")
+		}
+	}, withLocalRoute)
+}
+
+func TestHeadOfALocalRouteHasItsLengthAndNoBody(t *testing.T) {
+	each(t, func(f *fixture) {
+		client := f.dial().send(strings.Replace(probe, "GET", "HEAD", 1))
+		if head := client.head(); !strings.Contains(head, "Content-Length: 2\r\n") {
+			f.Errorf("%q", head)
+		}
+		client.send(probe).response().expectEnd("ok")
 	}, withLocalRoute)
 }
 

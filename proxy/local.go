@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/valyala/fasthttp"
-
-	"ttftproxy/internal/budget"
 )
 
 const (
@@ -55,7 +53,7 @@ func (r *localResponse) copyHeader() {
 
 func (r *localResponse) Write(p []byte) (n int, err error) {
 	length, unknown := strconv.Atoi(r.header.Get("Content-Length"))
-	if unknown != nil || r.request.headOnly {
+	if unknown != nil {
 		r.AppendBody(p)
 		return len(p), nil
 	}
@@ -65,6 +63,10 @@ func (r *localResponse) Write(p []byte) (n int, err error) {
 		r.conn.prepareReply(&r.Response, r.request)
 		_, r.err = r.Response.Header.WriteTo(r.conn.client.Conn)
 	}
+	if r.request.headOnly {
+		r.left = 0
+		return len(p), r.err
+	}
 	if r.err == nil {
 		n, r.err = r.conn.client.Write(p[:min(len(p), r.left)])
 		r.left -= n
@@ -73,7 +75,7 @@ func (r *localResponse) Write(p []byte) (n int, err error) {
 }
 
 func (c *conn) serveLocal(h http.Handler, head, target []byte, r request) next {
-	if len(head) > usualHead && !c.claim.Resize(c.server.opts.Budget, parsedHead*len(head), budget.Request) {
+	if len(head) > usualHead && !c.server.claimForRequest(&c.claim, parsedHead*len(head)) {
 		return c.refuse(time.Now(), r, errNoMemory)
 	}
 	req, err := http.ReadRequest(bufio.NewReaderSize(bytes.NewReader(head), 512))
@@ -86,7 +88,7 @@ func (c *conn) serveLocal(h http.Handler, head, target []byte, r request) next {
 	r.keepAlive = r.keepAlive && r.length == 0 && !r.http10 && !c.excess && !c.server.draining.Load()
 	w := &localResponse{header: http.Header{}, conn: c, request: r}
 	if req.Method != http.MethodOptions && strings.HasPrefix(req.URL.Path, "/_ttft/") {
-		corsFields(r.origin, false, w.header.Add)
+		corsFields(r.origin, r.origin, w.header.Add)
 	}
 	h.ServeHTTP(w, req)
 	if !w.begun {

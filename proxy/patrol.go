@@ -15,6 +15,8 @@ const (
 	drainGrace = 100 * time.Millisecond
 	// excessPatience is how long a connection over the limit may take to send its request.
 	excessPatience = time.Second
+	// spareConns is how many more idle connections are closed than would just end a shortage of memory.
+	spareConns = 256
 )
 
 // past is a deadline that interrupts a read or write at once.
@@ -47,6 +49,9 @@ func (s *Server) patrol() {
 		}
 		clear(conns)
 		s.pool.closeExpired(now)
+		if over := o.Budget.OverSpare(); over > 0 { // idle connections go before any measuring does
+			s.closeIdle(over/s.connBytes() + spareConns)
+		}
 	}
 }
 

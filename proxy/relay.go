@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"ttftproxy/internal/budget"
 	"ttftproxy/timing"
 )
 
@@ -49,7 +48,7 @@ func (x *exchange) takeReply(up *socket, p piece) bool {
 			x.abort(badUpstream("the upstream's headers are larger than limits.header_size"))
 			return false
 		}
-		if !x.replyClaim.Resize(x.server.opts.Budget, cap(x.collector.partial), budget.Request) {
+		if !x.server.claimForRequest(&x.replyClaim, cap(x.collector.partial)) {
 			x.abort(errNoMemory)
 			return false
 		}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"net/http"
 	"strconv"
 	"time"
@@ -78,7 +79,7 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 
 // appendResponse appends the status line and the upstream's end-to-end fields. origin, if set, may read them.
 func appendResponse(dst []byte, p *headParser, switching bool, origin string) []byte {
-	h, admitted := &p.response, false
+	h, admission := &p.response, p.admission(origin)
 	dst = strconv.AppendInt(append(dst, "HTTP/1.1 "...), int64(h.StatusCode()), 10)
 	dst = append(append(append(dst, ' '), bytes.ReplaceAll(h.StatusMessage(), []byte("\r"), nil)...), crlf...)
 	for _, f := range p.fields {
@@ -86,14 +87,12 @@ func appendResponse(dst []byte, p *headParser, switching bool, origin string) []
 		case f.is("content-length") && h.ContentLength() == chunked:
 		case f.is("x-timing-id"), f.is("x-ttft-ms"), f.is("x-first-chunk-ms"): // another proxy's, which would pass for ours
 		case origin != "" && f.is("access-control-allow-origin"):
-			if !admitted && (string(f.value) == origin || string(f.value) == "*") {
-				dst, admitted = f.appendTo(dst), true
-			}
+		case origin != "" && admission == "" && f.is("access-control-allow-credentials"): // it was meant for another origin
 		case !p.hopByHop(f), switching && f.is("upgrade"):
 			dst = f.appendTo(dst)
 		}
 	}
-	corsFields(origin, admitted, func(name, value string) { dst = appendField(dst, name, value) })
+	corsFields(origin, cmp.Or(admission, origin), func(name, value string) { dst = appendField(dst, name, value) })
 	return dst
 }
 

@@ -26,9 +26,9 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 		for hog, err := os.Open(os.DevNull); err == nil; hog, err = os.Open(os.DevNull) {
 			hogs = append(hogs, hog)
 		}
+		connected.send(chat).expectError(http.StatusServiceUnavailable, "descriptors")
 		hogs[0].Close()
 		waiting, err := net.Dial("tcp", f.address)
-		connected.send(chat).expectError(http.StatusServiceUnavailable, "descriptors")
 		upstream.send(chunk(token("b")))
 		open.expect(token("b"))
 		for _, hog := range hogs[1:] {

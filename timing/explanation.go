@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/steps"
 )
@@ -101,7 +102,7 @@ func (w *Stopwatch) placement(found *ledger.Explanation) steps.Placement {
 // addFindings puts in a record what the ledger has found.
 func (w *Stopwatch) addFindings(r *Record, found *ledger.Explanation) {
 	if r.TTFT != nil && w.dialect.Ledger && (found.Causes != ledger.Causes{} || w.ledgerDone) {
-		r.Causes, r.WaitedFor = w.causes(found.Causes), waits(found.WaitedFor)
+		r.Causes, r.WaitedFor = w.causes(found.Causes, r.Phases), waits(found.WaitedFor)
 		r.Inferred = append(r.Inferred, "causes")
 	}
 	if found.Delayed >= time.Millisecond {
@@ -122,8 +123,12 @@ func (w *Stopwatch) addFindings(r *Record, found *ledger.Explanation) {
 }
 
 // causes fits the ledger's causes into the time from the arrival to the first token, to the microsecond.
-func (w *Stopwatch) causes(found ledger.Causes) *Causes {
-	left := w.token.read - earlier(w.arrival(), w.token.read)
+func (w *Stopwatch) causes(found ledger.Causes, p *Phases) *Causes {
+	arrival := w.arrival()
+	if w.dialect.Headers == engine.Unsure { // the time before its headers may have been its queue
+		arrival = earlier(w.forwarded, arrival)
+	}
+	left := w.token.read - earlier(arrival, w.token.read)
 	outside := w.token.sent - left
 	take := func(d time.Duration) time.Duration {
 		d = min(d.Round(time.Microsecond), left)
@@ -133,8 +138,13 @@ func (w *Stopwatch) causes(found ledger.Causes) *Causes {
 	c := new(Causes)
 	if found != (ledger.Causes{}) {
 		c.OwnPrompt, c.OtherPrompts = known(take(found.OwnPrompt)), known(take(found.OtherPrompts))
-		c.NoRoom, c.PlainSteps = known(take(found.NoRoom)), known(take(found.PlainSteps))
+		noRoom := take(found.NoRoom)
+		c.PlainSteps = known(take(found.PlainSteps))
 		outside += take(found.Lag)
+		if w.dialect.Slots && p.Queue != nil { // whatever else the engine did then, the request had no slot
+			noRoom += take(max(0, fromMillis(*p.Queue)-noRoom-found.OtherPrompts))
+		}
+		c.NoRoom = known(noRoom)
 		if left < time.Millisecond { // the lag's estimate moved meanwhile
 			outside += take(left)
 		}

@@ -12,7 +12,7 @@ func (w *Stopwatch) record() *Record {
 		ResponseID: w.reply.ID, Endpoint: w.endpoint, Model: w.reply.Model,
 		Stream: w.stream, Status: w.status, Outcome: w.outcome, InFlight: w.inFlight,
 		TTFT: known(w.token.sent), FirstChunk: known(w.chunk.sent), FirstAnswer: known(w.answer),
-		Duration: known(w.end), ITL: w.gaps.summary(), Engine: w.engineTimings(),
+		Duration: known(w.end), Engine: w.engineTimings(),
 		Unmeasured: cmp.Or(w.unmeasured, w.reply.Unread), FinishReason: w.reply.FinishReason,
 		Instance: w.meter.instance, Dialect: w.dialect.InRecords(), Labels: w.sender.Labels, RequestID: w.sender.RequestID, TraceID: w.sender.TraceID,
 		Parent: w.sender.Parent,
@@ -25,7 +25,8 @@ func (w *Stopwatch) record() *Record {
 		w.explain(r, &found)
 	}
 	w.countTokens(r)
-	if w.gaps.count > 0 {
+	if w.gaps.count > 0 && w.unmeasured == "" { // the longest may have been among those that were not read
+		r.ITL = w.gaps.summary()
 		r.Stall = &Stall{Length: millis(w.stall.length), At: millis(w.stall.at), Cause: w.stall.heldBy}
 	}
 	w.addFindings(r, &found)

@@ -3,6 +3,7 @@ package timing
 import (
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/polite"
 )
@@ -87,6 +88,9 @@ func (m *Meter) advance(now time.Duration, urge ledger.Urge) {
 	for i, r := range news.Done {
 		if i > 0 { // one alone may be settled on its own request's path
 			polite.Pause()
+		}
+		if urge == ledger.Pressed {
+			m.budget.Refuse(budget.Waiting)
 		}
 		w := r.Owner.(*Stopwatch)
 		r.Owner = nil // the ledger may keep the rest a while

@@ -4,7 +4,6 @@ import (
 	"strings"
 	"time"
 
-	"ttftproxy/internal/budget"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/polite"
 )
@@ -160,7 +159,6 @@ func (m *Meter) Expire(now time.Time) {
 		m.expire(now.Sub(m.epoch), ledger.Due)
 		return
 	}
-	m.budget.Refuse(budget.Waiting)
 	m.expire(now.Sub(m.epoch), ledger.Pressed)
 }
 

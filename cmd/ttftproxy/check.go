@@ -59,7 +59,7 @@ func (c *checker) say(name, format string, args ...any) {
 func (c *checker) run(ctx context.Context, probe bool) error {
 	up, err := newUpstream(c.cfg)
 	_, badTLS := listenerTLS(c.cfg, zap.NewNop())
-	collector, badOTLP := otlpTarget(c.cfg)
+	collector, badOTLP := otlpTarget(c.cfg, func(warning string) { c.say("Warning", "%s", warning) })
 	if err := errors.Join(err, badTLS, badOTLP, checkRecordPath(c.cfg.Record.Path)); err != nil {
 		return err
 	}
@@ -73,7 +73,10 @@ func (c *checker) run(ctx context.Context, probe bool) error {
 	switch {
 	case metrics != nil && bytes.Contains(metrics.Text, []byte("\nttftproxy_build_info")):
 		return errors.New("the upstream is a ttftproxy: point upstream.url at the engine itself")
-	case id.Dialect.Kind == engine.VLLMKind, id.Dialect.Kind == engine.UnknownKind && id.Models == nil:
+	case id.Dialect.Kind == engine.UnknownKind && id.WantsKey && (metrics == nil || !metrics.OpenMetrics):
+		return errors.New("the engine is not recognised: it wants an API key, and its metrics do not name it. " +
+			"Set engine.bearer_token or engine.kind; if it is vLLM, start it without --disable-log-stats")
+	case id.Dialect.Kind == engine.VLLMKind, id.Dialect.Kind == engine.UnknownKind:
 		return c.checkVLLM(ctx, metrics, unread, probe)
 	default:
 		return c.checkOther(ctx, id, metrics, unread, probe)
@@ -94,6 +97,8 @@ func (c *checker) identify(ctx context.Context) (id feed.Identity, metrics *feed
 		if d, ok := metrics.Dialect(); ok {
 			id.Dialect = d
 		}
+	} else if errors.Is(unread, feed.ErrStatistics) && id.Dialect.Kind == engine.UnknownKind {
+		id.Dialect = engine.Other()
 	}
 	return id, metrics, unread
 }

@@ -148,3 +148,17 @@ func TestTheDemosEngineStandsInForVLLM(t *testing.T) {
 		t.Errorf("status %d", got)
 	}
 }
+
+func TestCheckLeavesAloneAnEngineThatWantsAKeyAndHasNoMetrics(t *testing.T) {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/health" {
+			t.Error("it may be SGLang, which would generate a token")
+		}
+		w.WriteHeader(http.StatusUnauthorized)
+	}))
+	defer upstream.Close()
+	status, _, stderr := command(t, "", "check", "--upstream", upstream.URL)
+	if expectIn(t, stderr, "not recognised", "engine.bearer_token"); status != exitFailure {
+		t.Errorf("status %d", status)
+	}
+}

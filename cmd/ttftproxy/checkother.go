@@ -28,7 +28,7 @@ func (c *checker) checkOther(ctx context.Context, id feed.Identity, metrics *fee
 	}
 	fmt.Fprintln(c.out, "\nTiming sources")
 	c.say("  edge", "on")
-	if d.EdgeOnly() || !d.Named() {
+	if d.EdgeOnly() {
 		fmt.Fprintln(c.out, "\nOnly the edge's figures are given: TTFT, ITL, tokens and outcomes, and no cause inside the engine.")
 		if d.MetricsPath != engine.Other().MetricsPath {
 			fmt.Fprintf(c.out, "Its series are read at %s, and never at /metrics, which would empty its statistics.\n", d.MetricsPath)

@@ -40,7 +40,9 @@ func (c *checker) reach(ctx context.Context, metrics *feed.Metrics, unread error
 	}
 	var err error
 	c.server, err = c.client.Server(ctx)
-	if err != nil {
+	if err != nil && (metrics == nil || metrics.Snapshot(engine.VLLM().Series).Engines == 0) {
+		c.say("Engine", "at %s; nothing says which it is", c.cfg.Upstream.URL)
+	} else if err != nil {
 		c.say("vLLM", "at %s; its version is unknown (%v), so it is taken to be recent", c.cfg.Upstream.URL, err)
 	} else {
 		c.say("vLLM", "%s at %s", unquoted(string(c.server.Version)), c.cfg.Upstream.URL)

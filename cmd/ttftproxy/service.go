@@ -55,7 +55,7 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 	if err != nil {
 		return nil, err
 	}
-	collector, err := otlpTarget(cfg)
+	collector, err := otlpTarget(cfg, func(warning string) { log.Warn(warning) })
 	if err != nil {
 		return nil, err
 	}
@@ -102,8 +102,8 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 	return s, nil
 }
 
-func otlpTarget(cfg *config.Config) (*otlp.Target, error) {
-	return otlp.NewTarget(otlp.Settings{Endpoint: cfg.OTLP.Endpoint, Protocol: cfg.OTLP.Protocol, Headers: cfg.OTLP.Headers})
+func otlpTarget(cfg *config.Config, warn func(string)) (*otlp.Target, error) {
+	return otlp.NewTarget(otlp.Settings{Endpoint: cfg.OTLP.Endpoint, Protocol: cfg.OTLP.Protocol, Headers: cfg.OTLP.Headers}, warn)
 }
 
 // sendTraces adds the collector to the sinks, if there is one.

@@ -21,7 +21,7 @@ func overloaded(kind string, phases timing.Phases) *Report {
 			Duration: new(5200.0), ITL: &timing.ITL{Count: 10, Mean: 20, P50: 20, Max: 20}, Phases: &phases, Tokens: &timing.Tokens{Prompt: new(50)},
 		})
 		line := &timing.EngineRecord{Time: at.Add(5 * time.Second), Dialect: kind, Up: true, Interval: new(1000.0), Running: new(4.0), Waiting: new(5.0)}
-		if kind == "sglang" {
+		if kind == "sglang" && phases.StepWait == nil {
 			line.Queue = &timing.Mean{Count: 1, Mean: 4900}
 		}
 		table.AddEngine(line)
@@ -37,6 +37,7 @@ func TestAnOverloadIsToldInEachEnginesOwnTermsOrNotAtAll(t *testing.T) {
 	}{
 		{"llama.cpp", timing.Phases{Queue: new(4900.0), Prefill: new(100.0)}, "queueing", "Raise --parallel"},
 		{"sglang", timing.Phases{Engine: new(5000.0)}, "queueing", "Raise --max-running-requests"},
+		{"sglang", timing.Phases{Engine: new(5000.0), StepWait: new(0.0)}, "", "SGLang"},
 		{"other", timing.Phases{Engine: new(5000.0)}, "", "it is not vLLM, llama.cpp or SGLang"},
 		{"from a later release", timing.Phases{Frontend: new(5000.0)}, "", "engine.kind"},
 		{"unknown", timing.Phases{Frontend: new(5000.0)}, "", "the engine's metrics"},

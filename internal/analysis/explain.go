@@ -20,6 +20,8 @@ type Explanation struct {
 	// Delayed are the streams that waited longest for its prompt, of Victims in all.
 	Delayed []Other `json:"delayed,omitempty"`
 	Victims int     `json:"victims"`
+	// MoreVictims says that there were others, whose records name only the prompts that they waited for longest.
+	MoreVictims bool `json:"more_victims,omitempty"`
 	// AdapterLoad is the part of its unexplained time in which an adapter was being loaded.
 	AdapterLoad float64 `json:"adapter_load_ms,omitempty"`
 	// AlsoMatching are the timing ids of earlier requests with the same id.
@@ -49,7 +51,7 @@ func Explain(t *store.Table, id string) (*Explanation, error) {
 		return nil, fmt.Errorf("%d timing ids start with %q; give more of it", len(matches), id)
 	}
 	if len(matches) == 0 {
-		return nil, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id; the start of a timing id needs %d digits", len(t.All), id, store.LeastPrefix)
+		return nil, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id; of a timing id, the first %d digits or more will do", len(t.All), id, store.LeastPrefix)
 	}
 	slices.SortStableFunc(matches, func(a, b *timing.Record) int { return b.Time.Compare(a.Time) })
 	e := ExplainAll(t, matches[:1])[0]
@@ -104,6 +106,11 @@ func addVictims(t *store.Table, culprits map[*store.Row]*Explanation) {
 	}
 	for _, e := range culprits {
 		slices.SortStableFunc(e.Delayed, func(a, b Other) int { return cmp.Compare(b.Ms, a.Ms) })
+		var named float64
+		for _, victim := range e.Delayed {
+			named += victim.Ms
+		}
+		e.MoreVictims = named < 0.9*stats.ValueOf(e.Request.DelayedOthers).Or(0)
 		e.Victims, e.Delayed = len(e.Delayed), e.Delayed[:min(len(e.Delayed), listedParties)]
 	}
 }

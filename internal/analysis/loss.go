@@ -247,7 +247,7 @@ func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
 			l.ttft[stuck] = float64(r.Duration)
 		case silence(r) > stuckStream && silent[server] > 1 && !flowing[server]:
 			l.later[stuck] = float64(silence(r))
-		case r.Explained():
+		case r.Explained() && !server.Dialect.Slots: // only the reply's end tells of its wait for a slot
 			g.blameEngine(&r.Row, g.norms[server], &l)
 		default:
 			continue

@@ -61,8 +61,14 @@ func (d *data) waitOf(r *store.Row, n *norms) wait {
 func (w *wait) forSlot(r *store.Row, n *norms) {
 	queued := r.Phase(phase.Queue)
 	in := n.IntervalAt(r.Headers() + queued/2)
-	// Without one of these signs it may have had a free slot, and waited for a long step to end.
-	if queued <= 1.5*n.step || (w.noRoom <= 1.5*n.step && !r.Phases[phase.StepWait].Known() && (in == nil || !(in.Waiting > 0))) {
+	switch {
+	case queued <= 1.5*n.step:
+		return
+	case w.noRoom > 1.5*n.step, r.Phases[phase.StepWait].Known(), in != nil && in.Waiting > 0:
+	case in == nil: // nothing says whether it had a slot
+		w.longOthers, w.shortOthers, w.unexplained = 0, 0, w.unexplained+w.longOthers+w.shortOthers
+		return
+	default: // it had one, and waited for a long step to end
 		return
 	}
 	for _, part := range []*float64{&w.unexplained, &w.shortOthers, &w.longOthers} {
@@ -142,6 +148,7 @@ func (g *guesswork) wait(d *data, r *store.Row, n *norms) wait {
 		w.noRoom = min(w.noRoom, max(0, rest-g.longSteps.between(r.Headers(), r.Chunk()-w.own-n.step)))
 	}
 	hasEvidence := len(n.Intervals) > 0 || r.Phases[phase.Queue].Known() || r.Phase(phase.StepWait) > 3*n.step
+	hasEvidence = hasEvidence && n.Dialect.Ledger // the guess rests on prompts sharing the steps
 	if hasEvidence && n.coldStarts.between(r.Start, r.Chunk()) == 0 {
 		w.longOthers = rest - w.noRoom
 	} else {

@@ -20,7 +20,7 @@ const (
 	spareShare   = 50 // the part of workShare beyond which only new work is let in
 	historyShare = 18 // as far as it fits in spareShare
 	seriesShare  = 12 // at most, within spareShare
-	replyShare   = 7  // the proxy's own replies, while they are sent
+	replyShare   = 7  // the proxy's own replies, while they are sent; twice that for a moment
 	engineShare  = 20 // the engine's metrics once parsed; at most, within workShare
 )
 
@@ -115,7 +115,15 @@ func (b *Budget) Add(bytes int) {
 }
 
 // Tight reports whether all that can be done without should be.
-func (b *Budget) Tight() bool { return b != nil && b.used.Load() > b.spare }
+func (b *Budget) Tight() bool { return b.OverSpare() > 0 }
+
+// OverSpare is the bytes that must be given back to end that.
+func (b *Budget) OverSpare() int {
+	if b == nil {
+		return 0
+	}
+	return max(0, int(b.used.Load()-b.spare))
+}
 
 // Full reports whether new work of some size would be refused.
 func (b *Budget) Full(bytes int) bool { return b != nil && b.used.Load()+int64(bytes) > b.work }
@@ -141,6 +149,9 @@ func (b *Budget) Refusals() map[string]int {
 
 // Claim is the bytes that one owner holds. Its zero value holds none. It is not safe for concurrent use.
 type Claim struct{ bytes int }
+
+// Bytes is what the claim holds.
+func (c *Claim) Bytes() int { return c.bytes }
 
 // Resize asks for what is more than the claim holds, and gives back what is less.
 func (c *Claim) Resize(b *Budget, bytes int, use Use) bool {

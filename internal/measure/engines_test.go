@@ -33,6 +33,9 @@ func TestOnlyVLLMsHeadersMarkTheEndOfItsFrontend(t *testing.T) {
 		for i, headers := range []int{800, 900} {
 			r := exchangeWith(kind, headers, `{"stream":true}`, "text/event-stream", events(900, token), events(910, finish(0, "stop"), done))
 			expectInRecord(t, kind, r, want[i], `"ttft_ms":900`)
+			if kind != "vllm" && r.Causes != nil && r.Causes.OutsideEngine != 0 {
+				t.Errorf("%s: %+v", kind, r.Causes)
+			}
 			if (r.Causes != nil) != (kind == "vllm" || kind == "unknown" || kind == "llama.cpp") || (r.Dialect == "") != (kind == "vllm") {
 				t.Errorf("%s: dialect %q, causes %+v", kind, r.Dialect, r.Causes)
 			}

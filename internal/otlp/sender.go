@@ -5,6 +5,9 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
+	"regexp"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -201,14 +204,30 @@ func (s *Sender) upload(ctx context.Context, origin string, b batch) {
 	if err == nil {
 		err = s.client.UploadTraces(ctx, resources)
 	}
-	if err != nil {
-		s.dropped.WithLabelValues(origin, sendFailed).Add(float64(b.spans))
-	} else {
-		s.sent.WithLabelValues(origin).Add(float64(b.spans))
+	lost := min(b.spans, spansLost(err))
+	if lost == 0 {
+		err = nil
 	}
+	s.dropped.WithLabelValues(origin, sendFailed).Add(float64(lost))
+	s.sent.WithLabelValues(origin).Add(float64(b.spans - lost))
 	if was := s.failing.Swap(err != nil); err != nil && !was {
 		s.Log.Warn("cannot send spans to otlp.endpoint; dropping them until that works again", zap.String("cause", fmt.Sprintf("%.300v", err)))
 	}
+}
+
+// partialSuccess matches the client's error for a batch that was taken in part, or with a warning. Its type is not exported.
+var partialSuccess = regexp.MustCompile(`(?s)^OTLP partial success: .*\((\d{1,9}) spans rejected\)$`)
+
+// spansLost is how many spans an upload's error cost, at most.
+func spansLost(err error) int {
+	if err == nil {
+		return 0
+	}
+	if match := partialSuccess.FindStringSubmatch(err.Error()); match != nil {
+		rejected, _ := strconv.Atoi(match[1])
+		return rejected
+	}
+	return math.MaxInt
 }
 
 // Close sends what is waiting. When ctx ends it drops the rest.

@@ -56,7 +56,7 @@ func serve(t *testing.T, rc func() *Receiver) string {
 }
 
 func newSender(t *testing.T, s Settings, o SenderOptions) *Sender {
-	target, err := NewTarget(s)
+	target, err := NewTarget(s, func(warning string) { t.Error(warning) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -150,7 +150,7 @@ func TestSamplingAndSlownessChooseTheRequests(t *testing.T) {
 	} {
 		t.Run(c.variables, func(t *testing.T) {
 			setVariables(t, c.variables)
-			target, _ := NewTarget(Settings{Endpoint: "http://c"})
+			target, _ := NewTarget(Settings{Endpoint: "http://c"}, nil)
 			s, got := &Sender{target: target, SenderOptions: SenderOptions{SlowerThan: c.slowerThan}}, ""
 			for _, name := range "abcde" {
 				if s.wanted(records[string(name)]) {
@@ -197,6 +197,22 @@ func TestAProxyThatPointsAtItselfPassesNothingRound(t *testing.T) {
 		s.PassOn(labBatch(), 2)
 		if s.Close(t.Context()); testutil.ToFloat64(s.dropped.WithLabelValues(ofEngine, sendFailed)) != 2 {
 			t.Errorf("%s: it was not refused", protocol)
+		}
+	}
+}
+
+func TestOnlyTheSpansThatACollectorRejectsCountAsLost(t *testing.T) {
+	for rejected := range 2 {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", jsonType)
+			fmt.Fprintf(w, `{"partialSuccess":{"rejectedSpans":"%d","errorMessage":"mind this"}}`, rejected)
+		}))
+		s := newSender(t, Settings{Endpoint: server.URL, Protocol: protocolJSON}, SenderOptions{})
+		s.PassOn(labBatch(), 2)
+		s.Close(t.Context())
+		server.Close()
+		if sent, lost := testutil.ToFloat64(s.sent.WithLabelValues(ofEngine)), testutil.ToFloat64(s.dropped.WithLabelValues(ofEngine, sendFailed)); int(lost) != rejected || sent+lost != 2 {
+			t.Errorf("%d rejected: %v sent and %v lost", rejected, sent, lost)
 		}
 	}
 }

@@ -36,8 +36,18 @@ func variable(name string) string {
 	return strings.TrimSpace(cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)))
 }
 
-// NewTarget returns nil if spans go nowhere.
-func NewTarget(s Settings) (t *Target, err error) {
+// NewTarget returns nil if spans go nowhere. Variables are often inherited, so a wrong one is an error only
+// if the settings ask for spans, and otherwise a warning.
+func NewTarget(s Settings, warn func(string)) (*Target, error) {
+	t, err := newTarget(s, warn)
+	if err != nil && s.Endpoint == "" {
+		warn("no spans are sent: " + err.Error())
+		return nil, nil
+	}
+	return t, err
+}
+
+func newTarget(s Settings, warn func(string)) (t *Target, err error) {
 	disabled := strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || strings.EqualFold(os.Getenv("OTEL_TRACES_EXPORTER"), "none")
 	if s.Endpoint == "" && (disabled || variable("ENDPOINT") == "") {
 		return nil, nil
@@ -53,7 +63,11 @@ func NewTarget(s Settings) (t *Target, err error) {
 		return t, err
 	}
 	t.sampler, err = parseSampler(strings.ToLower(os.Getenv("OTEL_TRACES_SAMPLER")), os.Getenv("OTEL_TRACES_SAMPLER_ARG"))
-	return t, err
+	if err != nil {
+		warn(err.Error() + "; using parentbased_always_on")
+		t.sampler = sdk.ParentBased(sdk.AlwaysSample())
+	}
+	return t, nil
 }
 
 func (t *Target) locate(s Settings) (err error) {
@@ -76,6 +90,9 @@ func (t *Target) locate(s Settings) (err error) {
 	}
 	if t.URL.Scheme == protocolGRPC {
 		t.URL.Scheme = "http"
+	}
+	if t.URL.Scheme == "http" && variable("CERTIFICATE")+variable("CLIENT_CERTIFICATE") != "" {
+		return errors.New("OTEL_EXPORTER_OTLP_CERTIFICATE or _CLIENT_CERTIFICATE is set, and the collector's URL is not https://")
 	}
 	// The variable for all signals holds a base, and that for traces a whole URL.
 	isBase := s.Endpoint == "" && os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == ""
@@ -127,7 +144,7 @@ func parseSampler(name, argument string) (sdk.Sampler, error) {
 
 // client returns OpenTelemetry's own, which reads the variables for TLS, compression and the timeout itself.
 func (t *Target) client() otlptrace.Client {
-	retry := otlptracehttp.RetryConfig{Enabled: true, InitialInterval: 500 * time.Millisecond, MaxInterval: 5 * time.Second, MaxElapsedTime: 20 * time.Second}
+	retry := otlptracehttp.RetryConfig{Enabled: true, InitialInterval: 500 * time.Millisecond, MaxInterval: 5 * time.Second, MaxElapsedTime: time.Minute}
 	if t.Protocol == protocolGRPC {
 		return otlptracegrpc.NewClient(otlptracegrpc.WithEndpointURL(t.URL.String()), otlptracegrpc.WithHeaders(t.headers),
 			otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig(retry)))

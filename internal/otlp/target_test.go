@@ -32,16 +32,22 @@ func TestSettingsAndStandardVariablesFindTheCollector(t *testing.T) {
 		{"http://u:secret@c", "", "without a password"},
 		{"http://c", "+PROTOCOL=thrift", "is not one of grpc"},
 		{"http://c", "+HEADERS=secret", "want NAME=VALUE"},
-		{"http://c", "TRACES_SAMPLER=jaeger_remote", "is not always_on"},
+		{"http://c", "TRACES_SAMPLER=jaeger_remote", "using parentbased_always_on. http://c"},
+		{"", "+ENDPOINT=http://c +PROTOCOL=thrift", "http/json. none"},
+		{"http://c", "+CERTIFICATE=ca.pem", "is not https://"},
 		{"http://c", "TRACES_SAMPLER=traceidratio TRACES_SAMPLER_ARG=10", "from 0 to 1"},
 	} {
 		t.Run(c.endpoint+" "+c.variables, func(t *testing.T) {
 			setVariables(t, c.variables)
-			got := "none"
-			if target, err := NewTarget(Settings{Endpoint: c.endpoint, Protocol: "auto"}); err != nil {
-				got = err.Error()
-			} else if target != nil {
-				got = fmt.Sprint(target.URL, " ", target.Protocol, " ", target.headers)
+			got := ""
+			target, err := NewTarget(Settings{Endpoint: c.endpoint, Protocol: "auto"}, func(warning string) { got = "warning: " + warning + ". " })
+			switch {
+			case err != nil:
+				got += err.Error()
+			case target == nil:
+				got += "none"
+			default:
+				got += fmt.Sprint(target.URL, " ", target.Protocol, " ", target.headers)
 			}
 			if !strings.Contains(got, c.want) || strings.Contains(got, "secret") {
 				t.Error(got)

@@ -57,7 +57,7 @@ type files struct {
 // Live returns the page of a running proxy whose requests have those labels.
 func Live(memory *store.Memory, labels []string, proxy Proxy) *Page {
 	return &Page{
-		memory: memory, labels: labels, proxy: &proxy, outbox: cmp.Or(proxy.Outbox, share.NewOutbox(nil)),
+		memory: memory, labels: labels, proxy: &proxy, outbox: cmp.Or(proxy.Outbox, share.NewOutbox(nil, time.Now)),
 		answers: share.New(proxy.Now, sharedBytes), plans: share.New(proxy.Now, sharedBytes/4),
 	}
 }
@@ -68,7 +68,7 @@ func OfFiles(t *store.Table, names []string, targets analysis.Targets) *Page {
 	return &Page{
 		memory: t.Copy, labels: t.Names()[len(store.BuiltInNames()):],
 		files:  &files{names, store.Time(from).Truncate(time.Millisecond), store.Time(to + 1).Truncate(time.Millisecond), t.Query, targets, t.Notes()},
-		outbox: share.NewOutbox(nil), answers: share.New(time.Now, sharedBytes), plans: share.New(time.Now, sharedBytes/4),
+		outbox: share.NewOutbox(nil, time.Now), answers: share.New(time.Now, sharedBytes), plans: share.New(time.Now, sharedBytes/4),
 	}
 }
 

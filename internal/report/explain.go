@@ -88,11 +88,11 @@ func (e Explanation) firstToken() string {
 	case c == nil && r.RequestBytes == nil:
 		return text + " Its record has no causes: it is from a release without the ledger."
 	case c == nil && !engine.OfKind(r.Dialect).Ledger:
-		return text + " It has phases and no causes: " + analysis.ClockReason(r.StepClock) + "."
+		return text + e.ownAccount() + " It has no causes: " + analysis.ClockReason(r.StepClock) + "."
 	case c == nil:
 		return text + " Its causes are worked out a few seconds after its first token."
 	case c.OwnPrompt == nil:
-		return fmt.Sprintf("%s %s of it is unexplained: %s.", text, millis(c.Unexplained), analysis.ClockReason(r.StepClock))
+		return fmt.Sprintf("%s %s of it is unexplained: %s.", text, millis(c.Unexplained), analysis.ClockReason(r.StepClock)) + e.ownAccount()
 	}
 	text += " Its own prompt took " + millis(*c.OwnPrompt) + "." + e.waitSentence(stats.ValueOf(c.OtherPrompts).Or(0))
 	notable := func(ms float64) bool { return ms >= max(10, *r.TTFT/10) }
@@ -114,6 +114,15 @@ func (e Explanation) firstToken() string {
 		text += " It spent " + millis(c.OutsideEngine) + " outside the engine."
 	}
 	return text
+}
+
+// ownAccount stands in for the causes, where the engine timed the request itself.
+func (e Explanation) ownAccount() string {
+	p := e.Request.Phases
+	if p == nil || p.Queue == nil || p.Prefill == nil {
+		return ""
+	}
+	return fmt.Sprintf(" By %s's own timings it was queued for %s, and its prompt took %s.", engine.OfKind(e.Request.Dialect).Name, millis(*p.Queue), millis(*p.Prefill))
 }
 
 func (e Explanation) waitSentence(total float64) string {
@@ -202,6 +211,8 @@ func (e Explanation) effect() string {
 		return ""
 	case e.Victims == 0:
 		return "Other streams waited " + millis(*r.DelayedOthers) + " in all for its prompt."
+	case e.MoreVictims:
+		return fmt.Sprintf("Its prompt held up more than %s, for %s in all.", counted(e.Victims, "other stream"), millis(*r.DelayedOthers))
 	default:
 		return fmt.Sprintf("Its prompt held up %s, for %s in all.", counted(e.Victims, "other stream"), millis(*r.DelayedOthers))
 	}

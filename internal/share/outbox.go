@@ -11,10 +11,18 @@ import (
 	"ttftproxy/internal/polite"
 )
 
-// Outbox bounds the bytes of the replies that are being sent. When it is full it cuts off the watchers that
-// have been reading the longest, so one that does not read never keeps another from its answer.
+const (
+	// patience is how long a reply may take before it counts as not being read.
+	patience = 2 * time.Second
+	// smallReply is part of what any connection takes, and is not counted.
+	smallReply = 4 << 10
+)
+
+// Outbox bounds the bytes of the replies that are being sent. When it is full it cuts off the watchers that have
+// taken too long, so one that does not read never keeps another from its answer. At twice that it cuts the oldest.
 type Outbox struct {
 	budget *budget.Budget
+	now    func() time.Time
 
 	mu      sync.Mutex
 	parcels []*parcel // oldest first
@@ -24,20 +32,21 @@ type Outbox struct {
 // parcel is one body, and those to whom it is being sent.
 type parcel struct {
 	identity any
+	since    time.Time
 	bytes    int
 	readers  map[*http.ResponseController]bool
 }
 
 // NewOutbox returns an empty Outbox.
-func NewOutbox(b *budget.Budget) *Outbox { return &Outbox{budget: b} }
+func NewOutbox(b *budget.Budget, now func() time.Time) *Outbox { return &Outbox{budget: b, now: now} }
 
 // Send answers with a body that is not changed, and may be sent to others too.
 func (o *Outbox) Send(w http.ResponseWriter, body []byte) {
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	if len(body) > 0 {
+	if len(body) > smallReply {
 		defer o.Hold(w, &body[0], cap(body))()
-		_, _ = polite.Writer{Writer: w}.Write(body) // nothing can be told to a watcher that has gone
 	}
+	_, _ = polite.Writer{Writer: w}.Write(body) // nothing can be told to a watcher that has gone
 }
 
 // Hold counts some bytes as held for a watcher, until done is called. Those of one identity count once.
@@ -47,11 +56,11 @@ func (o *Outbox) Hold(w http.ResponseWriter, identity any, bytes int) (done func
 	defer o.mu.Unlock()
 	i := slices.IndexFunc(o.parcels, func(p *parcel) bool { return p.identity == identity })
 	if i < 0 {
-		for len(o.parcels) > 0 && o.bytes+bytes > o.budget.ReplyBytes() {
+		for len(o.parcels) > 0 && o.bytes+bytes > o.roomBeside(o.parcels[0]) {
 			o.cutOldest()
 		}
 		i, o.bytes = len(o.parcels), o.bytes+bytes
-		o.parcels = append(o.parcels, &parcel{identity, bytes, map[*http.ResponseController]bool{}})
+		o.parcels = append(o.parcels, &parcel{identity, o.now(), bytes, map[*http.ResponseController]bool{}})
 	}
 	p := o.parcels[i]
 	p.readers[reader] = true
@@ -63,6 +72,14 @@ func (o *Outbox) Hold(w http.ResponseWriter, identity any, bytes int) (done func
 			o.remove(i)
 		}
 	}
+}
+
+// roomBeside is how many bytes may be held before a parcel has to go.
+func (o *Outbox) roomBeside(p *parcel) int {
+	if o.now().Sub(p.since) < patience {
+		return 2 * o.budget.ReplyBytes()
+	}
+	return o.budget.ReplyBytes()
 }
 
 func (o *Outbox) cutOldest() {

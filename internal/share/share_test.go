@@ -69,7 +69,8 @@ func (s stalled) SetWriteDeadline(time.Time) error {
 
 func TestWatchersThatDoNotReadShareTheirBytesAndGiveWay(t *testing.T) {
 	b := budget.New(budget.Least)
-	outbox, body := NewOutbox(b), make([]byte, b.ReplyBytes()*2/3)
+	now := time.Unix(0, 0)
+	outbox, body := NewOutbox(b, func() time.Time { return now }), make([]byte, b.ReplyBytes()*2/3)
 	var watchers sync.WaitGroup
 	for range 200 {
 		w := stalled{httptest.NewRecorder(), make(chan struct{}), make(chan struct{})}
@@ -79,6 +80,10 @@ func TestWatchersThatDoNotReadShareTheirBytesAndGiveWay(t *testing.T) {
 	if outbox.bytes != len(body) {
 		t.Errorf("200 watchers of one body hold %d bytes", outbox.bytes)
 	}
+	if outbox.Send(httptest.NewRecorder(), slices.Clone(body)); b.Refusals()["reply"] != 0 {
+		t.Error("they were cut off before they had had time to read")
+	}
+	now = now.Add(patience)
 	reader := httptest.NewRecorder()
 	outbox.Send(reader, slices.Clone(body))
 	if watchers.Wait(); reader.Body.Len() != len(body) || b.Refusals()["reply"] != 200 || outbox.bytes != 0 {

@@ -27,9 +27,9 @@ func commands(t *testing.T, page, kind string) (blocks []string) {
 }
 
 // shell runs a script as a reader would, with the built proxy on the PATH.
-func shell(dir, script string, env ...string) (status int, output string) {
+func shell(dir, script string) (status int, output string) {
 	cmd := exec.Command("sh", "-ec", script)
-	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH")), env...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))
 	out, _ := cmd.CombinedOutput() // its status is the result
 	return cmd.ProcessState.ExitCode(), string(out)
 }
@@ -48,7 +48,7 @@ func TestTheGuidesWorkAsWrittenOnTheDemo(t *testing.T) {
 	listen, admin := startDemo(t, "--record", filepath.Join(dir, "requests.jsonl"))
 	_, otherAdmin := startDemo(t)
 	here := strings.NewReplacer("127.0.0.1:8080", listen, "127.0.0.1:8081", admin, "127.0.0.1:9081", otherAdmin,
-		"YOUR-MODEL", "simulated", "python3 docs/", rig.Root("test", "vllm-lab", "vllm-lab")+" python "+rig.Root("docs")+"/")
+		"YOUR-MODEL", "simulated", "day.jsonl", "requests.jsonl", "python3 docs/", rig.Root("test", "vllm-lab", "vllm-lab")+" python "+rig.Root("docs")+"/")
 	// The guides give it half a minute, by which its first burst is well in the file.
 	check(t, rig.Eventually(time.Minute, func() error {
 		if text, _ := os.ReadFile(filepath.Join(dir, "requests.jsonl")); strings.Count(string(text), `"kind":"request"`) < 110 {
@@ -62,7 +62,7 @@ func TestTheGuidesWorkAsWrittenOnTheDemo(t *testing.T) {
 	for script, want := range map[string]string{
 		curl:                    `X-Timing-Id: .*X-TTFT-Ms: .*Server-Timing: ttft;dur=`,
 		guide("slow-request"):   `It waited [\d,]+ ms for .*team rag.* prefill_stalls: .*Caused by team rag`,
-		guide("size-a-replica"): `are met up to load .* max-num-seqs 64 --set.* long-prefill-token-threshold 256 --set`,
+		guide("size-a-replica"): `are met up to load .* max-num-seqs 64 --set.* long-prefill-token-threshold 128 --set`,
 		guide("route"):          fmt.Sprintf(`"p50":.*http://(%s|%s) \(about \d+ ms\)`, admin, otherAdmin),
 	} {
 		status, out := shell(dir, here.Replace(script))

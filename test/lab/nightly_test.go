@@ -15,16 +15,16 @@ import (
 )
 
 func TestTheDocumentedNightlyGateWorksAsPasted(t *testing.T) {
-	script, dir := strings.Join(commands(t, "docs/guides/nightly-gate.md", "sh"), ""), t.TempDir()
+	script, dir := commands(t, "docs/guides/nightly-gate.md", "sh")[0], t.TempDir()
 	p := startProxy(t)
 	check(t, load.Run(t.Context(), 1, 40, 10, func(_ int, random *rand.Rand) load.Request {
 		return load.Request{BaseURL: p.URL, Prompt: load.Words(random, 20), MaxTokens: 10}
 	}))
 	_, err := p.Records()
-	check(t, errors.Join(err, os.Rename(p.RecordFile, filepath.Join(dir, "requests.jsonl"))))
+	check(t, errors.Join(err, os.Rename(p.RecordFile, filepath.Join(dir, "load.jsonl"))))
 
 	night := func() (status int, output string) {
-		return shell(dir, script, "VLLM="+lab.URL, "PROXY="+rig.FreeAddress())
+		return shell(dir, strings.NewReplacer("http://127.0.0.1:8000", lab.URL, "127.0.0.1:18080", rig.FreeAddress()).Replace(script))
 	}
 	if status, out := night(); status != 0 || !strings.Contains(out, "40 ok") {
 		t.Fatalf("the first night: status %d: %s", status, out)

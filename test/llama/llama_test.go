@@ -21,8 +21,8 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/costs"
 	"ttftproxy/internal/load"
-	"ttftproxy/internal/stats"
 	"ttftproxy/test/rig"
 	"ttftproxy/timing"
 )
@@ -176,22 +176,19 @@ func TestTheFittedCostsAreNearItsOwn(t *testing.T) {
 	if r.Costs == nil {
 		t.Fatalf("no costs: %+v", r.Missing)
 	}
-	var steps, ratios []float64
-	var promptMs, tokens float64
+	var steps, ratios, prices []float64
 	for _, record := range records {
 		if *record.Tokens.Output == 30 && record.Causes != nil && record.Causes.OwnPrompt != nil {
 			step := *record.Engine.Decode / 29
 			ms := *record.Engine.Prefill - step // it counts the whole step, and the ledger what the prompt added
 			steps, ratios = append(steps, step), append(ratios, *record.Causes.OwnPrompt/ms)
-			promptMs, tokens = promptMs+ms, tokens+float64(*record.Tokens.Prompt-*record.Tokens.Cached)
+			prices = append(prices, 1e3*ms/float64(*record.Tokens.Prompt-*record.Tokens.Cached))
 		}
 	}
-	slices.Sort(steps)
-	slices.Sort(ratios)
 	for name, pair := range map[string][2]float64{
-		"a plain step, ms":              {r.Costs.DecodeStep.Value, stats.Quantile(steps, 0.5)},
-		"a prompt token, µs":            {r.Costs.PrefillPerToken.Value, 1e3 * promptMs / tokens},
-		"own_prompt over it, in median": {stats.Quantile(ratios, 0.5), 1},
+		"a plain step, ms":              {r.Costs.DecodeStep.Value, costs.Median(steps)},
+		"a prompt token, µs":            {r.Costs.PrefillPerToken.Value, costs.Median(prices)},
+		"own_prompt over it, in median": {costs.Median(ratios), 1},
 	} {
 		t.Logf("%s: %.3f, and by its own account %.3f", name, pair[0], pair[1])
 		if !(math.Abs(pair[0]/pair[1]-1) < 0.25) {

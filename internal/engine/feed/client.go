@@ -41,13 +41,19 @@ func (s badStatus) Error() string {
 
 // Get returns the body of a successful GET.
 func (c *Client) Get(ctx context.Context, address string) ([]byte, error) {
+	body, _, err := c.get(ctx, address)
+	return body, err
+}
+
+// get also returns the reply's headers, if they came.
+func (c *Client) get(ctx context.Context, address string) ([]byte, http.Header, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
-	body, _, err := c.do(ctx, http.MethodGet, address, nil)
+	body, header, err := c.do(ctx, http.MethodGet, address, nil)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, NoAnswer{fmt.Errorf("no whole answer within engine.timeout (%v)", c.Timeout)}
+		return nil, header, NoAnswer{fmt.Errorf("no whole answer within engine.timeout (%v)", c.Timeout)}
 	}
-	return body, err
+	return body, header, err
 }
 
 func (c *Client) do(ctx context.Context, method, address string, json []byte) ([]byte, http.Header, error) {
@@ -88,7 +94,7 @@ func (c *Client) Metrics(ctx context.Context, d *engine.Dialect) (*Metrics, erro
 		return nil, err
 	}
 	if isStatistics(text) {
-		return nil, errStatistics
+		return nil, ErrStatistics
 	}
 	return ParseMetrics(text, c.Budget.EngineBytes())
 }

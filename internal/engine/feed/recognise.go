@@ -2,47 +2,37 @@ package feed
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"strings"
-	"time"
 
 	"ttftproxy/internal/engine"
 )
 
-// askTimeout bounds the question of what the upstream is, so that the first fetch of its metrics is not held up.
-const askTimeout = time.Second
-
 // Identity is what a server says of itself.
 type Identity struct {
-	Dialect engine.Dialect
-	Owner   string // of its first model
-	Models  []string
+	Dialect  engine.Dialect
+	Owner    string // of its first model
+	Models   []string
+	WantsKey bool // it would not list them
 }
 
-// Identify asks the upstream what it is, by routes that cost no engine anything. It fails only if the upstream
-// cannot be reached, or says that it is not ready.
+// Identify asks the upstream what it is, by a route that costs no engine anything. It fails only if the upstream
+// does not answer, or says that it is not ready.
 func (c *Client) Identify(ctx context.Context) (Identity, error) {
-	ctx, cancel := context.WithTimeout(ctx, min(c.Timeout, askTimeout))
-	defer cancel()
-	body, header, err := c.do(ctx, http.MethodGet, c.BaseURL+"/v1/models", nil)
+	body, header, err := c.get(ctx, c.BaseURL+"/v1/models")
 	id := readModels(body)
+	id.WantsKey = errors.Is(err, badStatus(http.StatusUnauthorized)) || errors.Is(err, badStatus(http.StatusForbidden))
 	for _, d := range engine.Recognised() {
 		if strings.EqualFold(id.Owner, d.Owner) || (d.ServerHeader != "" && header.Get("Server") == d.ServerHeader) {
 			id.Dialect = d
 			return id, nil
 		}
 	}
-	switch {
-	case id.Owner != "":
-		id.Dialect = engine.Other()
-	case errors.Is(err, badStatus(http.StatusUnauthorized)): // vLLM's API key does not guard /version
-		if _, err := c.Server(ctx); err == nil {
-			id.Dialect = engine.VLLM()
-		}
-	case ctx.Err() == nil && away(err):
+	if _, refused := errors.AsType[badStatus](err); away(err) && (header == nil || refused) {
 		return id, err
 	}
 	return id, nil
@@ -50,18 +40,18 @@ func (c *Client) Identify(ctx context.Context) (Identity, error) {
 
 func readModels(body []byte) Identity {
 	var list struct {
-		Data []struct {
+		Object string `json:"object"`
+		Data   []struct {
 			ID    string `json:"id"`
 			Owner string `json:"owned_by"`
 		} `json:"data"`
 	}
-	id := Identity{Dialect: engine.Unknown()}
-	if len(body) > 1<<20 || json.Unmarshal(body, &list) != nil || len(list.Data) == 0 {
-		return id
+	if len(body) > 1<<20 || json.Unmarshal(body, &list) != nil || (len(list.Data) == 0 && list.Object != "list") {
+		return Identity{Dialect: engine.Unknown()}
 	}
-	id.Owner = list.Data[0].Owner
+	id := Identity{Dialect: engine.Other()}
 	for _, model := range list.Data {
-		id.Models = append(id.Models, model.ID)
+		id.Models, id.Owner = append(id.Models, model.ID), cmp.Or(id.Owner, model.Owner)
 	}
 	return id
 }
@@ -85,7 +75,7 @@ func (m *Metrics) Dialect() (engine.Dialect, bool) {
 	return engine.Dialect{}, false
 }
 
-// errStatistics is the error of metrics that are a JSON list.
-var errStatistics = errors.New("the reply is a JSON list, like TensorRT-LLM's statistics, which reading empties; it is not read again")
+// ErrStatistics is the error of metrics that are a JSON list.
+var ErrStatistics = errors.New("the reply is a JSON list, like TensorRT-LLM's statistics, which reading empties; it is not read again")
 
 func isStatistics(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("[")) }

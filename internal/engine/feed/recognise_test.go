@@ -70,11 +70,13 @@ func TestEachEngineIsRecognisedAndAskedOnlyWhatCostsItNothing(t *testing.T) {
 		kind, asked string
 	}{
 		"vLLM without statistics": {map[string]any{"/v1/models": ownedBy("vllm")}, "vllm", usual},
-		"vLLM with an API key":    {map[string]any{"/v1/models": 401, "/version": `{"version":"0.25.0"}`}, "vllm", "/v1/models /version /metrics /metrics"},
+		"vLLM with an API key":    {map[string]any{"/v1/models": 401, "/metrics": "vllm:x 0\n"}, "vllm", usual},
+		"TensorRT-LLM with a key": {map[string]any{"/v1/models": 401, "/version": `{"version":"1.1.0"}`, "/metrics": "[]"}, "other", "/v1/models /metrics"},
+		"Ollama without a model":  {map[string]any{"/v1/models": `{"object":"list","data":null}`}, "other", usual},
 		"vLLM behind a gateway":   {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": "vllm:num_requests_running 0\n"}, "vllm", usual},
 		"llama.cpp with a key":    {map[string]any{"/v1/models": 401, "Server": "llama.cpp"}, "llama.cpp", usual},
 		"SGLang":                  {map[string]any{"/v1/models": ownedBy("sglang")}, "sglang", usual},
-		"SGLang with a key":       {map[string]any{"/v1/models": 401, "/metrics": "sglang:num_running_reqs 0\n"}, "sglang", "/v1/models /version /metrics /metrics"},
+		"SGLang with a key":       {map[string]any{"/v1/models": 401, "/metrics": "sglang:num_running_reqs 0\n"}, "sglang", usual},
 		"TensorRT-LLM":            {map[string]any{"/v1/models": ownedBy("tensorrt_llm"), "/metrics": "[]"}, "tensorrt-llm", "/v1/models /prometheus/metrics /prometheus/metrics"},
 		"it, behind a gateway":    {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": `[{"iter":1}]`}, "other", "/v1/models /metrics"},
 		"Ollama":                  {map[string]any{"/v1/models": ownedBy("library")}, "other", usual},
@@ -104,5 +106,20 @@ func TestAnEngineThatWasAwayIsAskedAgainUnlessItsKindWasGiven(t *testing.T) {
 		if meter.Engine() != want || slices.Contains(upstream.asked, "/v1/models") != (given == "unknown") {
 			t.Errorf("given %s: %s, after %q", given, meter.Engine(), upstream.asked)
 		}
+	}
+}
+
+func TestNoMetricsAreReadOfAnEngineThatHasNotAnsweredWhatItIs(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/v1/models" {
+			t.Errorf("%s was read", r.URL.Path)
+		}
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+	meter := timing.NewMeter(time.Now(), timing.Discard{}, timing.Options{Engine: "unknown"})
+	s := NewScraper(&Client{HTTP: server.Client(), BaseURL: server.URL, Timeout: 20 * time.Millisecond}, meter, zap.NewNop())
+	if s.Fetch(t.Context()) != nil || !strings.Contains(s.Failure().Error(), "engine.timeout") {
+		t.Error(s.Failure())
 	}
 }

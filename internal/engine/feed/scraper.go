@@ -77,9 +77,13 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 	s.mu.Lock()
 	s.failure = err
 	s.mu.Unlock()
+	edgeOnly := s.dialect.EdgeOnly() && !away(err)
+	if edgeOnly && s.changed("edge") {
+		s.log.Info("only the edge's figures are given for this engine", zap.String("kind", s.dialect.Kind))
+	}
 	if err != nil {
 		s.meter.EndFetch(time.Now(), nil)
-		if s.changed("down") && (away(err) || !s.dialect.EdgeOnly()) {
+		if !edgeOnly && s.changed("down") {
 			s.log.Warn("cannot read "+s.dialect.Name+"'s metrics; the gap and the step clock wait for them", zap.Error(err))
 		}
 		return
@@ -97,21 +101,28 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 
 // read asks what the upstream is before it reads any metrics, since one engine's must be left alone.
 func (s *Scraper) read(ctx context.Context) (*Metrics, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.client.Timeout)
+	defer cancel()
 	if !s.fixed && !s.asked {
 		id, err := s.client.Identify(ctx)
 		if err != nil && s.client.MetricsURL == "" {
 			return nil, err
 		}
 		// A gateway may hide the name of an engine that its series have shown.
-		if s.asked = err == nil; id.Dialect.Named() || !s.dialect.Named() {
+		s.asked = err == nil
+		if id.Dialect.Named() || !s.dialect.Named() {
 			s.adopt(id.Dialect.Kind)
 		}
 	}
 	if s.drains {
-		return nil, errStatistics
+		return nil, ErrStatistics
 	}
 	metrics, err := s.client.Metrics(ctx, s.dialect)
-	s.asked, s.drains = s.asked && !away(err), errors.Is(err, errStatistics)
+	drains := errors.Is(err, ErrStatistics)
+	if drains && s.dialect.Kind == engine.UnknownKind {
+		s.adopt(engine.OtherKind)
+	}
+	s.asked, s.drains = s.asked && !away(err), drains
 	if err != nil {
 		return nil, err
 	}
@@ -127,9 +138,6 @@ func (s *Scraper) adopt(kind string) {
 	}
 	s.dialect, s.drains = engine.OfKind(kind), false
 	s.meter.SetEngine(kind)
-	if s.dialect.EdgeOnly() {
-		s.log.Info("only the edge's figures are given for this engine", zap.String("kind", kind))
-	}
 }
 
 // Failure returns why the last fetch failed, or nil.
