@@ -5,10 +5,9 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os/exec"
 	"strconv"
-	"syscall"
+	"strings"
 	"time"
 
 	"ttftproxy/test/rig"
@@ -32,7 +31,7 @@ func (l *lab) growth() error {
 		{"requests a second", 200, l.atRate},
 		{"models", 32, func(n int) (usage, error) { return l.withSeries(n, 1) }},
 		{"label values", 32, func(n int) (usage, error) { return l.withSeries(1, n) }},
-		{"records in a file", 20_000, l.reportOf},
+		{"records in a file", 100_000, l.reportOf}, // far fewer have too little ledger for the fit of costs, and skip it
 	} {
 		usual, err := c.run(c.usual)
 		tenfold, errTenfold := c.run(10 * c.usual)
@@ -86,14 +85,20 @@ func (l *lab) reportOf(records int) (u usage, err error) {
 		if err := errors.Join(fill(t, records, 4, 4), t.process.Stop()); err != nil {
 			return err
 		}
-		report := exec.Command(l.binary, "report", t.records)
-		report.Stdout = io.Discard
-		if err := report.Run(); err != nil {
-			return err
-		}
-		state := report.ProcessState
-		u = usage{state.UserTime() + state.SystemTime(), float64(state.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6}
-		return nil
-	})
+		var err error
+		_, _, u, err = l.runReport(t.records)
+		return err
+	}, "TTFTPROXY_RECORD_MAX_SIZE=4GB")
 	return u, err
+}
+
+// runReport has GNU time start it, since a child of this process would inherit its peak memory.
+func (l *lab) runReport(file string) (text string, seconds float64, u usage, err error) {
+	out, err := exec.Command("time", "-f", "took %e %U %S %M", l.binary, "report", file).CombinedOutput()
+	text, figures, _ := strings.Cut(string(out), "\ntook ")
+	var user, system, kb float64
+	if _, bad := fmt.Sscan(figures, &seconds, &user, &system, &kb); err != nil || bad != nil {
+		return text, 0, u, fmt.Errorf("report: %w\n%s", errors.Join(err, bad), text)
+	}
+	return text, seconds, usage{time.Duration((user + system) * float64(time.Second)), kb * 1024 / 1e6}, nil
 }

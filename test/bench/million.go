@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -84,15 +83,15 @@ func (l *lab) timeReport(what string, write func(io.Writer) (int, error), mostSe
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	// time starts it, since a child of this process would inherit its peak memory.
-	text, err := exec.Command("time", "-f", "took %e %M", l.binary, "report", file.Name()).CombinedOutput()
-	var seconds, kb float64
-	_, usage, _ := strings.Cut(string(text), "\ntook ")
-	if _, bad := fmt.Sscan(usage, &seconds, &kb); err != nil || bad != nil || !bytes.Contains(text, fmt.Append(nil, requests, ": ")) {
-		return fmt.Errorf("report: %w\n%s", errors.Join(err, bad), text)
+	text, seconds, used, err := l.runReport(file.Name())
+	if err != nil {
+		return err
 	}
-	fmt.Printf("| `report` on %s, %d MB | %.1f s; peak %.0f MB |\n", what, size/1e6, seconds, kb*1024/1e6)
-	if seconds >= mostSeconds || kb*1024 >= 400e6 {
+	if !strings.Contains(text, fmt.Sprint(requests, ": ")) {
+		return fmt.Errorf("report did not count %d requests:\n%s", requests, text)
+	}
+	fmt.Printf("| `report` on %s, %d MB | %.1f s; peak %.0f MB |\n", what, size/1e6, seconds, used.megabytes)
+	if seconds >= mostSeconds || used.megabytes >= 400 {
 		return fmt.Errorf("report on %s took %v s or 400 MB", what, mostSeconds)
 	}
 	return nil

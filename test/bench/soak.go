@@ -180,13 +180,14 @@ func mixedTraffic(t *target, length time.Duration) error {
 	for _, outcome := range slices.Sorted(maps.Keys(sent)) {
 		errs = append(errs, expectCount(t, "ttftproxy_requests_total", fmt.Sprintf("outcome=%q", outcome), sent[outcome]))
 	}
-	// The ring of recent requests fills in the first quarter.
+	counted := errors.Join(errs[1:]...) == nil
+	// The ring of recent requests must fill in the first quarter, which takes a run of five minutes.
 	quarter := len(memory) / 4
 	second, last := stats.Mean(memory[quarter:2*quarter]), stats.Mean(memory[3*quarter:])
 	if last > 1.1*second {
 		errs = append(errs, errors.New("memory is not flat"))
 	}
 	fmt.Printf("| %v of mixed traffic and faults | %d requests, each counted under its expected outcome: %v; mean %.0f MB in the second quarter, %.0f MB in the last |\n",
-		length, total, errors.Join(errs[1:]...) == nil, second, last)
+		length, total, counted, second, last)
 	return errors.Join(errs...)
 }
