@@ -108,6 +108,8 @@ func FuzzReader(f *testing.F) {
 	for _, stream := range fixtures(f) {
 		f.Add(stream, uint64(1))
 	}
+	f.Add(`data: {"index":0,"content":"a","stop":true,"stop_type":"limit","prompt_progress":{},"timings":{"cache_n":1,"prompt_n":2,"prompt_ms":3}}`+"\n\n", uint64(7))
+	f.Add(`data: {"text":"a","meta_info":{"id":"r","completion_tokens":1,"queue_time":0.5,"finish_reason":{"type":"stop"}}}`+"\n\n", uint64(7))
 	f.Fuzz(func(t *testing.T, text string, seed uint64) {
 		limit := 16 << (seed % 8)
 		whole, cut := NewReader(limit), NewReader(limit)

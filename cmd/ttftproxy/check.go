@@ -90,7 +90,7 @@ func (c *checker) identify(ctx context.Context) (id feed.Identity, metrics *feed
 	if given {
 		id.Dialect = *engine.OfKind(c.cfg.EngineKind())
 	}
-	if away != nil {
+	if _, silent := errors.AsType[feed.NoAnswer](away); silent {
 		return id, nil, away
 	}
 	if metrics, unread = c.client.Metrics(ctx, &id.Dialect); unread == nil && !given {

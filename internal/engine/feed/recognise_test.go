@@ -69,19 +69,20 @@ func TestEachEngineIsRecognisedAndAskedOnlyWhatCostsItNothing(t *testing.T) {
 		pages       map[string]any
 		kind, asked string
 	}{
-		"vLLM without statistics": {map[string]any{"/v1/models": ownedBy("vllm")}, "vllm", usual},
-		"vLLM with an API key":    {map[string]any{"/v1/models": 401, "/metrics": "vllm:x 0\n"}, "vllm", usual},
-		"TensorRT-LLM with a key": {map[string]any{"/v1/models": 401, "/version": `{"version":"1.1.0"}`, "/metrics": "[]"}, "other", "/v1/models /metrics"},
-		"Ollama without a model":  {map[string]any{"/v1/models": `{"object":"list","data":null}`}, "other", usual},
-		"vLLM behind a gateway":   {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": "vllm:num_requests_running 0\n"}, "vllm", usual},
-		"llama.cpp with a key":    {map[string]any{"/v1/models": 401, "Server": "llama.cpp"}, "llama.cpp", usual},
-		"SGLang":                  {map[string]any{"/v1/models": ownedBy("sglang")}, "sglang", usual},
-		"SGLang with a key":       {map[string]any{"/v1/models": 401, "/metrics": "sglang:num_running_reqs 0\n"}, "sglang", usual},
-		"TensorRT-LLM":            {map[string]any{"/v1/models": ownedBy("tensorrt_llm"), "/metrics": "[]"}, "tensorrt-llm", "/v1/models /prometheus/metrics /prometheus/metrics"},
-		"it, behind a gateway":    {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": `[{"iter":1}]`}, "other", "/v1/models /metrics"},
-		"Ollama":                  {map[string]any{"/v1/models": ownedBy("library")}, "other", usual},
-		"one that is starting":    {map[string]any{"/v1/models": 503}, "unknown", "/v1/models /v1/models"},
-		"one that says nothing":   {nil, "unknown", usual},
+		"vLLM without statistics":    {map[string]any{"/v1/models": ownedBy("vllm")}, "vllm", usual},
+		"vLLM with an API key":       {map[string]any{"/v1/models": 401, "/metrics": "vllm:x 0\n"}, "vllm", usual},
+		"TensorRT-LLM with a key":    {map[string]any{"/v1/models": 401, "/version": `{"version":"1.1.0"}`, "/metrics": "[]"}, "other", "/v1/models /metrics"},
+		"Ollama without a model":     {map[string]any{"/v1/models": `{"object":"list","data":null}`}, "other", usual},
+		"vLLM behind a gateway":      {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": "vllm:num_requests_running 0\n"}, "vllm", usual},
+		"llama.cpp with a key":       {map[string]any{"/v1/models": 401, "Server": "llama.cpp"}, "llama.cpp", usual},
+		"SGLang":                     {map[string]any{"/v1/models": ownedBy("sglang")}, "sglang", usual},
+		"SGLang with a key":          {map[string]any{"/v1/models": 401, "/metrics": "sglang:num_running_reqs 0\n"}, "sglang", usual},
+		"TensorRT-LLM":               {map[string]any{"/v1/models": ownedBy("tensorrt_llm"), "/metrics": "[]"}, "tensorrt-llm", "/v1/models /prometheus/metrics /prometheus/metrics"},
+		"it, behind a gateway":       {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": `[{"iter":1}]`}, "other", "/v1/models /metrics"},
+		"Ollama":                     {map[string]any{"/v1/models": ownedBy("library")}, "other", usual},
+		"one that is starting":       {map[string]any{"/v1/models": 503}, "unknown", "/v1/models /metrics /v1/models /metrics"},
+		"vLLM behind a sick gateway": {map[string]any{"/v1/models": 503, "/metrics": "vllm:x 0\n"}, "vllm", usual},
+		"one that says nothing":      {nil, "unknown", usual},
 	} {
 		upstream := &site{pages: c.pages}
 		s, meter := upstream.scraper(t, "unknown")

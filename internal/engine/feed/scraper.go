@@ -101,13 +101,13 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 
 // read asks what the upstream is before it reads any metrics, since one engine's must be left alone.
 func (s *Scraper) read(ctx context.Context) (*Metrics, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.client.Timeout)
-	defer cancel()
+	if s.client.MetricsURL == "" { // with one deadline for both, an engine that is slow to say is not read
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.client.Timeout)
+		defer cancel()
+	}
 	if !s.fixed && !s.asked {
 		id, err := s.client.Identify(ctx)
-		if err != nil && s.client.MetricsURL == "" {
-			return nil, err
-		}
 		// A gateway may hide the name of an engine that its series have shown.
 		s.asked = err == nil
 		if id.Dialect.Named() || !s.dialect.Named() {
@@ -128,6 +128,7 @@ func (s *Scraper) read(ctx context.Context) (*Metrics, error) {
 	}
 	if d, ok := metrics.Dialect(); ok && !s.fixed {
 		s.adopt(d.Kind)
+		s.asked = true
 	}
 	return metrics, nil
 }
