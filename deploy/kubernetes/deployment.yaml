@@ -45,7 +45,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources:
-            requests: {cpu: 500m, memory: 128Mi}
+            requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 512Mi} # no CPU limit: throttling would delay tokens
           securityContext:
             allowPrivilegeEscalation: false

@@ -41,7 +41,7 @@ func (l *lab) soak(length time.Duration, work string) error {
 		{"abuse", onProxy(func(t *target) error { return l.everyAbuse(t, length) }, fmt.Sprint("TTFTPROXY_LIMITS_CONNECTIONS=", abusedConnections))},
 		{"overload", onProxy(l.overload, "TTFTPROXY_LIMITS_MEMORY=128MB")},
 		{"streams", onProxy(l.manyStreams)}, {"uploads", onProxy(manyUploads)}, {"tokens", onProxy(longStream)},
-		{"faults", onProxy(func(t *target) error { return mixedTraffic(t, length) })},
+		{"faults", onProxy(func(t *target) error { return mixedTraffic(t, length) }, "TTFTPROXY_LIMITS_MEMORY=64MiB")},
 		{"growth", l.growth}, {"million", l.millionRecords},
 	} {
 		if chosen.MatchString(check.name) {
@@ -170,8 +170,12 @@ func mixedTraffic(t *target, length time.Duration) error {
 				}
 			}
 		})
-		if total%15 == 0 {
-			memory = append(memory, t.megabytes("VmRSS"))
+		if total%300 == 0 {
+			series, err := rig.Scrape("http://" + t.admin)
+			if err != nil {
+				return err
+			}
+			memory = append(memory, series["ttftproxy_go_gc_heap_live_bytes"]/1e6)
 		}
 	}
 	running.Wait()
@@ -181,13 +185,13 @@ func mixedTraffic(t *target, length time.Duration) error {
 		errs = append(errs, expectCount(t, "ttftproxy_requests_total", fmt.Sprintf("outcome=%q", outcome), sent[outcome]))
 	}
 	counted := errors.Join(errs[1:]...) == nil
-	// The ring of recent requests must fill in the first quarter, which takes a run of five minutes.
+	// Under so small a budget, history is full after two minutes. What grows after the first quarter is a leak.
 	quarter := len(memory) / 4
 	second, last := stats.Mean(memory[quarter:2*quarter]), stats.Mean(memory[3*quarter:])
-	if last > 1.1*second {
+	if !(last < 1.1*second) {
 		errs = append(errs, errors.New("memory is not flat"))
 	}
-	fmt.Printf("| %v of mixed traffic and faults | %d requests, each counted under its expected outcome: %v; mean %.0f MB in the second quarter, %.0f MB in the last |\n",
+	fmt.Printf("| %v of mixed traffic and faults | %d requests, each counted under its expected outcome: %v; a live heap of %.1f MB in the second quarter, %.1f MB in the last |\n",
 		length, total, counted, second, last)
 	return errors.Join(errs...)
 }
