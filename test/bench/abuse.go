@@ -176,7 +176,7 @@ func (l *lab) everyAbuse(t *target, length time.Duration) error {
 		return err
 	}
 	series, err := rig.Scrape(t.url())
-	peak := t.megabytes("VmHWM")
+	peak := t.peak()
 	fmt.Printf("| Every abuse at once for %v, beside 2,000 streams | all %d of their events came, with every byte, with a p99 delay of %.0f ms; peak %.0f MB; %.0f watchers cut off |\n",
 		length, len(delays), stats.Summarize(delays).P99, peak, series[`ttftproxy_memory_shed_total{what="reply"}`])
 	if peak >= memoryBudget {
@@ -205,7 +205,7 @@ func (l *lab) overload(t *target) error {
 	stop()
 	peers.Wait()
 	shed := func(what string) float64 { return series[`ttftproxy_memory_shed_total{what="`+what+`"}`] }
-	peak := t.megabytes("VmHWM")
+	peak := t.peak()
 	fmt.Printf("| 5,000 more streams, which hang, are not read or have 4,096 choices, beside 1,000 and with `limits.memory` at 128 MB | all %d of their events came; peak %.0f MB; %.0f left unmeasured and %.0f refused |\n",
 		len(delays), peak, shed("measuring"), shed("request"))
 	if peak >= 128 || shed("request") == 0 {

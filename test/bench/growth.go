@@ -51,7 +51,7 @@ func (l *lab) usageOf(run func(*target) error, env ...string) (u usage, err erro
 	err = l.with("ttftproxy", proxyCore, func(t *target) error {
 		before := t.cpu()
 		err := run(t)
-		u = usage{t.cpu() - before, t.megabytes("VmHWM")}
+		u = usage{t.cpu() - before, t.peak()}
 		return err
 	}, env...)
 	return u, err

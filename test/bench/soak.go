@@ -51,7 +51,8 @@ func (l *lab) soak(length time.Duration, work string) error {
 	return errors.Join(errs...)
 }
 
-func (t *target) megabytes(field string) float64 { return t.memory(field) * 1024 / 1e6 }
+// peak is the largest that the resident set has been, in MB.
+func (t *target) peak() float64 { return t.memory("VmHWM") * 1024 / 1e6 }
 
 func (l *lab) manyStreams(t *target) error {
 	s, err := l.openStreams(t.address, 8000)
@@ -63,7 +64,7 @@ func (l *lab) manyStreams(t *target) error {
 	if err == nil {
 		err = expectCount(t, "ttftproxy_inter_token_latency_seconds_count", "", len(events))
 	}
-	fmt.Printf("| 8,000 open streams | %d events sent, received and measured; peak %.0f MB |\n", len(events), t.megabytes("VmHWM"))
+	fmt.Printf("| 8,000 open streams | %d events sent, received and measured; peak %.0f MB |\n", len(events), t.peak())
 	return err
 }
 
@@ -95,7 +96,7 @@ func manyUploads(t *target) error {
 		})
 	}
 	running.Wait()
-	peak := t.megabytes("VmHWM")
+	peak := t.peak()
 	fmt.Printf("| 100 concurrent uploads of 50 MB | peak %.0f MB |\n", peak)
 	if peak >= 200 {
 		errs = append(errs, errors.New("the uploads took 200 MB or more"))
@@ -104,11 +105,11 @@ func manyUploads(t *target) error {
 }
 
 func longStream(t *target) error {
-	before := t.megabytes("VmHWM")
+	before := t.peak()
 	if err := call(t, request("million"), 1<<30); err != nil {
 		return err
 	}
-	after := t.megabytes("VmHWM")
+	after := t.peak()
 	fmt.Printf("| One stream of 1,000,000 tokens, %d MB | peak %.0f MB before, %.0f MB after |\n", len(stampToken), before, after)
 	if after > before+10 {
 		return errors.New("memory grew with the stream")
