@@ -54,12 +54,22 @@ func (w *tap) relay(proxy net.Conn) {
 	if err != nil {
 		return
 	}
+	requests, replies := bufio.NewReader(proxy), io.Writer(proxy)
+	if carriesClients(requests) {
+		replies = io.MultiWriter(w, proxy) // kept first, so that the tap has whatever a client has
+	}
 	go func() {
 		defer vllm.Close()
-		_, _ = io.Copy(vllm, proxy)
+		_, _ = io.Copy(vllm, requests)
 	}()
-	// Kept first, so that the tap has whatever a client has.
-	_, _ = io.Copy(io.MultiWriter(w, proxy), vllm)
+	_, _ = io.Copy(replies, vllm)
+}
+
+// carriesClients tells a connection of the relay, whose requests have Via, from one on which the proxy asks what the engine is.
+func carriesClients(requests *bufio.Reader) bool {
+	_, _ = requests.Peek(1)
+	head, _ := requests.Peek(requests.Buffered())
+	return bytes.Contains(head, []byte("\r\nVia: "))
 }
 
 func (w *tap) Write(p []byte) (int, error) {
