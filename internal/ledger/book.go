@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -75,6 +76,15 @@ func (s *step) promptTime() (sum time.Duration) {
 	return sum
 }
 
+// longestWork returns as many of the shares as a stream keeps waits.
+func (s *step) longestWork() []share {
+	if len(s.work) <= keptWaits {
+		return s.work
+	}
+	sorted := slices.SortedStableFunc(slices.Values(s.work), func(a, b share) int { return cmp.Compare(b.length, a.length) })
+	return slices.Clone(sorted[:keptWaits])
+}
+
 // stretch is the time from one mark to the next, while it is being written.
 type stretch struct {
 	*book
@@ -83,6 +93,9 @@ type stretch struct {
 	firsts  []*Request    // whose first chunks are in the mark
 	plain   time.Duration // a step without prompt work
 }
+
+// hasChunkOf reports whether a stream's first chunk had come by the end of the mark.
+func (s stretch) hasChunkOf(r *Request) bool { return r.Stream && r.Chunk <= s.mark.Last }
 
 // write accounts for the time up to a book's next mark.
 func (l *Ledger) write(b *book) {
@@ -93,7 +106,7 @@ func (l *Ledger) write(b *book) {
 	}
 	s.present = l.present(b, s.mark.Last)
 	for _, r := range s.present {
-		if r.Stream && !r.promptDone && r.Chunk <= s.mark.Last {
+		if !r.promptDone && s.hasChunkOf(r) {
 			s.firsts = append(s.firsts, r)
 		}
 	}
@@ -238,11 +251,7 @@ func (l *Ledger) runUnseen(s stretch, until time.Duration) {
 func (l *Ledger) post(s stretch, st step) {
 	b := s.book
 	if st.kind != Dark {
-		for _, r := range s.present {
-			if r.waits() && r.engine == b.engine && r.Headers < st.to {
-				l.charge(s, r, &st)
-			}
-		}
+		l.chargeAll(s, &st)
 	}
 	if st.kind == Seen && !st.mark.Blurred {
 		l.news.Steps = append(l.news.Steps, st.length())
@@ -261,6 +270,7 @@ func (l *Ledger) post(s stretch, st step) {
 
 // remember adds a step to the history, and forgets the older half of that when it is full.
 func (b *book) remember(st step) {
+	st.work = st.longestWork() // no stall names the others
 	if half := len(b.history) / 2; half == keptSteps || b.shares > 2*keptShares {
 		for _, old := range b.history[:half] {
 			b.shares -= len(old.work)

@@ -17,9 +17,40 @@ const (
 	leastWait = 500 * time.Microsecond
 )
 
-// charge accounts for a step in which a stream was waiting for its first token.
-func (l *Ledger) charge(s stretch, r *Request, st *step) {
-	l.split(s, r, st)
+// bill is what charging needs to know of a step. It is worked out once, since a thousand streams may
+// wait through a step of a thousand prompts.
+type bill struct {
+	*step
+	prompts     time.Duration
+	own         map[*Request]time.Duration // each request's share
+	named       []share                    // the longest shares
+	budgetSpent bool
+	// felt is how much of the step each stream with a share waited through, from 0 to 1. feltByAll is the sum
+	// over every stream.
+	felt      map[*Request]float64
+	feltByAll float64
+}
+
+// chargeAll accounts for a step to the streams that were waiting, and to the prompts that they waited for.
+func (l *Ledger) chargeAll(s stretch, st *step) {
+	b := bill{step: st, prompts: st.promptTime(), named: st.longestWork(), own: map[*Request]time.Duration{}, felt: map[*Request]float64{}}
+	for _, w := range st.work {
+		b.own[w.request] = w.length
+		b.budgetSpent = b.budgetSpent || (w.length > s.plain && w.request.Stream && !s.hasChunkOf(w.request))
+	}
+	for _, r := range s.present {
+		if r.waits() && r.engine == s.engine && r.Headers < st.to {
+			l.split(s, r, &b)
+			l.follow(s, r, st)
+		}
+	}
+	for _, w := range st.work {
+		w.request.found.Delayed += time.Duration(float64(w.length) * (b.feltByAll - b.felt[w.request]))
+	}
+}
+
+// follow takes a waiting stream through a step, and concludes its wait if the step made its first token.
+func (l *Ledger) follow(s stretch, r *Request, st *step) {
 	r.blind = r.blind || s.plain == 0
 	if !r.placed {
 		r.passage.Through(st.from, st.to, st.kind == Seen || st.kind == Estimated, st.mark != nil && st.mark.Blurred)
@@ -34,40 +65,36 @@ func (l *Ledger) charge(s stretch, r *Request, st *step) {
 		r.explained = true
 		r.sofar.Lag = l.habits.Lag + max(0, r.Token-st.to)
 		if !r.passage.Blurred() && !r.blind {
-			r.found.Causes, r.found.WaitedFor = r.sofar, longest(r.waited, listedWaits)
+			r.found.Causes, r.found.WaitedFor = r.sofar, longest(slices.Clone(r.waited), listedWaits)
 		}
 		r.publish()
 	}
 }
 
 // split divides the part of a step that lay within a stream's wait among the causes.
-func (l *Ledger) split(s stretch, r *Request, st *step) {
-	within := st.to - max(st.from, r.Headers+l.habits.Lag)
+func (l *Ledger) split(s stretch, r *Request, b *bill) {
+	within := b.to - max(b.from, r.Headers+l.habits.Lag)
 	if within <= 0 {
 		return
 	}
-	var own time.Duration
-	for _, w := range st.work {
-		if w.request == r {
-			own = w.length // all of which came after its arrival
-		}
-	}
+	own, worked := b.own[r] // all of which came after its arrival
 	r.sofar.OwnPrompt += min(own, within)
 	if within <= own {
 		return
 	}
-	part := func(length time.Duration) time.Duration {
-		return time.Duration(float64(length) * float64(within-own) / float64(st.length()-own))
+	felt := float64(within-own) / float64(b.length()-own)
+	if b.feltByAll += felt; worked {
+		b.felt[r] = felt
 	}
-	for _, w := range st.work {
+	part := func(length time.Duration) time.Duration { return time.Duration(float64(length) * felt) }
+	r.sofar.OtherPrompts += part(b.prompts - own)
+	for _, w := range b.named {
 		if w.request != r {
-			r.sofar.OtherPrompts += part(w.length)
 			r.waited = addWait(r.waited, Wait{w.request.ID, part(w.length)})
-			w.request.found.Delayed += part(w.length)
 		}
 	}
-	plain := part(max(0, st.length()-st.promptTime()-st.unexplained))
-	if l.leftOut(s, r, st, own) {
+	plain := part(max(0, b.length()-b.prompts-b.unexplained))
+	if l.leftOut(s, r, b) {
 		r.sofar.NoRoom += plain
 	} else {
 		r.sofar.PlainSteps += plain
@@ -75,14 +102,11 @@ func (l *Ledger) split(s stretch, r *Request, st *step) {
 }
 
 // leftOut reports whether a step could have begun on a request's prompt, had tokens to spare, and did not.
-func (l *Ledger) leftOut(s stretch, r *Request, st *step, own time.Duration) bool {
-	if r.promptDone || own > 0 || r.work > 0 || st.kind == Several || (st.mark != nil && r.Chunk <= st.mark.Last) {
+func (l *Ledger) leftOut(s stretch, r *Request, b *bill) bool {
+	if r.promptDone || b.own[r] > 0 || r.work > 0 || b.kind == Several || (b.mark != nil && r.Chunk <= b.mark.Last) {
 		return false
 	}
-	budgetSpent := slices.ContainsFunc(st.work, func(w share) bool {
-		return w.length > s.plain && w.request.Stream && !slices.Contains(s.firsts, w.request)
-	})
-	return !budgetSpent && r.Headers+l.habits.Lag+earliness < l.plannedAt(s.book, st.from, false)
+	return !b.budgetSpent && r.Headers+l.habits.Lag+earliness < l.plannedAt(s.book, b.from, false)
 }
 
 func (l *Ledger) place(s stretch, r *Request, own *step) steps.Placement {
@@ -120,13 +144,14 @@ func addWait(waits []Wait, w Wait) []Wait {
 		return waits
 	}
 	if len(waits) == keptWaits {
-		waits = append(waits[:0], longest(waits, keptWaits/2)...)
+		waits = longest(waits, keptWaits/2)
 	}
 	return append(waits, w)
 }
 
+// longest cuts a list down to its longest waits, in place.
 func longest(waits []Wait, n int) []Wait {
-	waits = slices.DeleteFunc(slices.Clone(waits), func(w Wait) bool { return w.Length < leastWait })
+	waits = slices.DeleteFunc(waits, func(w Wait) bool { return w.Length < leastWait })
 	slices.SortStableFunc(waits, func(a, b Wait) int { return cmp.Compare(b.Length, a.Length) })
 	return waits[:min(n, len(waits))]
 }

@@ -100,8 +100,8 @@ func (s *script) end(actors ...*actor) {
 	for _, a := range actors {
 		a.facts.End = s.now
 		s.Tell(&a.Request, a.facts)
-		s.ticking = slices.DeleteFunc(s.ticking, func(b *actor) bool { return a == b })
 	}
+	s.ticking = slices.DeleteFunc(s.ticking, func(a *actor) bool { return a.facts.End != steps.Forever })
 }
 
 // serve runs one stream from start to end.
@@ -143,6 +143,43 @@ func TestAShortPromptDoesNotOwnTheStepThatItShared(t *testing.T) {
 	near(t, "the other", c.OtherPrompts, 300)
 	near(t, "the plain steps", c.PlainSteps, 12+plain)
 	near(t, "what the long one cost others", long.Explanation().Delayed, 300)
+}
+
+// crowd runs one long prompt and some short ones in a single step.
+func (s *script) crowd(short int) (long *actor, others []*actor) {
+	long = s.add(1500, true)
+	for range short {
+		others = append(others, s.add(50, true))
+	}
+	all := append(slices.Clone(others), long)
+	s.step(0)
+	s.step(float64(1500+50*short), all...)
+	s.finish(all...)
+	return long, others
+}
+
+func TestEveryPromptOfACrowdedStepCountsAndTheLongestIsNamed(t *testing.T) {
+	long, others := newScript().crowd(40)
+	for _, a := range others {
+		e := a.Explanation()
+		near(t, "the other prompts", e.Causes.OtherPrompts, 300+39*10)
+		near(t, "what a short one cost others", e.Delayed, 40*10)
+		if ids := waitedFor(a); len(ids) != listedWaits || ids[0] != long.ID {
+			t.Errorf("it waited for %v, want %d with %s first", ids, listedWaits, long.ID)
+		}
+	}
+	near(t, "what the long one cost others", long.Explanation().Delayed, 40*300)
+}
+
+// BenchmarkCrowd should take ten times as long for ten times the requests.
+func BenchmarkCrowd(b *testing.B) {
+	for _, requests := range []int{500, 5000} {
+		b.Run(fmt.Sprint(requests), func(b *testing.B) {
+			for b.Loop() {
+				newScript().crowd(requests)
+			}
+		})
+	}
 }
 
 func TestLongPromptsAreServedInOrderOverSeveralSteps(t *testing.T) {

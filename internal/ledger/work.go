@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"ttftproxy/internal/steps"
@@ -102,7 +101,7 @@ func (l *Ledger) candidates(s stretch, planned time.Duration) (likely, unlikely 
 	runEnd, blocked := s.endOfLongSteps(), false
 	for _, r := range s.present {
 		switch {
-		case r.promptDone || slices.Contains(s.firsts, r) || r.arrival()+l.habits.Lag > planned+earliness:
+		case r.promptDone || s.hasChunkOf(r) || r.arrival()+l.habits.Lag > planned+earliness:
 		case !r.startsUnseen() && r.Chunk > runEnd:
 			// A prompt that has begun is worked on in every step up to its first token.
 			blocked = blocked || r.arrival()+l.habits.Lag < planned-earliness
@@ -202,9 +201,10 @@ func (l *Ledger) spread(work []share, rest time.Duration) {
 
 // advancePrompts notes what a step that ends in a mark has done for each prompt.
 func (l *Ledger) advancePrompts(s stretch, st *step) {
-	all := st.promptTime() + st.unexplained
+	all, inStep := st.promptTime()+st.unexplained, map[*Request]bool{}
 	for _, w := range st.work {
 		r := w.request
+		inStep[r] = true
 		r.engine, r.work = s.engine, r.work+w.length
 		r.measured += w.length + st.unexplained
 		guessed := (st.kind == Several && !st.onIdle) || 4*(all-st.unexplained-w.length) > w.length
@@ -220,8 +220,8 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 		if r.promptDone || !r.startsUnseen() {
 			continue
 		}
-		worked := slices.ContainsFunc(st.work, func(w share) bool { return w.request == r })
-		if !worked && st.promptTime() < longPrompt*s.plain && r.arrival()+l.habits.Lag < s.planned {
+		worked := inStep[r]
+		if !worked && all-st.unexplained < longPrompt*s.plain && r.arrival()+l.habits.Lag < s.planned {
 			r.passedOver++
 		}
 		passed := newest > r.arrival()+s.plain || (worked && st.work[len(st.work)-1].request != r)
