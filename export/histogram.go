@@ -116,7 +116,7 @@ func (h *histogram) Desc() *prometheus.Desc { return h.family.desc }
 
 // Write implements prometheus.Metric. A registry gathers thousands of these in one go, so each pauses.
 func (h *histogram) Write(out *dto.Metric) error {
-	polite.Pause()
+	polite.Rest()
 	h.mu.Lock()
 	sum, counts, native, exemplars := h.sum, slices.Clone(h.classic), h.native, slices.Clone(h.exemplars)
 	h.mu.Unlock()

@@ -82,13 +82,14 @@ func acceptsGzip(headers []string) bool {
 	return false
 }
 
-// counter counts the bytes that pass.
+// counter counts the bytes that pass, and lets their encoder rest.
 type counter struct {
 	io.Writer
 	bytes int
 }
 
 func (c *counter) Write(p []byte) (int, error) {
+	polite.Rest()
 	c.bytes += len(p)
 	return c.Writer.Write(p)
 }

@@ -79,25 +79,37 @@ func (p *Page) timelineOf(q question, shortest float64, mostLives int) *timeline
 		Runs: []run{}, Lives: []life{}, Senders: []map[string]string{}, Ignored: q.Ignored,
 		byModel: len(p.labels) == 0, senderAt: map[string]int{}, records: map[string]*timing.Record{},
 	}
-	for i, r := range held.Records() {
+	type weighed struct {
+		*timing.Record
+		weight float64
+	}
+	records := held.Records()
+	open := make([]weighed, 0, len(records))
+	for i, r := range records {
 		polite.Each(i)
 		if r.Time.Before(q.Until) && store.End(r).After(q.Since.Add(-time.Minute)) { // a run may begin before the window
 			t.records[r.ID] = r
 		}
 		if q.Takes(r) {
-			t.Lives = append(t.Lives, life{
-				ID: r.ID, Start: store.Millis(r.Time), TTFT: r.TTFT, Duration: *cmp.Or(r.Duration, new(0.0)),
-				Stream: r.Stream, Outcome: r.Outcome, Weight: stats.Round(store.Weight(r)),
-			})
+			open = append(open, weighed{r, stats.Round(store.Weight(r))})
 		}
 	}
-	slices.SortFunc(t.Lives, polite.Compare(func(a, b life) int { return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(a.ID, b.ID)) }))
-	t.Requests, t.Lives = len(t.Lives), t.Lives[:min(len(t.Lives), mostLives)]
-	for i := range t.Lives {
-		t.Lives[i].Sender = t.sender(t.Lives[i].ID)
+	slices.SortFunc(open, polite.Compare(func(a, b weighed) int {
+		if a.weight != b.weight {
+			return cmp.Compare(b.weight, a.weight)
+		}
+		return cmp.Compare(a.ID, b.ID)
+	}))
+	t.Requests = len(open)
+	for i, r := range open[:min(len(open), mostLives)] {
+		polite.Each(i)
+		t.Lives = append(t.Lives, life{
+			ID: r.ID, Sender: t.sender(r.ID), Start: store.Millis(r.Time), TTFT: r.TTFT, Duration: *cmp.Or(r.Duration, new(0.0)),
+			Stream: r.Stream, Outcome: r.Outcome, Weight: r.weight,
+		})
 	}
 	for _, line := range held.Ledger {
-		polite.Pause()
+		polite.Rest()
 		if line.Time.Before(q.Until) && store.Millis(line.Time)+stats.Sum(line.Steps) >= store.Millis(q.Since) && q.TakesInstance(line.Instance) {
 			t.Runs = append(t.Runs, t.runOf(line, shortest))
 		}

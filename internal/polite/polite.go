@@ -21,6 +21,8 @@ var (
 	epoch = time.Now()
 	last  atomic.Int64 // when a turn last ended, from epoch
 	yield = sync.OnceValue(newYield)
+
+	garbage = newCollector()
 )
 
 // Begin turns Pause on.
@@ -34,19 +36,27 @@ func Pause() {
 	}
 }
 
-// Each is Pause for the i-th round of a loop whose rounds take under a microsecond.
+// Rest is Pause for long work that no request waits for. On one core it also waits while garbage is collected.
+func Rest() {
+	if begun.Load() && oneCore() {
+		garbage.await()
+	}
+	Pause()
+}
+
+// Each is Rest for the i-th round of a loop whose rounds take under a microsecond.
 func Each(i int) {
 	if i%64 == 63 {
-		Pause()
+		Rest()
 	}
 }
 
-// Compare makes a sort pause.
+// Compare makes a sort rest.
 func Compare[T any](compare func(a, b T) int) func(a, b T) int {
 	calls := 0
 	return func(a, b T) int {
 		if calls++; calls%1024 == 0 {
-			Pause()
+			Rest()
 		}
 		return compare(a, b)
 	}

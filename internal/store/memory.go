@@ -162,7 +162,7 @@ func (m *Memory) All(running []*timing.Record) Snapshot {
 		s.Slow[i] = kept.record
 	}
 	for _, r := range running {
-		if _, ended := m.numbers[r.ID]; !ended {
+		if _, ended := m.numbers[r.ID]; !ended && m.slow.byID[r.ID] == nil {
 			s.Running = append(s.Running, r)
 		}
 	}
@@ -214,7 +214,9 @@ func (s Snapshot) Find(id string) *timing.Record {
 
 // Fill adds the snapshot to an empty table, and finishes that.
 func (s Snapshot) Fill(t *Table) *Table {
-	for i, r := range s.Records() {
+	records := s.Records()
+	t.seen, t.All = nil, make(Rows, 0, len(records)) // a snapshot has nothing twice
+	for i, r := range records {
 		polite.Each(i)
 		t.AddRequest(r)
 	}
@@ -223,7 +225,7 @@ func (s Snapshot) Fill(t *Table) *Table {
 		t.AddEngine(r)
 	}
 	for _, r := range s.Ledger {
-		polite.Pause()
+		polite.Rest()
 		t.AddLedger(r)
 	}
 	return t.Finish()

@@ -54,8 +54,8 @@ type Table struct {
 	byKey    []keyed // all, once one has been looked for
 	waits    [][]Wait
 	seed     maphash.Seed
-	seen     map[uint64]struct{}
-	origin   string // stands for the instance in records that name none
+	seen     map[uint64]struct{} // nil if nothing can come twice
+	origin   string              // stands for the instance in records that name none
 	skipped  skipped
 }
 
@@ -172,7 +172,10 @@ func (s *Selection) add(row *Row, r *timing.Record) {
 
 // WithRunning returns the requests that have ended, and after them those that have not.
 func (s *Selection) WithRunning() Rows {
-	rows := s.Rows[:len(s.Rows):len(s.Rows)]
+	if len(s.Running) == 0 {
+		return slices.Clip(s.Rows)
+	}
+	rows := append(make(Rows, 0, len(s.Rows)+len(s.Running)), s.Rows...)
 	for _, r := range s.Running {
 		rows = append(rows, &r.Row)
 	}
@@ -219,6 +222,9 @@ func (t *Table) AddEngine(r *timing.EngineRecord) {
 
 // repeated reports whether a record has been added before, from another copy of its file.
 func (t *Table) repeated(name string, at time.Time, also float64) bool {
+	if t.seen == nil {
+		return false
+	}
 	key := maphash.String(t.seed, name) ^ maphash.Comparable(t.seed, [2]float64{Millis(at), also})
 	if _, seen := t.seen[key]; seen {
 		t.skipped.twice++
