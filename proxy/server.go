@@ -81,7 +81,6 @@ type Server struct {
 	running  sync.WaitGroup
 
 	idleConns, excessConns connQueue
-	order                  burstOrder
 	hangups                hangups
 }
 

@@ -82,11 +82,7 @@ type socket struct {
 
 func (s *socket) init(owner *Server, raw net.Conn, upstream bool) {
 	s.Conn, s.raw, s.buffers = raw, raw, &owner.buffers
-	var order *burstOrder
-	if upstream {
-		order = &owner.order
-	}
-	s.fast = s.sys.init(raw, order) && !owner.portable
+	s.fast = s.sys.init(raw, upstream) && !owner.portable
 }
 
 func (s *socket) useTLS(c *tls.Conn) { s.Conn, s.fast = c, false }

@@ -17,10 +17,8 @@ const unsentLimit = 64 << 10
 // sysSocket is the fast path. It reads and writes with raw, non-blocking system calls, because
 // ordinary ones wake the runtime's monitor for every event.
 type sysSocket struct {
-	conn  syscall.RawConn
-	order *burstOrder // of an upstream's reads
-	turn  chan struct{}
-	fd    uintptr // valid until the socket is closed, which its owner never does during a write
+	conn syscall.RawConn
+	fd   uintptr // valid until the socket is closed, which its owner never does during a write
 }
 
 // control is the ancillary data of a read: its receive time, then the bytes still queued.
@@ -31,7 +29,7 @@ type control struct {
 	queued      int32
 }
 
-func (s *sysSocket) init(c net.Conn, order *burstOrder) bool {
+func (s *sysSocket) init(c net.Conn, upstream bool) bool {
 	sc, ok := c.(syscall.Conn)
 	if !ok {
 		return false
@@ -45,8 +43,7 @@ func (s *sysSocket) init(c net.Conn, order *burstOrder) bool {
 	return conn.Control(func(fd uintptr) {
 		s.fd = fd
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1)
-		if order != nil {
-			s.order, s.turn = order, make(chan struct{}, 1)
+		if upstream {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_INQ, 1)
 		} else {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentLimit)
@@ -57,19 +54,11 @@ func (s *sysSocket) init(c net.Conn, order *burstOrder) bool {
 // receive relays inside one long RawConn.Read, and borrows a buffer only while there is data.
 func (s *sysSocket) receive(buffers *bufferPool, take func(piece) bool) error {
 	var failure error
-	woken := false
 	err := s.conn.Read(func(fd uintptr) (done bool) {
-		if woken && s.order != nil {
-			s.order.await(s.turn)
-		}
-		woken = true
 		b := buffers.get()
 		defer buffers.put(b)
 		for {
 			p, drained, errno := readPiece(fd, b)
-			if p.stamped && s.order != nil {
-				s.order.noteWait(p.now.Sub(p.arrived))
-			}
 			switch {
 			case errno == unix.EINTR:
 			case errno == unix.EAGAIN:

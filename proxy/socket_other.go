@@ -13,7 +13,7 @@ import (
 // sysSocket has no fast path outside Linux.
 type sysSocket struct{ conn net.Conn }
 
-func (s *sysSocket) init(c net.Conn, _ *burstOrder) bool {
+func (s *sysSocket) init(c net.Conn, _ bool) bool {
 	s.conn = c
 	return false
 }
