@@ -47,8 +47,9 @@ type event struct {
 type Forecaster struct {
 	outlook func() *ledger.Outlook
 
-	inboxLock sync.Mutex
-	inbox     []event
+	inboxLock  sync.Mutex
+	inbox      []event
+	spareInbox []event // the one that was read last
 
 	mu      sync.Mutex
 	queue   list.List     // of the requests whose prompts are not done, oldest first
@@ -97,8 +98,9 @@ func (f *Forecaster) Advance() {
 func (f *Forecaster) readInbox(o *ledger.Outlook) {
 	f.inboxLock.Lock()
 	events := f.inbox
-	f.inbox = nil
+	f.inbox, f.spareInbox = f.spareInbox, events[:0]
 	f.inboxLock.Unlock()
+	defer clear(events)
 	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
 	for _, e := range events {
 		r := e.request

@@ -104,7 +104,9 @@ func (l *Ledger) write(b *book) {
 	if l.doubt == steps.Unchecked {
 		return // there may be several engines
 	}
-	s.present = l.present(b, s.mark.Last)
+	l.room = slices.AppendSeq(l.room[:0], l.present(b, s.mark.Last))
+	defer clear(l.room)
+	s.present = l.room
 	for _, r := range s.present {
 		if !r.promptDone && s.hasChunkOf(r) {
 			s.firsts = append(s.firsts, r)
@@ -161,7 +163,8 @@ func (l *Ledger) plannedAt(b *book, start time.Duration, late bool) time.Duratio
 // or the engine may have been idle for some of it.
 func (l *Ledger) writeSilence(s stretch) {
 	hidden := slices.ContainsFunc(s.running, func(r *Request) bool { return r.Stream && r.End > s.mark.End-s.plain })
-	unseenWork := slices.ContainsFunc(slices.Concat(s.running, s.present), func(r *Request) bool { return !r.Stream && r.End > s.end })
+	unseen := func(r *Request) bool { return !r.Stream && r.End > s.end }
+	unseenWork := slices.ContainsFunc(s.running, unseen) || slices.ContainsFunc(s.present, unseen)
 	var first *Request
 	if i := slices.IndexFunc(s.present, func(r *Request) bool { return r.Stream && !r.promptDone && r.End > s.mark.End-s.plain }); i >= 0 {
 		first = s.present[i]

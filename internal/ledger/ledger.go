@@ -7,6 +7,7 @@ package ledger
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -40,6 +41,7 @@ type Ledger struct {
 	prices     prices
 	open       []*Request // whose prompts or waits are still to be accounted for, in order of arrival
 	unsorted   bool
+	room       []*Request // for those present in a stretch, used again for each
 	departures int        // from open, since it was last pruned
 	stalled    []*Request // whose longest stall is not yet explained
 	ended      []*Request
@@ -200,23 +202,24 @@ func (l *Ledger) isDue(m steps.Mark, now time.Duration) bool {
 }
 
 // present returns the open requests that a book's engine may have had by a time, in order of arrival.
-func (l *Ledger) present(b *book, by time.Duration) (present []*Request) {
+func (l *Ledger) present(b *book, by time.Duration) iter.Seq[*Request] {
 	if l.unsorted {
 		slices.SortStableFunc(l.open, func(a, b *Request) int { return cmp.Compare(a.arrival(), b.arrival()) })
 		l.unsorted = false
 	}
-	for _, r := range l.open {
-		if r.arrival() >= by {
-			break
-		}
-		if engine, known := r.Ticks.Engine(); known || len(l.books) == 1 {
-			r.engine = min(engine, len(l.books)-1)
-		}
-		if !r.gone && !r.Rejected && (r.engine == b.engine || (r.engine < 0 && r.startsUnseen())) {
-			present = append(present, r)
+	return func(yield func(*Request) bool) {
+		for _, r := range l.open {
+			if r.arrival() >= by {
+				return
+			}
+			if engine, known := r.Ticks.Engine(); known || len(l.books) == 1 {
+				r.engine = min(engine, len(l.books)-1)
+			}
+			if here := r.engine == b.engine || (r.engine < 0 && r.startsUnseen()); here && !r.gone && !r.Rejected && !yield(r) {
+				return
+			}
 		}
 	}
-	return present
 }
 
 // release hands back the ended requests of which nothing more will be found.

@@ -147,7 +147,7 @@ func (l *Ledger) seedPrices() {
 func (l *Ledger) onlyPromptIn(b *book, m steps.Mark) (only *Request) {
 	step := b.plain.guess
 	from := m.End - m.Gap
-	for _, r := range l.present(b, m.End-step) {
+	for r := range l.present(b, m.End-step) {
 		switch {
 		case r.Chunk < from+step/2, r.startsUnseen() && r.arrival() < from-3*step: // done before
 		case r.Chunk > m.Last && r.arrival() > m.End-2*step: // too late for it

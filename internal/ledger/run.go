@@ -77,7 +77,7 @@ func (l *Ledger) mayCarry(s stretch) bool {
 // pricesAround returns the price of the open prompts that must be done by a mark, since they are
 // served in order, and of those up to the next stream's, which may be partly done.
 func (l *Ledger) pricesAround(b *book, m steps.Mark) (finished, next time.Duration) {
-	for _, r := range l.present(b, m.End) {
+	for r := range l.present(b, m.End) {
 		switch price := l.prices.of(r.size); {
 		case r.promptDone:
 		case r.startsUnseen():
