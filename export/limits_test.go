@@ -97,3 +97,16 @@ func TestHistoryAndSeriesGiveWayAndAreCounted(t *testing.T) {
 		t.Errorf("%d requests are still held", len(requests))
 	}
 }
+
+// A scraper that does not name gzip, or refuses it first, never gets it.
+func FuzzAcceptEncoding(f *testing.F) {
+	f.Add("br, GZIP ; q=0.5")
+	f.Fuzz(func(t *testing.T, header string) {
+		if acceptsGzip([]string{header}) && !strings.Contains(strings.ToLower(header), "gzip") {
+			t.Errorf("%q gets gzip", header)
+		}
+		if acceptsGzip([]string{"gzip;q=0", header}) {
+			t.Errorf("%q undoes a refusal", header)
+		}
+	})
+}

@@ -147,3 +147,20 @@ func TestUpstreamForms(t *testing.T) {
 		}
 	}
 }
+
+// An origin that is accepted is one that a browser can send: a scheme and a host, and nothing that could end a header.
+func FuzzOrigins(f *testing.F) {
+	f.Add("HTTPS://A.example:443/, http://[::1]:3000 *")
+	f.Add("http://a:80:80")
+	f.Fuzz(func(t *testing.T, text string) {
+		origins, _ := parseOrigins(text)
+		for _, origin := range origins {
+			if origin != "*" && (strings.Count(origin, "/") != 2 || strings.ContainsAny(origin, "\r\n\x00 ?#@")) {
+				t.Errorf("%q gave %q", text, origin)
+			}
+		}
+		if again, err := parseOrigins(strings.Join(origins, ",")); err != nil || !slices.Equal(again, origins) {
+			t.Errorf("%q gave %q, and that gives %q, %v", text, origins, again, err)
+		}
+	})
+}

@@ -18,7 +18,7 @@ func parseOrigins(text string) (origins []string, _ error) {
 		switch {
 		case given == "*":
 			origins = append(origins, given)
-		case err != nil || u.Host == "" || strings.Contains(given, "*") || u.String() != u.Scheme+"://"+u.Host:
+		case err != nil || strings.Contains(given, "*") || !isOrigin(u):
 			return nil, fmt.Errorf("%q is not an origin, such as https://app.example.com or http://localhost:3000, nor *", given)
 		default:
 			usualPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
@@ -26,4 +26,18 @@ func parseOrigins(text string) (origins []string, _ error) {
 		}
 	}
 	return origins, nil
+}
+
+// isOrigin reports whether u is a scheme, a host and at most one port, and nothing else.
+func isOrigin(u *url.URL) bool {
+	host := u.Hostname()
+	if strings.HasPrefix(u.Host, "[") {
+		host = "[" + host + "]"
+	} else if strings.Contains(host, ":") {
+		return false
+	}
+	if u.Port() != "" {
+		host += ":" + u.Port()
+	}
+	return u.Hostname() != "" && u.String() == u.Scheme+"://"+host
 }

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
+	"golang.org/x/net/http/httpguts"
 )
 
 // The protocols, as OpenTelemetry's variables name them.
@@ -113,7 +114,7 @@ func parseHeaders(text string) (map[string]string, error) {
 	for _, pair := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' }) {
 		name, escaped, _ := strings.Cut(pair, "=")
 		value, err := url.PathUnescape(strings.TrimSpace(escaped))
-		if name = strings.TrimSpace(name); err != nil || value == "" || name == "" || strings.ContainsAny(name, " :") || strings.ContainsAny(value, "\r\n") {
+		if name = strings.TrimSpace(name); err != nil || value == "" || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, errors.New("otlp.headers, or OTEL_EXPORTER_OTLP_HEADERS: want NAME=VALUE pairs between commas, with %2C for a comma in a value")
 		}
 		headers[name] = value

@@ -1,7 +1,10 @@
 package otlp
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 )
@@ -55,3 +58,23 @@ func TestSettingsAndStandardVariablesFindTheCollector(t *testing.T) {
 		})
 	}
 }
+
+// A header that is accepted can be sent. Otherwise every batch would fail, long after the start.
+func FuzzHeaders(f *testing.F) {
+	for _, seed := range []string{"Authorization=Bearer%20a=,b=c", "a\nb=c", "a=%00", "é=1"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		headers, _ := parseHeaders(text)
+		for name, value := range headers {
+			r := &http.Request{URL: &url.URL{Scheme: "http", Host: "collector"}, Header: http.Header{name: {value}}}
+			transport := &http.Transport{Proxy: func(*http.Request) (*url.URL, error) { return nil, errNotSent }}
+			if _, err := transport.RoundTrip(r); !errors.Is(err, errNotSent) { //nolint:bodyclose // there is no reply
+				t.Errorf("%q: %v", text, err)
+			}
+		}
+	})
+}
+
+// errNotSent stops a request that net/http has found valid.
+var errNotSent = errors.New("not sent")
