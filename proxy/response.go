@@ -60,6 +60,7 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 	}
 	x.keepFor = keepAliveWithin(x.server.opts.UpstreamKeepAlive, p.value("keep-alive"))
 	persistent := !p.hasOption([]byte("close")) && (bytes.HasPrefix(p.start, []byte("HTTP/1.1")) || p.hasOption([]byte("keep-alive")))
+	persistent = persistent && !closesUnannounced(status, x.body.length == chunked, p.value("server"))
 	x.reusable = persistent && !switching && x.body.length != untilClose && (x.body.length != chunked || lengths == 0)
 	out := appendResponse(make([]byte, 0, len(head)+512), p, switching, x.origin)
 	x.inChunks = x.body.length < 0 && !x.http10

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"net/http"
 	"slices"
 	"strconv"
 	"sync"
@@ -29,6 +30,13 @@ func keepAliveWithin(limit time.Duration, header []byte) time.Duration {
 		}
 	}
 	return limit
+}
+
+// closesUnannounced reports whether the upstream may close the connection just after this reply, though its head
+// does not say so. uvicorn does after an exception, which it answers with 500, and llama.cpp after every stream.
+// The close can come later than the next request, so looking at the connection before its use is not enough.
+func closesUnannounced(status int, inChunks bool, server []byte) bool {
+	return status >= http.StatusInternalServerError || (inChunks && bytes.HasPrefix(server, []byte("llama.cpp")))
 }
 
 // upstreamPool keeps idle upstream connections, and gives out the newest first.

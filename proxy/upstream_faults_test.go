@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -190,6 +191,32 @@ func TestAnIdleConnectionThatWasClosedIsNotUsedAndNothingIsSentTwice(t *testing.
 		f.dial().send("GET /next HTTP/1.1\r\nHost: h\r\n\r\n")
 		f.accept().expect("GET /next")
 	})
+}
+
+func TestAConnectionThatMayCloseUnannouncedIsNotKept(t *testing.T) {
+	const whole, inChunks = "content-length: 0\r\n\r\n", "transfer-encoding: chunked\r\n\r\n0\r\n\r\n"
+	for reply, kept := range map[string]bool{
+		"200 OK\r\nserver: llama.cpp\r\nkeep-alive: timeout=5, max=100\r\n" + inChunks: false,
+		"200 OK\r\nserver: llama.cpp\r\n" + whole:                                      true,
+		"200 OK\r\nserver: uvicorn\r\n" + inChunks:                                     true,
+		"400 Bad Request\r\nserver: uvicorn\r\n" + whole:                               true,
+		"500 Internal Server Error\r\nserver: uvicorn\r\n" + whole:                     false,
+	} {
+		each(t, func(f *fixture) {
+			client, upstream := f.request(chat)
+			upstream.send("HTTP/1.1 " + reply)
+			if _, err := io.ReadAll(client.response().body); err != nil {
+				f.Fatal(err)
+			}
+			// The proxy reads a client's next request when it is done with the last.
+			client.send("GET /next HTTP/1.1\r\nHost: h\r\n\r\n")
+			if !kept {
+				upstream.expectClosed()
+				upstream = f.accept()
+			}
+			upstream.expect("GET /next")
+		})
+	}
 }
 
 func TestAPanicInMeasuringCostsOnlyTheMeasurement(t *testing.T) {
