@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -60,8 +61,14 @@ func newTarget(s Settings, warn func(string)) (t *Target, err error) {
 	if err := t.locate(s); err != nil {
 		return nil, err
 	}
-	if t.headers, err = parseHeaders(cmp.Or(s.Headers, variable("HEADERS"))); err != nil || disabled {
-		return t, err
+	if t.headers, err = parseHeaders(cmp.Or(s.Headers, variable("HEADERS"))); err != nil {
+		return nil, err
+	}
+	if t.Protocol == protocolGRPC && !fitGRPC(t.headers) {
+		return nil, errors.New("otlp.headers, or OTEL_EXPORTER_OTLP_HEADERS: gRPC takes only letters, digits and -_. in a name, and printable ASCII in a value")
+	}
+	if disabled {
+		return t, nil
 	}
 	t.sampler, err = parseSampler(strings.ToLower(os.Getenv("OTEL_TRACES_SAMPLER")), os.Getenv("OTEL_TRACES_SAMPLER_ARG"))
 	if err != nil {
@@ -120,6 +127,19 @@ func parseHeaders(text string) (map[string]string, error) {
 		headers[name] = value
 	}
 	return headers, nil
+}
+
+var grpcName, grpcValue = regexp.MustCompile(`^[\w.-]+$`), regexp.MustCompile(`^[ -~]*$`)
+
+// fitGRPC reports whether gRPC, which is stricter than HTTP, will send the headers. It encodes a value whose name ends in -bin.
+func fitGRPC(headers map[string]string) bool {
+	for name, value := range headers {
+		binary := strings.HasSuffix(strings.ToLower(name), "-bin")
+		if !grpcName.MatchString(name) || (!binary && !grpcValue.MatchString(value)) {
+			return false
+		}
+	}
+	return true
 }
 
 func parseSampler(name, argument string) (sdk.Sampler, error) {

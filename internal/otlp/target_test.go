@@ -59,7 +59,17 @@ func TestSettingsAndStandardVariablesFindTheCollector(t *testing.T) {
 	}
 }
 
-// A header that is accepted can be sent. Otherwise every batch would fail, long after the start.
+func TestHeadersThatOnlyHTTPCanSendAreRefusedForGRPC(t *testing.T) {
+	for headers, fit := range map[string]bool{"X-Team_1.a=Bearer%20b": true, "a-bin=caf%C3%A9": true, "a=caf%C3%A9": false, "a=b%09c": false, "a+b=c": false} {
+		for endpoint, want := range map[string]bool{"http://collector": true, "grpc://collector": fit} {
+			if _, err := NewTarget(Settings{Endpoint: endpoint, Headers: headers}, func(string) {}); (err == nil) != want {
+				t.Errorf("%s to %s: %v", headers, endpoint, err)
+			}
+		}
+	}
+}
+
+// A header that is accepted can be sent over HTTP. Otherwise every batch would fail, long after the start.
 func FuzzHeaders(f *testing.F) {
 	for _, seed := range []string{"Authorization=Bearer%20a=,b=c", "a\nb=c", "a=%00", "é=1"} {
 		f.Add(seed)
