@@ -44,7 +44,7 @@ func (s *Server) patrol() {
 			return
 		}
 		for i, c := range conns {
-			polite.Each(i)
+			polite.PauseEach(i)
 			c.check(now, draining && now.Sub(drainFrom) > drainGrace)
 		}
 		clear(conns)

@@ -273,7 +273,7 @@ func (l *Ledger) post(s stretch, st step) {
 
 // remember adds a step to the history, and forgets the older half of that when it is full.
 func (b *book) remember(st step) {
-	st.work = st.longestWork() // no stall names the others
+	st.work = st.longestWork() // a stall names only these
 	if half := len(b.history) / 2; half == keptSteps || b.shares > 2*keptShares {
 		for _, old := range b.history[:half] {
 			b.shares -= len(old.work)

@@ -36,7 +36,7 @@ func (w *walker) fields(message []byte) func(yield func(field) bool) {
 	return func(yield func(field) bool) {
 		for len(message) > 0 && !w.broken {
 			w.count++
-			polite.Each(w.count)
+			polite.PauseEach(w.count)
 			f, size := readField(message)
 			if size < 0 {
 				w.broken = true

@@ -42,7 +42,8 @@ func newCollector() *collector {
 	}}
 }
 
-// await returns when the collector is not marking, or has been waited for long enough.
+// await returns when the collector is not marking, or has been waited for long enough. It also returns if a whole
+// cycle has passed since it last looked, since it cannot then tell whether the next has begun.
 func (c *collector) await() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,6 +1,6 @@
 // Package polite makes long work give way to the relay. Go lets a goroutine run for 10 ms before it looks
 // at the network again, and runtime.Gosched does not make it look sooner. So whatever serves a watcher, or
-// writes the ledger, calls Pause between its pieces.
+// writes the ledger, calls Pause or Rest between its pieces.
 //
 // Like the scheduler it is one for the process. Until Begin is called it does nothing, so the commands and
 // the tests pay nothing and stay free of clocks.
@@ -25,7 +25,7 @@ var (
 	garbage = newCollector()
 )
 
-// Begin turns Pause on.
+// Begin turns the package on.
 func Begin() { begun.Store(true) }
 
 // Pause lets the relay run, if a slice has passed since it last did. No lock that a request needs may be held.
@@ -48,6 +48,13 @@ func Rest() {
 func Each(i int) {
 	if i%64 == 63 {
 		Rest()
+	}
+}
+
+// PauseEach is Each for a loop that must not wait for the collector: one that keeps time, or frees memory.
+func PauseEach(i int) {
+	if i%64 == 63 {
+		Pause()
 	}
 }
 

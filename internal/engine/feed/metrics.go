@@ -63,7 +63,7 @@ func lines(text []byte) iter.Seq[[]byte] {
 		i := 0
 		for line := range bytes.Lines(text) {
 			i++
-			if polite.Each(i); !yield(line) {
+			if polite.PauseEach(i); !yield(line) {
 				return
 			}
 		}
