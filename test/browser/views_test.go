@@ -67,8 +67,9 @@ func TestThreeClicksLeadFromSlowToTheRequestThatCausedIt(t *testing.T) {
 		tab.AwaitText("#request", "TTFT 2,830 ms", "It waited")
 		tab.AwaitText("#others", "Others' prompts", "API server", "team rag")
 		tab.Inspect(form + "-request")
+		culprit := tab.Text(".story a") // of the same team, so only its id tells the two pages apart
 		tab.Click(".story a")
-		tab.AwaitText("#request", "Sender team rag", "Its prompt held up")
+		tab.AwaitText("#request", "Request "+culprit, "Sender team rag", "Its prompt held up")
 
 		shown := tab.Text("#request")
 		tab.Go(Eval[string](tab, `location.href`))
