@@ -24,6 +24,9 @@ func analyze(t *testing.T, result any, args ...string) {
 
 // The two runs of the lab's README. They also reuse their request ids.
 func TestTheSlowFirstBenchmarkIsPutDownToTheCache(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes about a minute")
+	}
 	const flags = "--random-input-len 335 --random-output-len 120 --num-prompts 10 --request-rate 2"
 	p := startProxyWithSpans(t)
 	bench(t, p.URL, flags)

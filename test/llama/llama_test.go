@@ -161,6 +161,9 @@ func TestAnOverloadIsQueueing(t *testing.T) {
 
 // The ledger sees only the wire: llama.cpp's timings play no part in it. They are its check.
 func TestTheFittedCostsAreNearItsOwn(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes about a minute")
+	}
 	p, random := startProxy(t), rand.New(rand.NewPCG(2, 0))
 	send := func(words, tokens int) error {
 		return load.Send(t.Context(), http.DefaultClient, load.Request{BaseURL: p.URL, Prompt: load.Words(rand.New(rand.NewPCG(uint64(words), 1)), words), MaxTokens: tokens})
