@@ -27,7 +27,11 @@ const (
 // of its client's, so this is safe to offer to all clients.
 func (e *Exporter) LookupHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		e.serveRecord(w, e.Lookup(path.Base(r.URL.Path)), "this timing id")
+		found := e.Lookup(path.Base(r.URL.Path))
+		if found != nil {
+			found = found.ForItsClient()
+		}
+		e.serveRecord(w, found, "this timing id")
 	})
 }
 
@@ -38,7 +42,7 @@ func (e *Exporter) FindHandler() http.Handler {
 		id := r.PathValue("id")
 		found := e.Lookup(id)
 		if found == nil {
-			found = e.memory.All(e.source.Running()).Find(id)
+			found = e.memory.All(e.source.Running(e.opts.Now())).Find(id)
 		}
 		e.serveRecord(w, found, "this timing, request, trace or response id")
 	})

@@ -12,9 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/internal/polite"
 	"ttftproxy/internal/share"
-	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
@@ -42,7 +40,7 @@ type Options struct {
 type Source interface {
 	Stats() timing.Stats
 	Lookup(id string) *timing.Record
-	Running() []*timing.Record
+	Running(now time.Time) []*timing.Record
 }
 
 // Exporter is the timing.Sink that feeds every output. Each of those is a sink of its own.
@@ -130,12 +128,9 @@ func (e *Exporter) Memory() *store.Memory { return e.memory }
 
 // Running returns the requests that are running as lines of their own kind, with their durations so far.
 func (e *Exporter) Running() []*timing.Record {
-	records, now := e.source.Running(), store.Millis(e.opts.Now())
-	for i, r := range records {
-		polite.Each(i)
-		line := *r
-		line.Kind, line.Duration = store.RunningKind, new(max(0, stats.Round(now-store.Millis(r.Time))))
-		records[i] = &line
+	records := e.source.Running(e.opts.Now())
+	for _, r := range records {
+		r.Kind = store.RunningKind
 	}
 	return records
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
+	"google.golang.org/protobuf/proto"
 )
 
 // counts lists a histogram's buckets of both kinds that are not empty.
@@ -51,5 +52,22 @@ func TestAHistogramCountsAsTheClientLibrarysDoes(t *testing.T) {
 		if got, want := counts(t, ours), counts(t, theirs); got != want {
 			t.Errorf("%s: got\n%s\nwant\n%s", setting, got, want)
 		}
+	}
+}
+
+func TestAddedHistogramsEqualOneOfAllTheValues(t *testing.T) {
+	family := newHistograms(prometheus.NewRegistry(), "x", "x", latencyBuckets(), "team")
+	all, parts := family.with("all"), []*histogram{family.with("a"), family.with("b")}
+	random := rand.New(rand.NewPCG(1, 1))
+	for i := range 1000 {
+		seconds := float64(random.IntN(4096)) / 1024 * float64(1+i%2*7)
+		all.observe(seconds)
+		parts[i%2].observe(seconds)
+	}
+	var want, a, b dto.Metric
+	_, _, _ = all.Write(&want), parts[0].Write(&a), parts[1].Write(&b)
+	addHistogram(a.Histogram, b.Histogram)
+	if a.Histogram.CreatedTimestamp = want.Histogram.CreatedTimestamp; !proto.Equal(a.Histogram, want.Histogram) {
+		t.Errorf("%v, want %v", a.Histogram, want.Histogram)
 	}
 }

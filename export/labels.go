@@ -2,6 +2,7 @@ package export
 
 import (
 	"cmp"
+	"slices"
 	"sync"
 
 	"ttftproxy/internal/budget"
@@ -21,6 +22,7 @@ const (
 type cappedValues struct {
 	limit    int
 	admitted map[string]bool
+	refused  int // how often a value was not
 }
 
 func (c *cappedValues) admit(value string) string {
@@ -31,6 +33,7 @@ func (c *cappedValues) admit(value string) string {
 	case len(c.admitted) < c.limit:
 		c.admitted[value] = true
 	default:
+		c.refused++
 		return store.Other
 	}
 	return value
@@ -53,10 +56,10 @@ func newLabelSets(o Options, create func(values []string) *labelSet) *labelSets 
 	limit := cmp.Or(o.MaxLabelValues, o.MaxModels)
 	s := &labelSets{
 		names: o.Labels, maxSets: setsPerValue * limit, create: create, budget: o.Budget,
-		models: cappedValues{o.MaxModels, map[string]bool{}}, sets: map[string]*labelSet{},
+		models: cappedValues{limit: o.MaxModels, admitted: map[string]bool{}}, sets: map[string]*labelSet{},
 	}
 	for range o.Labels {
-		s.values = append(s.values, cappedValues{limit, map[string]bool{}})
+		s.values = append(s.values, cappedValues{limit: limit, admitted: map[string]bool{}})
 	}
 	return s
 }
@@ -81,21 +84,32 @@ func (s *labelSets) get(model, endpoint string, labels map[string]string) *label
 	for i, name := range s.names {
 		values = append(values, s.values[i].admit(labels[name]))
 	}
-	giveUp := func(from int) {
-		for i := from; i < len(values); i++ {
-			values[i] = store.Other
+	// Labels are given up one at a time, so that one with many values costs no other its series. Each that goes
+	// opens some more room, since the first combinations have taken what there was.
+	most := s.maxSets
+	for _, label := range s.widestFirst() {
+		if s.sets[keyOf(values)] == nil && len(s.sets) >= most {
+			values[2+label], most = store.Other, most+s.maxSets/len(s.names)
 		}
 	}
-	if s.sets[keyOf(values)] == nil && len(s.sets) >= s.maxSets {
-		giveUp(2)
-	}
 	if s.sets[keyOf(values)] == nil && !s.haveRoom() {
-		giveUp(0)
+		values = slices.Repeat([]string{store.Other}, len(values))
 	}
 	if s.sets[keyOf(values)] == nil {
 		s.sets[keyOf(values)] = s.create(values)
 	}
 	return s.sets[keyOf(values)]
+}
+
+// widestFirst returns the places of the labels, the one with the most values first.
+func (s *labelSets) widestFirst() []int {
+	places := make([]int, len(s.values))
+	for i := range places {
+		places[i] = i
+	}
+	width := func(i int) int { return len(s.values[i].admitted) + s.values[i].refused }
+	slices.SortStableFunc(places, func(a, b int) int { return width(b) - width(a) })
+	return places
 }
 
 // haveRoom takes the memory for one more combination. The first few are always let in.

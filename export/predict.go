@@ -67,7 +67,7 @@ func (h *health) Ended(r *timing.Record) {
 		return
 	}
 	var failed time.Time
-	if r.Outcome != timing.OK {
+	if r.Outcome.Failed() {
 		failed = h.now()
 	}
 	h.mu.Lock()

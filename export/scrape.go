@@ -30,6 +30,8 @@ type Scrape struct {
 	EngineSeries bool
 	// Exemplars adds timing ids, each of which is the key to a request's record.
 	Exemplars bool
+	// Senders keeps the operator's labels. Without it the series of all senders are added up.
+	Senders bool
 }
 
 // MetricsHandler serves vLLM's series and the proxy's, as text, OpenMetrics or protobuf.
@@ -37,7 +39,7 @@ func (e *Exporter) MetricsHandler(s Scrape) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultOpenMetricsAcceptedFormats()...)
 		zipped := acceptsGzip(r.Header.Values("Accept-Encoding"))
-		key := fmt.Sprint(format, zipped, s.EngineSeries, s.Exemplars)
+		key := fmt.Sprint(format, zipped, s.EngineSeries, s.Exemplars, s.Senders)
 		body, lasts := e.scrapes.Lasting(key)
 		if !lasts {
 			text, engine := fetchInTime(r, s)
@@ -103,6 +105,9 @@ func (e *Exporter) render(s Scrape, format expfmt.Format, zipped bool, text []by
 	own = append(own, engineUp(engine != nil))
 	if !s.Exemplars {
 		dropExemplars(own)
+	}
+	if !s.Senders && len(e.opts.Labels) > 0 {
+		withoutLabels(own, e.opts.Labels)
 	}
 	if !s.EngineSeries {
 		text, engine = nil, nil

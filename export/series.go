@@ -49,7 +49,7 @@ type series struct {
 	phases                                   map[string]func() *histogram
 	step, delay, rtt                         *histogram
 	requests, tokens, unmeasured, placements *prometheus.CounterVec
-	finishes                                 *prometheus.CounterVec
+	finishes, inChunks                       *prometheus.CounterVec
 	causes, caused, suffered                 *prometheus.CounterVec
 	unfit, blocked                           prometheus.Counter
 
@@ -84,6 +84,7 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		rtt:        newHistograms(registry, "client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short).with(),
 		requests:   counter("requests_total", "Requests that have ended.", whose("outcome")...),
 		finishes:   counter("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", whose("finish_reason")...),
+		inChunks:   counter("time_per_output_token_in_chunks_total", "Observations of time_per_output_token_seconds whose tokens were counted in chunks.", whose()...),
 		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", whose("source")...),
 		causes:     counter("ttft_cause_seconds_total", "TTFT by its inferred cause.", whose("cause")...),
 		caused:     counter("delay_caused_seconds_total", "Time for which other streams waited for these requests' prompts. Inferred.", whose()...),
@@ -145,11 +146,11 @@ func (s *series) Settled(r *timing.Record) {
 		l.counter(s.tokens, r.Tokens.Source).Add(float64(*r.Tokens.Output))
 	}
 	if r.TPOT != nil && r.Choices == nil {
-		l.tpot().observe(*r.TPOT / 1e3)
+		s.observeTPOT(l, *r.TPOT, r.Tokens != nil && r.Tokens.Source == "chunks")
 	}
 	for _, c := range r.Choices {
 		if c.TPOT != nil {
-			l.tpot().observe(*c.TPOT / 1e3)
+			s.observeTPOT(l, *c.TPOT, c.Source == "chunks")
 		}
 	}
 	s.addCauses(l, r)
@@ -172,6 +173,12 @@ func (s *series) Settled(r *timing.Record) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.firstStep = timing.Total{Sum: s.firstStep.Sum + *r.Gap/1e3, Count: s.firstStep.Count + 1}
+	}
+}
+
+func (s *series) observeTPOT(l *labelSet, ms float64, inChunks bool) {
+	if l.tpot().observe(ms / 1e3); inChunks {
+		l.counter(s.inChunks).Inc()
 	}
 }
 

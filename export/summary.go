@@ -60,13 +60,13 @@ func (e *Exporter) SummaryHandler() http.Handler {
 }
 
 func (e *Exporter) summarize(q store.Question) *summary {
-	kept := e.memory.All(e.source.Running()).Whole().Since(q.Since)
+	kept := e.memory.All(e.source.Running(e.opts.Now())).Whole().Since(q.Since)
 	totals, now := e.source.Stats(), e.opts.Now()
 	labels := slices.Concat(e.opts.Labels, q.By)
 	q.By = append(labels, store.ByModel)
 	table := kept.Fill(store.NewTable(q.Query))
 
-	shared := groupSummary{Waiting: analysis.WaitingOf(kept.Running, now)}
+	shared := groupSummary{Waiting: analysis.WaitingOf(kept.Running)}
 	var served []string
 	if r := e.LastFetch(); r != nil {
 		age := stats.Round(store.Millis(now) - store.Millis(r.Time))

@@ -90,6 +90,9 @@ func (s *Server) connBytes() int { return withTLS(connBytes, s.opts.TLS != nil) 
 func (s *Server) forget(c *conn) {
 	s.idleConns.move(c, &c.idlePlace, false)
 	c.claim.Set(s.opts.Budget, 0)
+	if input := c.client.tlsInput; input != nil {
+		input.claim.Set(s.opts.Budget, 0)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c)

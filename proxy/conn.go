@@ -98,8 +98,11 @@ func (s *Server) survive(after func()) {
 
 func (c *conn) handshake() next {
 	c.enter(readingHead, time.Now(), nil)
-	secure := tls.Server(c.client.raw, c.server.opts.TLS)
+	input := &tlsInput{Conn: c.client.raw, server: c.server}
+	c.client.tlsInput = input
+	secure := tls.Server(input, c.server.opts.TLS)
 	err := secure.Handshake()
+	input.established, input.pending = true, 0
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
 		return c.refuse(time.Now(), request{endpoint: measure.OtherEndpoint}, badRequest("this port speaks TLS: use https://"))
 	}

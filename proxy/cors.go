@@ -22,14 +22,16 @@ func (s *Server) allowedOrigin(p *headParser) string {
 }
 
 // admission returns the upstream's Access-Control-Allow-Origin if that lets an origin read its reply, and else "".
-func (p *headParser) admission(origin string) string {
+func (p *headParser) admission(origin string) (admitted string) {
 	if origin == "" {
 		return ""
 	}
-	if value := string(p.value("access-control-allow-origin")); value == origin || value == "*" {
-		return value
+	for _, f := range p.fields {
+		if f.is("access-control-allow-origin") && admitted != origin && (string(f.value) == origin || string(f.value) == "*") {
+			admitted = string(f.value)
+		}
 	}
-	return ""
+	return admitted
 }
 
 // corsFields gives add the fields that let an origin read a reply and its timing. admission is that origin, or "*".

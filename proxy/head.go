@@ -166,11 +166,14 @@ func (s *Server) release(p *headParser) {
 	}
 }
 
-// find returns the value of the last field of that name, and how many there are.
+// find returns the value of the first field of that name, which is the one that vLLM takes, and how many there are.
 func (p *headParser) find(name string) (value []byte, count int) {
 	for _, f := range p.fields {
-		if f.is(name) {
-			value, count = f.value, count+1
+		if !f.is(name) {
+			continue
+		}
+		if count++; count == 1 {
+			value = f.value
 		}
 	}
 	return value, count

@@ -46,7 +46,8 @@ func (x *exchange) holdPiece(up *socket, p piece, last bool) bool {
 			h.until = end
 		}
 	}
-	keepAlive := len(h.pieces) == 0 && endsLine(p.buf.payloads) && p.now.Sub(h.since) >= time.Duration(x.server.keepAliveAfter.Load())
+	// A keep-alive ends its line, unlike the first part of an event that may hold the token.
+	keepAlive := len(h.pieces) == 0 && len(p.buf.payloads) > 0 && !x.measured.MidLine() && p.now.Sub(h.since) >= time.Duration(x.server.keepAliveAfter.Load())
 	noTokenToCome := !x.measured.Reading() || !x.measured.Stream() || x.measured.SawClosingEvent()
 	if last || keepAlive || noTokenToCome || !p.now.Before(h.until) || !x.mayHold(p.buf.out) {
 		ok := x.releaseHold(p.buf, time.Now())
@@ -65,15 +66,6 @@ func (x *exchange) mayHold(piece []byte) bool {
 	const withOutputs = 3 // what it shows can take twice its size
 	size := len(x.hold.head) + len(x.hold.body) + len(piece)
 	return size <= usualHead || (size <= maxHeld && x.replyClaim.Resize(x.server.opts.Budget, withOutputs*size, budget.Holding))
-}
-
-// endsLine tells a keep-alive from the first part of an event that may hold the token.
-func endsLine(payloads [][]byte) bool {
-	if len(payloads) == 0 {
-		return false
-	}
-	last := payloads[len(payloads)-1]
-	return last[len(last)-1] == '\n' || last[len(last)-1] == '\r'
 }
 
 // armHold makes the upstream's read end when the hold does. An abort's deadline may be overwritten

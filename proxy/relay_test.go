@@ -80,25 +80,40 @@ func TestAHugeEventIsRelayedAndMeasuringResumes(t *testing.T) {
 	})
 }
 
-func TestACompressedStreamIsRelayedUnmeasured(t *testing.T) {
+func TestAGzippedStreamIsRelayedAsItIsAndMeasured(t *testing.T) {
 	each(t, func(f *fixture) {
 		client, upstream := f.request(chat)
 		upstream.send(strings.Replace(streamHead, "\r\n", "\r\ncontent-encoding: gzip\r\n", 1))
-		r := client.response()
+		var r reply
 		var zipped bytes.Buffer
 		w := gzip.NewWriter(&zipped)
-		for _, event := range []string{token("a"), token("b")} {
+		for i, event := range []string{token("a"), token("b"), "data: [DONE]\n\n"} {
 			fmt.Fprint(w, event)
 			f.check(w.Flush())
-			upstream.send(chunk(zipped.String()))
+			if upstream.send(chunk(zipped.String())); i == 0 {
+				r = client.response()
+			}
 			r.expect(string(zipped.Next(zipped.Len())))
 		}
 		upstream.send(lastChunk)
 		r.expectEnd("")
-		if record := f.outcome(timing.OK); record.Unmeasured != "compressed" || record.TTFT != nil {
+		if record := f.outcome(timing.OK); record.Unmeasured != "" || r.Header.Get("X-TTFT-Ms") == "" || *record.Tokens.Output != 2 {
 			f.Errorf("%+v", record)
 		}
 	})
+}
+
+func TestAStreamThatCannotBeDecompressedIsRelayedAndNotCalledOK(t *testing.T) {
+	for _, coding := range []string{"br", "gzip"} {
+		each(t, func(f *fixture) {
+			client, upstream := f.request(chat)
+			upstream.send(strings.Replace(streamHead, "\r\n", "\r\ncontent-encoding: "+coding+"\r\n", 1), chunk("no gzip header is here"), lastChunk)
+			client.response().expectEnd("no gzip header is here")
+			if record := f.outcome("unread"); record.Unmeasured != "compressed" || record.TTFT != nil {
+				f.Errorf("%+v", record)
+			}
+		})
+	}
 }
 
 func TestHowAStreamEndsNamesItsOutcome(t *testing.T) {

@@ -78,6 +78,7 @@ type socket struct {
 	fast     bool
 	sending  atomic.Bool
 	sys      sysSocket
+	tlsInput *tlsInput // nil but for a client that speaks TLS
 }
 
 func (s *socket) init(owner *Server, raw net.Conn, upstream bool) {
@@ -102,6 +103,9 @@ func (s *socket) receive(take func(piece) bool) error {
 	for {
 		waiting.Set(s.buffers.budget, b.bytes())
 		n, err := s.Read(b.in)
+		if s.tlsInput != nil && n > 0 {
+			s.tlsInput.pending = 0
+		}
 		more := n >= min(len(b.in), largeRead/2)
 		if now := time.Now(); n > 0 && !take(piece{data: b.in[:n], buf: b, arrived: now, now: now, more: more}) {
 			return nil

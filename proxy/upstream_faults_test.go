@@ -228,7 +228,13 @@ func TestAPanicInMeasuringCostsOnlyTheMeasurement(t *testing.T) {
 				upstream.send(chunk(token(text)))
 				r.expect(token(text))
 			}
-			if record := r.finish(upstream); (record.Unmeasured == "panic") == (method == "Ended") || f.logs.FilterMessageSnippet("panic").Len() != 1 {
+			upstream.send(chunk("data: [DONE]\n\n"), lastChunk)
+			r.expectEnd("data: [DONE]\n\n")
+			want := timing.Unread
+			if method == "Ended" {
+				want = timing.OK
+			}
+			if record := f.outcome(want); (record.Unmeasured == "panic") == (method == "Ended") || f.logs.FilterMessageSnippet("panic").Len() != 1 {
 				f.Errorf("%s: %+v", method, record)
 			}
 		})

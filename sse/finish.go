@@ -18,14 +18,16 @@ var finishReasons = []string{finishStop, finishTools, finishOther, "repetition",
 
 func finishReason(word []byte) string {
 	switch string(word) {
-	case "end_turn", "stop_sequence":
+	case "end_turn", "stop_sequence", "COMPLETE", "STOP_SEQUENCE":
 		return finishStop
-	case "tool_use", "function_call":
+	case "tool_use", "function_call", "TOOL_CALL":
 		return finishTools
-	case "max_tokens", "max_output_tokens", "model_context_window_exceeded":
+	case "max_tokens", "max_output_tokens", "model_context_window_exceeded", "MAX_TOKENS":
 		return finishLength
 	case "refusal":
 		return "content_filter"
+	case "ERROR", "TIMEOUT":
+		return finishError
 	}
 	for _, reason := range finishReasons {
 		if reason == string(word) {
@@ -35,7 +37,7 @@ func finishReason(word []byte) string {
 	return finishOther
 }
 
-// ending is how Responses and Messages say why a reply ended.
+// ending is how Responses, Messages and Cohere's chat say why a reply ended.
 type ending struct{ status, detail []byte }
 
 // read consumes the value of a member, and keeps it if it tells of the ending.
@@ -43,7 +45,7 @@ func (e *ending) read(s *scanner, key []byte) {
 	switch string(key) {
 	case "status":
 		e.status = s.rawString()
-	case "stop_reason":
+	case "stop_reason", "finish_reason":
 		e.detail = s.rawString()
 	case "incomplete_details":
 		for key := range s.members {

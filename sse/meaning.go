@@ -2,12 +2,13 @@ package sse
 
 import "bytes"
 
-// typed is what an event of Responses or Messages says. Those APIs have one choice, and name each
+// typed is what an event of Responses, Messages or Cohere's chat says. Those APIs have one choice, and name each
 // event's type.
 type typed struct {
 	name   []byte
 	delta  Kind
 	tool   bool // the delta is part of a tool call, or the event opens a call and names the tool
+	failed bool
 	ending ending
 }
 
@@ -25,7 +26,7 @@ func (r *Reader) readObject(s *scanner, eventName []byte) {
 		case "type":
 			event.name = s.rawString()
 		case "delta":
-			event.readDelta(s)
+			event.readDelta(s, &used)
 		case "item", "content_block":
 			event.readOpening(s)
 		case "response", "message":
@@ -139,17 +140,21 @@ func readChatDelta(s *scanner, out *Output) (role bool) {
 	for key := range s.members {
 		switch string(key) {
 		case "content", "refusal":
-			if s.text() {
+			if s.peek() == '[' || s.peek() == '{' {
+				out.Kind = max(out.Kind, readParts(s))
+			} else if s.text() {
 				out.Kind = Answer
 			}
 		case "tool_calls", "function_call":
 			if s.filled() {
 				out.Kind, out.Tool = Answer, true
 			}
-		case "reasoning", "reasoning_content":
+		case "reasoning", "reasoning_content", "thinking", "tool_plan":
 			if s.text() {
 				out.Kind = max(out.Kind, Reasoning)
 			}
+		case "reasoning_details", "thinking_blocks":
+			out.Kind = max(out.Kind, min(readParts(s), Reasoning))
 		case "role":
 			role = s.filled()
 		default:
@@ -159,8 +164,8 @@ func readChatDelta(s *scanner, out *Output) (role bool) {
 	return role
 }
 
-// readDelta reads the delta of Responses, which is a string, or of Messages, an object.
-func (e *typed) readDelta(s *scanner) {
+// readDelta reads the delta of Responses, which is a string, or of Messages or Cohere's chat, an object.
+func (e *typed) readDelta(s *scanner, used *usage) {
 	if s.peek() != '{' {
 		if s.filled() {
 			e.delta = Answer
@@ -186,6 +191,14 @@ func (e *typed) readDelta(s *scanner) {
 			if s.filled() {
 				e.delta = Preamble
 			}
+		case "message": // Cohere's, which has the members of chat's delta
+			out := Output{Kind: Empty}
+			readChatDelta(s, &out)
+			e.delta, e.tool = out.Kind, out.Tool
+		case "usage":
+			*used = readUsage(s)
+		case "error":
+			e.failed = s.filled()
 		default:
 			e.ending.read(s, key)
 		}
@@ -203,12 +216,13 @@ func (e *typed) readOpening(s *scanner) {
 	}
 }
 
-// applyTyped gives meaning to an event of Responses or Messages, or to a whole reply of either.
+// applyTyped gives meaning to a typed event, or to a whole reply in one of those APIs.
 func (r *Reader) applyTyped(e typed) {
 	if r.whole {
 		r.noteFinish(e.ending.reason())
 		return
 	}
+	r.Reply.Failed = r.Reply.Failed || e.failed
 	switch string(e.name) {
 	case "response.completed", "response.incomplete":
 		r.endResponse(e)
@@ -218,17 +232,20 @@ func (r *Reader) applyTyped(e typed) {
 		}
 	case "message_stop":
 		r.close()
+	case "message-end":
+		r.emit(Output{Kind: Finish}, e.ending.reason())
+		r.close()
 	case "response.failed", "error":
 		r.Reply.Failed = true
 	case "response.cancelled":
 		r.noteFinish([]byte(finishAbort))
-	case "response.output_item.added", "message_start", "content_block_start":
+	case "response.output_item.added", "message_start", "content_block_start", "message-start", "tool-call-start":
 		if e.tool { // as in chat, where a call's first delta is the tool's name
 			r.emit(Output{Kind: Answer, Tool: true}, nil)
 		} else {
 			r.emit(Output{Kind: Preamble}, nil)
 		}
-	case "content_block_delta":
+	case "content_block_delta", "content-delta", "tool-plan-delta", "tool-call-delta":
 		r.emit(Output{Kind: e.delta, Tool: e.tool}, nil)
 	default:
 		if !bytes.HasSuffix(e.name, []byte(".delta")) {

@@ -87,6 +87,8 @@ func (n *native) readMetaInfo(s *scanner, reply *Reply) {
 			n.used.cached = int(s.number())
 		case "completion_tokens":
 			n.used.output = int(s.number())
+		case "reasoning_tokens":
+			n.used.reasoning = int(s.number())
 		case "queue_time":
 			if seconds := s.number(); seconds != Unknown {
 				reply.QueueMs = 1e3 * seconds

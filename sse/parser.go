@@ -143,6 +143,8 @@ func (s *parser) beginValue() {
 			s.appendData([]byte("\n"))
 		}
 		s.field, s.hasData = inData, true
+	case "error": // no field of the standard's, but llama.cpp has sent its errors in one
+		s.field, s.hasData, s.name = inIgnored, true, append(s.name[:0], "error"...)
 	case "event":
 		s.field, s.name = inEventName, s.name[:0]
 	default:
@@ -193,4 +195,11 @@ func (s *parser) dispatch() (event, bool) {
 
 func appendCapped(dst, p []byte, limit int) []byte {
 	return append(dst, p[:min(len(p), max(0, limit-len(dst)))]...)
+}
+
+// shrink lowers the limit, and cuts the current event to it.
+func (s *parser) shrink(limit int) {
+	s.limit, s.squeezer = min(s.limit, limit), nil
+	s.cut = s.cut || s.size > s.limit
+	s.data = bytes.Clone(s.data[:min(len(s.data), s.limit)])
 }

@@ -63,11 +63,12 @@ func NoReply() Reply {
 // Reader reads one reply. It tells the APIs apart by the shape of each event, not by the path,
 // since /invocations and gateways serve several on one path.
 type Reader struct {
-	Reply   Reply
-	last    template
-	outputs []Output
-	parser  parser
-	whole   bool // the reply is not a stream
+	Reply    Reply
+	last     template
+	outputs  []Output
+	parser   parser
+	whole    bool // the reply is not a stream
+	skimming bool
 
 	firstChoice             progress
 	otherChoices            []progress
@@ -97,8 +98,18 @@ func (r *Reader) Feed(dst []Output, p []byte) []Output {
 
 // FeedBody consumes the next piece of a non-streaming reply, which may be of any size.
 func (r *Reader) FeedBody(p []byte) {
-	r.parser.limit = math.MaxInt
+	if !r.skimming {
+		r.parser.limit = math.MaxInt
+	}
 	r.parser.appendData(p)
+}
+
+// Skim makes the reader hold next to nothing from now on. It reads only the start of each event, which is
+// enough to see how the reply ends.
+func (r *Reader) Skim() {
+	const startOfEvent = 1 << 10
+	r.skimming = true
+	r.parser.shrink(startOfEvent)
 }
 
 // Held is the bytes that the reader holds on to.

@@ -16,19 +16,40 @@ func readUsage(s *scanner) usage {
 			u.prompt = int(s.number())
 		case "completion_tokens", "output_tokens":
 			u.output = int(s.number())
+		case "reasoning_tokens": // SGLang's
+			u.reasoning = max(u.reasoning, int(s.number()))
+		case "cached_tokens":
+			u.cached = max(u.cached, int(s.number()))
+		case "tokens": // Cohere's
+			u.prompt, u.output = readCounts(s)
 		case "cache_read_input_tokens":
 			u.cacheRead = int(s.number())
 		case "cache_creation_input_tokens":
 			u.cacheWritten = int(s.number())
 		case "prompt_tokens_details", "input_tokens_details":
-			u.cached = readDetail(s, "cached_tokens")
+			u.cached = max(u.cached, readDetail(s, "cached_tokens"))
 		case "completion_tokens_details", "output_tokens_details":
-			u.reasoning = readDetail(s, "reasoning_tokens")
+			u.reasoning = max(u.reasoning, readDetail(s, "reasoning_tokens"))
 		default:
 			s.skip()
 		}
 	}
 	return u
+}
+
+func readCounts(s *scanner) (input, output int) {
+	input, output = Unknown, Unknown
+	for key := range s.members {
+		switch string(key) {
+		case "input_tokens":
+			input = int(s.number())
+		case "output_tokens":
+			output = int(s.number())
+		default:
+			s.skip()
+		}
+	}
+	return input, output
 }
 
 func readDetail(s *scanner, name string) int {

@@ -10,6 +10,7 @@ type Snapshot struct {
 	Engines int      // 0 if there was no TTFT series
 	Models  []string // the names that its series carry
 	Started float64  // Unix seconds
+	Version string   // "" if unknown
 
 	TTFT, ITL, Queue, Prefill, TPOT, E2E Total
 
@@ -28,6 +29,7 @@ type EngineRecord struct {
 	Time      time.Time  `json:"time"`
 	Instance  string     `json:"instance,omitempty"`
 	Dialect   string     `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
+	Version   string     `json:"version,omitempty"`
 	Up        bool       `json:"up"`
 	Interval  *float64   `json:"interval_ms,omitempty"`
 	Restarted bool       `json:"restarted,omitempty"`
@@ -77,7 +79,7 @@ func (s *Snapshot) restartedSince(old *Snapshot) bool {
 }
 
 func (r *EngineRecord) describe(s *Snapshot) {
-	r.Engines, r.Models = s.Engines, s.Models
+	r.Engines, r.Models, r.Version = s.Engines, s.Models, s.Version
 	r.Running, r.Waiting, r.KVUsage = amount(s.Running), amount(s.Waiting), amount(s.KVUsage)
 	r.Deferred, r.KVTokens = positive(s.Deferred), s.KVTokens
 	if s.Started > 0 && s.Started < 1e11 {

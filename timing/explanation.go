@@ -63,8 +63,8 @@ func (w *Stopwatch) tell() {
 	f := ledger.Facts{
 		Forwarded: instant(w.forwarded), Headers: steps.Forever,
 		Chunk: instant(w.chunk.read), Token: instant(w.token.read), End: instant(w.end),
-		Stream: w.expectsStream(), Idle: w.idle, Left: w.brokeOff(), Prompt: w.reply.PromptTokens, Cached: w.reply.CachedTokens,
-		Rejected: w.status >= 300 || (w.end != never && w.forwarded == never && w.responded == never),
+		Stream: w.expectsStream() && !w.firstChunkUnread(), Idle: w.idle, Left: w.brokeOff(), Prompt: w.reply.PromptTokens, Cached: w.reply.CachedTokens,
+		Rejected: w.status >= 300 || w.status == switchingProtocols || (w.end != never && w.forwarded == never && w.responded == never),
 	}
 	if f.Stream {
 		f.Headers = instant(w.arrival())
@@ -78,6 +78,12 @@ func (w *Stopwatch) tell() {
 	w.meter.ledger.Tell(w.entry, f)
 	w.meter.forecaster.Tell(&w.inQueue, f)
 }
+
+// switchingProtocols is the status of a WebSocket session, whose handshake is no prompt.
+const switchingProtocols = 101
+
+// firstChunkUnread reports whether the reply's output will pass unseen, as if it did not stream.
+func (w *Stopwatch) firstChunkUnread() bool { return w.unmeasured != "" && w.chunk.sent == never }
 
 // expectsStream reports whether the reply is a stream, or until it comes, whether one was asked for.
 func (w *Stopwatch) expectsStream() bool {

@@ -48,7 +48,7 @@ type StepPart struct {
 
 func (m *Meter) ledgerRecord(p *ledger.Page) *LedgerRecord {
 	r := &LedgerRecord{
-		V: Version, Kind: "ledger", Time: m.epoch.Add(p.Start - p.Lag).UTC().Truncate(time.Microsecond),
+		V: Version, Kind: "ledger", Time: m.wall.date(p.Start).Add(-p.Lag).Truncate(time.Microsecond),
 		Instance: m.instance, Engine: p.Engine, Lag: hundredths(p.Lag), Ahead: p.Ahead,
 	}
 	kinds := make([]byte, len(p.Steps))
@@ -69,6 +69,20 @@ func (m *Meter) ledgerRecord(p *ledger.Page) *LedgerRecord {
 	return r
 }
 
+// cutAtClockSteps cuts a page where the wall clock was set, since a line dates only its first step.
+func (m *Meter) cutAtClockSteps(p *ledger.Page) []*ledger.Page {
+	at, ahead := p.Start, m.wall.ahead(p.Start)
+	for i, s := range p.Steps {
+		if m.wall.ahead(at) != ahead {
+			before, after := *p, *p
+			before.Steps, after.Steps, after.Start = p.Steps[:i], p.Steps[i:], at
+			return append([]*ledger.Page{&before}, m.cutAtClockSteps(&after)...)
+		}
+		at += s.Length
+	}
+	return []*ledger.Page{p}
+}
+
 // advance has the ledger written up to a time, and passes on what that brings.
 func (m *Meter) advance(now time.Duration, urge ledger.Urge) {
 	m.advanced.Store(int64(now))
@@ -82,7 +96,9 @@ func (m *Meter) advance(now time.Duration, urge ledger.Urge) {
 	}
 	for _, page := range news.Pages {
 		if sink, ok := m.sink.(LedgerSink); ok {
-			sink.Ledger(m.ledgerRecord(page))
+			for _, part := range m.cutAtClockSteps(page) {
+				sink.Ledger(m.ledgerRecord(part))
+			}
 		}
 	}
 	for i, r := range news.Done {

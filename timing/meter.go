@@ -43,6 +43,7 @@ type Options struct {
 type Meter struct {
 	sink     Sink
 	epoch    time.Time
+	wall     *wallClock
 	ids      io.Reader
 	instance string
 	budget   *budget.Budget
@@ -62,7 +63,7 @@ func NewMeter(now time.Time, sink Sink, o Options) *Meter {
 	clock := steps.NewClock()
 	book := ledger.New(clock)
 	m := &Meter{
-		sink: sink, epoch: now, ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance, budget: o.Budget,
+		sink: sink, epoch: now, wall: newWallClock(now), ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance, budget: o.Budget,
 		traffic: newTraffic(), clock: clock, ledger: book, forecaster: forecast.New(book.Outlook), joins: newJoins(o),
 	}
 	m.SetEngine(o.Engine)
@@ -83,6 +84,7 @@ func (m *Meter) Start(at time.Time, endpoint string, inference bool) *Stopwatch 
 		received: never, forwarded: never, responded: never, answer: never, firstDelta: never, end: never,
 		chunk: passage{never, never}, token: passage{never, never},
 	}
+	m.wall.observe(at)
 	w.entry = new(ledger.Request)
 	w.choices, w.gaps.buckets = w.oneChoice[:0], w.fewBuckets[:0]
 	if inference {
@@ -104,13 +106,14 @@ func (m *Meter) Lookup(id string) *Record {
 	return w.Record()
 }
 
-// Running returns the records so far of the inference requests that are running.
-func (m *Meter) Running() []*Record {
+// Running returns the records so far of the inference requests that are running, with their durations up to now.
+func (m *Meter) Running(now time.Time) []*Record {
 	watches := m.traffic.all()
 	records := make([]*Record, 0, len(watches))
 	for _, w := range watches {
 		polite.Pause()
 		if r := w.Record(); r.Outcome == "" {
+			r.Duration = known(w.since(now))
 			records = append(records, r)
 		}
 	}

@@ -28,7 +28,11 @@ const (
 	Timeout     Outcome = "timeout"
 	Refused     Outcome = "refused" // the proxy turned the request down
 	Shutdown    Outcome = "shutdown"
+	Unread      Outcome = "unread" // the stream passed whole, but could not be read to see how it ended
 )
+
+// Failed leaves out a client that went away, which it may do for reasons of its own, and an ending that is not known.
+func (o Outcome) Failed() bool { return o != "" && o != OK && o != ClientGone && o != Unread }
 
 // Record is all that is known of one request. Times are in milliseconds, and nil is unknown.
 // A record is not changed once it has been handed out.
@@ -89,6 +93,24 @@ type Record struct {
 // HasID reports whether id is one of the request's: its timing id, or its client's, trace's or reply's.
 func (r *Record) HasID(id string) bool {
 	return id != "" && (id == r.ID || id == r.RequestID || id == r.TraceID || id == r.ResponseID)
+}
+
+// Opaque reports whether the proxy does not see the request's output, or not any more, so that silence means nothing.
+func (r *Record) Opaque() bool {
+	return r.IsSession() || r.Unmeasured == "compressed" || r.Unmeasured == "memory" || r.Unmeasured == "panic"
+}
+
+// IsSession reports whether the request opened a WebSocket, which lasts for as long as its client likes.
+func (r *Record) IsSession() bool { return r.Endpoint == "realtime" && r.Status < 300 }
+
+// ForItsClient returns the record without what it says of other requests. Their timing ids are the keys to their records.
+func (r *Record) ForItsClient() *Record {
+	own := *r
+	own.WaitedFor, own.DelayedOthers = nil, nil
+	if r.Stall != nil {
+		own.Stall = &Stall{Length: r.Stall.Length, At: r.Stall.At, Cause: r.Stall.Cause}
+	}
+	return &own
 }
 
 // Tokens are a request's token counts. Source is where Output came from: usage, span,

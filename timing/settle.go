@@ -155,6 +155,7 @@ func (m *Meter) AddSpans(at time.Time, spans []Span) {
 // Expire writes the ledger, and settles the records that have waited long enough. Call it a few
 // times a second.
 func (m *Meter) Expire(now time.Time) {
+	m.wall.observe(now)
 	if !m.budget.Tight() {
 		m.expire(now.Sub(m.epoch), ledger.Due)
 		return

@@ -13,7 +13,7 @@ type nosy struct {
 }
 
 func (n *nosy) ask() {
-	n.meter.Running()
+	n.meter.Running(time.Now())
 	n.meter.Stats()
 	n.calls++
 }

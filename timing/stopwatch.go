@@ -208,6 +208,7 @@ func (w *Stopwatch) Unmeasured(reason string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.unmeasured = reason
+	w.tell()
 }
 
 func (w *Stopwatch) stop(e Ending) {
@@ -223,7 +224,7 @@ func (w *Stopwatch) stop(e Ending) {
 	w.tell()
 	w.meter.traffic.end(w)
 	left := w.brokeOff() && w.forwarded != never
-	if w.id != "" && w.chunk.sent == never && (left || w.outcome == OK) {
+	if w.id != "" && w.chunk.sent == never && (left || w.outcome == OK || w.outcome == Unread) {
 		w.meter.joins.endedUnseen(left)
 	}
 }

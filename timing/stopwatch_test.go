@@ -140,7 +140,7 @@ func TestPhasesAddUpWhateverTheOrderOfInstants(t *testing.T) {
 func TestARunningRequestCanBeLookedUp(t *testing.T) {
 	b := newHarness(t, Options{})
 	w := b.open(0, 1).send(10, text("a"))
-	if r := b.Lookup(w.ID()); r.Outcome != "" || r.Duration != nil || *r.TTFT != 10 || len(b.Running()) != 1 {
+	if r := b.Lookup(w.ID()); r.Outcome != "" || r.Duration != nil || *r.TTFT != 10 || len(b.Running(time.Now())) != 1 {
 		t.Errorf("%+v", r)
 	}
 	if w.end(20); b.Lookup(w.ID()) != nil || b.Stats().InFlight != 0 {

@@ -108,7 +108,7 @@ func (c *checker) probe(ctx context.Context, models []string) (sse.Reply, error)
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	client := *c.client
-	client.Token = cmp.Or(os.Getenv("VLLM_API_KEY"), client.Token)
+	client.Token = cmp.Or(os.Getenv(vllmKeyVariable), client.Token)
 	reply, err := client.Probe(ctx, cmp.Or(models...))
 	if err != nil {
 		err = fmt.Errorf("the probe of /v1/completions failed: %w", err)

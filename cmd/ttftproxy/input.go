@@ -19,7 +19,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-const tokenVariable = "TTFTPROXY_ADMIN_BEARER_TOKEN"
+// The variables that hold a command's credentials.
+const tokenVariable, vllmKeyVariable, openAIKeyVariable = "TTFTPROXY_ADMIN_BEARER_TOKEN", "VLLM_API_KEY", "OPENAI_API_KEY"
 
 // input holds the flags of the commands that read records.
 type input struct {
@@ -100,7 +101,7 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error
 		}
 	}
 	if err := data.Finish().Check(); err != nil {
-		return nil, fmt.Errorf("%s: %w", strings.Join(sources, ", "), err)
+		return nil, fmt.Errorf("%s: %w", strings.Join(sourceNames(sources), ", "), err)
 	}
 	return data, nil
 }
@@ -119,7 +120,7 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 			return err
 		}
 		defer body.Close()
-		in = body
+		in = secretsOf(source).Reader(body)
 	default:
 		file, err := os.Open(source)
 		if _, port, _ := net.SplitHostPort(source); err != nil && port != "" {
@@ -147,10 +148,17 @@ func sourceName(source string) string {
 	if source == "-" {
 		return "standard input"
 	}
-	if address, err := url.Parse(source); err == nil && address.User != nil {
-		return address.Redacted()
+	if address, err := url.Parse(source); err == nil && address.Host != "" {
+		return address.Scheme + "://" + address.Host + address.EscapedPath() // the rest may be a credential
 	}
 	return source
+}
+
+func sourceNames(sources []string) (names []string) {
+	for _, source := range sources {
+		names = append(names, sourceName(source))
+	}
+	return names
 }
 
 // fetchRecords asks for the older slow requests too if single requests are wanted, and not figures.
@@ -182,5 +190,5 @@ func fetchRecords(cmd *cobra.Command, adminURL string, withSlow bool) (io.ReadCl
 	if resp.StatusCode == http.StatusUnauthorized {
 		hint = "set " + tokenVariable + " to its token"
 	}
-	return nil, fmt.Errorf("%s answered %s: %s", address.Redacted(), resp.Status, hint)
+	return nil, fmt.Errorf("%s answered %d %s: %s", sourceName(address.String()), resp.StatusCode, http.StatusText(resp.StatusCode), hint)
 }

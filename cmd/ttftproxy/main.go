@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/signal"
 	"runtime/debug"
 	"syscall"
+
+	"ttftproxy/internal/secret"
 
 	"github.com/spf13/cobra"
 )
@@ -29,6 +32,7 @@ func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)
 func main() {
 	// A reader of the records or the log that goes away must not take the proxy with it.
 	signal.Ignore(syscall.SIGPIPE)
+	log.SetOutput(io.Discard) // net/http would quote there what a peer sent unasked
 	os.Exit(run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }
 
@@ -49,10 +53,19 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return int(status)
 	}
 	if err != nil {
-		fmt.Fprintln(stderr, "ttftproxy:", err)
+		fmt.Fprintln(stderr, "ttftproxy:", secretsOf(args...).HideIn(err))
 		return exitFailure
 	}
 	return 0
+}
+
+// secretsOf returns the credentials that a command holds: in its variables, and in the URLs among some arguments.
+func secretsOf(args ...string) secret.Set {
+	credentials := []string{os.Getenv(tokenVariable), os.Getenv(vllmKeyVariable), os.Getenv(openAIKeyVariable)}
+	for _, arg := range args {
+		credentials = append(credentials, secret.InURL(arg)...)
+	}
+	return secret.Of(credentials...)
 }
 
 // buildVersion falls back on what Go stamped: the tag or commit that was built.

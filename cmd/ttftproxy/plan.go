@@ -83,12 +83,8 @@ func planQuestion(load float64, sets, slos []string) (q plan.Question, err error
 		}
 		q.Set = append(q.Set, s)
 	}
-	for _, text := range slos {
-		targets, err := plan.ParseTargets(text)
-		if err != nil {
-			return q, fmt.Errorf("--slo: %w", err)
-		}
-		q.Targets = append(q.Targets, targets...)
+	if q.Targets, err = plan.ParseTargets(slos...); err != nil {
+		return q, fmt.Errorf("--slo: %w", err)
 	}
 	return q, checkLoad(load)
 }

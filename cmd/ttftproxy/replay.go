@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ttftproxy/internal/config"
 	"ttftproxy/internal/label"
 	"ttftproxy/internal/replay"
 )
@@ -31,7 +32,8 @@ func replayCommand() *cobra.Command {
 		Long: `Send the recorded load again, with made-up prompts.
 
 It keeps the arrivals, the prompts' and outputs' lengths, the cached share, streaming, labels and cancellations.
-Nothing else is sent, and nothing to anywhere but URL. An API key is read from OPENAI_API_KEY, or else VLLM_API_KEY.
+Nothing else is sent, and nothing to anywhere but URL. An API key is read from VLLM_API_KEY, or else
+from OPENAI_API_KEY, which is sent only over TLS or to loopback.
 
 Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 		Example: "  ttftproxy replay requests.jsonl --to http://127.0.0.1:8080 --load 2",
@@ -59,7 +61,7 @@ Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 			if o.Headers, err = labelHeaders(load.Labels(), labels); err != nil {
 				return err
 			}
-			o.APIKey = strings.TrimSpace(cmp.Or(os.Getenv("OPENAI_API_KEY"), os.Getenv("VLLM_API_KEY")))
+			o.APIKey = replayKey(o.BaseURL, cmd.ErrOrStderr())
 			return playLoad(cmd, &in, load, o)
 		},
 	}
@@ -92,6 +94,17 @@ func playLoad(cmd *cobra.Command, in *input, load replay.Load, o replay.Options)
 	default:
 		return err
 	}
+}
+
+// replayKey keeps OPENAI_API_KEY off the network in the clear, since it is often set for OpenAI's own service.
+func replayKey(baseURL string, warnings io.Writer) string {
+	vllm, openAI := strings.TrimSpace(os.Getenv(vllmKeyVariable)), strings.TrimSpace(os.Getenv(openAIKeyVariable))
+	u, _ := url.Parse(baseURL) // replayURL has checked it
+	if vllm == "" && openAI != "" && u.Scheme != "https" && !config.IsLoopback(u.Hostname()) {
+		fmt.Fprintf(warnings, "ttftproxy: warning: %s is not sent without TLS; set %s if the server wants a key\n", openAIKeyVariable, vllmKeyVariable)
+		return ""
+	}
+	return cmp.Or(vllm, openAI)
 }
 
 // replayURL takes a client's base URL, with or without its /v1.

@@ -77,10 +77,7 @@ func (r *reporting) run(cmd *cobra.Command, sources []string) error {
 	if err := store.CheckNames(targets.Names(), table.Names()); err != nil {
 		return fmt.Errorf("--slo: %w", err)
 	}
-	var names []string
-	for _, source := range sources {
-		names = append(names, sourceName(source))
-	}
+	names := sourceNames(sources)
 	switch {
 	case listener != nil:
 		r.warn(cmd, table.Notes())

@@ -21,8 +21,9 @@ import (
 func (s *service) adminRoutes() http.Handler {
 	mux := http.NewServeMux()
 	s.livePage().Register(mux)
-	mux.Handle("GET /metrics", s.metricsHandler(true))
-	mux.Handle("GET /metrics/", s.metricsHandler(true))
+	everything := export.Scrape{Exemplars: true, Senders: true, EngineSeries: true}
+	mux.Handle("GET /metrics", s.metricsHandler(everything))
+	mux.Handle("GET /metrics/", s.metricsHandler(everything))
 	mux.Handle("GET /api/summary", s.exporter.SummaryHandler())
 	mux.Handle("GET /api/requests", s.exporter.RequestsHandler())
 	mux.Handle("GET /api/predict", s.exporter.PredictHandler())
@@ -47,22 +48,22 @@ func (s *service) serveAdmin(ctx context.Context) {
 	}
 }
 
-func (s *service) metricsHandler(exemplars bool) http.Handler {
-	return s.exporter.MetricsHandler(export.Scrape{
-		Exemplars: exemplars, EngineSeries: s.cfg.Engine.IncludeSeries,
-		Fetch: func(ctx context.Context) ([]byte, map[string]*dto.MetricFamily) {
-			m := s.scraper.Fetch(ctx)
-			if m == nil {
-				return nil, nil
-			}
-			families, err := m.Families()
-			if err != nil {
-				s.log.Warn("cannot repeat the engine's metrics", zap.Error(err))
-				return nil, nil
-			}
-			return m.Text, families
-		},
-	})
+// metricsHandler serves as much as a scraper may see, and the settings allow.
+func (s *service) metricsHandler(allowed export.Scrape) http.Handler {
+	allowed.EngineSeries = allowed.EngineSeries && s.cfg.Engine.IncludeSeries
+	allowed.Fetch = func(ctx context.Context) ([]byte, map[string]*dto.MetricFamily) {
+		m := s.scraper.Fetch(ctx)
+		if m == nil {
+			return nil, nil
+		}
+		families, err := m.Families()
+		if err != nil {
+			s.log.Warn("cannot repeat the engine's metrics", zap.Error(err))
+			return nil, nil
+		}
+		return m.Text, families
+	}
+	return s.exporter.MetricsHandler(allowed)
 }
 
 func (s *service) mainMetricsHandler() http.Handler {
@@ -72,9 +73,9 @@ func (s *service) mainMetricsHandler() http.Handler {
 			admin.WriteError(w, http.StatusNotFound, "not_found", "/metrics is only on the admin listener (metrics.on_main_listener)")
 		})
 	case m.BearerToken != "":
-		return admin.Require(m.BearerToken, "metrics.bearer_token", s.metricsHandler(false))
-	default:
-		return s.metricsHandler(false)
+		return admin.Require(m.BearerToken, "metrics.bearer_token", s.metricsHandler(export.Scrape{Senders: true, EngineSeries: true}))
+	default: // any client may ask, so it shows no sender, and nothing that the proxy needed a credential to read
+		return s.metricsHandler(export.Scrape{EngineSeries: !s.cfg.EngineHasCredential()})
 	}
 }
 

@@ -69,8 +69,8 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 	if cfg.LabelKey == "" && slices.ContainsFunc(rules, label.Rule.Secret) {
 		log.Warn("a label is the hash of a credential, and will differ between replicas and restarts; set label_key to keep it")
 	}
-	if m := cfg.Metrics; cfg.Engine.BearerToken != "" && cfg.Engine.IncludeSeries && m.OnMainListener && m.BearerToken == "" {
-		log.Warn("the main listener's /metrics repeats what engine.bearer_token guards; set metrics.bearer_token, or turn metrics.on_main_listener off")
+	if m := cfg.Metrics; (len(rules) > 0 || cfg.EngineHasCredential()) && m.OnMainListener && m.BearerToken == "" {
+		log.Info("the main listener's /metrics leaves out labels, and series that took a credential to read; set metrics.bearer_token, or scrape the admin listener")
 	}
 	s.exporter = export.New(export.Options{
 		Version: buildVersion(), MaxModels: cfg.Limits.Models, KeepRequests: cfg.Admin.KeepRequests, File: s.file, Now: time.Now,

@@ -87,7 +87,7 @@ groups:
           runbook_url: docs/runbook.md#enginekvpressure
       - alert: InferenceErrors
         expr: |
-          sum by (job) (rate(ttftproxy_requests_total{endpoint!="other", outcome!~"ok|client_gone"}[5m]))
+          sum by (job) (rate(ttftproxy_requests_total{endpoint!="other", outcome!~"ok|client_gone|unread"}[5m]))
           / sum by (job) (rate(ttftproxy_requests_total{endpoint!="other"}[5m])) > 0.05
         for: 5m
         labels: {severity: critical}

@@ -58,6 +58,9 @@ func adviceText(a *plan.Advice) string {
 	}
 	effect := func(e *plan.Effect) string {
 		figure := map[string]string{"ttft.p99": "p99 TTFT", "tpot.mean": "mean TPOT"}[e.Figure]
+		if e.InChunks {
+			figure += ", counted in chunks,"
+		}
 		return fmt.Sprintf("the %s of %s from %.0f to %.0f ms", figure, e.Of, e.Before, e.After)
 	}
 	text := fmt.Sprintf("Set --%s %d. In simulation that takes %s", a.Flag, a.Value, effect(a.Gain))

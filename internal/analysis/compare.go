@@ -60,6 +60,9 @@ type Metric struct {
 	// ForInformation says that it has no part in the comparison's verdict.
 	ForInformation bool `json:"for_information,omitempty"`
 
+	// InChunks says of a TPOT that chunks were taken for tokens.
+	InChunks bool `json:"in_chunks,omitempty"`
+
 	shortfall float64 // how many times the requests it would take to decide it
 }
 
@@ -154,7 +157,11 @@ func find(metrics []Metric, name string) *Metric {
 }
 
 func (m *Metric) sentence() string {
-	return fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", Titles[m.Name], m.Before, m.After, m.Change)
+	title := Titles[m.Name]
+	if m.InChunks {
+		title += ", counted in chunks,"
+	}
+	return fmt.Sprintf("%s went from %.1f to %.1f ms (%+.1f%%).", title, m.Before, m.After, m.Change)
 }
 
 // inGroups tells of the first group with a verdict, or is empty.

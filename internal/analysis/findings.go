@@ -49,11 +49,11 @@ type diagnosis struct {
 // tally adds up one cause's time, and describes the requests that lost it.
 type tally struct {
 	blame
-	ttft, tail, later                  float64
-	requests, hiddenReasoning, guessed int
-	prompt, frontend, pace, proxyLag   stats.Average
-	longest                            float64
-	shortPrompts                       float64 // the part of the time that was for many short prompts
+	ttft, tail, later                            float64
+	requests, hiddenReasoning, guessed, inChunks int
+	prompt, frontend, pace, proxyLag             stats.Average
+	longest                                      float64
+	shortPrompts                                 float64 // the part of the time that was for many short prompts
 }
 
 func (t *tally) total() float64 { return t.ttft + t.later }
@@ -128,6 +128,9 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 		t.add(g, c, r, max(l.of(c), 1e-3))
 		if slow {
 			t.tail += l.ttft[c]
+		}
+		if r.CountedInChunks {
+			t.inChunks++
 		}
 		if r.HiddenReasoning {
 			t.hiddenReasoning++

@@ -30,33 +30,45 @@ func (d *data) groups(targets Targets, seconds float64) map[string][]Group {
 	return all
 }
 
-// Causes split the TTFT of some streams by why they waited. They cover those that the ledger saw.
+// Causes split the TTFT of some streams by why they waited. They add up to it.
 type Causes struct {
 	Requests int                `json:"requests"`
 	TTFT     float64            `json:"ttft_ms"`
 	Means    map[string]float64 `json:"causes_ms"`
 }
 
+// NoLedger stands among the causes for the TTFT of the streams whose steps the ledger has not seen, or not yet.
+const NoLedger = "no_ledger"
+
 // causes covers the streams whose TTFT is at least that long. It is nil if the ledger saw none.
 func causes(rows store.Rows, atLeast float64) *Causes {
 	var ttft stats.Average
-	names := timing.CauseNames()
-	sums := make([]float64, len(names))
+	sums, explained := make([]float64, len(timing.CauseNames())), 0
 	for i, r := range rows {
 		polite.Each(i)
-		if r.Explained() && float64(r.TTFT) >= atLeast {
+		if float64(r.TTFT) >= atLeast {
 			ttft.Add(r.TTFT)
+		}
+		if r.Explained() && float64(r.TTFT) >= atLeast {
+			explained++
 			for i, ms := range r.Causes.Values() {
 				sums[i] += ms.Or(0)
 			}
 		}
 	}
-	if ttft.Weight == 0 {
+	return newCauses(sums, ttft, explained)
+}
+
+func newCauses(sums []float64, ttft stats.Average, explained int) *Causes {
+	if explained == 0 {
 		return nil
 	}
 	c := &Causes{Requests: int(ttft.Weight), TTFT: stats.Round(ttft.Mean()), Means: map[string]float64{}}
-	for i, name := range names {
+	for i, name := range timing.CauseNames() {
 		c.Means[name] = stats.Round(sums[i] / ttft.Weight)
+	}
+	if explained < c.Requests {
+		c.Means[NoLedger] = stats.Round(max(0, ttft.Sum-stats.Sum(sums)) / ttft.Weight)
 	}
 	return c
 }

@@ -44,7 +44,7 @@ func (g *diagnosis) waited(r *store.Row) stats.Value {
 	switch {
 	case r.TTFT.Known():
 		return r.TTFT - stats.Value(g.waitOf(r, g.norms[g.Server(r)]).own)
-	case r.Stream && !r.HadChunk && !r.OK && (r.Aborted || g.isStuck(r)):
+	case r.Stream && !r.HadChunk && !r.OK && !r.Opaque && (r.Aborted || g.isStuck(r)):
 		return r.Duration
 	default:
 		return stats.Unknown

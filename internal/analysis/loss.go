@@ -72,11 +72,11 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 	switch {
 	case g.Outcome(r) == timing.Shutdown && g.isStuck(r):
 		l.ttft[stuck] = r.Duration.Or(0)
-	case !r.OK && (!r.Aborted || gaveUp(r, n)):
+	case r.Failed || (r.Aborted && gaveUp(r, n)):
 		l.failed, l.later[failures] = true, max(0, r.Duration.Or(0)-r.TTFT.Or(0)-r.Blocked.Or(0))
 	}
 	if !r.TTFT.Known() {
-		if r.OK && !r.HadChunk {
+		if r.OK && !r.HadChunk && !r.Session {
 			g.blameWhole(r, n, &l)
 		}
 		return l
@@ -115,7 +115,7 @@ func (l *loss) renameSlowSteps(r *store.Row, n *norms) {
 
 // gaveUp tells a client that left for want of a token from one that pressed Stop.
 func gaveUp(r *store.Row, n *norms) bool {
-	return !r.HadChunk && r.Duration.Or(0) >= max(patientClient, 3*stats.Value(n.typicalTTFT).Or(0))
+	return !r.HadChunk && !r.Opaque && r.Duration.Or(0) >= max(patientClient, 3*stats.Value(n.typicalTTFT).Or(0))
 }
 
 func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
@@ -215,11 +215,14 @@ func (g *diagnosis) isStuck(r *store.Row) bool {
 	if !r.Stream {
 		limit = max(stuckWhole, 5*stats.Value(g.longDuration).Or(0))
 	}
-	return !r.HadChunk && r.Duration.Or(0) > limit
+	return !r.HadChunk && !r.Opaque && r.Duration.Or(0) > limit
 }
 
 // Silence is how long a running stream has had no output since its last. It is unknown before its first.
 func Silence(r *timing.Record) stats.Value {
+	if r.Opaque() {
+		return stats.Unknown
+	}
 	return stats.ValueOf(r.Duration) - stats.ValueOf(cmp.Or(r.LastToken, r.FirstChunk))
 }
 
@@ -243,7 +246,7 @@ func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
 		polite.Each(i)
 		var l loss
 		switch server := g.Server(&r.Row); {
-		case g.isStuck(&r.Row):
+		case g.isStuck(&r.Row) && (r.Stream || !flowing[server]): // a long reply that does not stream looks the same
 			l.ttft[stuck] = float64(r.Duration)
 		case silence(r) > stuckStream && silent[server] > 1 && !flowing[server]:
 			l.later[stuck] = float64(silence(r))

@@ -42,3 +42,14 @@ func FailureText(o timing.Outcome) string {
 		timing.Shutdown:    "were cut by a shutdown",
 	}[o], string(o))
 }
+
+// UnreadReason says why a reply was not read, and how to have it read.
+func UnreadReason(code string) Missing {
+	return cmp.Or(map[string]Missing{
+		"compressed":       {"it was compressed in a way that the proxy cannot undo", "have the upstream send it plain, or in gzip"},
+		"memory":           {"the proxy was short of memory", "raise limits.memory"},
+		"event_too_large":  {"an event was too large", "raise limits.event_size"},
+		"bad_event":        {"an event was not JSON", "see what the upstream sends"},
+		"too_many_choices": {"it had over 4,096 choices", "ask for fewer"},
+	}[code], Missing{"measuring it failed", "see the proxy's log"})
+}

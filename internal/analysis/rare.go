@@ -93,10 +93,10 @@ func compareFailures(before, after *data) Failures {
 	var failed, ended [2]int
 	for side, d := range []*data{before, after} {
 		for _, r := range d.Rows {
-			if !r.OK {
+			if r.Failed || r.Aborted {
 				ended[side]++
 			}
-			if !r.OK && (!r.Aborted || (r.Stream && !r.HadChunk && r.Duration >= patientClient)) {
+			if r.Failed || (r.Aborted && r.Stream && !r.HadChunk && !r.Opaque && r.Duration >= patientClient) {
 				failed[side]++
 			}
 		}

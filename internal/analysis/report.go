@@ -3,12 +3,10 @@ package analysis
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"time"
 
-	"ttftproxy/internal/phase"
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
@@ -69,12 +67,6 @@ type Waterfall struct {
 	TTFT     float64            `json:"ttft_ms"`
 	Phases   map[string]float64 `json:"phases_ms"`
 	Coverage map[string]float64 `json:"phase_coverage"`
-}
-
-// Missing is data that would sharpen the report, and how to get it.
-type Missing struct {
-	What string `json:"what"`
-	Fix  string `json:"fix"`
 }
 
 // Analyze makes the report of a finished table.
@@ -193,30 +185,4 @@ func waterfall(rows store.Rows, atLeast float64) Waterfall {
 	return Waterfall{
 		Requests: int(ttft.Weight), TTFT: stats.Round(ttft.Sum / max(ttft.Weight, 1)), Phases: phases.Means(), Coverage: phases.Coverage(),
 	}
-}
-
-func (d *data) missing() (missing []Missing) {
-	add := func(lacking bool, what, fix string) {
-		if lacking && fix != "" {
-			missing = append(missing, Missing{what, fix})
-		}
-	}
-	add(math.IsNaN(d.share(store.TTFT)) && d.Outcomes[timing.OK] > 0, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
-	add(slices.ContainsFunc(d.Servers, func(s *store.Server) bool { return s.Dialect.EdgeOnly() }), "why requests waited inside the engine, since it is not vLLM, llama.cpp or SGLang",
-		"if it is one of them behind a gateway, set engine.kind and engine.metrics_url")
-	ledger := d.share(func(r *store.Row) stats.Value { return r.Causes.Own })
-	add(d.dialect.Ledger && ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
-		"whose prompt each request waited for", "let the proxy read the engine's metrics, and give it a few seconds of streams; the first release kept no ledger")
-	add(ledger >= 0.5 && len(d.Names()) == len(store.BuiltInNames()), "who sent each request", "start the proxy with a label, such as --label team=X-Team")
-	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[phase.Prefill] }) < 0.5, "each request's queue and prefill time", d.advice.RequestTimings)
-	add(d.share(func(r *store.Row) stats.Value { return r.Prompt }) < 0.5, "token counts; output was counted in chunks",
-		d.advice.TokenCounts)
-	// vLLM may leave out a count of zero, so none is missing if nothing was cached.
-	add(d.share(func(r *store.Row) stats.Value { return r.Cached }) == 0 && d.engineHits().Mean() != 0, "each request's cached tokens", d.advice.CachedTokenCounts)
-	add(len(d.intervals) == 0, d.dialect.Name+"'s queue, cache and means", d.advice.Metrics)
-	if len(d.Doubts) > 0 && d.dialect.Ledger {
-		reason := slices.MaxFunc(slices.Sorted(maps.Keys(d.Doubts)), func(a, b string) int { return d.Doubts[a] - d.Doubts[b] })
-		add(d.share(func(r *store.Row) stats.Value { return r.Phases[phase.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/step-clock.md")
-	}
-	return missing
 }

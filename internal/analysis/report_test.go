@@ -118,7 +118,7 @@ func TestTheTableTheWaterfallAndGoodput(t *testing.T) {
 			m.outcome = timing.StreamError
 		}
 	})
-	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.TTFT = &timing.Mean{Count: 100, Mean: 495} }))
+	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.TTFT, r.Version = &timing.Mean{Count: 100, Mean: 495}, "0.10.2" }))
 	slo, _ := ParseTargets("ttft=500ms, tpot=0.2s")
 	r := Analyze(d, slo)
 	if l := r.TTFT; l.Mean != 505 || l.P50 != 505 || l.P99 != 990.1 || *l.EngineMean != 495 || r.TPOT.EngineMean != nil || r.E2E.Count != 99 {
@@ -135,14 +135,14 @@ func TestTheTableTheWaterfallAndGoodput(t *testing.T) {
 	}
 }
 
-func TestAPhaseIsAveragedOverTheRequestsThatHaveIt(t *testing.T) {
+func TestPhasesThatOnlySomeRequestsHaveStillAddUp(t *testing.T) {
 	w := Analyze(run(1, 100, func(i int, m *made) {
 		m.phases = map[string]float64{"frontend": 5, "engine": 50.5}
 		if i < 63 {
 			m.phases["step_wait"], m.phases["engine"] = 20.5, 30
 		}
 	}), Targets{}).Waterfall.Mean
-	if w.Phases["step_wait"] != 20.5 || w.Coverage["step_wait"] != 0.63 || w.Phases["engine"] != 30 || w.TTFT != 55.5 {
+	if w.Phases["step_wait"] != 12.915 || w.Coverage["step_wait"] != 0.63 || w.Phases["engine"] != 37.585 || w.TTFT != 55.5 {
 		t.Errorf("%+v", w)
 	}
 }

@@ -125,15 +125,15 @@ func (s SLO) judge(r *store.Row) (judged, met bool) {
 	misses := func(v stats.Value, target float64) bool { return target > 0 && v > stats.Value(target) }
 	late := misses(r.TTFT, s.TTFT) || misses(r.TPOT, s.TPOT) || misses(r.Duration, s.E2E)
 	switch {
-	case s == SLO{}:
+	case r.Failed:
+		return s != SLO{}, false
+	case s == SLO{}, r.Session, r.Opaque && !r.OK:
 		return false, false
 	case r.TTFT.Known() && (r.OK || r.Aborted):
 		return true, !late
 	case r.OK:
 		return s.E2E > 0, !late
-	case r.Aborted:
-		return late || (r.Stream && misses(r.Duration, s.TTFT)), false
 	default:
-		return true, false
+		return late || (r.Stream && misses(r.Duration, s.TTFT)), false
 	}
 }

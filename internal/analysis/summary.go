@@ -1,8 +1,6 @@
 package analysis
 
 import (
-	"time"
-
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -19,7 +17,7 @@ type Summary struct {
 	Duration *stats.Summary         `json:"duration_ms,omitempty"`
 	Phases   map[string]float64     `json:"phases_ms,omitempty"`
 	Coverage map[string]float64     `json:"phase_coverage,omitempty"`
-	// Causes are means over the streams that the ledger has seen.
+	// Causes are means, which add up to the mean TTFT.
 	Causes map[string]float64 `json:"causes_ms,omitempty"`
 	// Caused and Suffered are sums: what other streams waited for these requests' prompts, and these for others'.
 	Caused   *float64 `json:"delay_caused_ms,omitempty"`
@@ -32,7 +30,7 @@ func Summarize(s *store.Selection) Summary {
 	w := waterfall(rows, 0)
 	summary := Summary{
 		Requests: len(s.Rows), Outcomes: s.Outcomes, Running: len(s.Running),
-		TTFT: stats.Summarize(rows.Column(store.TTFT)), TPOT: stats.Summarize(rows.Column(store.TPOT)),
+		TTFT: stats.Summarize(rows.Column(store.TTFT)), TPOT: stats.Summarize(rows.Column(store.TPOT)).Marked(rows.InChunks()),
 		ITL: s.ITL.Summary(), Duration: stats.Summarize(rows.Column(store.EndToEnd)), Phases: w.Phases, Coverage: w.Coverage,
 	}
 	if c := causes(rows, 0); c != nil {
@@ -52,14 +50,14 @@ type Waiting struct {
 	Unanswered int      `json:"unanswered"` // no headers yet: still in the API server, or not streaming
 }
 
-// WaitingOf describes the running requests at a time.
-func WaitingOf(running []*timing.Record, now time.Time) (w Waiting) {
+// WaitingOf describes the running requests.
+func WaitingOf(running []*timing.Record) (w Waiting) {
 	var ages []float64
 	for _, r := range running {
 		if r.Status == 0 {
 			w.Unanswered++
 		} else if r.Stream && r.TTFT == nil && r.Unmeasured == "" {
-			ages = append(ages, store.Millis(now)-store.Millis(r.Time))
+			ages = append(ages, *r.Duration)
 		}
 	}
 	if s := stats.Summarize(ages); s != nil {

@@ -7,7 +7,6 @@ import (
 
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // useTotals corrects the report of a table that has only the slow requests of some of its time. Each figure
@@ -36,9 +35,9 @@ func (r *Report) useTotals(all *store.Trend, judged float64) {
 }
 
 func summaryOfTally(t *store.Tally) Summary {
-	s := Summary{Requests: t.Ended, TTFT: t.TTFT.Summary(), TPOT: t.TPOT.Summary()}
+	s := Summary{Requests: t.Ended, TTFT: t.TTFT.Summary(), TPOT: t.TPOT.Summary().Marked(t.InChunks)}
 	if c := causesOfTally(t); c != nil {
-		s.Causes, s.Suffered = c.Means, stats.Figure(c.Means["other_prompts"]*float64(c.Requests))
+		s.Causes, s.Suffered = c.Means, stats.Figure(t.Causes[1])
 	}
 	if t.Caused > 0 || s.Causes != nil {
 		s.Caused = stats.Figure(t.Caused)
@@ -50,12 +49,7 @@ func causesOfTally(t *store.Tally) *Causes {
 	if t.Explained == 0 {
 		return nil
 	}
-	n := float64(t.Explained)
-	c := &Causes{Requests: t.Explained, TTFT: stats.Round(stats.Sum(t.Causes[:]) / n), Means: map[string]float64{}}
-	for i, name := range timing.CauseNames() {
-		c.Means[name] = stats.Round(t.Causes[i] / n)
-	}
-	return c
+	return newCauses(t.Causes[:], stats.Average{Sum: t.TTFT.Sum(), Weight: float64(t.TTFT.Count())}, t.Explained)
 }
 
 // ended is the number of the selected requests that have, held or not.
@@ -70,7 +64,7 @@ func (g *diagnosis) ended() int {
 // only its record says.
 func (g *diagnosis) countFailuresOfAll() {
 	for outcome, n := range g.Totals.Outcomes {
-		if outcome != timing.OK && outcome != timing.ClientGone && n > g.failed[outcome] {
+		if outcome.Failed() && n > g.failed[outcome] {
 			g.causes[failures].requests += n - g.failed[outcome]
 			g.failed[outcome] = n
 		}

@@ -108,6 +108,9 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 	case slowDecode:
 		s.say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.",
 			requests, number{"tpot_ms", stats.Value(t.pace.Mean()).Or(step.value)}, number{"target_ms", g.targets.pace(&store.Source{})})
+		if t.inChunks > 0 {
+			s.say("The tokens of %.0f were counted in chunks.", number{"in_chunks", float64(t.inChunks)})
+		}
 		s.say("Up to %.0f were running.", running)
 	case apiServer:
 		s.say("%.0f requests each spent %.0f ms in vLLM's API server before the engine had them.", requests, number{"frontend_ms", t.frontend.Mean()})

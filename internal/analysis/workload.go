@@ -31,7 +31,7 @@ func (d *data) workload() Workload {
 		hits = stats.Average{Sum: d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }).Sum, Weight: prompt.Sum}
 	}
 	return Workload{
-		Requests: len(d.Rows), Failed: stats.Round(1 - float64(d.Outcomes[timing.OK])/float64(len(d.Rows))),
+		Requests: len(d.Rows), Failed: stats.Round(1 - float64(d.Outcomes[timing.OK]+d.Outcomes[timing.Unread])/float64(len(d.Rows))),
 		PromptTokens: stats.Figure(prompt.Mean()), CacheHitRate: stats.Figure(hits.Mean()),
 		OutputTokens: stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.Output }).Mean()),
 		Concurrency:  stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.InFlight }).Mean()),

@@ -6,6 +6,7 @@ import (
 
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/label"
+	"ttftproxy/internal/secret"
 )
 
 // Size is a number of bytes.
@@ -23,6 +24,11 @@ func (c *Config) EngineKind() string {
 		return engine.UnknownKind
 	}
 	return c.Engine.Kind
+}
+
+// EngineHasCredential reports whether the engine's metrics are read with one.
+func (c *Config) EngineHasCredential() bool {
+	return c.Engine.BearerToken != "" || len(secret.InURL(c.Engine.MetricsURL)) > 0
 }
 
 // Config holds every setting. A field's tags give its key, its default, and what it may hold:

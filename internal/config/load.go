@@ -85,6 +85,10 @@ func (l *loader) merge(values map[string]any, origin func(key string) string) {
 // secondDocument matches a separator with settings on both sides. The parser would skip the second part.
 var secondDocument = regexp.MustCompile(`(?ms)^[\w"].*^---.*^[\w"]`)
 
+// quotedValue matches what the parser's errors quote of a value, and afterKey what follows a key whose colon has no
+// space after it. Either may be a credential.
+var quotedValue, afterKey = regexp.MustCompile(" (`.*`|'.{2,}'|map\\[.*)"), regexp.MustCompile(`(?s)[:=\s].*`)
+
 func (l *loader) loadFile(path string) {
 	text, err := os.ReadFile(path)
 	if err != nil {
@@ -97,7 +101,7 @@ func (l *loader) loadFile(path string) {
 		err = errors.New("it holds several documents; remove the --- between them")
 	}
 	if err != nil {
-		l.errs = append(l.errs, fmt.Errorf("%s is not a YAML file of settings: %w", path, err))
+		l.errs = append(l.errs, fmt.Errorf("%s is not a YAML file of settings: %s", path, quotedValue.ReplaceAllString(err.Error(), "")))
 		return
 	}
 	values := file.All()
@@ -107,9 +111,9 @@ func (l *loader) loadFile(path string) {
 		}
 		section := slices.IndexFunc(l.keys(), func(k string) bool { return strings.HasPrefix(k, key+".") })
 		empty, isMap := values[key].(map[string]any)
-		switch {
+		switch name := afterKey.ReplaceAllString(key, "…"); {
 		case section < 0:
-			l.errs = append(l.errs, fmt.Errorf("%s: unknown key %q; the nearest valid key is %q", path, key, nearest(key, l.keys())))
+			l.errs = append(l.errs, fmt.Errorf("%s: unknown key %q; the nearest valid key is %q", path, name, nearest(name, l.keys())))
 		case values[key] != nil && (!isMap || len(empty) > 0):
 			l.errs = append(l.errs, fmt.Errorf("%s: %q is a section and takes no value; the nearest valid key is %q", path, key, nearest(key, l.keys())))
 		}

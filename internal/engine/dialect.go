@@ -109,6 +109,10 @@ type Series struct {
 	EngineLabel, ModelLabel string
 	// StreamingLabel is "false" on the TTFT of requests that did not stream.
 	StreamingLabel string
+	// PartLabel splits a gauge into parts, beside a series of their total in which it is empty.
+	PartLabel string
+	// CachedPromptTokens counts those that PromptTokens leaves out.
+	CachedPromptTokens []string
 	// RankLabels tell apart the processes of one engine, each of which may report the same figure.
 	RankLabels []string
 }
@@ -116,16 +120,16 @@ type Series struct {
 // Advice is what to try in each situation that calls for one of the engine's own settings. It is
 // empty where the engine cannot be in that situation, or nothing can be done.
 type Advice struct {
-	SplitLongPrompts  string
-	MoreSequences     string
-	FewerSequences    string
-	LoadAdapters      string
-	DeferredWaits     string
-	MoreKV            string
-	MoreAPIServers    string
-	HiddenReasoning   string
-	RequestTimings    string // how to get what is missing from the records
-	TokenCounts       string
-	CachedTokenCounts string
-	Metrics           string
+	SplitLongPrompts string
+	MoreSequences    string
+	FewerSequences   string
+	LoadAdapters     string
+	DeferredWaits    string
+	MoreKV           string
+	MoreAPIServers   string
+	HiddenReasoning  string
+	// How to get what is missing from the records:
+	RequestTimings, TokenCounts Ways
+	CachedTokenCounts           string
+	Metrics                     string
 }

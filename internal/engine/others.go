@@ -7,7 +7,6 @@ func LlamaCPP() Dialect {
 	advice.SplitLongPrompts = "Lower --batch-size, so that a long prompt makes shorter steps."
 	advice.MoreSequences = "Raise --parallel, and --ctx-size with it, if every slot is in use; otherwise add a replica."
 	advice.FewerSequences = "Lower --parallel to make each step smaller."
-	advice.RequestTimings, advice.CachedTokenCounts = "", "" // its replies always carry them
 	advice.Metrics = "start llama-server with --metrics, and set engine.bearer_token to its API key if it has one"
 	return Dialect{
 		Kind: "llama.cpp", Name: "llama.cpp", Owner: "llamacpp", ServerHeader: "llama.cpp", MetricsPath: "/metrics",
@@ -15,8 +14,9 @@ func LlamaCPP() Dialect {
 		Series: Series{
 			Prefix: "llamacpp:", Engines: named("requests_processing"),
 			DecodeSeconds: named("tokens_predicted_seconds_total"), StepCount: named("n_decode_total"),
-			PromptTokens: named("prompt_tokens_total"), OutputTokens: named("tokens_predicted_total"),
-			Running: named("requests_processing"), Waiting: named("requests_deferred"),
+			PromptTokens: named("prompt_tokens_total"), CachedPromptTokens: named("prompt_tokens_cached_total"),
+			OutputTokens: named("tokens_predicted_total"),
+			Running:      named("requests_processing"), Waiting: named("requests_deferred"),
 		},
 	}
 }
@@ -41,7 +41,7 @@ func SGLang() Dialect {
 			Preemptions:  named("num_retracted_requests_total"),
 			PromptTokens: named("prompt_tokens_total"), OutputTokens: named("generation_tokens_total"),
 			Running: named("num_running_reqs"), Waiting: named("num_queue_reqs"), KVUsage: named("token_usage"),
-			EngineLabel: "dp_rank", ModelLabel: "model_name", StreamingLabel: "is_streaming",
+			EngineLabel: "dp_rank", ModelLabel: "model_name", StreamingLabel: "is_streaming", PartLabel: "priority",
 			RankLabels: []string{"tp_rank", "pp_rank", "moe_ep_rank"},
 		},
 	}
@@ -67,6 +67,8 @@ func Unknown() Dialect {
 	return d
 }
 
+const askForUsage = "send stream_options.include_usage"
+
 // generalAdvice names no engine's flags.
 func generalAdvice() Advice {
 	return Advice{
@@ -75,6 +77,6 @@ func generalAdvice() Advice {
 		FewerSequences:   "Lower the engine's limit on running requests, to make each step smaller.",
 		MoreKV:           "Give the KV cache more room.",
 		HiddenReasoning:  "Stream the reasoning, or ask for less of it.",
-		TokenCounts:      "send stream_options.include_usage",
+		TokenCounts:      Ways{{How: askForUsage}},
 	}
 }

@@ -42,9 +42,11 @@ func VLLM() Dialect {
 			MoreKV:           "Give the KV cache more room, with a higher --gpu-memory-utilization or --kv-cache-dtype fp8.",
 			MoreAPIServers:   "Give vLLM more CPU, and more API servers with --api-server-count.",
 			HiddenReasoning:  "Stream the reasoning (include_reasoning), or ask for less of it.",
-			RequestTimings: "start vLLM with --otlp-traces-endpoint pointing at the admin listener's /v1/traces (not with its Rust frontend), " +
-				"or (0.25 and later) --enable-per-request-metrics",
-			TokenCounts:       "send stream_options.include_usage, or start vLLM with --enable-force-include-usage",
+			RequestTimings: Ways{
+				{How: "start vLLM with --otlp-traces-endpoint pointing at the admin listener's /v1/traces (not with its Rust frontend)", Minor: 10, Patch: 2, Source: "span"},
+				{How: "start vLLM with --enable-per-request-metrics", Minor: 25, Source: "body"},
+			},
+			TokenCounts:       Ways{{How: askForUsage}, {How: "start vLLM with --enable-force-include-usage", Minor: 11, Patch: 1}},
 			CachedTokenCounts: "start vLLM with --enable-prompt-tokens-details",
 			Metrics:           "let the proxy read vLLM's /metrics (engine.metrics_url), and do not pass --disable-log-stats",
 		},

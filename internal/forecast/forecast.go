@@ -23,16 +23,18 @@ type Request struct {
 	behind       time.Duration // the work that was pending when it came
 	place        *list.Element
 	guess        guess // for it, when it came
-	told         stage // its owner's alone
+	told         stage // its owner's alone, as is the next
+	toldStream   bool
 }
 
 type stage int
 
 const (
-	unheard  stage = iota
-	arrived        // the engine has it
-	begun          // its prompt is done
-	answered       // it has had its first token, or never will
+	unseen stage = iota - 1 // no stage, but news: its first chunk will pass unread
+	unheard
+	arrived  // the engine has it
+	begun    // its prompt is done
+	answered // it has had its first token, or never will
 	ended
 )
 
@@ -51,13 +53,14 @@ type Forecaster struct {
 	inbox      []event
 	spareInbox []event // the one that was read last
 
-	mu      sync.Mutex
-	queue   list.List     // of the requests whose prompts are not done, oldest first
-	pending time.Duration // their prices
-	since   time.Duration // when the engine began on the oldest
-	open    int           // requests that the engine has
-	misses  [kinds]misses
-	wayIn   time.Duration // the usual time from a request's leaving the proxy to its headers
+	mu          sync.Mutex
+	queue       list.List     // of the requests whose prompts are not done, oldest first
+	pending     time.Duration // their prices
+	since       time.Duration // when the engine began on the oldest
+	open        int           // requests that the engine has
+	newestBegun time.Duration // the latest arrival of a stream whose prompt is done
+	misses      [kinds]misses
+	wayIn       time.Duration // the usual time from a request's leaving the proxy to its headers
 }
 
 // New returns a Forecaster that takes its prices from a ledger.
@@ -65,6 +68,10 @@ func New(outlook func() *ledger.Outlook) *Forecaster { return &Forecaster{outloo
 
 // Tell takes all that is known of a request by now. Calls for one request must not overlap.
 func (f *Forecaster) Tell(r *Request, facts ledger.Facts) {
+	if r.told == arrived && r.toldStream && !facts.Stream {
+		f.post(event{r, unseen, facts.End, facts})
+	}
+	r.toldStream = facts.Stream
 	arrival := facts.Forwarded
 	if facts.Stream {
 		arrival = facts.Headers
@@ -105,6 +112,9 @@ func (f *Forecaster) readInbox(o *ledger.Outlook) {
 	for _, e := range events {
 		r := e.request
 		switch {
+		case e.stage == unseen:
+			r.stream = false
+			continue
 		case e.stage < r.stage:
 		case e.stage == arrived && !e.facts.Rejected:
 			f.arrive(o, r, e)
@@ -142,6 +152,7 @@ func (f *Forecaster) begin(r *Request, e event) {
 		f.remove(r)
 		return
 	}
+	f.newestBegun = max(f.newestBegun, r.arrival)
 	for oldest := f.oldest(); !oldest.stream; oldest = f.oldest() {
 		f.since += f.remove(oldest)
 		if oldest == r {
@@ -189,10 +200,7 @@ const (
 )
 
 func (f *Forecaster) guess(o *ledger.Outlook, now, price time.Duration) (g guess) {
-	// Nothing shows the end of a prompt that does not stream. It is taken to have had its time.
-	for f.queue.Len() > 0 && !f.oldest().stream && f.since+f.oldest().price < now {
-		f.since += f.remove(f.oldest())
-	}
+	f.dropFinished(o, now)
 	start := now + f.wayIn + f.takeUp(o)
 	if f.queue.Len() > 0 {
 		g.ahead, g.kind = f.ahead(o, now, start)
@@ -204,12 +212,32 @@ func (f *Forecaster) guess(o *ledger.Outlook, now, price time.Duration) (g guess
 	return g
 }
 
+// dropFinished takes from the head of the queue the requests that hold nobody up, though no first chunk has shown it.
+func (f *Forecaster) dropFinished(o *ledger.Outlook, now time.Duration) {
+	for f.queue.Len() > 0 {
+		switch r := f.oldest(); {
+		case !r.stream && f.since+r.price < now: // it has had its time
+			f.since += f.remove(r)
+		case r.stream && r.arrival < f.newestBegun && f.overdue(o, r, now): // it hangs, and later ones get past it
+			f.remove(r)
+			r.open, f.open = false, f.open-1
+		default:
+			return
+		}
+	}
+}
+
+// overdue reports whether a stream has waited twice as long as the prompts before and after it take, and a few steps.
+func (f *Forecaster) overdue(o *ledger.Outlook, r *Request, now time.Duration) bool {
+	return now-r.arrival > 2*(f.work(o)+r.behind)+4*o.Step
+}
+
 // ahead is how long the queue holds up a request that could otherwise be taken up at some time.
 func (f *Forecaster) ahead(o *ledger.Outlook, now, start time.Duration) (wait time.Duration, kind int) {
 	oldest := f.oldest()
 	// A stream that is long overdue has no room, or a stuck engine. The next will wait as long.
-	if waited := now - oldest.arrival; oldest.stream && waited > 2*(f.work(o)+oldest.behind)+4*o.Step {
-		return waited, noRoom
+	if oldest.stream && f.overdue(o, oldest, now) {
+		return now - oldest.arrival, noRoom
 	}
 	wait = max(0, f.since+f.work(o)-start)
 	if o.Turn > 0 { // it waits only for the steps up to its own, in which each prompt has a turn

@@ -9,6 +9,7 @@ const OtherEndpoint = "other"
 var endpoints = [...]struct{ suffix, name string }{
 	{"/chat/completions", "chat"},
 	{"/chat/completions/batch", "chat_batch"},
+	{"/v2/chat", "cohere_chat"},
 	{"/completions", "completions"},
 	{"/completion", "completions"},
 	{"/infill", "completions"},

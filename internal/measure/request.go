@@ -22,7 +22,11 @@ type Request struct {
 
 	reading  bool
 	stream   bool
-	sniffing bool // the body's first bytes are still to say whether it is a stream
+	sniffing bool      // the body's first bytes are still to say whether it is a stream
+	skimming bool      // it is read only to see how it ends
+	unread   bool      // some of it has passed without being looked at
+	midLine  bool      // the body so far ends within a line
+	inflater *inflater // nil unless it is compressed
 	reader   sse.Reader
 	head     Head
 	claim    budget.Claim
@@ -36,7 +40,7 @@ type Head struct {
 	At           time.Time
 	Status       int
 	events, json bool
-	compressed   bool
+	coding       string // "" if it is not compressed
 }
 
 // NewHead reads the values of Content-Type and Content-Encoding.
@@ -44,7 +48,7 @@ func NewHead(at time.Time, status int, contentType, coding []byte) Head {
 	kind := strings.ToLower(string(contentType))
 	return Head{
 		At: at, Status: status, events: strings.Contains(kind, "text/event-stream"), json: strings.Contains(kind, "json"),
-		compressed: len(coding) > 0 && !strings.EqualFold(string(coding), "identity"),
+		coding: strings.TrimPrefix(strings.ToLower(string(coding)), "identity"),
 	}
 }
 
@@ -70,31 +74,53 @@ func (r *Request) Received(at time.Time) {
 func (r *Request) Responded(h Head) {
 	success := h.Status >= 200 && h.Status < 300
 	r.head = h
-	r.stream = success && (h.events || (r.asked.isSet() && !h.compressed))
+	r.stream = success && (h.events || r.asked.isSet())
 	r.Watch.Responded(h.At, h.Status, r.stream)
-	switch {
-	case r.Watch.ID() == "" || !success || (!r.stream && !h.json):
-	case h.compressed:
-		r.Watch.Unmeasured("compressed")
+	if r.Watch.ID() == "" || !success || (!r.stream && !h.json) {
+		return
+	}
+	r.reader, r.reading, r.sniffing = *sse.NewReader(r.maxEvent), true, true
+	switch open := decompressors[h.coding]; {
+	case h.coding == "":
+	case open == nil:
+		r.GiveUp("compressed")
+	case !r.claim.Resize(r.Budget, inflaterBytes, budget.Measuring):
+		r.GiveUp("memory")
 	default:
-		r.reader, r.reading, r.sniffing = *sse.NewReader(r.maxEvent), true, true
+		r.inflater = newInflater(open)
 	}
 }
 
 // Stream reports whether the reply is a stream, as far as is known.
 func (r *Request) Stream() bool { return r.stream }
 
-// Reading reports whether the reply's body is being read.
-func (r *Request) Reading() bool { return r.reading }
+// Reading reports whether the reply's body is being measured.
+func (r *Request) Reading() bool { return r.reading && !r.skimming }
+
+// MidLine reports whether the body so far ends within a line.
+func (r *Request) MidLine() bool { return r.midLine }
 
 // GiveUp leaves the rest of the reply unread.
 func (r *Request) GiveUp(reason string) {
-	r.reading = false
+	r.reading, r.unread = false, true
 	r.Watch.Unmeasured(reason)
 }
 
 // Scan reads the next piece of the reply's body, and appends to dst what it shows of a stream.
 func (r *Request) Scan(dst []sse.Output, data []byte) []sse.Output {
+	if r.inflater == nil {
+		return r.scanText(dst, data)
+	}
+	if r.reading && !r.inflater.feed(data, func(text []byte) { dst = r.scanText(dst, text) }) {
+		r.GiveUp("compressed")
+	}
+	return dst
+}
+
+func (r *Request) scanText(dst []sse.Output, data []byte) []sse.Output {
+	if len(data) > 0 {
+		r.midLine = data[len(data)-1] != '\n' && data[len(data)-1] != '\r'
+	}
 	if r.reading && r.sniffing {
 		data = bytes.TrimLeft(data, " \t\r\n")
 		if len(data) == 0 {
@@ -109,18 +135,26 @@ func (r *Request) Scan(dst []sse.Output, data []byte) []sse.Output {
 	default:
 		r.reader.FeedBody(data)
 	}
-	if r.reading && !r.claim.Resize(r.Budget, r.reader.Held()+(r.reader.Choices()-1)*timing.ChoiceBytes, budget.Measuring) {
-		r.GiveUp("memory")
-		r.reader = sse.Reader{}
-		r.claim.Set(r.Budget, 0)
+	if r.Reading() && !r.claim.Resize(r.Budget, r.held()+(r.reader.Choices()-1)*timing.ChoiceBytes, budget.Measuring) {
+		r.skimming = true
+		r.reader.Skim()
+		r.Watch.Unmeasured("memory")
+		r.claim.Set(r.Budget, r.held())
 	}
 	return dst
+}
+
+func (r *Request) held() int {
+	if r.inflater != nil {
+		return r.reader.Held() + inflaterBytes
+	}
+	return r.reader.Held()
 }
 
 // opensEvent reports whether data begins with a line of an event stream, or with the start of one.
 func opensEvent(data []byte) bool {
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	for _, field := range [...]string{"data:", "event:", "id:", "retry:", ":"} {
+	for _, field := range [...]string{"data:", "event:", "error:", "id:", "retry:", ":"} {
 		n := min(len(data), len(field))
 		if string(data[:n]) == field[:n] {
 			return true
@@ -140,7 +174,7 @@ func (r *Request) settleKind(stream bool) {
 
 // Deliver notes when what Scan returned passed.
 func (r *Request) Deliver(outputs []sse.Output, d timing.Delivery) {
-	if r.reading && len(outputs) > 0 {
+	if r.Reading() && len(outputs) > 0 {
 		r.Watch.Deliver(outputs, &r.reader.Reply, d)
 	}
 }
@@ -166,11 +200,13 @@ func (r *Request) Outcome() timing.Outcome {
 	switch {
 	case r.head.Status >= 400:
 		return timing.HTTPError
-	case !r.reading:
-		return timing.OK
 	case reply.Failed:
 		return timing.StreamError
-	case r.stream && !reply.Done && reply.Unread == "":
+	case reply.Done:
+		return timing.OK
+	case r.stream && r.unread:
+		return timing.Unread
+	case r.stream && r.reading:
 		return timing.Truncated
 	default:
 		return timing.OK
@@ -181,6 +217,9 @@ func (r *Request) Outcome() timing.Outcome {
 func (r *Request) Finish(e timing.Ending) *timing.Record {
 	if r.reading {
 		e.Reply = &r.reader.Reply
+	}
+	if r.inflater != nil {
+		r.inflater.stop()
 	}
 	r.claim.Set(r.Budget, 0)
 	return r.Watch.Finish(e)

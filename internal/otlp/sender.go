@@ -109,7 +109,7 @@ func (s *Sender) register() {
 
 // wanted asks the sampler as an SDK would, so that all services of a trace decide alike.
 func (s *Sender) wanted(r *timing.Record) bool {
-	if s.target.sampler == nil || (!failed(r) && *cmp.Or(r.TTFT, r.Duration) < 1e3*s.SlowerThan.Seconds()) {
+	if s.target.sampler == nil || (!r.Outcome.Failed() && *cmp.Or(r.TTFT, r.Duration) < 1e3*s.SlowerThan.Seconds()) {
 		return false
 	}
 	id, ctx := api.TraceID(traceID(r)), context.Background()
@@ -211,7 +211,7 @@ func (s *Sender) upload(ctx context.Context, origin string, b batch) {
 	s.dropped.WithLabelValues(origin, sendFailed).Add(float64(lost))
 	s.sent.WithLabelValues(origin).Add(float64(b.spans - lost))
 	if was := s.failing.Swap(err != nil); err != nil && !was {
-		s.Log.Warn("cannot send spans to otlp.endpoint; dropping them until that works again", zap.String("cause", fmt.Sprintf("%.300v", err)))
+		s.Log.Warn("cannot send spans to otlp.endpoint; dropping them until that works again", zap.String("cause", fmt.Sprintf("%.300s", s.target.secrets.Hide(fmt.Sprintf("%.1000v", err)))))
 	}
 }
 

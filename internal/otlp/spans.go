@@ -49,7 +49,7 @@ func requestSpans(r *timing.Record, lookup func(timingID string) *timing.Record)
 	if r.Parent != nil {
 		root.ParentSpanId, root.TraceState = r.Parent.SpanID[:], r.Parent.State
 	}
-	if failed(r) {
+	if r.Outcome.Failed() {
 		root.Status = &trace.Status{Code: trace.Status_STATUS_CODE_ERROR, Message: string(r.Outcome)}
 	}
 	if r.TTFT != nil {
@@ -70,12 +70,10 @@ func requestSpans(r *timing.Record, lookup func(timingID string) *timing.Record)
 	return spans
 }
 
-func failed(r *timing.Record) bool { return r.Outcome != timing.OK && r.Outcome != timing.ClientGone }
-
 // operation is the endpoint in the words of OpenTelemetry's conventions for GenAI, where they have one.
 func operation(r *timing.Record) string {
 	switch r.Endpoint {
-	case "chat_batch", "responses", "messages":
+	case "chat_batch", "cohere_chat", "responses", "messages":
 		return "chat"
 	case "completions", "generate":
 		return "text_completion"
@@ -87,9 +85,7 @@ func operation(r *timing.Record) string {
 // describe has only a record's fields to draw on, and no record holds a prompt or a reply.
 func describe(r *timing.Record) (a attributes) {
 	a.text("gen_ai.operation.name", operation(r))
-	if d := engine.OfKind(r.Dialect); d.Named() {
-		a.text("gen_ai.provider.name", d.Kind)
-	}
+	a.text("gen_ai.provider.name", engine.OfKind(r.Dialect).Kind)
 	a.text("gen_ai.request.model", r.Model)
 	a.text("gen_ai.response.model", r.Model)
 	a.text("gen_ai.response.id", r.ResponseID)
@@ -111,12 +107,13 @@ func describe(r *timing.Record) (a attributes) {
 	}
 	if r.Outcome == timing.HTTPError {
 		a.text("error.type", strconv.Itoa(r.Status))
-	} else if failed(r) {
+	} else if r.Outcome.Failed() {
 		a.text("error.type", string(r.Outcome))
 	}
 	a.sender(r)
 	a.text("ttftproxy.request_id", r.RequestID)
 	a.text("ttftproxy.outcome", string(r.Outcome))
+	a.text("ttftproxy.unmeasured", r.Unmeasured)
 	a.number("ttftproxy.ttft_ms", r.TTFT)
 	a.number("ttftproxy.tpot_ms", r.TPOT)
 	a.number("ttftproxy.delayed_others_ms", r.DelayedOthers)

@@ -2,6 +2,7 @@ package otlp
 
 import (
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/url"
@@ -10,6 +11,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/go-logr/logr"
+	"go.opentelemetry.io/otel"
+
+	"ttftproxy/internal/secret"
 
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
@@ -29,6 +35,7 @@ type Target struct {
 	URL      *url.URL
 	Protocol string
 	headers  map[string]string
+	secrets  secret.Set    // in the headers
 	sampler  sdk.Sampler   // nil if only the engine's spans are sent
 	delay    time.Duration // for which a request's spans wait for others
 }
@@ -67,6 +74,7 @@ func newTarget(s Settings, warn func(string)) (t *Target, err error) {
 	if t.Protocol == protocolGRPC && !fitGRPC(t.headers) {
 		return nil, errors.New("otlp.headers, or OTEL_EXPORTER_OTLP_HEADERS: gRPC takes only letters, digits and -_. in a name, and printable ASCII in a value")
 	}
+	t.secrets = secretsIn(t.headers)
 	if disabled {
 		return t, nil
 	}
@@ -129,6 +137,18 @@ func parseHeaders(text string) (map[string]string, error) {
 	return headers, nil
 }
 
+// secretsIn takes every value for one, with and without its scheme, and the password in Basic's.
+func secretsIn(headers map[string]string) secret.Set {
+	var credentials []string
+	for _, value := range headers {
+		credential := value[strings.LastIndex(value, " ")+1:]
+		pair, _ := base64.StdEncoding.DecodeString(credential)
+		_, password, _ := strings.Cut(string(pair), ":")
+		credentials = append(credentials, value, credential, password)
+	}
+	return secret.Of(credentials...)
+}
+
 var grpcName, grpcValue = regexp.MustCompile(`^[\w.-]+$`), regexp.MustCompile(`^[ -~]*$`)
 
 // fitGRPC reports whether gRPC, which is stricter than HTTP, will send the headers. It encodes a value whose name ends in -bin.
@@ -165,6 +185,7 @@ func parseSampler(name, argument string) (sdk.Sampler, error) {
 
 // client returns OpenTelemetry's own, which reads the variables for TLS, compression and the timeout itself.
 func (t *Target) client() otlptrace.Client {
+	otel.SetLogger(logr.Discard()) // it would quote a malformed variable, credentials and all
 	retry := otlptracehttp.RetryConfig{Enabled: true, InitialInterval: 500 * time.Millisecond, MaxInterval: 5 * time.Second, MaxElapsedTime: time.Minute}
 	if t.Protocol == protocolGRPC {
 		return otlptracegrpc.NewClient(otlptracegrpc.WithEndpointURL(t.URL.String()), otlptracegrpc.WithHeaders(t.headers),

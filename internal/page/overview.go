@@ -110,7 +110,7 @@ func chartsOf(trend *store.Trend) charts {
 		s := &trend.Slots[i]
 		c.Slots = append(c.Slots, slot{
 			Time: trend.From.Add(time.Duration(i) * trend.Length), Ended: s.Ended, Failed: s.Failed,
-			TTFT: s.TTFT.Summary(), TPOT: s.TPOT.Summary(), ITL: s.Engine.EdgeITL.Summary(),
+			TTFT: s.TTFT.Summary(), TPOT: s.TPOT.Summary().Marked(s.InChunks), ITL: s.Engine.EdgeITL.Summary(),
 			Engine: engineMeans{mean(s.Engine.TTFT), mean(s.Engine.ITL), mean(s.Engine.Running), mean(s.Engine.Waiting), mean(s.Engine.KVUsage)},
 		})
 	}

@@ -86,7 +86,7 @@ func (p *Page) status(q question) (any, error) {
 
 	s := newStatus(report, now)
 	s.Live, s.Window, s.Engine = true, float64(present.Milliseconds()), &engine
-	s.Waiting = analysis.WaitingOf(slices.DeleteFunc(slices.Clone(held.Running), func(r *timing.Record) bool { return !q.Takes(r) }), now)
+	s.Waiting = analysis.WaitingOf(slices.DeleteFunc(slices.Clone(held.Running), func(r *timing.Record) bool { return !q.Takes(r) }))
 	// These are of all traffic: no filter hides a dead engine.
 	quiet := sinceOutput(held, now)
 	for _, found := range []*problem{engineProblem(engine, quiet), failureRun(held, now), silence(held, engine, quiet, now)} {
@@ -143,7 +143,7 @@ func sinceOutput(held store.Snapshot, now time.Time) stats.Value {
 	for i, r := range held.Records() {
 		polite.Each(i)
 		quiet := analysis.Silence(r)
-		if r.Outcome == timing.OK {
+		if r.Outcome == timing.OK || r.Outcome == timing.Unread {
 			quiet = stats.Value(store.Millis(now) - store.Millis(store.End(r)))
 		} else if r.Outcome != "" {
 			continue
@@ -172,7 +172,7 @@ func failureRun(held store.Snapshot, now time.Time) *problem {
 	var latest *timing.Record
 	run := 0
 	for _, r := range slices.Backward(held.Requests) {
-		if r.Outcome == timing.OK || now.Sub(store.End(r)) > present {
+		if r.Outcome == timing.OK || r.Outcome == timing.Unread || now.Sub(store.End(r)) > present {
 			break
 		}
 		if r.Outcome != timing.ClientGone {
@@ -199,7 +199,7 @@ func unserved(held store.Snapshot, e Engine, quiet stats.Value, now time.Time) (
 		if r.Outcome != "" && (age(store.End(r)) > quiet.Or(math.Inf(1)) || store.End(r).Before(cmp.Or(from, now).Add(-leastSilence*time.Millisecond))) {
 			break
 		}
-		if waits := r.Outcome == "" || (r.Outcome == timing.ClientGone && r.FirstChunk == nil); waits && r.Unmeasured == "" && (r.Stream || e.Tokens != nil) {
+		if waits := r.Outcome == "" || (r.Outcome == timing.ClientGone && r.FirstChunk == nil); waits && !r.Opaque() && (r.Stream || e.Tokens != nil) {
 			requests++
 			if from.IsZero() || r.Time.Before(from) {
 				from = r.Time

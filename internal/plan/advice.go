@@ -58,6 +58,8 @@ type Effect struct {
 	Figure string  `json:"figure"` // ttft.p99 or tpot.mean
 	Before float64 `json:"before_ms"`
 	After  float64 `json:"after_ms"`
+	// InChunks says of a TPOT that chunks were taken for tokens.
+	InChunks bool `json:"in_chunks,omitempty"`
 }
 
 // ShorterSteps tries thresholds for long prompts. The victims gain, and the long prompts' senders pay.
@@ -68,7 +70,7 @@ func (a *Advisor) ShorterSteps(victims, senders Party) *Advice {
 	})
 	advice, predicted := a.best(LongPrefill, values, victims)
 	if predicted != nil {
-		advice.Price = a.effect(senders, "ttft.p99", predicted)
+		advice.Price = a.effect(senders, Figure{TTFT, P99}, predicted)
 	}
 	return advice
 }
@@ -81,38 +83,39 @@ func (a *Advisor) MoreSequences(victims, all Party) *Advice {
 	was := a.settings.Get(MaxSequences)
 	advice, predicted := a.best(MaxSequences, []int{(3*was + 1) / 2, 2 * was, 4 * was, 8 * was}, victims)
 	if predicted != nil {
-		advice.Price = a.effect(all, "tpot.mean", predicted)
+		advice.Price = a.effect(all, Figure{TPOT, Mean}, predicted)
 	}
 	return advice
 }
 
 // best takes values from the mildest on, and returns the chosen one's latencies too, if one helps.
 func (a *Advisor) best(flag string, values []int, victims Party) (*Advice, []latency) {
-	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(victims, "ttft.p99", a.asItWas)
+	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(victims, Figure{TTFT, P99}, a.asItWas)
 	runs, gains, most := make([][]latency, len(values)), make([]float64, len(values)), 0.0
 	for i, value := range values {
 		runs[i] = a.run(a.settings.with(flag, value, given), 1)
-		gains[i] = stats.Value(1 - a.figure(victims, "ttft.p99", runs[i])/before).Or(0)
+		gains[i] = stats.Value(1 - a.figure(victims, Figure{TTFT, P99}, runs[i])/before).Or(0)
 		most = max(most, gains[i])
 	}
 	if most < leastGain {
 		return advice, nil
 	}
 	i := slices.IndexFunc(gains, func(gain float64) bool { return gain >= enoughOfBest*most })
-	advice.Value, advice.Gain = values[i], a.effect(victims, "ttft.p99", runs[i])
+	advice.Value, advice.Gain = values[i], a.effect(victims, Figure{TTFT, P99}, runs[i])
 	return advice, runs[i]
 }
 
-// effect is nil if the party has no such figure.
-func (a *Advisor) effect(p Party, figure string, predicted []latency) *Effect {
-	before, after := stats.Figure(a.figure(p, figure, a.recorded())), stats.Figure(a.figure(p, figure, predicted))
+// effect corrects the prediction by the recording. It is nil if the party has no such figure.
+func (a *Advisor) effect(p Party, f Figure, predicted []latency) *Effect {
+	recorded := a.summarizeIf(a.recorded(), p.Has)
+	c := correction{f.Of(recorded), a.figure(p, f, a.asItWas)}
+	before, after := stats.Figure(c.recorded), stats.Figure(c.apply(a.figure(p, f, predicted)))
 	if before == nil || after == nil {
 		return nil
 	}
-	return &Effect{p.Name, figure, *before, *after}
+	return &Effect{p.Name, f.String(), *before, *after, f.Latency == TPOT && recorded.TPOT.InChunks > 0}
 }
 
-func (a *Advisor) figure(p Party, figure string, latencies []latency) float64 {
-	targets, _ := ParseTargets(figure + "=1s")
-	return targets[0].of(a.summarizeIf(latencies, func(e *entry) bool { return p.Has(e.row) }))
+func (a *Advisor) figure(p Party, f Figure, latencies []latency) float64 {
+	return f.Of(a.summarizeIf(latencies, p.Has))
 }

@@ -1,164 +1,138 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
-	"strings"
-	"time"
 
 	"ttftproxy/internal/sim"
 	"ttftproxy/internal/stats"
-	"ttftproxy/internal/store"
 )
 
-// The loads that are searched, as multiples of the recorded one.
-const lowestLoad, highestLoad = 1.0 / 16, 64
-
-// Target is a limit on one figure of some requests.
-type Target struct {
-	Where     map[string]string `json:"where,omitempty"`
-	Latency   string            `json:"latency"`   // ttft, tpot or e2e
-	Statistic string            `json:"statistic"` // mean, p50, p90 or p99
-	Limit     float64           `json:"limit_ms"`
-}
-
-// Name is as in "team chat ttft.p99".
-func (t Target) Name() string {
-	return strings.TrimSpace(store.LabelText(t.Where) + " " + t.Latency + "." + t.Statistic)
-}
-
-// ParseTargets reads a text such as "ttft.p99=500ms,tpot.mean=40ms" or "team=chat:ttft.p99=500ms".
-func ParseTargets(text string) (targets []Target, err error) {
-	q, colon := store.Query{Where: map[string]string{}}, strings.LastIndex(text, ":")
-	if colon >= 0 {
-		if err := q.AddConditions([]string{text[:colon]}); err != nil {
-			return nil, err
-		}
-	}
-	for part := range strings.SplitSeq(text[colon+1:], ",") {
-		name, limit, _ := strings.Cut(strings.TrimSpace(part), "=")
-		t := Target{Where: q.Where, Statistic: "p99"}
-		var statistic string
-		if t.Latency, statistic, _ = strings.Cut(strings.ToLower(name), "."); statistic != "" {
-			t.Statistic = statistic
-		}
-		d, err := time.ParseDuration(limit)
-		some := new(stats.Summary)
-		if t.Limit = d.Seconds() * 1e3; err != nil || d <= 0 || math.IsNaN(t.of(Latencies{some, some, some})) {
-			return nil, fmt.Errorf("%q is not like ttft.p99=500ms: ttft, tpot or e2e; then mean, p50, p90 or p99; then a duration", part)
-		}
-		targets = append(targets, t)
-	}
-	return targets, nil
-}
-
-// of is NaN if there is no such figure.
-func (t Target) of(l Latencies) float64 {
-	if s := map[string]*stats.Summary{"ttft": l.TTFT, "tpot": l.TPOT, "e2e": l.E2E}[t.Latency]; s != nil {
-		if v, known := map[string]float64{"mean": s.Mean, "p50": s.P50, "p90": s.P90, "p99": s.P99}[t.Statistic]; known {
-			return v
-		}
-	}
-	return math.NaN()
-}
+const (
+	// The loads that are searched, as multiples of the recorded one.
+	lowestLoad, highestLoad = 1.0 / 16, 64
+	// lasting is how long, in milliseconds, a load must be borne. A short recording ends before a queue has grown.
+	lasting = 300e3
+	// mostCorrection is the factor by which a targeted figure, simulated as it was, may be off and still be corrected.
+	mostCorrection = 2
+)
 
 // Capacity is how much load meets some targets.
 type Capacity struct {
 	Targets []Target `json:"slo"`
-	// MaxLoad is the highest at which they are met, and at each below. It is 0 if they never are, and 64
-	// if they still are there.
+	// MaxLoad is the highest that the engine keeps up with and meets them at, for as long as it goes on. It is 0 if
+	// there is none, and 64 if that still does.
 	MaxLoad float64 `json:"max_load"`
-	// Range is the same for an engine as much slower or faster as its costs are in doubt.
+	// Range repeats the search with the step costs raised and lowered by their uncertainty.
 	Range struct {
 		Low  float64 `json:"low"`
 		High float64 `json:"high"`
 	} `json:"max_load_range"`
-	// Sustained is MaxLoad if the traffic went on for minutes. A short recording ends before a queue has grown.
-	Sustained float64   `json:"max_sustained_load"`
+	Sustained float64   `json:"max_sustained_load"` // the same as MaxLoad
 	Loads     []LoadRow `json:"loads"`
 }
 
-// LoadRow is the latency at one load.
+// LoadRow is the latency at one load that goes on.
 type LoadRow struct {
 	Load float64 `json:"load"`
 	Latencies
-	Figures []float64 `json:"slo_ms"` // one for each target
+	Figures []float64 `json:"slo_ms"` // one for each target, corrected by the recording
 	Meets   bool      `json:"meets"`
 }
 
-func (p *Plan) addCapacity(m *model, targets []Target) (err error) {
-	if p.Capacity, err = m.capacity(p.Settings, targets); err != nil {
-		return err
+// correction is how a figure of the recording compares with its simulation.
+type correction struct{ recorded, simulated float64 }
+
+// apply corrects a predicted figure by the ratio or by the difference, whichever promises less.
+func (c correction) apply(predicted float64) float64 {
+	return max(predicted*c.recorded/c.simulated, predicted+c.recorded-c.simulated)
+}
+
+// search looks for the highest load that meets some targets.
+type search struct {
+	*workload
+	targets     []Target
+	corrections []correction // one for each
+}
+
+// addCapacity declines if a targeted figure is far from its simulation.
+func (p *Plan) addCapacity(m *model, targets []Target) error {
+	s := search{workload: m.workload, targets: targets}
+	for _, t := range targets {
+		c := correction{t.Of(m.summarize(m.recorded(), t.Where)), t.Of(m.summarize(m.asItWas, t.Where))}
+		switch ratio := c.recorded / c.simulated; {
+		case math.IsNaN(ratio):
+			return fmt.Errorf("no request has a figure for the target %s", t.Name())
+		case max(ratio, 1/ratio) > mostCorrection:
+			p.Declined = fmt.Sprintf("But its %s was %.0f ms, and is simulated as %.0f, so no load can be given for that target.", t.Name(), c.recorded, c.simulated)
+			return nil
+		}
+		s.corrections = append(s.corrections, c)
 	}
+	p.Capacity = s.capacity(p.Settings, m.costs)
 	if p.MaxLoad > 0 && p.MaxLoad != p.Load {
 		p.predict(m, p.MaxLoad)
-	}
-	if p.Sustained < 0.9*p.MaxLoad {
-		p.warn("at load %g the recording lasts only %.0f s; repeated for minutes, it meets the targets only up to load %g",
-			p.MaxLoad, m.length()/p.MaxLoad/1e3, p.Sustained)
 	}
 	return nil
 }
 
-// sustained repeats a short recording until it lasts five minutes at a load, and finds the highest load for that.
-func (m *model) sustained(server sim.Server, targets []Target, load float64) float64 {
-	const lasting = 300e3 // milliseconds
-	times := min(int(math.Ceil(lasting*load/m.length())), calibrationRequests/len(m.entries))
-	if times <= 1 {
-		return load
-	}
-	return min(load, (&model{workload: m.repeated(times)}).maxLoad(server, targets))
-}
-
-func (m *model) capacity(s Settings, targets []Target) (*Capacity, error) {
-	for _, t := range targets {
-		if math.IsNaN(t.of(m.summarize(m.asItWas, t.Where))) {
-			return nil, fmt.Errorf("no request has a figure for the target %s", t.Name())
-		}
-	}
-	c, server := &Capacity{Targets: targets}, s.server(m.costs.Model)
-	c.MaxLoad = m.maxLoad(server, targets)
-	c.Sustained = m.sustained(server, targets, c.MaxLoad)
+func (s search) capacity(settings Settings, costs *Costs) *Capacity {
+	c, server := &Capacity{Targets: s.targets}, settings.server(costs.Model)
+	c.MaxLoad = s.maxLoad(server)
+	c.Sustained = c.MaxLoad
 	doubt := func(i Interval) float64 { return max(0.05, i.High/i.Value-1) }
-	decode, prefill := 1+doubt(m.costs.DecodeStep), 1+doubt(m.costs.PrefillPerToken)
-	c.Range.Low = min(c.MaxLoad, m.maxLoad(s.server(m.costs.Scaled(decode, prefill)), targets))
-	c.Range.High = max(c.MaxLoad, m.maxLoad(s.server(m.costs.Scaled(1/decode, 1/prefill)), targets))
-
+	decode, prefill := 1+doubt(costs.DecodeStep), 1+doubt(costs.PrefillPerToken)
+	c.Range.Low = min(c.MaxLoad, s.maxLoad(settings.server(costs.Scaled(decode, prefill))))
+	c.Range.High = max(c.MaxLoad, s.maxLoad(settings.server(costs.Scaled(1/decode, 1/prefill))))
 	loads := []float64{1}
 	for _, factor := range []float64{0.5, 0.75, 1, 1.25, 1.5, 2} {
-		if c.MaxLoad == 0 {
-			loads = append(loads, factor/2)
-		} else {
-			loads = append(loads, hundredthsBelow(factor*c.MaxLoad))
-		}
+		loads = append(loads, hundredthsBelow(factor*cmp.Or(c.MaxLoad, 0.5)))
 	}
 	slices.Sort(loads)
+	full := s.fullLoad(server)
 	for _, load := range slices.Compact(loads) {
-		c.Loads = append(c.Loads, m.loadRow(server, load, targets))
+		c.Loads = append(c.Loads, s.row(server, load, full))
 	}
-	return c, nil
+	return c
 }
 
 func hundredthsBelow(v float64) float64 { return math.Floor(100*v+1e-9) / 100 }
 
-func (m *model) loadRow(server sim.Server, load float64, targets []Target) LoadRow {
-	latencies := m.simulate(server, load)
-	row := LoadRow{Load: load, Latencies: m.summarize(latencies, nil), Meets: true}
-	for _, t := range targets {
-		of := row.Latencies
-		if len(t.Where) > 0 {
-			of = m.summarize(latencies, t.Where)
+// fullLoad is the load beyond which the queue only grows. It is found by giving the engine a long run of the
+// traffic all at once, and timing that.
+func (w *workload) fullLoad(server sim.Server) float64 {
+	const run = 5000 // requests, so that the last few count for little
+	var end float64
+	stride := max(1, len(w.rows)/run) // an even sample of a long recording
+	count := len(w.rows) / stride * (1 + run/len(w.rows))
+	for _, o := range server.Run(count, func(i int) sim.Request { return w.request(w.rows[i*stride%len(w.rows)]) }) {
+		end = max(end, stats.Value(o.Last).Or(0))
+	}
+	return w.period() / float64(len(w.rows)) * float64(count) / end
+}
+
+// row simulates a load. The recording is repeated until it lasts, and a target must be met both then and for one round.
+func (s search) row(server sim.Server, load, fullLoad float64) LoadRow {
+	rounds := max(1, min(int(math.Ceil(lasting*load/s.period())), calibrationRequests/len(s.rows)))
+	latencies := s.simulate(server, load, rounds)
+	row := LoadRow{Load: load, Latencies: s.summarize(latencies, nil), Meets: load <= fullLoad}
+	for i, t := range s.targets {
+		figure := t.Of(s.summarize(latencies, t.Where))
+		if rounds > 1 {
+			figure = max(figure, t.Of(s.summarize(latencies[:len(s.rows)], t.Where)))
 		}
-		figure := stats.Value(t.of(of)).Or(0)
+		figure = stats.Value(s.corrections[i].apply(figure)).Or(0)
 		row.Figures, row.Meets = append(row.Figures, stats.Round(figure)), row.Meets && figure <= t.Limit
 	}
 	return row
 }
 
 // maxLoad brackets the load by doubling or halving, and then bisects to within 2%.
-func (m *model) maxLoad(server sim.Server, targets []Target) float64 {
-	meets := func(load float64) bool { return m.loadRow(server, load, targets).Meets }
+func (s search) maxLoad(server sim.Server) float64 {
+	full := s.fullLoad(server)
+	meets := func(load float64) bool { return load <= full && s.row(server, load, full).Meets }
 	good, bad := 1.0, 2.0
 	for ; !meets(good); good, bad = good/2, good {
 		if good <= lowestLoad {

@@ -78,7 +78,7 @@ func newModel(t *store.Table, c *Costs, server *store.Server, rows store.Rows) (
 	if !server.Dialect.Simulated {
 		return nil, errors.New("only vLLM's scheduler can be simulated, and these records are of another engine: " + server.Dialect.Kind)
 	}
-	m := &model{workload: newWorkload(t, rows, c.DecodeStep.Value), costs: c}
+	m := &model{workload: newWorkload(t, server, rows, c.DecodeStep.Value), costs: c}
 	if ttft := m.summarizeIf(m.recorded(), everyone).TTFT; ttft == nil || ttft.Count < leastStreams {
 		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)
 	}
@@ -88,36 +88,40 @@ func newModel(t *store.Table, c *Costs, server *store.Server, rows store.Rows) (
 }
 
 func (m *model) run(s Settings, load float64) []latency {
-	return m.simulate(s.server(m.costs.Model), load)
+	return m.simulate(s.server(m.costs.Model), load, 1)
 }
 
 // summarize describes the selected requests that have some labels.
 func (w *workload) summarize(latencies []latency, where map[string]string) Latencies {
 	matches := map[*store.Source]bool{}
-	return w.summarizeIf(latencies, func(e *entry) bool {
-		source := w.table.Source(e.row)
+	return w.summarizeIf(latencies, func(r *store.Row) bool {
+		source := w.table.Source(r)
 		if _, known := matches[source]; !known {
-			matches[source] = source.Matches(where)
+			matches[source] = source.Matches(where) && source.Matches(w.table.Query.Where)
 		}
-		return e.selected && matches[source]
+		return matches[source]
 	})
 }
 
-func everyone(*entry) bool { return true }
+func everyone(*store.Row) bool { return true }
 
-func (w *workload) summarizeIf(latencies []latency, takes func(*entry) bool) Latencies {
-	var columns [3][]float64
+// summarizeIf takes the latencies of any number of rounds.
+func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool) Latencies {
+	var ttft, tpot, e2e stats.Times
+	inChunks := 0
 	for i, l := range latencies {
-		if !takes(&w.entries[i]) {
+		r := w.rows[i%len(w.rows)]
+		if !takes(r) {
 			continue
 		}
-		for column, v := range [...]stats.Value{l.ttft, l.tpot, l.e2e} {
-			if v.Known() {
-				columns[column] = append(columns[column], float64(v))
-			}
+		ttft.Add(l.ttft)
+		tpot.Add(l.tpot)
+		e2e.Add(l.e2e)
+		if r.CountedInChunks && l.tpot.Known() {
+			inChunks++
 		}
 	}
-	return Latencies{stats.Summarize(columns[0]), stats.Summarize(columns[1]), stats.Summarize(columns[2])}
+	return Latencies{ttft.Summary(), tpot.Summary().Marked(inChunks), e2e.Summary()}
 }
 
 // errors returns how far the simulation of the recording is from its means, in percent.
@@ -156,7 +160,7 @@ func Make(t *store.Table, q Question) (*Plan, error) {
 		return nil, errors.New("no request has ended")
 	}
 	if len(servers) > 1 {
-		return nil, fmt.Errorf("the records are of %d proxies, and a plan is for one; choose with --where instance=%s", len(servers), servers[0].Instance)
+		return nil, fmt.Errorf("the records are of %d proxies, and a plan is for one; choose one, such as %q, with --where instance=", len(servers), servers[0].Instance)
 	}
 	c, err := FitCosts(t)
 	if err != nil {
@@ -167,7 +171,7 @@ func Make(t *store.Table, q Question) (*Plan, error) {
 		return nil, err
 	}
 	p := &Plan{Load: q.Load, Settings: m.settings, Costs: c, Warnings: t.Notes()}
-	p.Rate = stats.Round(1e3 * float64(len(m.entries)-1) / m.length())
+	p.Rate = stats.Round(1e3 * float64(len(m.rows)-1) / m.length())
 	for _, s := range q.Set {
 		p.Settings = p.Settings.with(s.Flag, s.Value, given)
 	}
@@ -189,6 +193,9 @@ func Make(t *store.Table, q Question) (*Plan, error) {
 		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
 			"Something that it does not model took the time; report may say what.", mostError)
 	}
+	if p.Declined != "" {
+		predicted = nil
+	}
 	p.describe(m, predicted)
 	return p, err
 }
@@ -200,9 +207,12 @@ func (p *Plan) warn(format string, args ...any) {
 // checkRoom refuses a KV cache that was set too small for some request, as vLLM would.
 func (m *model) checkRoom(s Settings) error {
 	setting := s[slices.Index(flags, KVTokens)]
-	for _, e := range m.entries {
-		if tokens := e.request.Prompt + e.request.Steps; setting.Source == given && setting.Value > 0 && tokens > setting.Value {
-			return fmt.Errorf("%s is %d, and request %s alone has %d tokens", KVTokens, setting.Value, e.row.ID, tokens)
+	if setting.Source != given || setting.Value == 0 {
+		return nil
+	}
+	for _, r := range m.rows {
+		if request := m.request(r); request.Prompt+request.Steps > setting.Value {
+			return fmt.Errorf("%s is %d, and request %s alone has %d tokens", KVTokens, setting.Value, r.ID, request.Prompt+request.Steps)
 		}
 	}
 	return nil
@@ -218,24 +228,15 @@ func (p *Plan) predict(m *model, load float64) []latency {
 		}
 		return length
 	}
-	predicted := m.simulate(server, load)
+	predicted := m.simulate(server, load, 1)
 	if beyond > all/10 {
 		p.warn("at load %g, %.0f%% of the time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
 			load, 100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
 	}
-	if queueGrows(predicted) && !queueGrows(m.asItWas) {
-		p.warn("at load %g the queue grows to the end of the recording, so a longer run would be slower still", load)
+	if full := m.fullLoad(p.Settings.server(m.costs.Model)); load > full {
+		p.warn("the engine keeps up only with load %.2f, so at %g the queue grows for as long as the run lasts", full, load)
 	}
 	return predicted
-}
-
-// queueGrows reports whether TTFT rises much from each third of the requests to the next.
-func queueGrows(latencies []latency) bool {
-	var thirds [3]stats.Average
-	for i, l := range latencies {
-		thirds[3*i/len(latencies)].Add(l.ttft)
-	}
-	return thirds[1].Mean() > 1.5*thirds[0].Mean() && thirds[2].Mean() > max(1.3*thirds[1].Mean(), 1000)
 }
 
 func (p *Plan) describe(m *model, predicted []latency) {

@@ -163,10 +163,11 @@ func (m *model) prefer(others ...Settings) {
 
 // distance is the mean error of a request's simulated TTFT, with a large one counted by its ratio.
 func (m *model) distance(s Settings) float64 {
-	sample := &workload{entries: m.entries[:min(len(m.entries), calibrationRequests)]}
+	sample := *m.workload
+	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)]
 	var distance stats.Average
-	for i, l := range sample.simulate(s.server(m.costs.Model), 1) {
-		distance.Add(stats.Value(math.Abs(math.Log(float64(l.ttft / sample.entries[i].row.TTFT)))))
+	for i, l := range sample.simulate(s.server(m.costs.Model), 1, 1) {
+		distance.Add(stats.Value(math.Abs(math.Log(float64(l.ttft / sample.rows[i].TTFT)))))
 	}
 	return distance.Mean()
 }

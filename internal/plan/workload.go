@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"ttftproxy/internal/phase"
-	"ttftproxy/internal/polite"
 	"ttftproxy/internal/sim"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -15,77 +14,65 @@ import (
 // These bound the time that one record can make a simulation take. No model has such lengths.
 const longestPrompt, longestOutput = 1 << 24, 1 << 19
 
-// workload is recorded traffic as the simulator takes it.
+// workload is recorded traffic as the simulator takes it. Times are milliseconds. It keeps nothing for each request
+// but its row, since there may be a million.
 type workload struct {
 	table   *store.Table
-	entries []entry // in order of their starts
-	skipped int     // requests whose size is unknown, or cannot be
+	rows    store.Rows // in order of their starts
+	skipped int        // requests whose size is unknown, or cannot be
+
+	step              float64 // the length of a plain one
+	tokensPerStep     float64
+	usualIn, usualOut float64 // outside the engine, for the requests that do not show theirs
 }
 
-// entry is one request. Its times are milliseconds.
-type entry struct {
-	row           *store.Row
-	request       sim.Request
-	start         float64 // since the first request's
-	before, after float64 // outside the engine: on the way in, and on the way out
-	selected      bool
-}
+func wayIn(r *store.Row) stats.Value { return stats.Value(r.Headers() - r.Start).If(r.TTFT) }
 
-// newWorkload takes rows of one server. step is the length of a plain one.
-func newWorkload(t *store.Table, rows store.Rows, step float64) *workload {
-	w := &workload{table: t}
-	if len(rows) == 0 {
-		return w
+func wayOut(r *store.Row) stats.Value { return (r.Causes.Outside - wayIn(r)).If(r.Causes.Own) }
+
+// newWorkload takes rows of one server.
+func newWorkload(t *store.Table, server *store.Server, rows store.Rows, step float64) *workload {
+	w := &workload{
+		table: t, step: step, tokensPerStep: tokensPerStep(server),
+		usualIn: stats.Value(rows.Quantile(0.5, wayIn)).Or(0), usualOut: stats.Value(rows.Quantile(0.5, wayOut)).Or(0),
 	}
-	wayIn := func(r *store.Row) stats.Value { return stats.Value(r.Headers() - r.Start).If(r.TTFT) }
-	wayOut := func(r *store.Row) stats.Value { return (r.Causes.Outside - wayIn(r)).If(r.Causes.Own) }
-	usualIn, usualOut := stats.Value(rows.Quantile(0.5, wayIn)).Or(0), stats.Value(rows.Quantile(0.5, wayOut)).Or(0)
-	perStep := tokensPerStep(t.Server(rows[0]))
-	for i, r := range rows {
-		polite.Each(i)
-		if !r.OK && !r.Aborted && !r.HadChunk {
-			continue // it was turned down, or never reached the engine
+	w.rows = slices.DeleteFunc(slices.Clone(rows), func(r *store.Row) bool {
+		if r.Session || (r.Failed && !r.HadChunk) {
+			return true // it had no prompt, was turned down, or never reached the engine
 		}
 		if !(r.Size() >= 0 && r.Size() <= longestPrompt) || r.Output > longestOutput {
 			w.skipped++
-			continue
+			return true
 		}
-		e := entry{
-			row: r, start: r.Start - rows[0].Start, before: wayIn(r).Or(usualIn), after: max(0, wayOut(r).Or(usualOut)),
-			selected: t.Source(r).Matches(t.Query.Where),
-			request: sim.Request{
-				Prompt: int(r.Size()), Cached: int(r.Size() - t.Uncached(r)), Steps: int(math.Round(r.Output.Or(1) / perStep)),
-				Hidden: int(math.Round(r.Phase(phase.Withheld) / max(step, r.TPOT.Or(0)))),
-			},
-		}
-		if r.CountedInChunks {
-			e.request.Steps = int(r.Output.Or(1)*chunkSteps(r, step)) + e.request.Hidden
-		}
-		e.request.Steps = max(e.request.Steps, e.request.Hidden+1)
-		if r.Aborted && !r.TTFT.Known() {
-			e.request.Patience, e.request.Steps = max(1, r.Duration.Or(0)-e.before), 1+int(r.Duration.Or(0)/step)
-		}
-		e.request.Steps = min(e.request.Steps, longestOutput)
-		w.entries = append(w.entries, e)
-	}
+		return false
+	})
 	return w
 }
 
-// repeated returns the workload that many times in a row.
-func (w *workload) repeated(times int) *workload {
-	count := float64(len(w.entries))
-	long, period := &workload{table: w.table}, w.length()*count/max(1, count-1)
-	for round := range times {
-		for _, e := range w.entries {
-			e.start += float64(round) * period
-			long.entries = append(long.entries, e)
-		}
+// request makes a row's, without its arrival.
+func (w *workload) request(r *store.Row) sim.Request {
+	request := sim.Request{
+		Prompt: int(r.Size()), Cached: int(r.Size() - w.table.Uncached(r)), Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
+		Hidden: int(math.Round(r.Phase(phase.Withheld) / max(w.step, r.TPOT.Or(0)))),
 	}
-	return long
+	if r.CountedInChunks {
+		request.Steps = int(r.Output.Or(1)*chunkSteps(r, w.step)) + request.Hidden
+	}
+	request.Steps = max(request.Steps, request.Hidden+1)
+	if r.Aborted && !r.TTFT.Known() {
+		request.Patience, request.Steps = max(1, r.Duration.Or(0)-w.usualIn), 1+int(r.Duration.Or(0)/w.step)
+	}
+	request.Steps = min(request.Steps, longestOutput)
+	return request
 }
 
 // length is the time from the first start to the last.
-func (w *workload) length() float64 { return max(1, w.entries[len(w.entries)-1].start) }
+func (w *workload) length() float64 { return max(1, w.rows[len(w.rows)-1].Start-w.rows[0].Start) }
+
+// period is the time after which the recording begins again when it is repeated.
+func (w *workload) period() float64 {
+	return w.length() * float64(len(w.rows)) / float64(max(1, len(w.rows)-1))
+}
 
 // tokensPerStep is over 1 with speculative decoding. vLLM times each of a sequence's steps once.
 func tokensPerStep(server *store.Server) float64 {
@@ -109,38 +96,40 @@ func chunkSteps(r *store.Row, step float64) float64 {
 // latency is one request's.
 type latency struct{ ttft, tpot, e2e stats.Value }
 
+func latencyOf(r *store.Row) latency { return latency{r.TTFT, r.TPOT, store.EndToEnd(r)} }
+
 func (w *workload) recorded() []latency {
-	latencies := make([]latency, len(w.entries))
-	for i, e := range w.entries {
-		latencies[i] = latency{e.row.TTFT, e.row.TPOT, store.EndToEnd(e.row)}
+	latencies := make([]latency, len(w.rows))
+	for i, r := range w.rows {
+		latencies[i] = latencyOf(r)
 	}
 	return latencies
 }
 
-// simulate sends the requests load times as fast. Each gets the figures that its record has.
-func (w *workload) simulate(server sim.Server, load float64) []latency {
-	arrival := func(i int) float64 { return w.entries[i].start/load + w.entries[i].before }
-	order := make([]int, len(w.entries))
+// simulate sends the requests load times as fast, for some rounds. Each gets the figures that its record has.
+func (w *workload) simulate(server sim.Server, load float64, rounds int) []latency {
+	count, period := len(w.rows), w.period()
+	start := func(i int) float64 { return (w.rows[i%count].Start - w.rows[0].Start + float64(i/count)*period) / load }
+	arrival := func(i int32) float64 { return start(int(i)) + wayIn(w.rows[int(i)%count]).Or(w.usualIn) }
+	order := make([]int32, rounds*count)
 	for i := range order {
-		order[i] = i
+		order[i] = int32(i)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(arrival(a), arrival(b)) })
-	requests := make([]sim.Request, len(order))
-	for place, i := range order {
-		requests[place] = w.entries[i].request
-		requests[place].Arrival = arrival(i)
-	}
-	latencies := w.recorded()
-	for place, o := range server.Run(requests) {
-		e, l := &w.entries[order[place]], &latencies[order[place]]
-		start := e.start/load - e.after
-		*l = latency{stats.Value(o.First - start).If(l.ttft), stats.Value((o.Last - o.First) / e.gaps()).If(l.tpot), stats.Value(o.Last - start).If(l.e2e)}
+	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(arrival(a), arrival(b)) })
+	outcomes := server.Run(len(order), func(place int) sim.Request {
+		request := w.request(w.rows[int(order[place])%count])
+		request.Arrival = arrival(order[place])
+		return request
+	})
+	latencies := make([]latency, len(order))
+	for place, o := range outcomes {
+		i := int(order[place])
+		r := w.rows[i%count]
+		from, recorded := start(i)-max(0, wayOut(r).Or(w.usualOut)), latencyOf(r)
+		gaps := max(1, float64(r.ITLMean*r.ITLCount/r.TPOT)) // what the record's TPOT divided by
+		latencies[i] = latency{
+			stats.Value(o.First - from).If(recorded.ttft), stats.Value((o.Last - o.First) / gaps).If(recorded.tpot), stats.Value(o.Last - from).If(recorded.e2e),
+		}
 	}
 	return latencies
-}
-
-// gaps is what the record's TPOT divided the time from the first token to the last by.
-func (e *entry) gaps() float64 {
-	r := e.row
-	return max(1, float64(r.ITLMean*r.ITLCount/r.TPOT))
 }

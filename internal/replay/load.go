@@ -55,7 +55,7 @@ func NewLoad(t *store.Table) Load {
 		switch _, known := apis[source.Endpoint]; {
 		case !known:
 			l.Skipped["to the endpoint "+strconv.Quote(source.Endpoint)]++
-		case !r.OK && !r.Aborted && !r.HadChunk:
+		case r.Failed && !r.HadChunk:
 			l.Skipped["that failed before any output"]++
 		case !(size > 0):
 			l.Skipped["of unknown size"]++

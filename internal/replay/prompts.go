@@ -4,17 +4,14 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"time"
-
-	"ttftproxy/internal/load"
 )
 
 const (
 	keptPrompts = 256
 	blockTokens = 16 // of vLLM's prefix cache, by default
-	// longestPrompt bounds what a record can make us allocate.
+	// longestPrompt bounds what a record can make us send.
 	longestPrompt = 1 << 22
 )
 
@@ -28,7 +25,7 @@ type author struct {
 }
 
 type prompt struct {
-	words           []string
+	text            text
 	endpoint, model string
 	ready           time.Duration
 }
@@ -58,35 +55,34 @@ func (a *author) learn(endpoint string, words, tokens int) {
 	a.counts[endpoint] = &wordCount{c.n + 1, c.words + w, c.tokens + t, c.wordsSquared + w*w, c.product + w*t}
 }
 
-// write returns a request's prompt, and how many words it has. Calls must be in the order of the requests.
-func (a *author) write(r Request) (text string, count int) {
+// write returns a request's prompt. Calls must be in the order of the requests.
+func (a *author) write(r Request) (t text) {
 	a.mu.Lock()
 	template, perWord := a.counts[r.Endpoint].line()
 	a.mu.Unlock()
-	count = min(max(1, int(math.Round((float64(r.Prompt)-template)/perWord))), longestPrompt)
-	words := make([]string, 0, count)
+	count := min(max(1, int(math.Round((float64(r.Prompt)-template)/perWord))), longestPrompt)
 	// About half of a template comes before the text. The cache serves whole blocks, so this aims at the middle of one.
 	if shared := int((float64(r.Cached) + blockTokens/2 - template/2) / perWord); r.Cached >= blockTokens && shared > 0 {
-		words = append(words, a.start(r, min(shared, count-1))...)
+		t = a.start(r, min(shared, count-1))
 	}
-	for len(words) < count {
-		words = append(words, load.Word(a.random))
-	}
+	t = append(t, passage{a.random.Uint64(), count - t.words()})
 	if len(a.earlier) == keptPrompts {
 		a.earlier = slices.Delete(a.earlier, 0, 1)
 	}
-	a.earlier = append(a.earlier, prompt{words, r.Endpoint, r.Model, r.Ready})
-	return " " + strings.Join(words, " "), count
+	a.earlier = append(a.earlier, prompt{t, r.Endpoint, r.Model, r.Ready})
+	return t
 }
 
 // start returns the first words of the latest prompt that has as many and has been computed, or else the nearest to that.
-func (a *author) start(r Request, count int) (words []string) {
+func (a *author) start(r Request, count int) text {
+	var best text
+	have := 0
 	for _, computed := range []bool{true, false} {
 		for _, p := range slices.Backward(a.earlier) {
-			if p.endpoint == r.Endpoint && p.model == r.Model && (p.ready <= r.At) == computed && min(count, len(p.words)) > len(words) {
-				words = p.words[:min(count, len(p.words))]
+			if words := min(count, p.text.words()); p.endpoint == r.Endpoint && p.model == r.Model && (p.ready <= r.At) == computed && words > have {
+				best, have = p.text, words
 			}
 		}
 	}
-	return words
+	return best.first(have)
 }

@@ -97,7 +97,8 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 	var open sync.WaitGroup
 	room, start := make(chan struct{}, mostOpen), o.Now()
 	for _, r := range l.Requests {
-		prompt, words := p.author.write(r)
+		prompt := p.author.write(r)
+		promptBytes := prompt.bytes()
 		due := start.Add(time.Duration(float64(r.At) / o.Speed))
 		o.Sleep(running, due.Sub(o.Now()))
 		if room <- struct{}{}; running.Err() != nil {
@@ -106,8 +107,8 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 		p.sent(o.Now().Sub(due))
 		open.Go(func() {
 			r.Model = cmp.Or(o.Model, r.Model)
-			reply, err := p.send(running, r, prompt)
-			if <-room; running.Err() == nil && !p.ended(r, words, reply, err) {
+			reply, err := p.send(running, r, prompt, promptBytes)
+			if <-room; running.Err() == nil && !p.ended(r, prompt.words(), reply, err) {
 				giveUp()
 			}
 		})

@@ -3,6 +3,7 @@ package replay
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"ttftproxy/internal/secret"
 	"ttftproxy/sse"
 )
 
@@ -39,15 +41,19 @@ var apis = map[string]api{
 	"messages": {"/v1/messages", func(prompt string, tokens int) object {
 		return object{"messages": asUser(prompt), "max_tokens": tokens}
 	}},
+	"cohere_chat": {"/cohere/v2/chat", func(prompt string, tokens int) object {
+		return object{"messages": asUser(prompt), "max_tokens": tokens}
+	}},
 	"embeddings": {"/v1/embeddings", func(prompt string, _ int) object { return object{"input": prompt} }},
 }
 
-func (p *player) newRequest(ctx context.Context, r Request, prompt string) (*http.Request, error) {
+func (p *player) newRequest(ctx context.Context, r Request, prompt text, promptBytes int64) (*http.Request, error) {
 	tokens := r.Output
 	if r.Leaves && r.Patience == 0 {
 		tokens += 32 // so that there is something to leave
 	}
-	fields := apis[r.Endpoint].body(prompt, tokens)
+	place := rand.Text() // where the prompt goes; no model's name has it
+	fields := apis[r.Endpoint].body(place, tokens)
 	if r.Model != "" {
 		fields["model"] = r.Model
 	}
@@ -58,10 +64,16 @@ func (p *player) newRequest(ctx context.Context, r Request, prompt string) (*htt
 		fields["stream_options"] = object{"include_usage": true}
 	}
 	body, _ := json.Marshal(fields) // it holds only text and numbers
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, p.BaseURL+apis[r.Endpoint].path, bytes.NewReader(body))
+	before, after, _ := bytes.Cut(body, []byte(place))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, p.BaseURL+apis[r.Endpoint].path, nil)
 	if err != nil {
 		return nil, err
 	}
+	request.GetBody = func() (io.ReadCloser, error) {
+		return io.NopCloser(io.MultiReader(bytes.NewReader(before), prompt.reader(), bytes.NewReader(after))), nil
+	}
+	request.Body, _ = request.GetBody()
+	request.ContentLength = int64(len(before)+len(after)) + promptBytes
 	for name, value := range r.Labels {
 		request.Header.Set(p.Headers[name], strings.Map(func(c rune) rune { return max(c, ' ') }, strings.ReplaceAll(value, "\x7f", " ")))
 	}
@@ -76,7 +88,7 @@ func (p *player) newRequest(ctx context.Context, r Request, prompt string) (*htt
 var errLeft = errors.New("left")
 
 // send makes one request, and returns what its reply said of itself.
-func (p *player) send(ctx context.Context, r Request, prompt string) (reply sse.Reply, err error) {
+func (p *player) send(ctx context.Context, r Request, prompt text, promptBytes int64) (reply sse.Reply, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if r.Patience > 0 {
@@ -86,7 +98,7 @@ func (p *player) send(ctx context.Context, r Request, prompt string) (reply sse.
 	defer silence.Stop()
 	reader := sse.NewReader(largestEvent)
 	err = func() error {
-		request, err := p.newRequest(ctx, r, prompt)
+		request, err := p.newRequest(ctx, r, prompt, promptBytes)
 		if err != nil {
 			return err
 		}
@@ -100,14 +112,14 @@ func (p *player) send(ctx context.Context, r Request, prompt string) (reply sse.
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
-	return reader.Reply, err
+	return reader.Reply, secret.Of(p.APIKey).HideIn(err)
 }
 
 func read(response *http.Response, reader *sse.Reader, r Request, alive func()) error {
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 300)) // the status says enough without it
 		hint := map[int]string{
-			http.StatusNotFound: "; --as-model asks for another model", http.StatusUnauthorized: "; set OPENAI_API_KEY",
+			http.StatusNotFound: "; --as-model asks for another model", http.StatusUnauthorized: "; set VLLM_API_KEY",
 		}[response.StatusCode]
 		return fmt.Errorf("%s: %#q%s", response.Status, bytes.TrimSpace(text), hint)
 	}
@@ -119,6 +131,8 @@ func read(response *http.Response, reader *sse.Reader, r Request, alive func()) 
 		n, err := response.Body.Read(buffer)
 		if r.Stream {
 			outputs = reader.Feed(outputs[:0], buffer[:n])
+		} else {
+			reader.FeedBody(buffer[:n])
 		}
 		for _, out := range outputs {
 			if out.Kind >= sse.Empty {
@@ -128,14 +142,27 @@ func read(response *http.Response, reader *sse.Reader, r Request, alive func()) 
 		switch {
 		case r.Leaves && r.Patience == 0 && deltas >= r.Output:
 			return errLeft
-		case errors.Is(err, io.EOF) && reader.Reply.Failed:
-			return errors.New("the stream carried an error")
-		case errors.Is(err, io.EOF) && r.Stream && deltas == 0 && !reader.Reply.Done:
-			return errors.New("the reply was no stream of tokens")
 		case errors.Is(err, io.EOF):
-			return nil
+			return judge(reader, r.Stream, deltas)
 		case err != nil:
 			return err
 		}
+	}
+}
+
+// judge calls a whole reply what the proxy would.
+func judge(reader *sse.Reader, stream bool, deltas int) error {
+	if !stream {
+		reader.EndBody()
+	}
+	switch reply := &reader.Reply; {
+	case reply.Failed:
+		return errors.New("the reply carried an error, or no output (stream_error)")
+	case !stream || reply.Done:
+		return nil
+	case deltas == 0:
+		return errors.New("the reply was no stream of tokens")
+	default:
+		return errors.New("the stream ended without its closing event (truncated)")
 	}
 }

@@ -53,7 +53,7 @@ func (e Explanation) WriteText(w io.Writer) error {
 
 // Paragraphs tell the request's story.
 func (e Explanation) Paragraphs() (paragraphs []string) {
-	for _, text := range []string{e.firstToken(), e.afterwards() + e.silence(), e.effect()} {
+	for _, text := range []string{e.firstToken(), e.afterwards() + e.silence(), e.unread(), e.effect()} {
 		if text != "" {
 			paragraphs = append(paragraphs, printable(strings.TrimSpace(text)))
 		}
@@ -76,6 +76,10 @@ func (e Explanation) firstToken() string {
 	lasted := millis(stats.ValueOf(r.Duration).Or(0))
 	switch {
 	case r.TTFT != nil:
+	case r.IsSession():
+		return "It is a WebSocket session, whose messages are not read, so it has no TTFT. It lasted " + lasted + "."
+	case r.Unmeasured != "":
+		return "It has no TTFT. It took " + lasted + "."
 	case r.Outcome == "":
 		return "It has had no token for " + lasted + "."
 	case r.Outcome == timing.OK && !r.Stream:
@@ -180,7 +184,11 @@ func (e Explanation) afterwards() string {
 	if r.TPOT == nil || r.Stall == nil {
 		return ""
 	}
-	text := fmt.Sprintf("It then got a token every %.1f ms. Its longest gap was %s", *r.TPOT, millis(r.Stall.Length))
+	pace := "It then got a token every %.1f ms."
+	if r.Tokens != nil && r.Tokens.Source == "chunks" {
+		pace = "It then got a chunk, of one token or more, every %.1f ms."
+	}
+	text := fmt.Sprintf(pace+" Its longest gap was %s", *r.TPOT, millis(r.Stall.Length))
 	switch {
 	case r.ITL != nil && r.Stall.Length < 2*r.ITL.P50:
 	case r.Stall.Cause == "engine" && len(e.StalledFor) > 0:
@@ -198,10 +206,17 @@ func (e Explanation) afterwards() string {
 // silence tells of a running stream whose tokens have stopped.
 func (e Explanation) silence() string {
 	r := e.Request
-	if ms := stats.ValueOf(r.Duration) - stats.ValueOf(r.LastToken); r.Outcome == "" && ms >= 1000 {
+	if ms := analysis.Silence(r); r.LastToken != nil && r.Outcome == "" && ms >= 1000 {
 		return " It has now had no token for " + millis(float64(ms)) + "."
 	}
 	return ""
+}
+
+func (e Explanation) unread() string {
+	if e.Request.Unmeasured == "" {
+		return ""
+	}
+	return "Its reply was not read, or not all of it, since " + analysis.UnreadReason(e.Request.Unmeasured).What + "."
 }
 
 // effect describes what the request did to others.

@@ -73,6 +73,10 @@ func mean(s *stats.Summary) float64   { return s.Mean }
 func median(s *stats.Summary) float64 { return s.P50 }
 func p99(s *stats.Summary) float64    { return s.P99 }
 
+func (p Plan) tpotMark() string {
+	return chunkMark(p.Recorded.TPOT != nil && p.Recorded.TPOT.InChunks > 0)
+}
+
 func (p Plan) latencies() table {
 	a, b, c := p.Recorded, p.Simulated, cmp.Or(p.Predicted, new(plan.Latencies))
 	row := func(name string, of func(*stats.Summary) float64, summaries ...*stats.Summary) []string {
@@ -81,12 +85,12 @@ func (p Plan) latencies() table {
 	return table{
 		{"Latency, ms", "recorded", "simulated", "predicted"},
 		row("TTFT mean", mean, a.TTFT, b.TTFT, c.TTFT), row("TTFT median", median, a.TTFT, b.TTFT, c.TTFT), row("TTFT p99", p99, a.TTFT, b.TTFT, c.TTFT),
-		row("TPOT mean", mean, a.TPOT, b.TPOT, c.TPOT), row("TPOT p99", p99, a.TPOT, b.TPOT, c.TPOT), row("End-to-end mean", mean, a.E2E, b.E2E, c.E2E),
+		row("TPOT mean"+p.tpotMark(), mean, a.TPOT, b.TPOT, c.TPOT), row("TPOT p99"+p.tpotMark(), p99, a.TPOT, b.TPOT, c.TPOT), row("End-to-end mean", mean, a.E2E, b.E2E, c.E2E),
 	}
 }
 
 func (p Plan) groups(name string) table {
-	t := table{{"By " + printable(name) + ", ms", "TTFT mean", "predicted", "TTFT p99", "predicted", "TPOT mean", "predicted"}}
+	t := table{{"By " + printable(name) + ", ms", "TTFT mean", "predicted", "TTFT p99", "predicted", "TPOT mean" + p.tpotMark(), "predicted"}}
 	for _, g := range p.Groups[name] {
 		a, b := g.Recorded, cmp.Or(g.Predicted, new(plan.Latencies))
 		t = append(t, slices.Concat([]string{cmp.Or(printable(g.Value), "(none)")}, cells(mean, a.TTFT, b.TTFT), cells(p99, a.TTFT, b.TTFT), cells(mean, a.TPOT, b.TPOT)))
@@ -98,7 +102,7 @@ func (p Plan) loads() table {
 	if p.Capacity == nil {
 		return nil
 	}
-	t := table{{"Load", "requests/s", "TTFT mean", "TPOT mean"}}
+	t := table{{"Load", "requests/s", "TTFT mean", "TPOT mean" + p.tpotMark()}}
 	for _, target := range p.Targets {
 		t[0] = append(t[0], printable(target.Name()))
 	}

@@ -111,11 +111,7 @@ func waterfallTable(w *analysis.Waterfalls) table {
 			if ms, ok := w.Slowest.Phases[name]; ok {
 				slow = show("%.1f", &ms)
 			}
-			title := phaseTitle(name)
-			if name == "engine" && slices.Min(slices.Collect(maps.Values(w.Mean.Coverage))) < 1 {
-				title += " (the rest)" // what the others leave, since each is a mean of the requests that have it
-			}
-			t = append(t, []string{title, show("%.1f", &ms), slow, fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])})
+			t = append(t, []string{phaseTitle(name), show("%.1f", &ms), slow, fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])})
 		}
 	}
 	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &w.Slowest.TTFT), ""})
@@ -126,7 +122,10 @@ func (r Report) causes() table {
 		return nil
 	}
 	t := table{{"Why, ms (inferred)", "mean", "slowest 5%"}}
-	for _, name := range timing.CauseNames() {
+	for _, name := range append(timing.CauseNames(), analysis.NoLedger) {
+		if _, known := r.Causes.Means[name]; !known {
+			continue
+		}
 		slow := "–"
 		if r.SlowestCauses != nil {
 			slow = fmt.Sprintf("%.1f", r.SlowestCauses.Means[name])
@@ -157,7 +156,7 @@ func groupCells(g analysis.Group) []string {
 		cells[2], cells[3] = millis(g.TTFT.P50), millis(g.TTFT.P99)
 	}
 	if g.TPOT != nil {
-		cells[4] = fmt.Sprintf("%.1f ms", g.TPOT.P50)
+		cells[4] = fmt.Sprintf("%.1f ms", g.TPOT.P50) + chunkMark(g.TPOT.InChunks > 0)
 	}
 	for i, ms := range []*float64{g.Caused, g.Suffered} {
 		if ms != nil {
@@ -168,6 +167,14 @@ func groupCells(g analysis.Group) []string {
 		cells = append(cells, fmt.Sprintf("%d of %d", g.Goodput.Met, g.Goodput.Judged))
 	}
 	return cells
+}
+
+// chunkMark follows a TPOT for which chunks were taken as tokens.
+func chunkMark(inChunks bool) string {
+	if inChunks {
+		return " (chunks)"
+	}
+	return ""
 }
 
 func phaseTitle(name string) string {
@@ -202,7 +209,7 @@ func metricsTable(title, intervalTitle string, metrics []analysis.Metric) table 
 		if m.ForInformation {
 			verdict = "(" + verdict + ")"
 		}
-		t = append(t, []string{analysis.Titles[m.Name], show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, verdict})
+		t = append(t, []string{analysis.Titles[m.Name] + chunkMark(m.InChunks), show("%.1f", &m.Before), show("%.1f", &m.After), show("%+.1f%%", &m.Change), interval, verdict})
 	}
 	return t
 }

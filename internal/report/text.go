@@ -17,7 +17,12 @@ func (r Report) WriteText(w io.Writer) error {
 	for _, fact := range r.overview() {
 		fmt.Fprintf(&out, "%-12s%s\n", fact[0], fact[1])
 	}
-	r.latencies().write(&out, nil)
+	r.latencies().write(&out, func(name string) string {
+		if name != "TPOT" || r.TPOT.InChunks == 0 {
+			return ""
+		}
+		return fmt.Sprintf("counted in chunks for %d of %d", r.TPOT.InChunks, r.TPOT.Count)
+	})
 	if r.Waterfall != nil {
 		WriteWaterfall(&out, r.Waterfall)
 	}

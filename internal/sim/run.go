@@ -2,6 +2,7 @@ package sim
 
 import (
 	"math"
+	"slices"
 
 	"ttftproxy/internal/costs"
 	"ttftproxy/internal/polite"
@@ -36,40 +37,44 @@ type lane struct {
 	until float64 // its end
 }
 
-// Run serves requests, which are in order of arrival, and returns an outcome for each.
-func (s Server) Run(requests []Request) []Outcome {
-	outcomes, sequences := make([]Outcome, len(requests)), make([]Sequence, len(requests))
+// Run serves that many requests, which are in order of arrival, and returns an outcome for each. It asks for a request
+// only when that is next, and holds it only until it is done.
+func (s Server) Run(count int, request func(i int) Request) []Outcome {
+	outcomes := make([]Outcome, count)
 	lanes := make([]lane, max(1, s.Engines))
 	for i := range lanes {
 		lanes[i].Settings, lanes[i].until = s.Settings, math.Inf(1)
 	}
-	var impatient []int
-	for next, round := 0, 0; ; round++ {
-		polite.Each(round)
-		engine := least(lanes, func(l *lane) float64 { return l.until })
-		now := lanes[engine].until
-		switch {
-		case next < len(requests) && requests[next].Arrival <= now:
-			r := requests[next]
-			sequences[next] = Sequence{Prompt: max(1, r.Prompt), Cached: r.Cached, Steps: max(1, r.Steps), Owner: next}
-			outcomes[next] = Outcome{math.NaN(), math.NaN()}
-			if r.Patience > 0 {
-				impatient = append(impatient, next)
-			}
-			l := &lanes[least(lanes, (*lane).score)]
-			l.inbox = append(l.inbox, &sequences[next])
-			if next++; l.step == nil {
-				l.until = r.Arrival
-			}
-		case math.IsInf(now, 1):
-			return outcomes
-		default:
-			impatient = leave(impatient, requests, sequences, now)
-			lanes[engine].finish(requests, outcomes)
+	var impatient []*Sequence
+	rounds := 0
+	// serveBefore ends and begins the steps that come before a time.
+	serveBefore := func(at float64) {
+		for engine := least(lanes, (*lane).end); lanes[engine].until < at; engine = least(lanes, (*lane).end) {
+			rounds++
+			polite.Each(rounds)
+			impatient = leave(impatient, lanes[engine].until)
+			lanes[engine].finish(outcomes)
 			s.begin(engine, &lanes[engine])
 		}
 	}
+	for i := range count {
+		r := request(i)
+		serveBefore(r.Arrival)
+		q := &Sequence{Prompt: max(1, r.Prompt), Cached: r.Cached, Steps: max(1, r.Steps), Owner: i, hidden: r.Hidden, leaves: r.Arrival + r.Patience}
+		outcomes[i] = Outcome{math.NaN(), math.NaN()}
+		if r.Patience > 0 {
+			impatient = append(impatient, q)
+		}
+		l := &lanes[least(lanes, (*lane).score)]
+		if l.inbox = append(l.inbox, q); l.step == nil {
+			l.until = r.Arrival
+		}
+	}
+	serveBefore(math.Inf(1))
+	return outcomes
 }
+
+func (l *lane) end() float64 { return l.until }
 
 func least(lanes []lane, of func(*lane) float64) (place int) {
 	for i := range lanes {
@@ -86,26 +91,23 @@ func (l *lane) score() float64 {
 	return float64(4*(waiting+len(l.inbox)) + running)
 }
 
-// leave aborts the requests whose clients have left by now, and returns the rest.
-func leave(impatient []int, requests []Request, sequences []Sequence, now float64) []int {
-	staying := impatient[:0]
-	for _, i := range impatient {
-		if requests[i].Arrival+requests[i].Patience <= now {
-			sequences[i].Abort()
-		} else {
-			staying = append(staying, i)
+// leave aborts the sequences whose clients have left by now, and returns the rest.
+func leave(impatient []*Sequence, now float64) []*Sequence {
+	return slices.DeleteFunc(impatient, func(q *Sequence) bool {
+		if q.leaves <= now {
+			q.Abort()
 		}
-	}
-	return staying
+		return q.aborted
+	})
 }
 
-func (l *lane) finish(requests []Request, outcomes []Outcome) {
+func (l *lane) finish(outcomes []Outcome) {
 	if l.step == nil {
 		return
 	}
 	l.Finish()
 	for _, q := range l.step.Outputs {
-		if o := &outcomes[q.Owner]; q.Produced > requests[q.Owner].Hidden && !q.aborted {
+		if o := &outcomes[q.Owner]; q.Produced > q.hidden && !q.aborted {
 			if o.Last = l.until; math.IsNaN(o.First) {
 				o.First = l.until
 			}

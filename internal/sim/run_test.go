@@ -40,7 +40,7 @@ func TestEachSettingShapesTheScheduleAsInVLLM(t *testing.T) {
 		"a parser hides the first tokens":       {usual, []Request{{Prompt: 100, Steps: 9, Hidden: 3}}, 50},
 		"a second engine takes the next prompt": {func(s *Server) { s.Engines = 2 }, []Request{long, short(26)}, 46},
 	} {
-		if got := server(c.change).Run(c.requests); math.Abs(got[len(got)-1].First-c.first) > 1e-6 {
+		if got := server(c.change).runAll(c.requests); math.Abs(got[len(got)-1].First-c.first) > 1e-6 {
 			t.Errorf("%s: %+v, want the last one's first token at %v", name, got, c.first)
 		}
 	}
@@ -69,7 +69,7 @@ func TestNoLimitIsPassedAndNoTokenLost(t *testing.T) {
 			preempted += step.Preempted
 			return length
 		}
-		for i, o := range s.Run(requests) {
+		for i, o := range s.runAll(requests) {
 			if outputs[i] != requests[i].Steps || !(o.First > requests[i].Arrival && o.Last >= o.First) {
 				t.Fatalf("seed %d: %+v got %d tokens, %+v", seed, requests[i], outputs[i], o)
 			}
@@ -78,4 +78,8 @@ func TestNoLimitIsPassedAndNoTokenLost(t *testing.T) {
 	if preempted == 0 {
 		t.Error("no run filled its KV cache")
 	}
+}
+
+func (s Server) runAll(requests []Request) []Outcome {
+	return s.Run(len(requests), func(i int) Request { return requests[i] })
 }

@@ -27,6 +27,8 @@ type Sequence struct {
 	computed int // tokens, likewise
 	held     int // tokens of the KV cache
 	aborted  bool
+	hidden   int     // of its steps, those before its first visible token
+	leaves   float64 // when its client does, if it has only so much patience
 }
 
 // Abort ends a sequence. Steps that are planned already still work on it.

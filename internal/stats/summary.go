@@ -19,6 +19,8 @@ type Summary struct {
 	P90   float64 `json:"p90"`
 	P99   float64 `json:"p99"`
 	Max   float64 `json:"max"`
+	// InChunks is, of a TPOT, how many of the values took chunks for tokens, since nothing counted those.
+	InChunks int `json:"in_chunks,omitempty"`
 }
 
 // Summarize sorts values and describes them, or returns nil if there are none.
@@ -31,6 +33,14 @@ func Summarize(values []float64) *Summary {
 		Count: len(values), Mean: Round(Mean(values)), Max: Round(values[len(values)-1]),
 		P50: Round(Quantile(values, 0.5)), P90: Round(Quantile(values, 0.9)), P99: Round(Quantile(values, 0.99)),
 	}
+}
+
+// Marked returns the summary, which may be nil, with its InChunks set.
+func (s *Summary) Marked(inChunks int) *Summary {
+	if s != nil {
+		s.InChunks = inChunks
+	}
+	return s
 }
 
 // Sort sorts times, with pauses if they are many. Far more than a proxy holds are of files, and are sorted at full speed.
@@ -117,3 +127,16 @@ func (p *Pool) quantile(q float64) float64 {
 	}
 	return min(buckets.Quantile(q), p.max)
 }
+
+// Times collects some, to describe them.
+type Times struct{ values []float64 }
+
+// Add takes a time, if it is known.
+func (t *Times) Add(ms Value) {
+	if ms.Known() {
+		t.values = append(t.values, float64(ms))
+	}
+}
+
+// Summary is nil if there are none.
+func (t *Times) Summary() *Summary { return Summarize(t.values) }

@@ -33,26 +33,14 @@ func (w *Waterfall) Add(phases Phases) {
 	}
 }
 
-// Means gives each phase's mean over the requests that have it. A request that lacks a phase has that
-// time in engine, or in other, or without that in queue. So that the means add up to the mean TTFT, that phase is what the rest leave.
+// Means gives each phase's mean over all the requests, so that the means add up to their TTFT. A request that lacks
+// a phase has that time in another.
 func (w *Waterfall) Means() map[string]float64 {
-	var countedTwice float64
-	for _, p := range w.phases {
-		if p.Weight > 0 {
-			countedTwice += p.Mean() - p.Sum/w.count
-		}
-	}
 	means := map[string]float64{}
-	for p := range phase.Count {
-		if w.phases[p].Weight == 0 {
-			continue
+	for p, ms := range w.phases {
+		if ms.Weight > 0 {
+			means[phase.Phase(p).String()] = Round(ms.Sum / w.count)
 		}
-		mean := w.phases[p].Mean()
-		if p == phase.Engine || p == phase.Other || (p == phase.Queue && w.phases[phase.Other].Weight == 0) {
-			taken := min(mean, countedTwice)
-			mean, countedTwice = mean-taken, countedTwice-taken
-		}
-		means[p.String()] = Round(mean)
 	}
 	return means
 }

@@ -31,6 +31,7 @@ const (
 type line struct {
 	text   []byte
 	blank  bool
+	inLog  bool // it shows the file to be a log
 	record any
 	err    error
 }
@@ -83,7 +84,7 @@ func decodeBatch(batch []line) {
 		decoding.Go(func() {
 			for i := range part {
 				if l := &part[i]; !l.blank {
-					l.record, l.err = decodeLine(l.text)
+					l.decode()
 				}
 			}
 		})
@@ -91,10 +92,22 @@ func decodeBatch(batch []line) {
 	decoding.Wait()
 }
 
+func (l *line) decode() {
+	l.text, l.inLog = withoutPrefix(l.text)
+	l.record, l.err = decodeLine(l.text)
+	switch {
+	case l.err == nil && bytes.HasPrefix(l.text, recordStart):
+	case ownLog.Match(l.text) && !bytes.Contains(l.text, []byte(`"v":`)):
+		l.record, l.err, l.inLog = ownLogLine{}, nil, true
+	case l.err != nil && !errors.Is(l.err, errTorn) && !bytes.Contains(l.text, []byte(`"kind"`)):
+		l.err = errForeign{l.err}
+	}
+}
+
 func decodeLine(text []byte) (record any, err error) {
 	// A line as the proxy writes it names its kind at once, and is decoded only once.
 	var head struct{ Kind string }
-	if rest, ok := bytes.CutPrefix(text, []byte(`{"v":1,"kind":"`)); ok && bytes.HasPrefix(rest, []byte(`request"`)) {
+	if rest, ok := bytes.CutPrefix(text, recordStart); ok && bytes.HasPrefix(rest, []byte(`request"`)) {
 		head.Kind = "request"
 	} else if ok && (bytes.HasPrefix(rest, []byte(`ledger"`)) || bytes.HasPrefix(rest, []byte(`engine"`))) {
 		head.Kind = string(rest[:len("ledger")])

@@ -108,7 +108,7 @@ func (t *Table) server(instance string) *Server {
 		instance = Other
 	}
 	if t.serverAt[instance] == nil {
-		t.serverAt[instance] = &Server{Instance: instance, Dialect: engine.OfKind(engine.UnknownKind), Models: map[string]bool{}}
+		t.serverAt[instance] = &Server{Instance: instance, Dialect: engine.OfKind(engine.UnknownKind), Models: map[string]bool{}, Sources: map[string]bool{}}
 		t.Servers = append(t.Servers, t.serverAt[instance])
 	}
 	return t.serverAt[instance]

@@ -104,7 +104,7 @@ func (q Query) TakesInstance(instance string) bool {
 }
 
 func (q Query) matches(s Source, outcome timing.Outcome) bool {
-	if q.Outcome != "" && q.Outcome != cmp.Or(string(outcome), RunningKind) && (q.Outcome != Failed || !failed(outcome)) {
+	if q.Outcome != "" && q.Outcome != cmp.Or(string(outcome), RunningKind) && (q.Outcome != Failed || !outcome.Failed()) {
 		return false
 	}
 	for name, want := range q.Where {

@@ -27,11 +27,22 @@ func (t *Table) Read(name string, source io.Reader) error {
 	lines := bufio.NewScanner(text)
 	lines.Buffer(make([]byte, 256<<10), maxLine)
 	number, torn := 0, 0
+	foreign := foreignLines{}
 	for batch := range decodeLines(lines) {
 		for _, l := range batch {
 			number++
+			foreign.inLog = foreign.inLog || l.inLog
+			_, isForeign := errors.AsType[errForeign](l.err)
 			switch {
 			case l.blank:
+			case isForeign:
+				if foreign.add(fmt.Errorf("%s:%d: %w", name, number, l.err)); foreign.count > mostBeforeLog && !foreign.inLog {
+					return foreign.first
+				}
+			case foreign.first != nil && !foreign.inLog && l.err != nil:
+				return foreign.first
+			case l.record == (ownLogLine{}) && torn > 0: // the proxy was killed, and has started again
+				t.Warnings, torn = append(t.Warnings, fmt.Sprintf("%s:%d: skipped a line that is torn", name, torn)), 0
 			case torn > 0:
 				return fmt.Errorf("%s:%d: %w", name, torn, errTorn)
 			case errors.Is(l.err, errTorn):
@@ -42,6 +53,11 @@ func (t *Table) Read(name string, source io.Reader) error {
 				t.add(l.record)
 			}
 		}
+	}
+	if foreign.count > 0 && !foreign.inLog {
+		return foreign.first
+	} else if foreign.count > 0 {
+		t.Warnings = append(t.Warnings, fmt.Sprintf("%s is a log; skipped %d lines that are neither records nor the proxy's own log", name, foreign.count))
 	}
 	switch err := lines.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):

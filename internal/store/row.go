@@ -37,6 +37,9 @@ type Row struct {
 	OK, Aborted     bool
 	Stream          bool
 	HadChunk        bool
+	Failed          bool
+	Opaque          bool // its output was not seen, or not all
+	Session         bool // a WebSocket
 	HiddenReasoning bool
 	CountedInChunks bool // Output is
 }
@@ -108,6 +111,7 @@ func newRow(r *timing.Record) Row {
 		ITLMean: stats.Unknown, ITLMedian: stats.Unknown, ProxyDelay: stats.Unknown, ReportedQueue: stats.Unknown,
 		Prompt: stats.Unknown, Cached: stats.Unknown, Output: stats.Unknown,
 		InFlight: stats.Value(r.InFlight), OK: r.Outcome == timing.OK, Aborted: r.Outcome == timing.ClientGone, Stream: r.Stream,
+		Failed: r.Outcome.Failed(), Opaque: r.Opaque(), Session: r.IsSession(),
 	}
 	if itl := r.ITL; itl != nil {
 		row.ITLMean, row.ITLMedian, row.ITLCount = stats.Value(itl.Mean), stats.Value(itl.P50), stats.Value(itl.Count)
@@ -138,9 +142,9 @@ func TTFT(r *Row) stats.Value { return r.TTFT }
 // TPOT is a row's.
 func TPOT(r *Row) stats.Value { return r.TPOT }
 
-// EndToEnd leaves out requests that failed, whose durations are of something else.
+// EndToEnd leaves out sessions and requests that failed, whose durations are of something else.
 func EndToEnd(r *Row) stats.Value {
-	if !r.OK {
+	if !r.OK || r.Session {
 		return stats.Unknown
 	}
 	return r.Duration
@@ -169,6 +173,16 @@ func (rows Rows) Quantile(q float64, of func(*Row) stats.Value) float64 {
 	}
 	stats.Sort(values)
 	return stats.Quantile(values, q)
+}
+
+// InChunks counts the requests whose TPOT took chunks for tokens.
+func (rows Rows) InChunks() (n int) {
+	for _, r := range rows {
+		if r.CountedInChunks && r.TPOT.Known() {
+			n++
+		}
+	}
+	return n
 }
 
 // Average is over the requests that have the figure.

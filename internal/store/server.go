@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/stats"
@@ -14,6 +15,9 @@ import (
 type Server struct {
 	Instance  string
 	Dialect   *engine.Dialect
+	Version   engine.Version  // by its latest line
+	Sources   map[string]bool // of its requests' engine timings
+	versionAt time.Time
 	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
 	Intervals []Interval      // in order of time, as are the rest
 

@@ -24,7 +24,7 @@ func Weight(r *timing.Record) float64 {
 	if r.Stall != nil {
 		weight = max(weight, r.Stall.Length/2) // one long step stalls every stream, and any few of them show it
 	}
-	if failed(r.Outcome) {
+	if r.Outcome.Failed() {
 		weight = max(weight, failureWeight)
 	}
 	return weight
@@ -37,9 +37,6 @@ func Waited(r *timing.Record) stats.Value {
 	}
 	return stats.ValueOf(r.TTFT)
 }
-
-// failed leaves out a client that went away, which it may do for reasons of its own.
-func failed(o timing.Outcome) bool { return o != "" && o != timing.OK && o != timing.ClientGone }
 
 // notables keeps the weightiest of the requests that are no longer among the latest.
 type notables struct {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/timing"
@@ -44,6 +45,7 @@ type Table struct {
 	// Of the selected requests:
 	Slowest        *Row           // by TTFT, of those that have ended
 	Models, Doubts map[string]int // by name, and by the step clock's reason
+	Unread         map[string]int // by why the reply was not read
 
 	groups   map[string]map[string]*Selection // by name and value
 	sources  []source
@@ -87,7 +89,7 @@ type skipped struct {
 // NewTable returns an empty table.
 func NewTable(q Query) *Table {
 	t := &Table{
-		Query: q, Selection: *newSelection(), Models: map[string]int{}, Doubts: map[string]int{},
+		Query: q, Selection: *newSelection(), Models: map[string]int{}, Doubts: map[string]int{}, Unread: map[string]int{},
 		groups: map[string]map[string]*Selection{}, sourceAt: map[sourceKey]uint16{}, serverAt: map[string]*Server{},
 		seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, skipped: skipped{kinds: map[string]int{}},
 	}
@@ -109,6 +111,9 @@ func (t *Table) AddRequest(r *timing.Record) {
 	}
 	row := t.newRow(r)
 	t.Server(row).noteDialect(r.Dialect)
+	if r.Engine != nil && (r.Engine.Source == "span" || r.Engine.Source == "body") {
+		t.Server(row).Sources[r.Engine.Source] = true
+	}
 	if row.Cached > 0 {
 		t.Server(row).reportsCached = true
 	}
@@ -141,6 +146,7 @@ func (t *Table) AddRequest(r *timing.Record) {
 		t.group(name, source.Value(name)).add(row, r)
 	}
 	countCapped(t.Models, r.Model)
+	countCapped(t.Unread, r.Unmeasured)
 	if r.Outcome != "" {
 		countCapped(t.Doubts, r.StepClock)
 		if row.TTFT.Known() && (t.Slowest == nil || row.TTFT > t.Slowest.TTFT) {
@@ -186,7 +192,7 @@ func (s *Selection) WithRunning() Rows {
 func (s *Selection) Failed(t *Table) *Selection {
 	failed := newSelection()
 	for _, r := range s.Rows {
-		if !r.OK {
+		if r.Failed || r.Aborted {
 			failed.Rows = append(failed.Rows, r)
 			failed.Outcomes[t.Outcome(r)]++
 		}
@@ -209,6 +215,9 @@ func (t *Table) AddEngine(r *timing.EngineRecord) {
 	if r.Up && !t.repeated(r.Instance, r.Time, in.Started) {
 		server := t.server(r.Instance)
 		server.noteDialect(r.Dialect)
+		if r.Time.After(server.versionAt) {
+			server.Version, server.versionAt = engine.Version(r.Version), r.Time
+		}
 		if t.Copy != nil && t.Query.overlaps(in.End-in.Length, in.End) {
 			r.Instance = server.Instance
 			t.Copy.Engine(r)

@@ -13,6 +13,7 @@ import (
 type Tally struct {
 	Ended, Failed int
 	TTFT, TPOT    stats.Sketch
+	InChunks      int // of the TPOTs
 	// Causes are sums in the order of timing.CauseNames, over the Explained streams that the ledger saw.
 	Explained int
 	Causes    [6]float64
@@ -32,11 +33,14 @@ func (t *Tally) addFirstToken(r *timing.Record) {
 
 func (t *Tally) addEnd(r *timing.Record) {
 	t.Ended, t.Caused = t.Ended+1, t.Caused+stats.ValueOf(r.DelayedOthers).Or(0)
-	if failed(r.Outcome) {
+	if r.Outcome.Failed() {
 		t.Failed++
 	}
 	if r.TPOT != nil {
 		t.TPOT.Add(*r.TPOT)
+		if r.Tokens != nil && r.Tokens.Source == "chunks" {
+			t.InChunks++
+		}
 	}
 }
 
@@ -44,6 +48,7 @@ func (t *Tally) merge(o *Tally) {
 	t.Ended, t.Failed, t.Explained, t.Caused = t.Ended+o.Ended, t.Failed+o.Failed, t.Explained+o.Explained, t.Caused+o.Caused
 	t.TTFT.Merge(o.TTFT)
 	t.TPOT.Merge(o.TPOT)
+	t.InChunks += o.InChunks
 	for i, ms := range o.Causes {
 		t.Causes[i] += ms
 	}

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,11 +16,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/load"
 	"ttftproxy/internal/plan"
 	"ttftproxy/test/rig"
+	"ttftproxy/timing"
 )
 
 const (
@@ -110,8 +113,12 @@ func (e *experiment) record(flags []string, send func(url string) error) string 
 }
 
 func (e *experiment) replay(load float64, flags ...string) string {
+	return e.replayFile(e.original, load, flags...)
+}
+
+func (e *experiment) replayFile(file string, load float64, flags ...string) string {
 	return e.record(flags, func(url string) error {
-		out, err := exec.Command(e.binary, "replay", e.original, "--to", url, "--load", fmt.Sprint(load)).Output()
+		out, err := exec.Command(e.binary, "replay", file, "--to", url, "--load", fmt.Sprint(load)).Output()
 		fmt.Fprintf(os.Stderr, "%.2f times: %s", load, out)
 		return err
 	})
@@ -153,13 +160,32 @@ func (e *experiment) maxLoad() {
 	e.ask(&a, "plan", e.original, "--slo", fmt.Sprintf("ttft.p90=%dms", targetMs))
 	good, bad := a.MaxLoad/1.6, a.MaxLoad*1.6
 	for e.err == nil && bad > 1.07*good {
-		if middle := math.Sqrt(good * bad); e.report(e.replay(middle)).P90 <= targetMs {
+		if middle := math.Sqrt(good * bad); e.report(e.replayFile(e.lasting(middle), middle)).P90 <= targetMs {
 			good = middle
 		} else {
 			bad = middle
 		}
 	}
 	e.row(fmt.Sprintf("highest load with a p90 TTFT of %d ms: `max_load`", targetMs), a.MaxLoad, math.Sqrt(good*bad), 15)
+}
+
+// lasting returns a file in which the original's requests come again and again, for a minute at some load.
+func (e *experiment) lasting(load float64) string {
+	const period = requests / perSecond * time.Second
+	original, err := os.ReadFile(e.original)
+	var repeated bytes.Buffer
+	for round := range int(math.Ceil(load * time.Minute.Seconds() / period.Seconds())) {
+		for line := range bytes.Lines(original) {
+			var r timing.Record
+			if json.Unmarshal(line, &r) == nil && r.Kind == "request" {
+				r.ID, r.Time = fmt.Sprint(r.ID, round), r.Time.Add(time.Duration(round)*period)
+				err = errors.Join(err, json.NewEncoder(&repeated).Encode(r))
+			}
+		}
+	}
+	file := filepath.Join(e.dir, "repeated.jsonl")
+	e.err = errors.Join(e.err, err, os.WriteFile(file, repeated.Bytes(), 0o600))
+	return file
 }
 
 func (e *experiment) row(what string, expected, found, target float64) {

@@ -70,7 +70,7 @@ func Simulate(name string, seed uint64, server sim.Server, calls []Call) *Tape {
 		s.request(n, c, head)
 	}
 	server.Observe = s.step
-	server.Run(requests)
+	server.Run(len(requests), func(i int) sim.Request { return requests[i] })
 	s.metrics(max(1, server.Engines))
 	slices.SortStableFunc(s.events, func(a, b Event) int { return cmp.Compare(a.Ms, b.Ms) })
 	return &Tape{Name: name, Start: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), Events: s.events}

@@ -14,6 +14,7 @@ import (
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/polite"
+	"ttftproxy/internal/secret"
 )
 
 // Client reads an engine's own routes.
@@ -68,9 +69,10 @@ func (c *Client) do(ctx context.Context, method, address string, json []byte) ([
 	if c.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.Token)
 	}
+	secrets := secret.Of(append(secret.InURL(c.MetricsURL), c.Token)...)
 	resp, err := c.HTTP.Do(req)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = NoAnswer{wrapped.Err} // the URL may hold a credential
+		err = NoAnswer{secrets.HideIn(wrapped.Err)} // without the URL, which may hold a credential
 	}
 	if err != nil {
 		return nil, nil, err
@@ -80,11 +82,11 @@ func (c *Client) do(ctx context.Context, method, address string, json []byte) ([
 		return nil, resp.Header, badStatus(resp.StatusCode)
 	}
 	body := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), c.MaxBytes)+bytes.MinRead))
-	size, err := body.ReadFrom(io.LimitReader(polite.Reader{Reader: resp.Body}, c.MaxBytes+1))
+	size, err := body.ReadFrom(io.LimitReader(polite.Reader{Reader: secrets.Reader(resp.Body)}, c.MaxBytes+1))
 	if size > c.MaxBytes {
 		return nil, resp.Header, fmt.Errorf("the reply is larger than limits.engine_metrics_size (%d bytes)", c.MaxBytes)
 	}
-	return body.Bytes(), resp.Header, err
+	return body.Bytes(), resp.Header, secrets.HideIn(err)
 }
 
 // Metrics fetches and parses the metrics of an engine of some dialect.

@@ -4,28 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/sse"
 )
 
-// Version is what vLLM's /version says, such as 0.10.2 or 0.25.0rc1+cu129.
-type Version string
-
-// AtLeast is also true of a version that is not a release's, such as that of a build from source.
-func (v Version) AtLeast(minor, patch int) bool {
-	var got [3]int
-	if n, _ := fmt.Sscanf(strings.TrimPrefix(string(v), "v"), "%d.%d.%d", &got[0], &got[1], &got[2]); n < 3 {
-		return true
-	}
-	return got[0] > 0 || got[1] > minor || (got[1] == minor && got[2] >= patch)
-}
-
 // Server is what vLLM says of itself at /version.
 type Server struct {
-	Version Version `json:"version"`
+	Version engine.Version `json:"version"`
 	// RustFrontend is the version of the Rust frontend, if that serves the API in place of the Python one.
 	RustFrontend string `json:"rust_frontend_version"`
 }

@@ -64,16 +64,16 @@ func (s *site) scraper(t *testing.T, kind string) (*Scraper, *timing.Meter) {
 func ownedBy(owner string) string { return `{"data":[{"id":"m","owned_by":"` + owner + `"}]}` }
 
 func TestEachEngineIsRecognisedAndAskedOnlyWhatCostsItNothing(t *testing.T) {
-	const usual = "/v1/models /metrics /metrics"
+	const usual, withVersion = "/v1/models /metrics /metrics", "/v1/models /metrics /version /metrics"
 	for name, c := range map[string]struct {
 		pages       map[string]any
 		kind, asked string
 	}{
 		"vLLM without statistics":    {map[string]any{"/v1/models": ownedBy("vllm")}, "vllm", usual},
-		"vLLM with an API key":       {map[string]any{"/v1/models": 401, "/metrics": "vllm:x 0\n"}, "vllm", usual},
+		"vLLM with an API key":       {map[string]any{"/v1/models": 401, "/metrics": "vllm:x 0\n"}, "vllm", withVersion},
 		"TensorRT-LLM with a key":    {map[string]any{"/v1/models": 401, "/version": `{"version":"1.1.0"}`, "/metrics": "[]"}, "other", "/v1/models /metrics"},
 		"Ollama without a model":     {map[string]any{"/v1/models": `{"object":"list","data":null}`}, "other", usual},
-		"vLLM behind a gateway":      {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": "vllm:num_requests_running 0\n"}, "vllm", usual},
+		"vLLM behind a gateway":      {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": "vllm:num_requests_running 0\n"}, "vllm", withVersion},
 		"llama.cpp with a key":       {map[string]any{"/v1/models": 401, "Server": "llama.cpp"}, "llama.cpp", usual},
 		"SGLang":                     {map[string]any{"/v1/models": ownedBy("sglang")}, "sglang", usual},
 		"SGLang with a key":          {map[string]any{"/v1/models": 401, "/metrics": "sglang:num_running_reqs 0\n"}, "sglang", usual},
@@ -81,7 +81,7 @@ func TestEachEngineIsRecognisedAndAskedOnlyWhatCostsItNothing(t *testing.T) {
 		"it, behind a gateway":       {map[string]any{"/v1/models": ownedBy("acme"), "/metrics": `[{"iter":1}]`}, "other", "/v1/models /metrics"},
 		"Ollama":                     {map[string]any{"/v1/models": ownedBy("library")}, "other", usual},
 		"one that is starting":       {map[string]any{"/v1/models": 503}, "unknown", "/v1/models /metrics /v1/models /metrics"},
-		"vLLM behind a sick gateway": {map[string]any{"/v1/models": 503, "/metrics": "vllm:x 0\n"}, "vllm", usual},
+		"vLLM behind a sick gateway": {map[string]any{"/v1/models": 503, "/metrics": "vllm:x 0\n"}, "vllm", withVersion},
 		"one that says nothing":      {nil, "unknown", usual},
 	} {
 		upstream := &site{pages: c.pages}

@@ -3,6 +3,8 @@ package feed
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -25,12 +27,14 @@ type Scraper struct {
 	failure error // of the last fetch
 
 	// Owned by the fetch:
-	claim   budget.Claim // for the size of its metrics
-	state   string       // only for logging changes
-	dialect *engine.Dialect
-	fixed   bool // the dialect was given
-	asked   bool // the upstream has been asked what it is, since it was last away
-	drains  bool // reading the metrics empties them
+	claim     budget.Claim // for the size of its metrics
+	state     string       // only for logging changes
+	dialect   *engine.Dialect
+	fixed     bool // the dialect was given
+	asked     bool // the upstream has been asked what it is, since it was last away
+	drains    bool // reading the metrics empties them
+	version   string
+	versionOf *float64 // the start of the engine that was asked for it; nil until one has been
 }
 
 type fetch struct {
@@ -82,6 +86,7 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 		s.log.Info("only the edge's figures are given for this engine", zap.String("kind", s.dialect.Kind))
 	}
 	if err != nil {
+		s.version, s.versionOf = "", nil
 		s.meter.EndFetch(time.Now(), nil)
 		if !edgeOnly && s.changed("down") {
 			s.log.Warn("cannot read "+s.dialect.Name+"'s metrics; the gap and the step clock wait for them", zap.Error(err))
@@ -89,7 +94,9 @@ func (s *Scraper) run(ctx context.Context, f *fetch) {
 		return
 	}
 	snapshot := metrics.Snapshot(s.dialect.Series)
+	snapshot.Version = s.version
 	s.meter.EndFetch(time.Now(), snapshot)
+	s.learnVersion(ctx, snapshot.Started)
 	f.metrics = metrics
 	s.claim.Set(s.client.Budget, metrics.bytes)
 	if snapshot.Engines == 0 && !metrics.OpenMetrics && !s.dialect.EdgeOnly() && s.changed("bare") {
@@ -131,6 +138,15 @@ func (s *Scraper) read(ctx context.Context) (*Metrics, error) {
 		s.asked = true
 	}
 	return metrics, nil
+}
+
+// learnVersion asks vLLM once for each of its starts, so that advice names only the flags that it has.
+func (s *Scraper) learnVersion(ctx context.Context, started float64) {
+	const longest = 64
+	if s.dialect.Kind == engine.VLLMKind && (s.versionOf == nil || math.Abs(started-*s.versionOf) > 0) {
+		server, _ := s.client.Server(ctx) // without it the version is unknown
+		s.version, s.versionOf = fmt.Sprintf("%.*s", longest, server.Version), &started
+	}
 }
 
 func (s *Scraper) adopt(kind string) {

@@ -40,6 +40,11 @@ func (m reading) snapshot() *timing.Snapshot {
 		KVUsage: m.sum(names.KVUsage...) / float64(len(m.series(names.KVUsage...))),
 		Steps:   m.sum(names.StepCount...),
 	}
+	if m.series(names.CachedPromptTokens...) != nil {
+		s.PrefixHits = m.sum(names.CachedPromptTokens...)
+		s.PromptTokens += s.PrefixHits
+		s.PrefixQueries = s.PromptTokens
+	}
 	if m.series(names.Steps...) != nil {
 		s.Steps = float64(m.total(names.Steps...).Count)
 	}
@@ -85,10 +90,23 @@ func (m reading) enginesAndModels() (int, []string) {
 func (m reading) series(names ...string) []*dto.Metric {
 	for _, name := range names {
 		if series := m.totals[name].GetMetric(); len(series) > 0 {
-			return m.oneOfEachEngine(series)
+			return m.oneOfEachEngine(m.withoutParts(series))
 		}
 	}
 	return nil
+}
+
+// withoutParts leaves out the parts of a gauge that has their total too. A counter has no such total: there, the
+// label is empty for the requests that have none.
+func (m reading) withoutParts(all []*dto.Metric) []*dto.Metric {
+	isPart := func(series *dto.Metric) bool { return label(series, m.names.PartLabel) != "" }
+	if m.names.PartLabel == "" || all[0].Counter != nil || all[0].Histogram != nil {
+		return all
+	}
+	if totals := slices.DeleteFunc(slices.Clone(all), isPart); len(totals) > 0 {
+		return totals
+	}
+	return all
 }
 
 // oneOfEachEngine leaves out the series that differ from an earlier one only in their ranks.

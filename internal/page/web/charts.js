@@ -1,8 +1,10 @@
 // Which charts there are.
 
 import { Chart } from "./chart.js";
-import { byId } from "./dom.js";
+import { byId, h } from "./dom.js";
 import { figures, term } from "./terms.js";
+
+const chunkMark = h("span", {}, " (chunks)");
 
 /** @type {import("./chart.js").Kind[]} */
 const kinds = [
@@ -35,7 +37,7 @@ const kinds = [
   },
   {
     name: "Time per output token",
-    title: () => [term(figures, "tpot"), ", ms"],
+    title: () => [term(figures, "tpot"), ", ms", chunkMark],
     unit: " ms",
     leastTop: 10,
     lines: [
@@ -79,6 +81,7 @@ byId("charts").append(...charts.map((chart) => chart.element));
 /** @param {Overview} overview @param {Stretch} [selection] */
 export function showCharts(overview, selection) {
   const [from, to] = [Date.parse(overview.since), Date.parse(overview.until)];
+  chunkMark.toggleAttribute("hidden", !overview.charts.slots.some((slot) => slot.tpot_ms?.in_chunks));
   for (const chart of charts) {
     chart.data = overview.charts;
     chart.incidents = overview.report.incidents.filter((incident) => Date.parse(incident.to) > from && Date.parse(incident.from) < to);

@@ -4,7 +4,7 @@ import { isSaved } from "./api.js";
 import { valueTicks } from "./axes.js";
 import { byId, faint, h, heading, table, update } from "./dom.js";
 import { findingItem } from "./findings.js";
-import { millis, number, printable } from "./format.js";
+import { millis, number, pace, printable } from "./format.js";
 import { figures, term } from "./terms.js";
 
 const plot = { left: 44, right: 370, top: 10, bottom: 170 };
@@ -37,7 +37,7 @@ function scatter(title, unit, steps) {
 }
 
 /** @param {Plan} plan */
-function headroom({ max_load, max_sustained_load = max_load, max_load_range, loads, recorded_requests_per_s: rate, error_percent, declined, warnings }) {
+function headroom({ max_load, max_load_range, loads, recorded_requests_per_s: rate, error_percent, declined, warnings }) {
   const check = `Simulated as it was, the mean TTFT is off by ${number(error_percent.ttft, 1)}%.`;
   if (declined || max_load === undefined || !max_load_range) return h("p", {}, `${check} ${declined ?? ""}`);
   const range = `That is ${number(max_load * rate, 1)} requests a second. The costs' doubt allows ${number(max_load_range.low, 2)} to ${number(max_load_range.high, 2)} times.`;
@@ -46,12 +46,11 @@ function headroom({ max_load, max_sustained_load = max_load, max_load_range, loa
     number(l.load * rate, 1),
     millis(l.ttft_ms?.p50),
     millis(l.ttft_ms?.p99),
-    millis(l.tpot_ms?.mean),
+    pace(l.tpot_ms?.mean, l.tpot_ms?.in_chunks),
     l.meets ? "✓ yes" : "✗ no",
   ]);
   return [
     h("p", {}, h("b", { class: "large" }, max_load > 0 ? `Up to ${number(max_load, 2)} times this load` : "No load meets the target")),
-    (max_sustained_load ?? 0) < 0.9 * max_load && h("p", {}, h("b", {}, `If it went on for minutes, only up to ${number(max_sustained_load, 2)} times.`)),
     h("p", {}, max_load > 0 && `${range} `, check),
     table(
       [term(figures, "load"), "Requests/s", [term(figures, "ttft"), " median"], ["TTFT ", term(figures, "p99")], [term(figures, "tpot"), " mean"], "Meets it"],

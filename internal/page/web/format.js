@@ -10,6 +10,11 @@ export function millis(ms) {
   return ms === undefined ? "–" : `${number(ms, ms < 100 ? 1 : 0)}\u00a0ms`;
 }
 
+/** A TPOT, marked if chunks were taken for tokens. @param {number | undefined} ms @param {unknown} inChunks */
+export function pace(ms, inChunks) {
+  return millis(ms) + (ms !== undefined && inChunks ? " (chunks)" : "");
+}
+
 /** A length of time, in the unit that suits it. @param {number | undefined} ms */
 export function duration(ms) {
   if (ms === undefined || ms < 1000) return millis(ms);

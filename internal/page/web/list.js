@@ -1,7 +1,7 @@
 // The requests, as a list that sorts, filters and pages.
 
 import { faint, h, heading, refresh, scroller, table } from "./dom.js";
-import { dated, duration, millis, number, printable, sender } from "./format.js";
+import { dated, duration, millis, number, pace, printable, sender } from "./format.js";
 import { largest, partsBar } from "./parts.js";
 import { waited } from "./saved.js";
 import { causes, failed, figures, meaning, outcomes, outcomeText, phases, title } from "./terms.js";
@@ -43,7 +43,7 @@ function row(r, longest) {
     promptText(r.tokens),
     r.ttft_ms === undefined ? noToken : millis(r.ttft_ms),
     most ? h("span", { class: "mostly", title: meaning(terms, most.code) }, title(terms, most.code), partsBar(terms, parts, longest)) : "–",
-    millis(r.tpot_ms),
+    pace(r.tpot_ms, r.tokens?.source === "chunks"),
     duration(r.duration_ms),
     duration(r.delayed_others_ms),
   ];

@@ -1,7 +1,7 @@
 // One request's page.
 
 import { faint, h, heading, joined, refresh, table } from "./dom.js";
-import { duration, iso, millis, number, printable, sender, shortId } from "./format.js";
+import { duration, iso, millis, number, pace, printable, sender, shortId } from "./format.js";
 import { promptText } from "./list.js";
 import { partsTable } from "./parts.js";
 import { causes, failed, figures, meaning, outcomes, outcomeText, phases, term } from "./terms.js";
@@ -34,7 +34,7 @@ function facts(r) {
     ["Endpoint", `${printable(r.endpoint)}, ${r.stream ? "streaming" : "not streaming"}`],
     ["Tokens", r.tokens && `${promptText(r.tokens)} prompt${cached}${output}`],
     [term(figures, "ttft"), r.ttft_ms !== undefined && millis(r.ttft_ms)],
-    [term(figures, "tpot"), r.tpot_ms !== undefined && millis(r.tpot_ms)],
+    [term(figures, "tpot"), r.tpot_ms !== undefined && pace(r.tpot_ms, r.tokens?.source === "chunks")],
     ["Lasted", duration(r.duration_ms)],
     ["Timing id", printable(r.id)],
     ["Request id", printable(r.request_id ?? "")],

@@ -1,7 +1,7 @@
 // Who delays whom, why streams wait, and each sender's figures.
 
 import { faint, h, heading, refresh, scroller, table } from "./dom.js";
-import { duration, millis, number, printable, sender } from "./format.js";
+import { duration, millis, number, pace, printable, sender } from "./format.js";
 import { partsTable } from "./parts.js";
 import { causes, figures, phases, term } from "./terms.js";
 import { filtering, href, requestLink } from "./url.js";
@@ -36,7 +36,7 @@ function groupTable(name, groups) {
     number(g.requests + g.running),
     millis(g.ttft_ms?.p50),
     millis(g.ttft_ms?.p99),
-    millis(g.tpot_ms?.p50),
+    pace(g.tpot_ms?.p50, g.tpot_ms?.in_chunks),
     duration(g.delay_caused_ms),
     duration(g.delay_suffered_ms),
     ...(judged ? [g.goodput ? `${number(g.goodput.met)} of ${number(g.goodput.judged)}` : "–"] : []),

@@ -9,7 +9,7 @@ import { printable } from "./format.js";
 export const figures = {
   ttft: ["TTFT", "Time to first token: from a request's first byte to its first token being handed to the client."],
   itl: ["ITL", "Inter-token latency: the time between two pieces of one stream."],
-  tpot: ["TPOT", "Time per output token: a request's time from its first token to its last, over the tokens between."],
+  tpot: ["TPOT", "Time per output token: a request's time from its first token to its last, over the tokens between. Without usage, chunks are counted, each of which may hold several."],
   p50: ["median", "Half of the values are below this."],
   p90: ["p90", "Nine values in ten are below this."],
   p99: ["p99", "99 values in 100 are below this."],
@@ -33,6 +33,7 @@ export const causes = {
   no_room: ["No room in the engine", "Steps that could have taken the request in, and did not."],
   outside_engine: ["Outside the engine", "The upload, the proxy and the engine's API server."],
   unexplained: ["Unexplained", "Time that no work seen by the proxy accounts for."],
+  no_ledger: ["Not worked out", "The TTFT of streams whose steps the proxy has not seen, or not yet."],
 };
 
 /** @type {Terms} */
@@ -53,7 +54,7 @@ export const phases = {
 export const outcomes = {
   running: ["Running", "It has not ended."],
   ok: ["Succeeded", "The whole reply came."],
-  failed: ["Any failure", "Every ending but success and a client that left."],
+  failed: ["Any failure", "Every ending that is known to be neither a success nor a client that left."],
   http_error: ["Error status", "The engine answered with a status of 400 or more."],
   stream_error: ["Error in the reply", "The status was good, but the reply said that it failed, or had no output."],
   truncated: ["Broke off", "The engine's reply stopped before its end."],
@@ -61,6 +62,7 @@ export const outcomes = {
   unreachable: ["Engine unreachable", "No reply could be had from the engine."],
   timeout: ["Timed out", "The engine or the client was silent for too long."],
   refused: ["Refused", "The proxy turned the request down."],
+  unread: ["Not read", "The stream passed whole, but the proxy could not read how it ended."],
   shutdown: ["Cut by shutdown", "The proxy stopped before the request ended."],
 };
 
@@ -109,5 +111,5 @@ export function outcomeText({ outcome = "running", status = 0 }) {
 
 /** @param {string | undefined} outcome */
 export function failed(outcome) {
-  return outcome !== undefined && outcome !== "ok" && outcome !== "client_gone";
+  return outcome !== undefined && !["ok", "client_gone", "unread"].includes(outcome);
 }

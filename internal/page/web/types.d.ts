@@ -15,6 +15,7 @@ interface Summary {
   p90: number;
   p99: number;
   max: number;
+  in_chunks?: number;
 }
 interface Causes {
   requests: number;
@@ -138,7 +139,7 @@ interface RequestRecord {
   tpot_ms?: number;
   duration_ms?: number;
   delayed_others_ms?: number;
-  tokens?: { prompt?: number; prompt_estimate?: number; cached?: number; output?: number };
+  tokens?: { prompt?: number; prompt_estimate?: number; cached?: number; output?: number; source?: string };
   phases_ms?: Amounts;
   causes_ms?: Amounts;
 }

@@ -1,0 +1,32 @@
+package export
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"ttftproxy/timing"
+)
+
+func TestALabelWithManyValuesCostsNoOtherItsSeries(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	s := newSeries(registry, Options{MaxModels: 32, MaxLabelValues: 32, Labels: []string{"team", "user"}})
+	for i := range 5000 {
+		s.Ended(&timing.Record{Endpoint: "chat", Outcome: timing.Refused, Labels: map[string]string{"team": fmt.Sprint(i % 20), "user": fmt.Sprint(i % 41)}})
+	}
+	families, _ := registry.Gather()
+	counts := map[string]float64{}
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			for _, pair := range m.GetLabel() {
+				if pair.GetName() == "team" && family.GetName() == "ttftproxy_requests_total" {
+					counts[pair.GetValue()] += m.GetCounter().GetValue()
+				}
+			}
+		}
+	}
+	if len(counts) != 20 || counts["19"] != 250 {
+		t.Error(counts)
+	}
+}
