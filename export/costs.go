@@ -3,23 +3,23 @@ package export
 import (
 	"cmp"
 
+	"ttftproxy/internal/record"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-
-	"ttftproxy/timing"
 )
 
 // costSeries is the sink of the counters from which a fleet's costs are divided out. Each time has beside it
 // what it was for, so that a rule can tell a slower engine from a heavier load.
 type costSeries struct {
-	timing.Discard
+	record.Discard
 	steps, stepSeconds, stepSequences    prometheus.Counter
 	prompts, promptSeconds, promptTokens prometheus.Counter
 }
 
 func newCostSeries(registry *prometheus.Registry) *costSeries {
 	counter := func(name, help string) prometheus.Counter {
-		return promauto.With(registry).NewCounter(prometheus.CounterOpts{Name: prefix + name, Help: help + " Inferred."})
+		return promauto.With(registry).NewCounter(prometheus.CounterOpts{Name: Prefix + name, Help: help + " Inferred."})
 	}
 	return &costSeries{
 		steps:         counter("plain_steps_total", "Engine steps without prompt work that were seen whole."),
@@ -31,15 +31,15 @@ func newCostSeries(registry *prometheus.Registry) *costSeries {
 	}
 }
 
-func (c *costSeries) Ledger(r *timing.LedgerRecord) {
+func (c *costSeries) Ledger(r *record.Ledger) {
 	hadWork := make([]bool, len(r.Steps))
-	for _, parts := range [][]timing.StepPart{r.Prompts, r.Unexplained} {
+	for _, parts := range [][]record.StepPart{r.Prompts, r.Unexplained} {
 		for _, part := range parts {
 			hadWork[part.Step] = true
 		}
 	}
 	for i, ms := range r.Steps {
-		if r.Kinds[i] == timing.SeenStep && !hadWork[i] {
+		if r.Kinds[i] == record.SeenStep && !hadWork[i] {
 			c.steps.Inc()
 			c.stepSeconds.Add(max(0, ms) / 1e3)
 			c.stepSequences.Add(float64(r.Sequences[i]))
@@ -47,7 +47,7 @@ func (c *costSeries) Ledger(r *timing.LedgerRecord) {
 	}
 }
 
-func (c *costSeries) Settled(r *timing.Record) {
+func (c *costSeries) Settled(r *record.Request) {
 	if r.Causes == nil || r.Causes.OwnPrompt == nil || r.Tokens == nil {
 		return
 	}

@@ -12,9 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/internal/polite"
-	"ttftproxy/internal/store"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 const (
@@ -24,12 +22,16 @@ const (
 	gathering = 50 * time.Millisecond
 )
 
-// File writes records as JSON Lines. It never makes a request wait: what the disk cannot take in
+// line is one of any kind.
+type line interface{ Bytes() int }
+
+// File is the sink that writes each line that is final, as JSON Lines. It never makes a request wait: what the disk cannot take in
 // time is dropped and counted.
 type File struct {
+	record.Discard
 	out    io.WriteCloser
 	log    *zap.Logger
-	queue  chan any
+	queue  chan line
 	stop   chan struct{}
 	done   chan error
 	reopen chan struct{}
@@ -39,46 +41,39 @@ type File struct {
 }
 
 // NewFile starts writing to out, which gets whole lines in each write and is closed by Close.
-func NewFile(out io.WriteCloser, log *zap.Logger) *File {
-	f := &File{out: out, log: log, queue: make(chan any, fileQueue), stop: make(chan struct{}), done: make(chan error, 1), reopen: make(chan struct{}, 1)}
+func NewFile(out io.WriteCloser, b *budget.Budget, log *zap.Logger) *File {
+	f := &File{out: out, budget: b, log: log, queue: make(chan line, fileQueue), stop: make(chan struct{}), done: make(chan error, 1), reopen: make(chan struct{}, 1)}
 	go f.run()
 	return f
 }
 
-// fileSink writes each line that is final.
-type fileSink struct {
-	timing.Discard
-	file *File
+// Settled implements record.Sink.
+func (f *File) Settled(r *record.Request) { f.write(r) }
+
+// Engine implements record.Sink.
+func (f *File) Engine(r *record.Engine) { f.write(r) }
+
+// Ledger implements record.Sink.
+func (f *File) Ledger(r *record.Ledger) { f.write(r) }
+
+// Counts returns how many lines have been written, and how many dropped for each reason.
+func (f *File) Counts() (written int, dropped map[string]int) {
+	return int(f.written.Load()), map[string]int{"queue_full": int(f.overflowed.Load()), "write_error": int(f.failed.Load())}
 }
 
-func (s fileSink) Settled(r *timing.Record)      { s.file.write(r) }
-func (s fileSink) Engine(r *timing.EngineRecord) { s.file.write(r) }
-func (s fileSink) Ledger(r *timing.LedgerRecord) { s.file.write(r) }
-
-func bytesOf(record any) int {
-	switch r := record.(type) {
-	case *timing.Record:
-		return store.RequestBytes(r)
-	case *timing.EngineRecord:
-		return store.EngineBytes(r)
-	default:
-		return store.LedgerBytes(r.(*timing.LedgerRecord))
-	}
-}
-
-func (f *File) write(record any) {
+func (f *File) write(l line) {
 	// A disk that keeps up has few lines waiting, and those are never dropped for want of memory.
 	const few = 256
 	if len(f.queue) < few {
-		f.budget.Add(bytesOf(record))
-	} else if !f.budget.Take(bytesOf(record), budget.Queued) {
+		f.budget.Add(l.Bytes())
+	} else if !f.budget.Take(l.Bytes(), budget.Queued) {
 		f.overflowed.Add(1)
 		return
 	}
 	select {
-	case f.queue <- record:
+	case f.queue <- l:
 	default:
-		f.budget.Add(-bytesOf(record))
+		f.budget.Add(-l.Bytes())
 		f.overflowed.Add(1)
 	}
 }
@@ -103,7 +98,7 @@ func (f *File) run() {
 	var batch bytes.Buffer
 	failing, idle := false, true
 	for {
-		var first any
+		var first line
 		select {
 		case first = <-f.queue:
 		case <-f.reopen:
@@ -136,12 +131,12 @@ func (f *File) run() {
 }
 
 // fill encodes a record and those that are waiting behind it, and returns their number.
-func (f *File) fill(batch *bytes.Buffer, record any) (lines int64) {
+func (f *File) fill(batch *bytes.Buffer, l line) (lines int64) {
 	batch.Reset()
-	for encoder := json.NewEncoder(batch); ; record = <-f.queue {
-		polite.Pause()
-		f.budget.Add(-bytesOf(record))
-		_ = encoder.Encode(record) // a record that cannot be encoded is counted as not written
+	for encoder := json.NewEncoder(batch); ; l = <-f.queue {
+		budget.Pause()
+		f.budget.Add(-l.Bytes())
+		_ = encoder.Encode(l) // a record that cannot be encoded is counted as not written
 		if lines++; len(f.queue) == 0 || batch.Len() >= batchBytes {
 			return lines
 		}

@@ -10,7 +10,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/budget"
 )
 
 // Native buckets: number n holds the values up to 2^(n/16) seconds. Those of a microsecond and less are in the
@@ -35,7 +35,7 @@ type histograms struct {
 }
 
 func newHistograms(registry *prometheus.Registry, name, help string, bounds []float64, labels ...string) *histograms {
-	family := &histograms{desc: prometheus.NewDesc(prefix+name, help, labels, nil), bounds: bounds}
+	family := &histograms{desc: prometheus.NewDesc(Prefix+name, help, labels, nil), bounds: bounds}
 	for i := range family.firstBound[1:] {
 		first, _ := slices.BinarySearch(bounds, math.Exp2(float64(i+lowestNative)/perDoubling)*0.999)
 		family.firstBound[i+1] = uint8(first)
@@ -116,7 +116,7 @@ func (h *histogram) Desc() *prometheus.Desc { return h.family.desc }
 
 // Write implements prometheus.Metric. A registry gathers thousands of these in one go, so each pauses.
 func (h *histogram) Write(out *dto.Metric) error {
-	polite.Rest()
+	budget.Rest()
 	h.mu.Lock()
 	sum, counts, native, exemplars := h.sum, slices.Clone(h.classic), h.native, slices.Clone(h.exemplars)
 	h.mu.Unlock()

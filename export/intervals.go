@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // intervals makes one engine line of all the fetches in a period, so that history and the record file
@@ -14,12 +14,12 @@ type intervals struct {
 	period time.Duration // 0 makes a line of each fetch
 
 	mu      sync.Mutex
-	last    *timing.EngineRecord // the last line that was complete
-	pending *timing.EngineRecord
+	last    *record.Engine // the last line that was complete
+	pending *record.Engine
 }
 
 // add takes a fetch, and returns the lines that it completes. One in which nothing happened is left out.
-func (in *intervals) add(r *timing.EngineRecord) (complete []*timing.EngineRecord) {
+func (in *intervals) add(r *record.Engine) (complete []*record.Engine) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.pending != nil && (r.Restarted || r.Up != in.pending.Up) {
@@ -33,20 +33,20 @@ func (in *intervals) add(r *timing.EngineRecord) (complete []*timing.EngineRecor
 }
 
 // flush returns the line of a period that is not over, if anything happened in it.
-func (in *intervals) flush() []*timing.EngineRecord {
+func (in *intervals) flush() []*record.Engine {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return in.complete(nil)
 }
 
 // unfinished returns that line too, and leaves it open.
-func (in *intervals) unfinished() []*timing.EngineRecord {
+func (in *intervals) unfinished() []*record.Engine {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.pending == nil || !busy(in.pending) {
 		return nil
 	}
-	return []*timing.EngineRecord{in.pending}
+	return []*record.Engine{in.pending}
 }
 
 func (in *intervals) recentTokens(now time.Time) *float64 {
@@ -62,7 +62,7 @@ func (in *intervals) recentTokens(now time.Time) *float64 {
 	return new(*recent.OutputTokens + *cmp.Or(recent.PromptTokens, new(0.0)))
 }
 
-func (in *intervals) complete(lines []*timing.EngineRecord) []*timing.EngineRecord {
+func (in *intervals) complete(lines []*record.Engine) []*record.Engine {
 	before, r := in.last, in.pending
 	if r == nil {
 		return lines
@@ -74,7 +74,7 @@ func (in *intervals) complete(lines []*timing.EngineRecord) []*timing.EngineReco
 	return lines
 }
 
-func busy(r *timing.EngineRecord) bool {
+func busy(r *record.Engine) bool {
 	for _, v := range []*float64{r.Running, r.Waiting, r.Steps, r.OutputTokens} {
 		if v != nil && *v > 0 {
 			return true

@@ -6,11 +6,10 @@ import (
 	"sync"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/internal/store"
 )
 
 const (
-	unknownValue = "unknown"
+	unknownValue, otherValue = "unknown", "other"
 	// setsPerValue bounds the combinations of labels, as a multiple of the values that one may have.
 	// Each combination has several histograms.
 	setsPerValue = 8
@@ -34,7 +33,7 @@ func (c *cappedValues) admit(value string) string {
 		c.admitted[value] = true
 	default:
 		c.refused++
-		return store.Other
+		return otherValue
 	}
 	return value
 }
@@ -53,13 +52,12 @@ type labelSets struct {
 }
 
 func newLabelSets(o Options, create func(values []string) *labelSet) *labelSets {
-	limit := cmp.Or(o.MaxLabelValues, o.MaxModels)
 	s := &labelSets{
-		names: o.Labels, maxSets: setsPerValue * limit, create: create, budget: o.Budget,
+		names: o.Labels, maxSets: setsPerValue * o.MaxLabelValues, create: create, budget: o.Budget,
 		models: cappedValues{limit: o.MaxModels, admitted: map[string]bool{}}, sets: map[string]*labelSet{},
 	}
 	for range o.Labels {
-		s.values = append(s.values, cappedValues{limit: limit, admitted: map[string]bool{}})
+		s.values = append(s.values, cappedValues{limit: o.MaxLabelValues, admitted: map[string]bool{}})
 	}
 	return s
 }
@@ -89,11 +87,11 @@ func (s *labelSets) get(model, endpoint string, labels map[string]string) *label
 	most := s.maxSets
 	for _, label := range s.widestFirst() {
 		if s.sets[keyOf(values)] == nil && len(s.sets) >= most {
-			values[2+label], most = store.Other, most+s.maxSets/len(s.names)
+			values[2+label], most = otherValue, most+s.maxSets/len(s.names)
 		}
 	}
 	if s.sets[keyOf(values)] == nil && !s.haveRoom() {
-		values = slices.Repeat([]string{store.Other}, len(values))
+		values = slices.Repeat([]string{otherValue}, len(values))
 	}
 	if s.sets[keyOf(values)] == nil {
 		s.sets[keyOf(values)] = s.create(values)
@@ -144,14 +142,4 @@ func (s *labelSets) admitServed(models []string) {
 			s.models.admitted[model] = true
 		}
 	}
-}
-
-// modelName is what a model that a reply has named is called in the outputs.
-func (s *labelSets) modelName(model string) string {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	if s.models.admitted[model] {
-		return model
-	}
-	return store.Other
 }

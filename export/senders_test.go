@@ -4,16 +4,16 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"ttftproxy/internal/record"
 
-	"ttftproxy/timing"
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 func TestALabelWithManyValuesCostsNoOtherItsSeries(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	s := newSeries(registry, Options{MaxModels: 32, MaxLabelValues: 32, Labels: []string{"team", "user"}})
 	for i := range 5000 {
-		s.Ended(&timing.Record{Endpoint: "chat", Outcome: timing.Refused, Labels: map[string]string{"team": fmt.Sprint(i % 20), "user": fmt.Sprint(i % 41)}})
+		s.Ended(&record.Request{Endpoint: "chat", Outcome: record.Refused, Labels: map[string]string{"team": fmt.Sprint(i % 20), "user": fmt.Sprint(i % 41)}})
 	}
 	families, _ := registry.Gather()
 	counts := map[string]float64{}

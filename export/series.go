@@ -12,10 +12,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
-const prefix = "ttftproxy_"
+// Prefix begins the name of each of the proxy's own series.
+const Prefix = "ttftproxy_"
 
 // latencyBuckets are 12% apart from 10 ms to 10 s (the R20 series), so that 0.770 s and 0.899 s, or
 // 33 ms and 45 ms, never share one. They include 2, 4 and 8 s, the usual TTFT targets.
@@ -44,7 +45,7 @@ func bucketsOfEachModel(setting string) []float64 {
 
 // series is the sink of the metrics that are observed as things happen.
 type series struct {
-	timing.Discard
+	record.Discard
 	ttft, firstChunk, itl, tpot, duration    *histograms
 	phases                                   map[string]func() *histogram
 	step, delay, rtt                         *histogram
@@ -55,8 +56,9 @@ type series struct {
 
 	sets *labelSets
 
-	mu        sync.Mutex
-	firstStep timing.Total
+	mu         sync.Mutex
+	gapSeconds float64 // to the step that made the first token
+	gaps       int
 }
 
 func newSeries(registry *prometheus.Registry, o Options) *series {
@@ -69,7 +71,7 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		return newHistograms(registry, name, help, bucketsOfEachModel(o.Buckets), whose()...)
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
-		return auto.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
+		return auto.NewCounterVec(prometheus.CounterOpts{Name: Prefix + name, Help: help}, labels)
 	}
 	short := []float64{0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1}
 	s := &series{
@@ -95,15 +97,15 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		blocked:    counter("client_blocked_seconds_total", "Time for which replies waited for clients to read.").WithLabelValues(),
 	}
 	phases := newHistograms(registry, "ttft_phase_seconds", "The parts of TTFT. step_wait is inferred.", buckets, "phase")
-	for _, name := range timing.PhaseNames() {
-		s.phases[name] = phases.lazily(name)
+	for _, phase := range record.PhaseTerms {
+		s.phases[phase.Name] = phases.lazily(phase.Name)
 	}
 	s.sets = newLabelSets(o, s.newLabelSet)
 	auto.NewGauge(prometheus.GaugeOpts{
-		Name: prefix + "build_info", Help: "The proxy's version.", ConstLabels: prometheus.Labels{"version": o.Version},
+		Name: Prefix + "build_info", Help: "The proxy's version.", ConstLabels: prometheus.Labels{"version": o.Version},
 	}).Set(1)
-	// With the prefix, so that process_* remain vLLM's.
-	prometheus.WrapRegistererWithPrefix(prefix, registry).MustRegister(
+	// With the Prefix, so that process_* remain vLLM's.
+	prometheus.WrapRegistererWithPrefix(Prefix, registry).MustRegister(
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector(
 			// Two of the memstats names clash in OpenMetrics.
 			collectors.WithGoCollectorMemStatsMetricsDisabled(),
@@ -113,16 +115,16 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 	return s
 }
 
-func (s *series) LabelledStream(id, model, endpoint string, labels map[string]string) timing.Observer {
+func (s *series) Stream(id, model, endpoint string, labels map[string]string) record.Observer {
 	return &stream{labelSet: s.sets.get(model, endpoint, labels), id: id}
 }
 
 func (s *series) Step(d time.Duration) { s.step.observe(d.Seconds()) }
 
-func (s *series) Ended(r *timing.Record) {
+func (s *series) Ended(r *record.Request) {
 	l := s.sets.get(r.Model, r.Endpoint, r.Labels)
 	l.counter(s.requests, string(r.Outcome)).Inc()
-	if r.ID != "" && r.Outcome == timing.OK {
+	if r.ID != "" && r.Outcome == record.OK {
 		l.duration().observe(*r.Duration / 1e3)
 	}
 	if r.FinishReason != "" {
@@ -140,13 +142,13 @@ func (s *series) Ended(r *timing.Record) {
 }
 
 // Settled observes what a span can still change.
-func (s *series) Settled(r *timing.Record) {
+func (s *series) Settled(r *record.Request) {
 	l := s.sets.get(r.Model, r.Endpoint, r.Labels)
 	if r.Tokens != nil && r.Tokens.Output != nil {
 		l.counter(s.tokens, r.Tokens.Source).Add(float64(*r.Tokens.Output))
 	}
 	if r.TPOT != nil && r.Choices == nil {
-		s.observeTPOT(l, *r.TPOT, r.Tokens != nil && r.Tokens.Source == "chunks")
+		s.observeTPOT(l, *r.TPOT, r.Tokens.InChunks())
 	}
 	for _, c := range r.Choices {
 		if c.TPOT != nil {
@@ -172,7 +174,7 @@ func (s *series) Settled(r *timing.Record) {
 	if r.Gap != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.firstStep = timing.Total{Sum: s.firstStep.Sum + *r.Gap/1e3, Count: s.firstStep.Count + 1}
+		s.gapSeconds, s.gaps = s.gapSeconds+*r.Gap/1e3, s.gaps+1
 	}
 }
 
@@ -182,7 +184,7 @@ func (s *series) observeTPOT(l *labelSet, ms float64, inChunks bool) {
 	}
 }
 
-func (s *series) addCauses(l *labelSet, r *timing.Record) {
+func (s *series) addCauses(l *labelSet, r *record.Request) {
 	if r.DelayedOthers != nil {
 		l.counter(s.caused).Add(*r.DelayedOthers / 1e3)
 	}
@@ -194,10 +196,11 @@ func (s *series) addCauses(l *labelSet, r *timing.Record) {
 	}
 }
 
-func (s *series) firstStepGap() timing.Total {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.firstStep
+// FirstStepGap adds up the TTFTs so far, each less the step that made its first token.
+func (e *Exporter) FirstStepGap() (seconds float64, count int) {
+	e.series.mu.Lock()
+	defer e.series.mu.Unlock()
+	return e.series.gapSeconds, e.series.gaps
 }
 
 // labelSet is the series of one model, endpoint and set of labels. Each appears with its first value.
@@ -237,7 +240,7 @@ func (l *labelSet) counter(v *prometheus.CounterVec, further ...string) promethe
 	return l.counters[i].Counter
 }
 
-// stream is the timing.Observer of one request.
+// stream is the record.Observer of one request.
 type stream struct {
 	*labelSet
 	id string

@@ -10,7 +10,7 @@ import (
 	"testing/iotest"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 func TestAClientThatLeavesClosesTheUpstreamAtEveryStage(t *testing.T) {
@@ -30,7 +30,7 @@ func TestAClientThatLeavesClosesTheUpstreamAtEveryStage(t *testing.T) {
 					}
 					leave(client)
 					upstream.expectClosed()
-					if r := f.outcome(timing.ClientGone); (r.TTFT != nil) != (name == "streaming") {
+					if r := f.outcome(record.ClientGone); (r.TTFT != nil) != (name == "streaming") {
 						f.Errorf("TTFT %v", r.TTFT)
 					}
 				})
@@ -45,13 +45,13 @@ func TestAClientThatLeavesUnreadIsNoticedByThePatrol(t *testing.T) {
 	}
 	each(t, func(f *fixture) {
 		f.dial().send(chat).conn.Close()
-		f.outcome(timing.ClientGone)
+		f.outcome(record.ClientGone)
 	}, hangingDial)
 	each(t, func(f *fixture) {
 		client, upstream := f.request(chat)
 		client.send(strings.Repeat(chat, 800)).conn.Close()
 		upstream.expectClosed()
-		f.outcome(timing.ClientGone)
+		f.outcome(record.ClientGone)
 	})
 }
 
@@ -62,7 +62,7 @@ func TestAClientThatNeverReadsSlowsOnlyItsOwnStream(t *testing.T) {
 		r, upstream := f.stream()
 		r.finish(upstream)
 		r.conn.Close()
-		if record := f.outcome(timing.Timeout); record.Blocked == nil || *record.Tokens.Output > 16<<10 {
+		if record := f.outcome(record.Timeout); record.Blocked == nil || *record.Tokens.Output > 16<<10 {
 			f.Errorf("blocked for %v ms after %d events; the rest must wait upstream", record.Blocked, *record.Tokens.Output)
 		}
 		stuck.expectClosed()
@@ -76,7 +76,7 @@ func TestAClientThatReadsAByteAtATimeGetsThemAll(t *testing.T) {
 		events := strings.Repeat(token(strings.Repeat("x", 1000)), 300) + done
 		upstream.pour(streamHead, chunk(events), lastChunk)
 		client.response().expectEnd(events)
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 	})
 }
 
@@ -93,7 +93,7 @@ func TestAClientThatTricklesItsRequestIsServed(t *testing.T) {
 			upstream.expect(string(b))
 		}
 		upstream.send(emptyOK)
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 	})
 }
 
@@ -102,8 +102,8 @@ func TestAClientThatStallsIsTimedOut(t *testing.T) {
 		silent, inHead, inBody := f.dial(), f.dial().send(post), f.dial().send(post, "Content-Length: 9\r\n\r\n{")
 		inHead.expectError(http.StatusRequestTimeout, "client.header_timeout")
 		inBody.expectError(http.StatusRequestTimeout, "client.idle_timeout")
-		f.outcome(timing.Timeout)
-		f.outcome(timing.Timeout)
+		f.outcome(record.Timeout)
+		f.outcome(record.Timeout)
 		f.accept().expectClosed()
 		silent.expectClosed()
 	}, func(o *Options) {
@@ -136,7 +136,7 @@ func TestAmbiguousRequestsAreRefusedAndNeverForwarded(t *testing.T) {
 			client := f.dial().send(request)
 			client.expectError(http.StatusBadRequest, cause)
 			client.conn.Close()
-			f.outcome(timing.Refused)
+			f.outcome(record.Refused)
 		}
 		// Only the broken chunks got as far as a connection, and nothing was sent on it.
 		if got, _ := io.ReadAll(f.accept().reader); len(got) > 0 {
@@ -161,13 +161,13 @@ func TestLimitsRefuseQuicklyAndByName(t *testing.T) {
 		client.send(chunk("x")).expectError(http.StatusRequestEntityTooLarge, "limits.request_size")
 		upstream.expectClosed()
 		for range 3 {
-			f.outcome(timing.Refused)
+			f.outcome(record.Refused)
 		}
 	}, func(o *Options) { o.MaxRequestBytes = 100 })
 	each(t, func(f *fixture) {
 		r, upstream := f.stream()
 		f.dial().send(chat).expectError(http.StatusServiceUnavailable, "limits.connections")
-		f.outcome(timing.Refused)
+		f.outcome(record.Refused)
 		r.finish(upstream)
 	}, func(o *Options) { o.MaxConns = 1 })
 }
@@ -189,8 +189,8 @@ func TestShutdownDrainsStreamsUpToItsLimit(t *testing.T) {
 		timeUp()
 		endless.expectBroken()
 		unanswered.expectError(http.StatusServiceUnavailable, "shutting down")
-		f.outcome(timing.Shutdown)
-		f.outcome(timing.Shutdown)
+		f.outcome(record.Shutdown)
+		f.outcome(record.Shutdown)
 		if <-stopped == nil {
 			f.Error("Shutdown did not say that it cut requests")
 		}

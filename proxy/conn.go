@@ -13,7 +13,6 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/internal/measure"
 	"ttftproxy/timing"
 )
 
@@ -104,7 +103,7 @@ func (c *conn) handshake() next {
 	err := secure.Handshake()
 	input.established, input.pending = true, 0
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
-		return c.refuse(time.Now(), request{endpoint: measure.OtherEndpoint}, badRequest("this port speaks TLS: use https://"))
+		return c.refuse(time.Now(), request{endpoint: timing.OtherEndpoint}, badRequest("this port speaks TLS: use https://"))
 	}
 	if err != nil {
 		c.server.log.Debug("TLS handshake failed", zap.Error(err))
@@ -157,7 +156,7 @@ func (c *conn) serveRequest() next {
 	head, start, read, f := c.readHead()
 	switch {
 	case f != nil:
-		return c.refuse(start, request{endpoint: measure.OtherEndpoint}, f)
+		return c.refuse(start, request{endpoint: timing.OtherEndpoint}, f)
 	case head == nil:
 		return closeNow
 	}

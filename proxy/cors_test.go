@@ -40,7 +40,7 @@ func TestAnAllowedOriginIsAdmittedOnceWhateverTheUpstreamSays(t *testing.T) {
 			r.expect(token("a"))
 			r.finish(upstream)
 		}
-	}, allowApp, func(o *Options) { o.UpstreamKeepAlive = -1 })
+	}, allowApp, func(o *Options) { o.UpstreamKeepAlive = 0 })
 }
 
 func TestAnotherOriginIsLeftToTheUpstream(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/timing"
 )
 
@@ -165,7 +166,7 @@ func (x *exchange) conclude() next {
 	if x.inference {
 		ending.RTT = x.client.sys.rtt()
 	}
-	record := x.measured.finish(ending)
+	r := x.measured.finish(ending)
 	if f != nil && f != errClientGone {
 		x.server.log.Warn("request failed", zap.String("id", x.measured.Watch.ID()), zap.String("endpoint", x.endpoint),
 			zap.String("outcome", string(ending.Outcome)), zap.String("cause", f.message))
@@ -180,7 +181,7 @@ func (x *exchange) conclude() next {
 		return closeGently
 	}
 	// The last chunk goes after the record is made, so a client that has it can look the record up.
-	if !x.enter(replying, time.Now(), x) || (x.inChunks && !x.sendLastChunk(record)) {
+	if !x.enter(replying, time.Now(), x) || (x.inChunks && !x.sendLastChunk(r)) {
 		return closeNow
 	}
 	if x.keepAlive && x.failed.Load() == nil {
@@ -203,7 +204,7 @@ func (x *exchange) breakOff(f *failure) next {
 	}
 }
 
-func (x *exchange) outcome(f *failure) timing.Outcome {
+func (x *exchange) outcome(f *failure) record.Outcome {
 	// Many clients hang up on reading the closing event, without waiting for the last chunk.
 	if f != nil && (f != errClientGone || !x.closed) {
 		return f.outcome

@@ -12,54 +12,54 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/valyala/fasthttp"
+	"ttftproxy/internal/record"
 
-	"ttftproxy/timing"
+	"github.com/valyala/fasthttp"
 )
 
 // failure is why the proxy ended a request. With a status, it is sent to a client that has had no
 // reply yet. The message holds nothing of the request and no address.
 type failure struct {
-	outcome timing.Outcome
+	outcome record.Outcome
 	status  int
 	code    string
 	message string
 }
 
 var (
-	errClientGone     = &failure{outcome: timing.ClientGone}
-	errClientStalled  = &failure{timing.Timeout, http.StatusRequestTimeout, "client_timeout", "the client was silent for longer than client.idle_timeout"}
-	errHeadTimeout    = &failure{timing.Timeout, http.StatusRequestTimeout, "client_timeout", "the request's headers took longer than client.header_timeout"}
-	errUpstreamSilent = &failure{timing.Timeout, http.StatusGatewayTimeout, "upstream_timeout", "the upstream was silent for longer than upstream.idle_timeout"}
-	errConnectTimeout = &failure{timing.Timeout, http.StatusGatewayTimeout, "upstream_timeout", "connecting to the upstream took longer than upstream.connect_timeout"}
-	errShutdown       = &failure{timing.Shutdown, http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
-	errTooManyConns   = &failure{timing.Refused, http.StatusServiceUnavailable, "too_many_connections", "more connections are open than limits.connections allows"}
-	errNoMemory       = &failure{timing.Refused, http.StatusServiceUnavailable, "out_of_memory", "the proxy has no room for another request within limits.memory"}
-	errNoDescriptors  = &failure{timing.Refused, http.StatusServiceUnavailable, "out_of_descriptors", "the proxy has run out of file descriptors"}
-	errLoop           = &failure{timing.Refused, http.StatusLoopDetected, "proxy_loop", "the request came back to this proxy: upstream.url points at the proxy itself"}
-	errInternal       = &failure{timing.Refused, http.StatusInternalServerError, "internal_error", "the proxy failed; its log has the details"}
+	errClientGone     = &failure{outcome: record.ClientGone}
+	errClientStalled  = &failure{record.Timeout, http.StatusRequestTimeout, "client_timeout", "the client was silent for longer than client.idle_timeout"}
+	errHeadTimeout    = &failure{record.Timeout, http.StatusRequestTimeout, "client_timeout", "the request's headers took longer than client.header_timeout"}
+	errUpstreamSilent = &failure{record.Timeout, http.StatusGatewayTimeout, "upstream_timeout", "the upstream was silent for longer than upstream.idle_timeout"}
+	errConnectTimeout = &failure{record.Timeout, http.StatusGatewayTimeout, "upstream_timeout", "connecting to the upstream took longer than upstream.connect_timeout"}
+	errShutdown       = &failure{record.Shutdown, http.StatusServiceUnavailable, "shutting_down", "the proxy is shutting down"}
+	errTooManyConns   = &failure{record.Refused, http.StatusServiceUnavailable, "too_many_connections", "more connections are open than limits.connections allows"}
+	errNoMemory       = &failure{record.Refused, http.StatusServiceUnavailable, "out_of_memory", "the proxy has no room for another request within limits.memory"}
+	errNoDescriptors  = &failure{record.Refused, http.StatusServiceUnavailable, "out_of_descriptors", "the proxy has run out of file descriptors"}
+	errLoop           = &failure{record.Refused, http.StatusLoopDetected, "proxy_loop", "the request came back to this proxy: upstream.url points at the proxy itself"}
+	errInternal       = &failure{record.Refused, http.StatusInternalServerError, "internal_error", "the proxy failed; its log has the details"}
 )
 
 func badRequest(message string) *failure {
-	return &failure{timing.Refused, http.StatusBadRequest, "bad_request", message}
+	return &failure{record.Refused, http.StatusBadRequest, "bad_request", message}
 }
 
 func requestTooLarge(limit int64) *failure {
 	return &failure{
-		timing.Refused, http.StatusRequestEntityTooLarge, "request_too_large",
+		record.Refused, http.StatusRequestEntityTooLarge, "request_too_large",
 		fmt.Sprintf("the request's body is larger than limits.request_size (%d bytes)", limit),
 	}
 }
 
 func headTooLarge(limit int) *failure {
 	return &failure{
-		timing.Refused, http.StatusRequestHeaderFieldsTooLarge, "headers_too_large",
+		record.Refused, http.StatusRequestHeaderFieldsTooLarge, "headers_too_large",
 		fmt.Sprintf("the request's headers are larger than limits.header_size (%d bytes)", limit),
 	}
 }
 
 func badUpstream(message string) *failure {
-	return &failure{timing.Unreachable, http.StatusBadGateway, "bad_upstream_reply", message}
+	return &failure{record.Unreachable, http.StatusBadGateway, "bad_upstream_reply", message}
 }
 
 func dialFailure(err error) *failure {
@@ -69,7 +69,7 @@ func dialFailure(err error) *failure {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
 		return errConnectTimeout
 	}
-	return &failure{timing.Unreachable, http.StatusBadGateway, "upstream_unreachable", "cannot connect to the upstream: " + cause(err)}
+	return &failure{record.Unreachable, http.StatusBadGateway, "upstream_unreachable", "cannot connect to the upstream: " + cause(err)}
 }
 
 // cause names a network error without the addresses in it.

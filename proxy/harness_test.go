@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 	"ttftproxy/timing"
 )
 
@@ -32,7 +33,7 @@ type fixture struct {
 	server   *Server
 	address  string
 	upstream net.Listener
-	records  chan *timing.Record
+	records  chan *record.Request
 	logs     *observer.ObservedLogs
 	peers    []net.Conn
 	panics   atomic.Value // the name of the sink's method that panics
@@ -44,7 +45,7 @@ func each(t *testing.T, test func(f *fixture), changes ...func(*Options)) {
 	for _, path := range []string{"fast", "portable"} {
 		t.Run(path, func(t *testing.T) {
 			defer goleak.VerifyNone(t, goleak.IgnoreCurrent(), goleak.IgnoreAnyFunction("github.com/valyala/fasthttp.updateServerDate.func1"))
-			f := &fixture{T: t, records: make(chan *timing.Record, 1024)}
+			f := &fixture{T: t, records: make(chan *record.Request, 1024)}
 			f.upstream = f.listen("127.0.0.1:0")
 			before := descriptors() - 1
 			served := f.start(path == "portable", changes)
@@ -76,7 +77,7 @@ func (f *fixture) start(portable bool, changes []func(*Options)) chan error {
 		Dial: func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", upstream) },
 		Host: "upstream", ConnectTimeout: time.Hour, UpstreamIdleTimeout: time.Hour, ClientHeaderTimeout: time.Hour, ClientIdleTimeout: time.Hour,
 		HoldHeaders: time.Hour, HoldPreamble: time.Hour, MaxHeaderBytes: 64 << 10, MaxEventBytes: 1 << 20, MaxConns: 100, MaxRequestBytes: 1 << 30,
-		Budget: budget.New(budget.Least),
+		Budget: budget.New(budget.Least), UpstreamKeepAlive: defaultKeepAlive,
 	}
 	for _, change := range changes {
 		change(&o)
@@ -121,6 +122,8 @@ func (f *fixture) check(err error) {
 	}
 }
 
+const defaultKeepAlive = 4 * time.Second
+
 type sink struct{ *fixture }
 
 func (s sink) trip(method string) {
@@ -129,18 +132,19 @@ func (s sink) trip(method string) {
 	}
 }
 
-func (s sink) Stream(_, _, _ string) timing.Observer { s.trip("Stream"); return s }
-func (s sink) Ended(r *timing.Record)                { s.records <- r; s.trip("Ended") }
-func (s sink) FirstToken(time.Duration)              { s.trip("FirstToken") }
-func (s sink) Gap(time.Duration)                     { s.trip("Gap") }
-func (sink) FirstChunk(time.Duration)                {}
-func (sink) Delay(time.Duration)                     {}
-func (sink) Step(time.Duration)                      {}
-func (sink) Revised(*timing.Record)                  {}
-func (sink) Settled(*timing.Record)                  {}
-func (sink) Engine(*timing.EngineRecord)             {}
+func (s sink) Stream(_, _, _ string, _ map[string]string) record.Observer { s.trip("Stream"); return s }
+func (s sink) Ended(r *record.Request)                                    { s.records <- r; s.trip("Ended") }
+func (s sink) FirstToken(time.Duration)                                   { s.trip("FirstToken") }
+func (s sink) Gap(time.Duration)                                          { s.trip("Gap") }
+func (sink) FirstChunk(time.Duration)                                     {}
+func (sink) Delay(time.Duration)                                          {}
+func (sink) Step(time.Duration)                                           {}
+func (sink) Ledger(*record.Ledger)                                        {}
+func (sink) Revised(*record.Request)                                      {}
+func (sink) Settled(*record.Request)                                      {}
+func (sink) Engine(*record.Engine)                                        {}
 
-func (f *fixture) outcome(want timing.Outcome) *timing.Record {
+func (f *fixture) outcome(want record.Outcome) *record.Request {
 	f.Helper()
 	select {
 	case r := <-f.records:
@@ -300,11 +304,11 @@ func (f *fixture) stream() (r reply, upstream *peer) {
 	return r, upstream
 }
 
-func (r reply) finish(upstream *peer) *timing.Record {
+func (r reply) finish(upstream *peer) *record.Request {
 	r.Helper()
 	upstream.send(chunk(done), lastChunk)
 	r.expectEnd(done)
-	return r.outcome(timing.OK)
+	return r.outcome(record.OK)
 }
 
 func noHold(o *Options) { o.HoldHeaders = 0 }

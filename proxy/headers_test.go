@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // metricNames lists the metrics in a Server-Timing field.
@@ -34,7 +34,7 @@ func TestEveryEndpointsStreamCarriesItsTiming(t *testing.T) {
 			upstream.send(strings.Replace(streamHead, crlf, "\r\nserver-timing: own;dur=1.0\r\n", 1), chunk(string(events)), "0\r\nX-Own: 1\r\n\r\n")
 			r := client.response()
 			r.expectEnd(string(events))
-			record := f.outcome(timing.OK)
+			record := f.outcome(record.OK)
 			if record.Endpoint != c.endpoint || r.Header.Get("X-Timing-Id") != record.ID || len(record.ID) != 32 ||
 				r.Header.Get("X-TTFT-Ms") != string(appendMillis(nil, *record.TTFT)) {
 				f.Errorf("%s: %v for %+v", path, r.Header, record)
@@ -73,7 +73,7 @@ func TestANonStreamingReplyHasNoTTFT(t *testing.T) {
 		r := client.response()
 		upstream.send(chunk(body), lastChunk)
 		r.expectEnd(body)
-		record := f.outcome(timing.OK)
+		record := f.outcome(record.OK)
 		if metricNames(r.Header) != "receive forward upstream" || r.Header.Get("X-TTFT-Ms") != "" || record.TTFT != nil || *record.Tokens.Output != 7 {
 			f.Errorf("%v, %+v", r.Header, record)
 		}

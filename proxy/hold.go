@@ -112,9 +112,9 @@ func (g *guarded) stamp(head []byte, held []heldPiece, now time.Time) (stamped [
 	if !g.Stream() {
 		return appendReplyTiming(head, g.Watch.Phases())
 	}
-	record := g.Watch.Record()
-	if record.Phases != nil {
-		return appendStreamTiming(head, record, record.Phases)
+	r := g.Watch.Record()
+	if r.Phases != nil {
+		return appendStreamTiming(head, r, r.Phases)
 	}
-	return appendStreamTiming(head, record, g.Watch.Phases())
+	return appendStreamTiming(head, r, g.Watch.Phases())
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 func withLocalRoute(o *Options) {
@@ -51,7 +51,7 @@ func TestAtTheLimitAProbeIsAnsweredAndAnIdleConnectionGivesWay(t *testing.T) {
 		idle.expectClosed()
 		f.until(func() bool { return f.server.opts.Budget.Used() < 3*connBytes+2*exchangeBytes+4*smallRead })
 		f.dial().send(chat).expectError(http.StatusServiceUnavailable, "limits.connections")
-		f.outcome(timing.Refused)
+		f.outcome(record.Refused)
 		open.finish(upstream)
 		second.finish(itsUpstream)
 	}, withLocalRoute, func(o *Options) { o.MaxConns = 2 })
@@ -78,9 +78,9 @@ func TestAsMemoryRunsOutMeasuringGoesFirstThenNewWorkAndNeverAStream(t *testing.
 		taken += budget.Least
 		f.until(func() bool { return len(f.server.appendConns(nil)) == 1 })
 		f.dial().send(chat).expectError(http.StatusServiceUnavailable, "limits.memory")
-		f.outcome(timing.Refused)
+		f.outcome(record.Refused)
 		f.dial().send(post, "X: ", strings.Repeat("x", 20_000)).expectError(http.StatusServiceUnavailable, "limits.memory")
-		f.outcome(timing.Refused)
+		f.outcome(record.Refused)
 		f.dial().send(probe).response().expectEnd("ok")
 		upstream.send(chunk(token("b")))
 		open.expect(token("b"))
@@ -137,11 +137,11 @@ func TestEveryFormOfTargetStaysUnderThePrefix(t *testing.T) {
 			}
 			upstream.send("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
 			client.response()
-			f.outcome(timing.OK)
+			f.outcome(record.OK)
 		}
 		for _, target := range []string{"/../team-b/v1/models", "/a/%2e%2E/../team-b", "http://other/..", "team-b/v1/models", "ftp://other/team-b", "http://user@other/"} {
 			f.dial().send("GET ", target, " HTTP/1.1\r\nHost: h\r\n\r\n").expectError(http.StatusBadRequest, "the request's")
-			f.outcome(timing.Refused)
+			f.outcome(record.Refused)
 		}
 		f.dial().send("GET http://h/healthz HTTP/1.1\r\nHost: h\r\n\r\n").response().expectEnd("ok")
 	}, withLocalRoute, func(o *Options) { o.PathPrefix = "/team-a" })
@@ -151,7 +151,7 @@ func TestABareLFIsNamed(t *testing.T) {
 	each(t, func(f *fixture) {
 		for _, head := range []string{"GET / HTTP/1.1\nHost: h\n\n", "GET / HTTP/1.1\r\nHost: h\nA: b\r\n\r\n", "GET / HTTP/1.1\r\nHost: h\r\n\n"} {
 			f.dial().send(head).expectError(http.StatusBadRequest, "bare LF")
-			f.outcome(timing.Refused)
+			f.outcome(record.Refused)
 		}
 	})
 }
@@ -169,7 +169,7 @@ func TestTheUpstreamsKeepAliveIsHonoured(t *testing.T) {
 			client, upstream := f.request(chat)
 			upstream.send("HTTP/1.1 200 OK\r\n", header, "content-length: 0\r\n\r\n")
 			client.response()
-			f.outcome(timing.OK)
+			f.outcome(record.OK)
 			if f.server.pool.pop().socket != nil {
 				f.Error("the connection was kept")
 			}
@@ -177,7 +177,7 @@ func TestTheUpstreamsKeepAliveIsHonoured(t *testing.T) {
 		}
 	}
 	each(t, closesAfter("Keep-Alive: timeout=0\r\n"))
-	each(t, closesAfter(""), func(o *Options) { o.UpstreamKeepAlive = -1 })
+	each(t, closesAfter(""), func(o *Options) { o.UpstreamKeepAlive = 0 })
 }
 
 func FuzzKeepAlive(f *testing.F) {

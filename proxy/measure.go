@@ -3,26 +3,25 @@ package proxy
 import (
 	"time"
 
-	"ttftproxy/internal/measure"
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 	"ttftproxy/timing"
 )
 
 // guarded is a request's measuring. A panic in it ends the measuring of that request and nothing else.
 type guarded struct {
-	measure.Request
+	timing.Exchange
 	owner *Server
 }
 
 func (g *guarded) begin(s *Server, start time.Time, r request) {
 	g.owner, g.Budget = s, s.opts.Budget
-	g.Begin(s.meter.Start(start, r.endpoint, r.inference), s.opts.MaxEventBytes)
-	g.Watch.SentBy(r.sender)
+	g.Begin(s.meter.Start(start, r.endpoint, r.inference, r.sender), s.opts.MaxEventBytes)
 }
 
 func (g *guarded) giveUp() { g.GiveUp("panic") }
 
-func (g *guarded) responded(h measure.Head) {
+func (g *guarded) responded(h timing.Head) {
 	defer g.owner.survive(g.giveUp)
 	g.Responded(h)
 }
@@ -44,7 +43,7 @@ func (g *guarded) observe(b *buffer, d timing.Delivery) {
 }
 
 // judge returns the outcome of a reply that reached its client.
-func (g *guarded) judge() timing.Outcome {
+func (g *guarded) judge() record.Outcome {
 	g.endBody()
 	return g.Outcome()
 }
@@ -54,7 +53,7 @@ func (g *guarded) endBody() {
 	g.EndBody()
 }
 
-func (g *guarded) finish(e timing.Ending) *timing.Record {
+func (g *guarded) finish(e timing.Ending) *record.Request {
 	defer g.owner.survive(nil)
 	return g.Finish(e)
 }

@@ -3,7 +3,7 @@ package proxy
 import (
 	"time"
 
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/budget"
 )
 
 const (
@@ -43,8 +43,8 @@ func (s *Server) patrol() {
 		if conns = s.appendConns(conns[:0]); draining && len(conns) == 0 {
 			return
 		}
-		for i, c := range conns {
-			polite.PauseEach(i)
+		for _, c := range conns {
+			budget.Pause()
 			c.check(now, draining && now.Sub(drainFrom) > drainGrace)
 		}
 		clear(conns)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/timing"
 )
 
@@ -35,7 +36,7 @@ func (x *exchange) endOfInput(err error) {
 		x.releaseHold(nil, time.Now())
 	}
 	if x.complete = x.body.length == untilClose && errors.Is(err, io.EOF) && x.failed.Load() == nil; !x.complete {
-		x.abort(&failure{outcome: timing.Truncated, message: "the upstream's reply broke off: " + cause(err)})
+		x.abort(&failure{outcome: record.Truncated, message: "the upstream's reply broke off: " + cause(err)})
 	}
 }
 
@@ -116,10 +117,10 @@ func (x *exchange) sendClient(p []byte, now time.Time, from *buffer) (blocked ti
 	return blocked, err == nil
 }
 
-func (x *exchange) sendLastChunk(record *timing.Record) bool {
+func (x *exchange) sendLastChunk(r *record.Request) bool {
 	trailer := x.body.chunks.trailer
-	if x.wantsTrailer() && record != nil {
-		trailer = appendTimingTrailer(trailer, record)
+	if x.wantsTrailer() && r != nil {
+		trailer = appendTimingTrailer(trailer, r)
 	}
 	_, ok := x.sendClient(appendLastChunk(nil, trailer), time.Now(), nil)
 	return ok

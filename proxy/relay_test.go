@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 func TestARequestPassesAsSentButForHopByHopFields(t *testing.T) {
@@ -27,7 +27,7 @@ func TestAResponsePassesAsSentButForHopByHopFields(t *testing.T) {
 		client.expect("HTTP/1.1 418 Short and stout\r\nz: 1\r\nset-cookie: a\r\nset-cookie: b\r\ncontent-length: 4\r\n\r\nab")
 		upstream.send("cd")
 		client.expect("cd")
-		if r := f.outcome(timing.HTTPError); r.ID != "" || r.Endpoint != "other" {
+		if r := f.outcome(record.HTTPError); r.ID != "" || r.Endpoint != "other" {
 			f.Errorf("%+v", r)
 		}
 	})
@@ -97,7 +97,7 @@ func TestAGzippedStreamIsRelayedAsItIsAndMeasured(t *testing.T) {
 		}
 		upstream.send(lastChunk)
 		r.expectEnd("")
-		if record := f.outcome(timing.OK); record.Unmeasured != "" || r.Header.Get("X-TTFT-Ms") == "" || *record.Tokens.Output != 2 {
+		if record := f.outcome(record.OK); record.Unmeasured != "" || r.Header.Get("X-TTFT-Ms") == "" || *record.Tokens.Output != 2 {
 			f.Errorf("%+v", record)
 		}
 	})
@@ -118,7 +118,7 @@ func TestAStreamThatCannotBeDecompressedIsRelayedAndNotCalledOK(t *testing.T) {
 
 func TestHowAStreamEndsNamesItsOutcome(t *testing.T) {
 	each(t, func(f *fixture) {
-		for ending, outcome := range map[string]timing.Outcome{`data: {"error":{"code":500}}` + "\n\n" + done: timing.StreamError, token("b"): timing.Truncated} {
+		for ending, outcome := range map[string]record.Outcome{`data: {"error":{"code":500}}` + "\n\n" + done: record.StreamError, token("b"): record.Truncated} {
 			r, upstream := f.stream()
 			upstream.send(chunk(ending), lastChunk).conn.Close()
 			r.expectEnd(ending)
@@ -134,7 +134,7 @@ func TestAClientThatHangsUpAtTheClosingEventHasNotLeftEarly(t *testing.T) {
 		upstream.send(chunk(done))
 		r.expect(done)
 		r.conn.Close()
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 	})
 }
 
@@ -146,7 +146,7 @@ func TestBodilessRepliesKeepTheConnection(t *testing.T) {
 			upstream.head()
 			upstream.send(head)
 			client.expect(head)
-			f.outcome(timing.OK)
+			f.outcome(record.OK)
 			client.send("GET / HTTP/1.1\r\nHost: h\r\n\r\n")
 		}
 	})
@@ -172,7 +172,7 @@ func TestAReplyThatEndsWithItsConnectionIsChunked(t *testing.T) {
 		client, upstream := f.request(chat)
 		upstream.send("HTTP/1.0 200 OK\r\n\r\nbody").conn.Close()
 		client.response().expectEnd("body")
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 	})
 }
 
@@ -192,7 +192,7 @@ func TestUploadsStreamThrough(t *testing.T) {
 		}
 		upstream.send(emptyOK)
 		client.response().expectEnd("")
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 	})
 }
 
@@ -206,7 +206,7 @@ func TestAnEarlyAnswerIsHeardByAClientThatIsStillSending(t *testing.T) {
 		if r := client.response(); r.Status != http.StatusUnauthorized {
 			f.Errorf("status %d", r.Status)
 		}
-		f.outcome(timing.HTTPError)
+		f.outcome(record.HTTPError)
 	})
 }
 
@@ -245,7 +245,7 @@ func TestAnUpgradeOpensATunnel(t *testing.T) {
 		client.expect("\xffpong")
 		client.conn.Close()
 		upstream.expectClosed()
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 	})
 }
 

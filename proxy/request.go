@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"strings"
 
-	"ttftproxy/internal/measure"
+	"ttftproxy/internal/record"
 	"ttftproxy/timing"
 )
 
@@ -13,7 +13,7 @@ import (
 type request struct {
 	endpoint  string
 	origin    string // if its pages may read the timing
-	sender    timing.Sender
+	sender    record.Sender
 	length    int64 // of the body, or chunked
 	inference bool
 	headOnly  bool // HEAD
@@ -26,7 +26,7 @@ type request struct {
 // parseRequest checks a request's head. Whatever two parsers could frame differently is refused
 // (RFC 9112, sections 3.2 and 6).
 func (s *Server) parseRequest(p *headParser) (request, *failure) {
-	r := request{endpoint: measure.OtherEndpoint, origin: s.allowedOrigin(p)}
+	r := request{endpoint: timing.OtherEndpoint, origin: s.allowedOrigin(p)}
 	_, hosts := p.find("host")
 	length, lengths := p.find("content-length")
 	coding, codings := p.find("transfer-encoding")
@@ -64,7 +64,7 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 	r.keepAlive = !p.hasOption([]byte("close")) && (!r.http10 || p.hasOption([]byte("keep-alive")))
 	// Java's client offers h2c on every request, and uvicorn then loses the body.
 	r.upgrade = p.hasOption([]byte("upgrade")) && len(protocol) > 0 && !containsFold(protocol, "h2c") && !r.http10
-	r.endpoint, r.inference = measure.Classify(h.IsPost(), r.upgrade, p.path())
+	r.endpoint, r.inference = timing.Classify(h.IsPost(), r.upgrade, p.path())
 	if r.inference {
 		r.sender = s.sender(p)
 	}
@@ -80,8 +80,8 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 	return r, nil
 }
 
-func (s *Server) sender(p *headParser) timing.Sender {
-	sender := measure.Sender(p.value)
+func (s *Server) sender(p *headParser) record.Sender {
+	sender := timing.SenderOf(p.value)
 	if s.opts.Labels != nil {
 		sender.Labels = s.opts.Labels(p.value)
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/internal/measure"
+	"ttftproxy/timing"
 )
 
 // response is the state of the reply.
@@ -70,7 +70,7 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 
 	contentType, _ := p.find("content-type")
 	coding, _ := p.find("content-encoding")
-	x.measured.responded(measure.NewHead(at.arrived, status, contentType, coding))
+	x.measured.responded(timing.NewHead(at.arrived, status, contentType, coding))
 	x.hold = &hold{head: out, since: at.now}
 	if x.measured.Reading() && x.measured.Stream() {
 		x.hold.until = at.now.Add(x.server.opts.HoldHeaders)

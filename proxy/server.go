@@ -1,12 +1,11 @@
 // Package proxy moves bytes between clients and one upstream, and says when things happened.
-// It imports sse, timing and internal/measure, and no metrics package.
+// It imports no metrics package.
 //
 // fasthttp parses the heads and writes the proxy's own replies. Its Server and HostClient are not
 // used, because a relay must own both sockets: docs/internals.md has the reasons.
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -49,7 +48,7 @@ type Options struct {
 	MaxRequestBytes                         int64
 
 	// UpstreamKeepAlive is how long an idle connection to the upstream may be used again, unless its
-	// Keep-Alive header says less. 0 means 4 s, and a negative one never.
+	// Keep-Alive header says less.
 	UpstreamKeepAlive time.Duration
 	// Budget, if set, bounds the memory of connections and requests.
 	Budget *budget.Budget
@@ -90,7 +89,7 @@ func New(o Options, meter *timing.Meter, log *zap.Logger) *Server {
 		opts: o, meter: meter, log: log, epoch: time.Now(), conns: map[*conn]struct{}{}, stopping: make(chan struct{}),
 		name: "ttftproxy-" + strings.ToLower(rand.Text()[:8]),
 	}
-	s.opts.UpstreamKeepAlive, s.buffers.budget = cmp.Or(o.UpstreamKeepAlive, defaultKeepAlive), o.Budget
+	s.buffers.budget = o.Budget
 	s.keepAliveAfter.Store(int64(keepAliveAfter))
 	return s
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strconv"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // serverTiming builds one Server-Timing field. It has a line of its own, so an upstream's is kept.
@@ -36,7 +36,7 @@ func (t *serverTiming) end() []byte { return append(t.line, crlf...) }
 
 func appendMillis(dst []byte, ms float64) []byte { return strconv.AppendFloat(dst, ms, 'f', 3, 64) }
 
-func appendStreamTiming(dst []byte, r *timing.Record, phases *timing.Phases) []byte {
+func appendStreamTiming(dst []byte, r *record.Request, phases *record.Phases) []byte {
 	if r.TTFT != nil {
 		dst = append(appendMillis(append(dst, "X-TTFT-Ms: "...), *r.TTFT), crlf...)
 	}
@@ -54,7 +54,7 @@ func appendStreamTiming(dst []byte, r *timing.Record, phases *timing.Phases) []b
 	return t.end()
 }
 
-func appendReplyTiming(dst []byte, phases *timing.Phases) []byte {
+func appendReplyTiming(dst []byte, phases *record.Phases) []byte {
 	t := newServerTiming(dst)
 	t.add("receive", phases.Receive)
 	t.add("forward", phases.Forward)
@@ -62,7 +62,7 @@ func appendReplyTiming(dst []byte, phases *timing.Phases) []byte {
 	return t.end()
 }
 
-func appendTimingTrailer(dst []byte, r *timing.Record) []byte {
+func appendTimingTrailer(dst []byte, r *record.Request) []byte {
 	t := newServerTiming(dst, r.Inferred...)
 	t.add("ttft", r.TTFT)
 	t.add("tpot", r.TPOT)

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
@@ -17,7 +17,7 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 		connected := f.dial().send("GET / HTTP/1.1\r\nHost: h\r\n\r\n")
 		f.accept().send("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
 		connected.response()
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 
 		var limit syscall.Rlimit
 		f.check(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
@@ -36,10 +36,10 @@ func TestRunningOutOfDescriptorsIsSurvived(t *testing.T) {
 		}
 		f.check(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
 
-		f.outcome(timing.Refused)
+		f.outcome(record.Refused)
 		f.peer(waiting, err).send(chat)
 		f.accept().send(emptyOK)
-		f.outcome(timing.OK)
+		f.outcome(record.OK)
 		open.finish(upstream)
 	})
 }
@@ -78,7 +78,7 @@ func TestRelayingAnEventAllocatesNothing(t *testing.T) {
 		if r.conn.Close(); n != 0 && !raceDetector {
 			f.Errorf("%v allocations for each event", n)
 		}
-		if record := f.outcome(timing.ClientGone); record.ITL.Count < 2000 || record.RTT == nil {
+		if record := f.outcome(record.ClientGone); record.ITL.Count < 2000 || record.RTT == nil {
 			f.Errorf("%+v", record)
 		}
 	})

@@ -10,12 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/budget"
 )
-
-// defaultKeepAlive is below the 5 s after which uvicorn closes an idle connection. A request that met that
-// close would be lost, since the proxy never sends one twice.
-const defaultKeepAlive = 4 * time.Second
 
 // keepAliveWithin lowers a limit to stay clear of the timeout that a Keep-Alive header names.
 func keepAliveWithin(limit time.Duration, header []byte) time.Duration {
@@ -94,7 +90,7 @@ func (p *upstreamPool) closeExpired(now time.Time) {
 	p.idle = slices.Delete(p.idle, 0, n)
 	p.mu.Unlock()
 	for _, s := range stale {
-		polite.Pause()
+		budget.Pause()
 		s.close()
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 func shortSilence(o *Options) { o.UpstreamIdleTimeout = 50 * time.Millisecond }
@@ -29,7 +29,7 @@ func TestAnUpstreamThatRefusesAndThenRestarts(t *testing.T) {
 		upstream.conn.Close()
 		f.upstream.Close()
 		f.dial().send(chat).expectError(http.StatusBadGateway, "refused")
-		f.outcome(timing.Unreachable)
+		f.outcome(record.Unreachable)
 		f.upstream = f.listen(f.upstream.Addr().String())
 		r, upstream = f.stream()
 		r.finish(upstream)
@@ -39,7 +39,7 @@ func TestAnUpstreamThatRefusesAndThenRestarts(t *testing.T) {
 func TestAnUpstreamThatNeverAccepts(t *testing.T) {
 	each(t, func(f *fixture) {
 		f.dial().send(chat).expectError(http.StatusGatewayTimeout, "upstream.connect_timeout")
-		f.outcome(timing.Timeout)
+		f.outcome(record.Timeout)
 	}, hangingDial, func(o *Options) { o.ConnectTimeout = time.Millisecond })
 }
 
@@ -63,10 +63,10 @@ func TestAnUpstreamThatFailsAtEveryStage(t *testing.T) {
 					client, upstream := f.request(chat)
 					if fail(upstream.send(stage.sent)); stage.begun {
 						client.response().expectBroken()
-						f.outcome(timing.Truncated)
+						f.outcome(record.Truncated)
 					} else {
 						client.expectError(http.StatusBadGateway, "broke off")
-						f.outcome(timing.Unreachable)
+						f.outcome(record.Unreachable)
 					}
 				})
 			})
@@ -79,7 +79,7 @@ func TestAnUpstreamThatFailsAtEveryStage(t *testing.T) {
 				} else {
 					client.expectError(http.StatusGatewayTimeout, "upstream.idle_timeout")
 				}
-				f.outcome(timing.Timeout)
+				f.outcome(record.Timeout)
 				upstream.expectClosed()
 			}, func(o *Options) { o.UpstreamIdleTimeout = 200 * time.Millisecond })
 		})
@@ -91,7 +91,7 @@ func TestAnUpstreamThatStopsReadingAnUpload(t *testing.T) {
 		client := f.dial()
 		client.pour(post, "Content-Length: 99000000\r\n\r\n", strings.Repeat("x", 32<<20))
 		client.expectError(http.StatusGatewayTimeout, "upstream.idle_timeout")
-		f.outcome(timing.Timeout)
+		f.outcome(record.Timeout)
 	}, shortSilence)
 }
 
@@ -119,7 +119,7 @@ func TestABrokenReplyToAnHTTP10ClientIsAReset(t *testing.T) {
 		r := client.response()
 		upstream.conn.Close()
 		r.expectBroken()
-		f.outcome(timing.Truncated)
+		f.outcome(record.Truncated)
 	})
 }
 
@@ -130,7 +130,7 @@ func TestBrokenChunkingBreaksTheStreamAfterWhatWasWhole(t *testing.T) {
 			upstream.send(chunk(token("b")), bad)
 			r.expect(token("b"))
 			r.expectBroken()
-			f.outcome(timing.Truncated)
+			f.outcome(record.Truncated)
 			upstream.expectClosed()
 		}
 	})
@@ -148,7 +148,7 @@ func TestABadHeadIsABadGateway(t *testing.T) {
 			client, upstream := f.request(chat)
 			upstream.pour(head)
 			client.expectError(http.StatusBadGateway, cause)
-			f.outcome(timing.Unreachable)
+			f.outcome(record.Unreachable)
 		}
 	})
 }
@@ -164,13 +164,13 @@ func TestSurplusBytesNeverReachAnotherRequest(t *testing.T) {
 				upstream.send(emptyOK, surplus)
 			}
 			client.response().expectEnd("")
-			if f.outcome(timing.OK); late {
+			if f.outcome(record.OK); late {
 				upstream.send(surplus)
 			}
 			client.send(chat)
 			f.accept().send("HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 3\r\n\r\nown")
 			client.response().expectEnd("own")
-			f.outcome(timing.OK)
+			f.outcome(record.OK)
 		}
 	})
 }
@@ -187,7 +187,7 @@ func TestAnIdleConnectionThatWasClosedIsNotUsedAndNothingIsSentTwice(t *testing.
 		upstream.head()
 		upstream.conn.Close()
 		r.expectError(http.StatusBadGateway, "broke off")
-		f.outcome(timing.Unreachable)
+		f.outcome(record.Unreachable)
 		f.dial().send("GET /next HTTP/1.1\r\nHost: h\r\n\r\n")
 		f.accept().expect("GET /next")
 	})
@@ -230,9 +230,9 @@ func TestAPanicInMeasuringCostsOnlyTheMeasurement(t *testing.T) {
 			}
 			upstream.send(chunk("data: [DONE]\n\n"), lastChunk)
 			r.expectEnd("data: [DONE]\n\n")
-			want := timing.Unread
+			want := record.Unread
 			if method == "Ended" {
-				want = timing.OK
+				want = record.OK
 			}
 			if record := f.outcome(want); (record.Unmeasured == "panic") == (method == "Ended") || f.logs.FilterMessageSnippet("panic").Len() != 1 {
 				f.Errorf("%s: %+v", method, record)

@@ -3,7 +3,8 @@ package timing
 import (
 	"time"
 
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
@@ -17,7 +18,7 @@ func (w *Stopwatch) Deliver(outputs []sse.Output, reply *sse.Reply, d Delivery) 
 	if len(seen) == 0 {
 		return
 	}
-	w.observing.Do(func() { w.observer = observerOf(w.meter.sink, w.id, reply.Model, w.endpoint, w.sender.Labels) })
+	w.observing.Do(func() { w.observer = w.meter.sink.Stream(w.id, reply.Model, w.endpoint, w.sender.Labels) })
 	if w.observer != nil {
 		for _, o := range seen {
 			o.method(w.observer, o.value)
@@ -45,7 +46,7 @@ func (w *Stopwatch) deliver(seen []observation, outputs []sse.Output, reply *sse
 		}
 		if w.chunk.sent == never {
 			w.firstChunk(at, reply, heldBy)
-			seen = append(seen, observation{Observer.FirstChunk, at.sent})
+			seen = append(seen, observation{record.Observer.FirstChunk, at.sent})
 		}
 		c := w.choice(int(out.Choice))
 		c.reported, c.ids = max(c.reported, out.Tokens), c.ids+out.IDs
@@ -57,7 +58,7 @@ func (w *Stopwatch) deliver(seen []observation, outputs []sse.Output, reply *sse
 	if d.Prompt && !d.HeldUp && w.chunk.sent != never {
 		delay := at.sent - at.read
 		w.delay.sum, w.delay.max, w.delay.count = w.delay.sum+delay, max(w.delay.max, delay), w.delay.count+1
-		seen = append(seen, observation{Observer.Delay, delay})
+		seen = append(seen, observation{record.Observer.Delay, delay})
 	}
 	return seen
 }
@@ -67,7 +68,7 @@ func (w *Stopwatch) firstChunk(at passage, reply *sse.Reply, heldBy string) {
 	w.meter.joins.firstChunk(&w.firsts, w.origin+at.read, at.sent)
 	w.tell()
 	if heldBy == "" {
-		w.meter.clock.Tick(steps.Tick{Stream: &w.entry.Ticks, At: w.origin + at.read, Previous: never, Kind: steps.Opening})
+		w.meter.ledger.Clock.Tick(ledger.Tick{Stream: &w.entry.Ticks, At: w.origin + at.read, Previous: never, Kind: ledger.Opening})
 	}
 }
 
@@ -84,7 +85,7 @@ func (w *Stopwatch) backdate(at *passage, outputs []sse.Output) bool {
 			earlierDeltas++
 		}
 	}
-	backlog := w.meter.clock.Backlog(&w.entry.Ticks, w.origin+at.read, earlierDeltas).Round(time.Microsecond)
+	backlog := w.meter.ledger.Clock.Backlog(&w.entry.Ticks, w.origin+at.read, earlierDeltas).Round(time.Microsecond)
 	if backlog <= 0 {
 		return false
 	}
@@ -124,21 +125,23 @@ func (w *Stopwatch) delta(seen []observation, c *choice, out sse.Output, at pass
 			w.token = at
 			w.tell()
 			w.meter.joins.firstToken(at.sent)
-			seen = append(seen, observation{Observer.FirstToken, at.sent})
+			seen = append(seen, observation{record.Observer.FirstToken, at.sent})
 		}
 	case c.lost == w.lost:
 		gap := max(0, at.sent-c.last)
-		longest := w.gaps.count == 0 || gap > w.gaps.max
-		w.meter.gaps.add(w.gaps.add(gap), gap)
+		longest := w.gaps.Count == 0 || gap > w.stall.length
+		usual := fromMillis(w.gaps.Sum / float64(max(1, w.gaps.Count)))
+		w.gaps.Add(millis(gap))
+		w.meter.addGap(millis(gap))
 		if longest {
 			w.stall = stall{length: gap, at: c.last, from: c.lastRead, to: at.read, heldBy: heldBy}
 			// The proxy had the bytes for most of the time by which the gap was longer than usual.
-			if delay := at.sent - at.read; heldBy == "" && delay >= noticeableDelay && 2*delay >= gap-w.gaps.usualBefore(gap) {
+			if delay := at.sent - at.read; heldBy == "" && delay >= noticeableDelay && 2*delay >= gap-usual {
 				w.stall.heldBy = "proxy"
 			}
 			w.tell()
 		}
-		seen = append(seen, observation{Observer.Gap, gap})
+		seen = append(seen, observation{record.Observer.Gap, gap})
 	}
 	c.last, c.lastRead, c.countLast, c.lost = at.sent, at.read, c.counted(), w.lost
 	return seen
@@ -155,11 +158,11 @@ func (w *Stopwatch) tick(c *choice, out sse.Output, at time.Duration, heldBy str
 	case heldBy != "":
 		c.tick = never
 	case at != c.tick:
-		tick := steps.Tick{Stream: &w.entry.Ticks, At: at, Previous: c.tick, Kind: steps.Loose}
+		tick := ledger.Tick{Stream: &w.entry.Ticks, At: at, Previous: c.tick, Kind: ledger.Loose}
 		if steady {
-			tick.Kind = steps.Steady
+			tick.Kind = ledger.Steady
 		}
-		w.meter.clock.Tick(tick)
+		w.meter.ledger.Clock.Tick(tick)
 		c.tick = at
 	}
 }
@@ -173,4 +176,10 @@ func (w *Stopwatch) firstDeltaOf(at passage) {
 	}
 	later := at.sent - w.firstDelta
 	w.meter.joins.firstChunk(&w.firsts, w.origin+w.chunk.read+later, w.chunk.sent+later)
+}
+
+// observation is a call to an Observer that waits for the stopwatch's lock to be released.
+type observation struct {
+	method func(record.Observer, time.Duration)
+	value  time.Duration
 }

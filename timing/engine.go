@@ -3,6 +3,8 @@ package timing
 import (
 	"math"
 	"time"
+
+	"ttftproxy/internal/record"
 )
 
 // Snapshot is what vLLM's /metrics said at one time, over all its engines. NaN is unknown.
@@ -22,63 +24,12 @@ type Snapshot struct {
 	ExternalQueries, ExternalHits float64 // tokens looked up in a KV connector's cache, after the local one
 }
 
-// EngineRecord is what vLLM's /metrics said for the interval that ends at Time.
-type EngineRecord struct {
-	V         int        `json:"v"`
-	Kind      string     `json:"kind"`
-	Time      time.Time  `json:"time"`
-	Instance  string     `json:"instance,omitempty"`
-	Dialect   string     `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
-	Version   string     `json:"version,omitempty"`
-	Up        bool       `json:"up"`
-	Interval  *float64   `json:"interval_ms,omitempty"`
-	Restarted bool       `json:"restarted,omitempty"`
-	Started   *time.Time `json:"started,omitempty"`
-	Engines   int        `json:"engines,omitempty"`
-	Models    []string   `json:"models,omitempty"`
-	Served    *int       `json:"served,omitempty"` // first tokens since vLLM started
-
-	Running *float64 `json:"running,omitempty"`
-	Waiting *float64 `json:"waiting,omitempty"`
-	KVUsage *float64 `json:"kv_usage,omitempty"`
-	// KVTokens is the size of one engine's KV cache.
-	KVTokens int `json:"kv_tokens,omitempty"`
-
-	Deferred        *float64 `json:"deferred,omitempty"`
-	ExternalQueries *float64 `json:"external_queries,omitempty"`
-	ExternalHits    *float64 `json:"external_hits,omitempty"`
-
-	TTFT    *Mean `json:"ttft_ms,omitempty"`
-	ITL     *Mean `json:"itl_ms,omitempty"`
-	Queue   *Mean `json:"queue_ms,omitempty"`
-	Prefill *Mean `json:"prefill_ms,omitempty"`
-	TPOT    *Mean `json:"tpot_ms,omitempty"`
-	E2E     *Mean `json:"e2e_ms,omitempty"`
-	// EdgeITL is the gaps that all streams had at the proxy in the same interval.
-	EdgeITL *ITL `json:"edge_itl_ms,omitempty"`
-
-	Steps         *float64 `json:"steps,omitempty"`
-	ClockSteps    *int     `json:"clock_steps,omitempty"`
-	StepClock     string   `json:"step_clock,omitempty"` // why the step clock is distrusted
-	PrefixQueries *float64 `json:"prefix_queries,omitempty"`
-	PrefixHits    *float64 `json:"prefix_hits,omitempty"`
-	Preemptions   *float64 `json:"preemptions,omitempty"`
-	PromptTokens  *float64 `json:"prompt_tokens,omitempty"`
-	OutputTokens  *float64 `json:"output_tokens,omitempty"`
-}
-
-// Mean is a mean in milliseconds. vLLM's buckets are too coarse to give a percentile.
-type Mean struct {
-	Count int     `json:"count"`
-	Mean  float64 `json:"mean"`
-}
-
 func (s *Snapshot) restartedSince(old *Snapshot) bool {
 	return math.Abs(s.Started-old.Started) > 0 || s.Engines < old.Engines ||
 		s.TTFT.Count < old.TTFT.Count || s.ITL.Count < old.ITL.Count || s.Steps < old.Steps
 }
 
-func (r *EngineRecord) describe(s *Snapshot) {
+func (s *Snapshot) describe(r *record.Engine) {
 	r.Engines, r.Models, r.Version = s.Engines, s.Models, s.Version
 	r.Running, r.Waiting, r.KVUsage = amount(s.Running), amount(s.Waiting), amount(s.KVUsage)
 	r.Deferred, r.KVTokens = positive(s.Deferred), s.KVTokens
@@ -87,7 +38,7 @@ func (r *EngineRecord) describe(s *Snapshot) {
 	}
 }
 
-func (r *EngineRecord) subtract(s, old *Snapshot) {
+func (s *Snapshot) subtract(old *Snapshot, r *record.Engine) {
 	r.TTFT, r.ITL, r.Queue = mean(s.TTFT, old.TTFT), mean(s.ITL, old.ITL), mean(s.Queue, old.Queue)
 	r.Prefill, r.TPOT, r.E2E = mean(s.Prefill, old.Prefill), mean(s.TPOT, old.TPOT), mean(s.E2E, old.E2E)
 	r.Steps, r.Preemptions = amount(s.Steps-old.Steps), amount(s.Preemptions-old.Preemptions)
@@ -96,12 +47,12 @@ func (r *EngineRecord) subtract(s, old *Snapshot) {
 	r.PromptTokens, r.OutputTokens = amount(s.PromptTokens-old.PromptTokens), amount(s.OutputTokens-old.OutputTokens)
 }
 
-func mean(now, before Total) *Mean {
+func mean(now, before Total) *record.Mean {
 	t := now.minus(before)
 	if t.Count <= 0 || amount(t.Sum) == nil {
 		return nil
 	}
-	return &Mean{Count: t.Count, Mean: math.Round(t.Sum/float64(t.Count)*1e6) / 1e3}
+	return &record.Mean{Count: t.Count, Mean: math.Round(t.Sum/float64(t.Count)*1e6) / 1e3}
 }
 
 // amount returns v if it is a finite number of at least zero.

@@ -3,12 +3,14 @@ package timing
 import (
 	"cmp"
 	"time"
+
+	"ttftproxy/internal/record"
 )
 
 // record derives every figure from the stopwatch's instants. The caller holds its lock.
-func (w *Stopwatch) record() *Record {
-	r := &Record{
-		V: Version, Kind: "request", ID: w.id, Time: w.start.UTC().Truncate(time.Microsecond),
+func (w *Stopwatch) record() *record.Request {
+	r := &record.Request{
+		V: record.Version, Kind: record.RequestKind, ID: w.id, Time: w.start.UTC().Truncate(time.Microsecond),
 		ResponseID: w.reply.ID, Endpoint: w.endpoint, Model: w.reply.Model,
 		Stream: w.stream, Status: w.status, Outcome: w.outcome, InFlight: w.inFlight,
 		TTFT: known(w.token.sent), FirstChunk: known(w.chunk.sent), FirstAnswer: known(w.answer),
@@ -25,9 +27,9 @@ func (w *Stopwatch) record() *Record {
 		w.explain(r, &found)
 	}
 	w.countTokens(r)
-	if w.gaps.count > 0 && w.unmeasured == "" { // the longest may have been among those that were not read
-		r.ITL = w.gaps.summary()
-		r.Stall = &Stall{Length: millis(w.stall.length), At: millis(w.stall.at), Cause: w.stall.heldBy}
+	if w.gaps.Count > 0 && w.unmeasured == "" { // the longest may have been among those that were not read
+		r.ITL = w.gaps.ITL()
+		r.Stall = &record.Stall{Length: millis(w.stall.length), At: millis(w.stall.at), Cause: w.stall.heldBy}
 	}
 	w.addFindings(r, &found)
 	if w.end == never {
@@ -40,7 +42,7 @@ func (w *Stopwatch) record() *Record {
 		r.RTT = known(w.rtt)
 	}
 	if w.delay.count > 0 {
-		r.ProxyDelay = &Delay{Mean: millis(w.delay.sum / time.Duration(w.delay.count)), Max: millis(w.delay.max)}
+		r.ProxyDelay = &record.Delay{Mean: millis(w.delay.sum / time.Duration(w.delay.count)), Max: millis(w.delay.max)}
 	}
 	return r
 }
@@ -65,7 +67,7 @@ func (w *Stopwatch) sequences() int {
 }
 
 // engineTimings prefers a span, which says more. Of several it takes the one that came first.
-func (w *Stopwatch) engineTimings() *EngineTimings {
+func (w *Stopwatch) engineTimings() *record.EngineTimings {
 	if len(w.spans) > 0 {
 		s := w.spans[0]
 		for _, other := range w.spans {
@@ -73,7 +75,7 @@ func (w *Stopwatch) engineTimings() *EngineTimings {
 				s = other
 			}
 		}
-		return &EngineTimings{
+		return &record.EngineTimings{
 			Source: "span", TTFT: known(s.TTFT), Queue: known(s.Queue), Prefill: known(s.Prefill),
 			Decode: known(s.Decode), E2E: known(s.E2E),
 		}
@@ -81,7 +83,7 @@ func (w *Stopwatch) engineTimings() *EngineTimings {
 	if w.reply.QueueMs < 0 && w.reply.PrefillMs < 0 {
 		return nil
 	}
-	reported := &EngineTimings{Source: "body", Queue: known(fromMillis(w.reply.QueueMs)), Prefill: known(fromMillis(w.reply.PrefillMs))}
+	reported := &record.EngineTimings{Source: "body", Queue: known(fromMillis(w.reply.QueueMs)), Prefill: known(fromMillis(w.reply.PrefillMs))}
 	if w.reply.DecodeMs > 0 {
 		reported.Decode = known(fromMillis(w.reply.DecodeMs))
 	}

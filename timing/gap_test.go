@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"ttftproxy/internal/record"
 )
 
 // count makes the engine count a first token.
@@ -34,9 +36,9 @@ func TestAnIntervalIsDroppedForItsReasonAndTheNextCounts(t *testing.T) {
 		dropBypass: func(b *harness) { b.count(3000) },
 		dropNonStreaming: func(b *harness) {
 			b.count(3000)
-			b.Start(at(100), "chat", true).Finish(Ending{At: at(200), Outcome: OK})
+			b.Start(at(100), "chat", true, record.Sender{}).Finish(Ending{At: at(200), Outcome: record.OK})
 		},
-		dropClientLeft:  func(b *harness) { b.open(100, 104).Finish(Ending{At: at(200), Outcome: ClientGone}) },
+		dropClientLeft:  func(b *harness) { b.open(100, 104).Finish(Ending{At: at(200), Outcome: record.ClientGone}) },
 		dropRestart:     func(b *harness) { b.engine.Started++ },
 		dropMismatch:    func(b *harness) { b.engine.TTFT = Total{} },
 		dropFetchFailed: func(b *harness) { b.BeginFetch(at(500)); b.EndFetch(at(501), nil) },

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
@@ -15,9 +17,9 @@ type harness struct {
 	*Meter
 	t        *testing.T
 	engine   Snapshot
-	settled  []*Record
-	revised  []*Record
-	lines    []*EngineRecord
+	settled  []*record.Request
+	revised  []*record.Request
+	lines    []*record.Engine
 	observed []string
 	steps    []time.Duration
 }
@@ -33,12 +35,13 @@ func newHarness(t *testing.T, o Options) *harness {
 	return b
 }
 
-func (b *harness) Stream(_, _, _ string) Observer { return b }
-func (b *harness) Step(d time.Duration)           { b.steps = append(b.steps, d) }
-func (b *harness) Ended(*Record)                  {}
-func (b *harness) Revised(r *Record)              { b.revised = append(b.revised, r) }
-func (b *harness) Settled(r *Record)              { b.settled = append(b.settled, r) }
-func (b *harness) Engine(r *EngineRecord)         { b.lines = append(b.lines, r) }
+func (b *harness) Stream(_, _, _ string, _ map[string]string) record.Observer { return b }
+func (b *harness) Step(d time.Duration)                                       { b.steps = append(b.steps, d) }
+func (b *harness) Ledger(*record.Ledger)                                      {}
+func (b *harness) Ended(*record.Request)                                      {}
+func (b *harness) Revised(r *record.Request)                                  { b.revised = append(b.revised, r) }
+func (b *harness) Settled(r *record.Request)                                  { b.settled = append(b.settled, r) }
+func (b *harness) Engine(r *record.Engine)                                    { b.lines = append(b.lines, r) }
 func (b *harness) FirstChunk(d time.Duration) {
 	b.observed = append(b.observed, fmt.Sprint("chunk ", d))
 }
@@ -61,8 +64,8 @@ type request struct {
 
 // open starts a stream whose headers come at the second time.
 func (b *harness) open(start, headers float64) request {
-	w := b.Start(at(start), "chat", true)
-	w.Received(at(start))
+	w := b.Start(at(start), "chat", true, record.Sender{})
+	w.Received(at(start), Body{})
 	w.Forwarded(at(start))
 	w.Responded(at(headers), 200, true)
 	return request{w, sse.NewReader(1 << 20)}
@@ -84,8 +87,13 @@ func (r request) send(ms float64, events ...string) request {
 	return r.deliver(Delivery{Read: at(ms), Sent: at(ms)}, events...)
 }
 
-func (r request) end(ms float64) *Record {
-	return r.Finish(Ending{At: at(ms), Outcome: OK, Reply: &r.reader.Reply})
+// end finishes a request. If that leaves no stream open, the ledger's next turn comes at once.
+func (r request) end(ms float64) *record.Request {
+	r.Finish(Ending{At: at(ms), Outcome: record.OK, Reply: &r.reader.Reply})
+	if r.meter.traffic.count().streams == 0 {
+		r.meter.advance(at(ms).Sub(r.meter.epoch), ledger.Due)
+	}
+	return r.Record()
 }
 
 const (
@@ -114,10 +122,10 @@ func expect(t *testing.T, name string, got *float64, want float64) {
 }
 
 // settle returns a request's last record, once the ledger has been written.
-func (b *harness) settle(ended *Record) *Record {
+func (b *harness) settle(ended *record.Request) *record.Request {
 	b.t.Helper()
 	b.Flush()
-	i := slices.IndexFunc(b.settled, func(r *Record) bool { return r.ID == ended.ID })
+	i := slices.IndexFunc(b.settled, func(r *record.Request) bool { return r.ID == ended.ID })
 	if i < 0 {
 		b.t.Fatalf("never settled: %+v", ended)
 	}

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	"ttftproxy/internal/record"
 )
 
 // joins sets the edge's figures against vLLM's own: its metrics, interval by interval, and its
@@ -58,7 +60,7 @@ func (j *joins) endedUnseen(clientLeft bool) {
 }
 
 // claim takes a request's gap from its spans, or counts it as dropped if they never came.
-func (j *joins) claim(own firstChunks, spans []Span) {
+func (j *joins) claim(own firstChunks, spans []record.Span) {
 	var engine time.Duration
 	for _, s := range spans {
 		if s.TTFT < 0 {
@@ -92,14 +94,14 @@ func (j *joins) beginFetch(now time.Duration) {
 }
 
 // endFetch fills in the engine's record, and reports whether the engine had work that the edge did not see.
-func (j *joins) endFetch(now time.Duration, s *Snapshot, timesTTFT bool, open counts, r *EngineRecord) (unseenWork bool) {
+func (j *joins) endFetch(now time.Duration, s *Snapshot, timesTTFT bool, open counts, r *record.Engine) (unseenWork bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if s == nil || s.Engines == 0 {
 		j.lose(dropFetchFailed, timesTTFT)
 		return false
 	}
-	r.describe(s)
+	s.describe(r)
 	r.Restarted = j.last != nil && s.restartedSince(j.last)
 	if r.Restarted {
 		j.lose(dropRestart, timesTTFT)
@@ -114,7 +116,7 @@ func (j *joins) endFetch(now time.Duration, s *Snapshot, timesTTFT bool, open co
 	}
 	if j.last != nil {
 		r.Interval = known(now - j.lastAt)
-		r.subtract(s, j.last)
+		s.subtract(j.last, r)
 		j.joinIteration(s.ITL.minus(j.last.ITL))
 	}
 	j.last, j.lastAt = s, now

@@ -5,15 +5,14 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"io"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/forecast"
 	"ttftproxy/internal/ledger"
-	"ttftproxy/internal/polite"
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
@@ -38,10 +37,9 @@ type Options struct {
 // Meter times all requests to one server. Its instants are offsets from its epoch.
 //
 // It only connects its parts. Each has a lock of its own, and a Stopwatch's is taken before any of
-// theirs. A token pays only for noting its tick, and the request path never waits for the ledger while
-// a stream is open.
+// theirs. A token pays only for noting its tick, and the ledger is written only by Expire and Flush.
 type Meter struct {
-	sink     Sink
+	sink     record.Sink
 	epoch    time.Time
 	wall     *wallClock
 	ids      io.Reader
@@ -49,22 +47,19 @@ type Meter struct {
 	budget   *budget.Budget
 	dialect  atomic.Pointer[engine.Dialect]
 
-	traffic    *traffic
-	clock      *steps.Clock
-	ledger     *ledger.Ledger
-	forecaster *forecast.Forecaster
-	joins      *joins
-	gaps       recentGaps
-	advanced   atomic.Int64 // when the ledger was last written
+	traffic *traffic
+	ledger  *ledger.Ledger
+	joins   *joins
+
+	gapsLock sync.Mutex
+	gaps     record.Histogram // of all streams since the last fetch, so that the edge's ITL and the engine's are of the same time
 }
 
 // NewMeter returns a Meter that starts at now.
-func NewMeter(now time.Time, sink Sink, o Options) *Meter {
-	clock := steps.NewClock()
-	book := ledger.New(clock)
+func NewMeter(now time.Time, sink record.Sink, o Options) *Meter {
 	m := &Meter{
 		sink: sink, epoch: now, wall: newWallClock(now), ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance, budget: o.Budget,
-		traffic: newTraffic(), clock: clock, ledger: book, forecaster: forecast.New(book.Outlook), joins: newJoins(o),
+		traffic: newTraffic(), ledger: ledger.New(), joins: newJoins(o),
 	}
 	m.SetEngine(o.Engine)
 	return m
@@ -78,27 +73,27 @@ func (m *Meter) Engine() string { return m.dialect.Load().Kind }
 
 // Start begins timing a request whose first byte was read at the given time. Only an inference
 // request gets an id and a record that is kept.
-func (m *Meter) Start(at time.Time, endpoint string, inference bool) *Stopwatch {
+func (m *Meter) Start(at time.Time, endpoint string, inference bool, sender record.Sender) *Stopwatch {
 	w := &Stopwatch{
-		meter: m, start: at, origin: at.Sub(m.epoch), endpoint: endpoint, reply: sse.NoReply(), dialect: m.dialect.Load(),
+		meter: m, start: at, origin: at.Sub(m.epoch), endpoint: endpoint, sender: sender, reply: sse.NoReply(), dialect: m.dialect.Load(),
 		received: never, forwarded: never, responded: never, answer: never, firstDelta: never, end: never,
 		chunk: passage{never, never}, token: passage{never, never},
 	}
 	m.wall.observe(at)
 	w.entry = new(ledger.Request)
-	w.choices, w.gaps.buckets = w.oneChoice[:0], w.fewBuckets[:0]
+	w.choices, w.gaps.Buckets = w.oneChoice[:0], w.fewBuckets[:0]
 	if inference {
 		var id [16]byte
 		_, _ = io.ReadFull(m.ids, id[:]) // crypto/rand never fails
 		w.id = hex.EncodeToString(id[:])
-		w.entry.ID, w.entry.Owner = w.id, w
+		w.entry.ID, w.entry.Sender = w.id, new(sender)
 	}
 	m.traffic.add(w)
 	return w
 }
 
 // Lookup returns the record so far of a request that is running, or nil.
-func (m *Meter) Lookup(id string) *Record {
+func (m *Meter) Lookup(id string) *record.Request {
 	w := m.traffic.find(id)
 	if w == nil {
 		return nil
@@ -106,14 +101,14 @@ func (m *Meter) Lookup(id string) *Record {
 	return w.Record()
 }
 
-// Running returns the records so far of the inference requests that are running, with their durations up to now.
-func (m *Meter) Running(now time.Time) []*Record {
+// Running returns the inference requests that are running as lines of their own kind, with their durations up to now.
+func (m *Meter) Running(now time.Time) []*record.Request {
 	watches := m.traffic.all()
-	records := make([]*Record, 0, len(watches))
+	records := make([]*record.Request, 0, len(watches))
 	for _, w := range watches {
-		polite.Pause()
+		budget.Pause()
 		if r := w.Record(); r.Outcome == "" {
-			r.Duration = known(w.since(now))
+			r.Kind, r.Duration = record.RunningKind, known(w.since(now))
 			records = append(records, r)
 		}
 	}
@@ -126,11 +121,11 @@ func (m *Meter) BeginFetch(at time.Time) { m.joins.beginFetch(at.Sub(m.epoch)) }
 // EndFetch is called with what the fetch read, or nil if it failed.
 func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	now, d := at.Sub(m.epoch), m.dialect.Load()
-	r := &EngineRecord{V: Version, Kind: "engine", Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil, Dialect: d.InRecords()}
+	r := &record.Engine{V: record.Version, Kind: record.EngineKind, Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil, Dialect: d.InRecords()}
 	if m.joins.endFetch(now, s, d.Series.TTFT != nil, m.traffic.count(), r) {
 		m.traffic.presumeBusy(now + unseenWorkMemory)
 	}
-	if gaps := m.gaps.take(); r.Interval != nil {
+	if gaps := m.takeGaps(); r.Interval != nil {
 		r.EdgeITL = gaps
 	}
 	if d.Ledger {
@@ -139,17 +134,31 @@ func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	m.sink.Engine(r)
 }
 
+func (m *Meter) addGap(ms float64) {
+	m.gapsLock.Lock()
+	defer m.gapsLock.Unlock()
+	m.gaps.Add(ms)
+}
+
+func (m *Meter) takeGaps() *record.ITL {
+	m.gapsLock.Lock()
+	defer m.gapsLock.Unlock()
+	itl := m.gaps.ITL()
+	m.gaps = record.Histogram{Buckets: m.gaps.Buckets[:0]}
+	return itl
+}
+
 // checkClock gives the step clock what a fetch said, and notes the clock's state beside that.
-func (m *Meter) checkClock(r *EngineRecord, d *engine.Dialect) {
-	itl := new(Mean)
+func (m *Meter) checkClock(r *record.Engine, d *engine.Dialect) {
+	itl := new(record.Mean)
 	if r.ITL != nil && d.Series.ITL != nil { // any other is counted only as each request ends
 		itl = r.ITL
 	}
-	seen := m.clock.Check(r.Engines, fromMillis(itl.Mean*float64(itl.Count)), itl.Count)
+	seen := m.ledger.Clock.Check(r.Engines, fromMillis(itl.Mean*float64(itl.Count)), itl.Count)
 	if r.Interval != nil {
 		r.ClockSteps = &seen
 	}
-	r.StepClock = m.clock.Doubt()
+	r.StepClock = m.ledger.Clock.Doubt()
 }
 
 // Stats are a Meter's running totals.
@@ -168,9 +177,9 @@ type Stats struct {
 // Stats returns the totals so far.
 func (m *Meter) Stats() Stats {
 	s := m.joins.stats()
-	s.InFlight, s.StepClockDoubt = m.traffic.count().inFlight, m.clock.Doubt()
+	s.InFlight, s.StepClockDoubt = m.traffic.count().inFlight, m.ledger.Clock.Doubt()
 	if !m.dialect.Load().Ledger {
-		s.StepClockDoubt = steps.OtherEngine
+		s.StepClockDoubt = record.OtherEngine
 	}
 	return s
 }

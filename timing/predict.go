@@ -19,7 +19,7 @@ type Expected struct {
 
 // Predict is for a stream whose prompt has that many uncached tokens. It waits for nothing.
 func (m *Meter) Predict(now time.Time, promptTokens int) Prediction {
-	f := m.forecaster.At(now.Sub(m.epoch), promptTokens)
+	f := m.ledger.Forecast(now.Sub(m.epoch), promptTokens)
 	p := Prediction{Pending: f.Pending}
 	if f.Known && !m.dialect.Load().Slots { // the wait for a slot depends on replies' lengths, which nothing shows
 		p.TTFT, p.Wait = &Expected{hundredths(f.P50), hundredths(f.P90)}, new(hundredths(f.Ahead))

@@ -4,35 +4,29 @@ import (
 	"strings"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/ledger"
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/record"
 )
 
 // A record is settled once two waits are over: for the ledger, and for its spans.
 const waitsToSettle = 2
 
-// overdue is how long the ledger may go unwritten before the end of a request has it written, for a
-// program that never calls Expire.
-const overdue = 2 * time.Second
-
 // Finish ends the request and returns its record. It is called once.
-func (w *Stopwatch) Finish(e Ending) *Record {
+func (w *Stopwatch) Finish(e Ending) *record.Request {
 	m, now := w.meter, e.At.Sub(w.meter.epoch)
 	defer m.traffic.forget(w.id)
 	w.stop(e)
 	if w.id != "" {
 		m.budget.Add(w.waitingBytes())
 	}
-	if w.id != "" && (m.traffic.count().streams == 0 || now-time.Duration(m.advanced.Load()) > overdue) {
-		m.advance(now, ledger.Due)
-	}
-	record := w.finalRecord()
-	m.sink.Ended(record)
+	final := w.finalRecord()
+	m.sink.Ended(final)
 	if w.id != "" {
-		w.announced.Store(record)
-		m.joinSpans(w, record, now)
+		w.announced.Store(final)
+		m.joinSpans(w, final, now)
 	}
-	return record
+	return final
 }
 
 // change runs a change to a request that has ended.
@@ -44,7 +38,7 @@ func (w *Stopwatch) change(change func()) {
 }
 
 // finalRecord returns the record of a request that has ended: the same one, until something changes.
-func (w *Stopwatch) finalRecord() *Record {
+func (w *Stopwatch) finalRecord() *record.Request {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.final == nil {
@@ -56,8 +50,8 @@ func (w *Stopwatch) finalRecord() *Record {
 // revise tells the sinks of a request's record, if they have an earlier one.
 func (m *Meter) revise(w *Stopwatch) {
 	if before := w.announced.Load(); before != nil {
-		if record := w.finalRecord(); record != before {
-			m.sink.Revised(record)
+		if final := w.finalRecord(); final != before {
+			m.sink.Revised(final)
 		}
 	}
 }
@@ -76,11 +70,11 @@ func (m *Meter) passOn(w *Stopwatch) {
 }
 
 // joinSpans ends a record's wait for its spans at once, unless some are to be expected.
-func (m *Meter) joinSpans(w *Stopwatch, r *Record, now time.Duration) {
+func (m *Meter) joinSpans(w *Stopwatch, r *record.Request, now time.Duration) {
 	var a *awaited
 	// vLLM makes a span only for a generation that ran to its end.
 	generated := r.Stream || (r.Tokens != nil && orZero(r.Tokens.Output) > 0)
-	if m.joins.spans.SpanWait > 0 && r.ResponseID != "" && r.Outcome == OK && generated {
+	if m.joins.spans.SpanWait > 0 && r.ResponseID != "" && r.Outcome == record.OK && generated {
 		a = w.awaited()
 	}
 	var complete, held bool
@@ -129,19 +123,19 @@ func (m *Meter) release(a *awaited, waited bool) {
 
 func (m *Meter) releaseAll(requests []*awaited) {
 	for _, a := range requests {
-		polite.Pause()
+		budget.Pause()
 		m.release(a, a.held)
 	}
 }
 
 // AddSpans joins a batch of spans that came at the given time.
-func (m *Meter) AddSpans(at time.Time, spans []Span) {
+func (m *Meter) AddSpans(at time.Time, spans []record.Span) {
 	if m.joins.spans.SpanWait <= 0 {
 		return
 	}
 	now := at.Sub(m.epoch)
 	for _, s := range spans {
-		polite.Pause()
+		budget.Pause()
 		// The lock is taken for each span, so that a large batch delays no first token.
 		var a *awaited
 		ready := m.joins.changeSpans(now, func(spans *spanJoin) { a = spans.add(s, now) })

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/engine"
+	"ttftproxy/internal/record"
 )
 
 const (
@@ -24,15 +25,6 @@ const (
 	maxSameID = 1_000
 )
 
-// Span is vLLM's account of one engine request. A negative time or count is unknown.
-type Span struct {
-	Key                               [24]byte // trace and span id, to know it again
-	RequestID                         string
-	Start                             time.Time
-	TTFT, Queue, Prefill, Decode, E2E time.Duration
-	PromptTokens, OutputTokens        int
-}
-
 // awaited is a request that is over and has not got all its spans.
 type awaited struct {
 	watch    *Stopwatch
@@ -42,7 +34,7 @@ type awaited struct {
 	latest   time.Duration // the engine had the request by this offset
 	end      time.Duration
 	want     int
-	spans    []Span
+	spans    []record.Span
 	held     bool // its record has not been settled
 	done     bool // it has all its spans, or has given up
 	listed   bool // spans can still find it
@@ -50,20 +42,20 @@ type awaited struct {
 }
 
 // laterTurn reports whether a span with this request's id is of a turn after the first.
-func (a *awaited) laterTurn(s *Span) bool {
+func (a *awaited) laterTurn(s *record.Span) bool {
 	return a.inTurns && s.RequestID != a.id && !strings.HasSuffix(s.RequestID, "_0")
 }
 
 // has reports whether the request has the span of that choice already. Since vLLM 0.14 the spans
 // of all choices have one id, and then there is no telling.
-func (a *awaited) has(s *Span) bool {
+func (a *awaited) has(s *record.Span) bool {
 	numbered := !strings.HasPrefix(s.RequestID, a.id)
-	return numbered && slices.ContainsFunc(a.spans, func(o Span) bool { return o.RequestID == s.RequestID })
+	return numbered && slices.ContainsFunc(a.spans, func(o record.Span) bool { return o.RequestID == s.RequestID })
 }
 
 // misfit is how far a span starts outside the request, or never if it cannot be this request's.
 // Ids repeat, so the id alone does not tell.
-func (a *awaited) misfit(s *Span) time.Duration {
+func (a *awaited) misfit(s *record.Span) time.Duration {
 	latest := a.latest
 	if a.laterTurn(s) {
 		latest = a.end
@@ -80,7 +72,7 @@ func (a *awaited) misfit(s *Span) time.Duration {
 }
 
 type earlySpan struct {
-	Span
+	record.Span
 	deadline time.Duration
 	taken    bool
 }
@@ -130,7 +122,7 @@ func (j *spanJoin) await(a *awaited) {
 }
 
 // add takes a span, and returns the request that it completes, if any.
-func (j *spanJoin) add(s Span, now time.Duration) *awaited {
+func (j *spanJoin) add(s record.Span, now time.Duration) *awaited {
 	j.arriving, j.lastSpan = true, now
 	if j.repeated(s.Key) {
 		j.results["duplicate"]++
@@ -161,7 +153,7 @@ func (j *spanJoin) add(s Span, now time.Duration) *awaited {
 }
 
 // give joins a span, and reports whether it was the last that the request needs.
-func (j *spanJoin) give(a *awaited, s Span, now time.Duration) bool {
+func (j *spanJoin) give(a *awaited, s record.Span, now time.Duration) bool {
 	j.matching, j.lastJoined = true, now
 	j.results["joined"]++
 	if a.laterTurn(&s) {

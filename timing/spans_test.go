@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"ttftproxy/internal/record"
 )
 
 var withSpans = Options{SpanWait: 15 * time.Second, ExpectSpans: true}
 
-func span(id string, start, ttft float64) Span {
-	s := Span{
+func span(id string, start, ttft float64) record.Span {
+	s := record.Span{
 		RequestID: id, Start: at(start), TTFT: fromMillis(ttft), Queue: time.Millisecond, Prefill: fromMillis(ttft - 10),
 		Decode: -1, E2E: fromMillis(ttft), PromptTokens: 7, OutputTokens: 3,
 	}
@@ -24,7 +26,7 @@ func (b *harness) stream(start float64) request {
 func TestASpanIsJoinedLateEarlyOrTwice(t *testing.T) {
 	for _, early := range []bool{false, true} {
 		b := newHarness(t, withSpans)
-		r, spans := b.stream(0), []Span{span("chatcmpl-x", 4, 40), span("chatcmpl-x", 4, 40)}
+		r, spans := b.stream(0), []record.Span{span("chatcmpl-x", 4, 40), span("chatcmpl-x", 4, 40)}
 		if early {
 			b.AddSpans(at(76), spans)
 		}
@@ -49,7 +51,7 @@ func TestRepeatedIDsGoToTheRightRequests(t *testing.T) {
 	for _, start := range []float64{0, 100, 120, 3000} {
 		b.stream(start).end(start + 80)
 	}
-	b.AddSpans(at(5000), []Span{span("chatcmpl-x", 3004, 33), span("chatcmpl-x", 124, 32), span("chatcmpl-x", 104, 31), span("chatcmpl-x", 2000, 20)})
+	b.AddSpans(at(5000), []record.Span{span("chatcmpl-x", 3004, 33), span("chatcmpl-x", 124, 32), span("chatcmpl-x", 104, 31), span("chatcmpl-x", 2000, 20)})
 	b.Flush()
 	want := map[time.Time]float64{at(0): absent, at(100): 31, at(120): 32, at(3000): 33}
 	for _, r := range b.settled {
@@ -67,10 +69,10 @@ func TestRepeatedIDsGoToTheRightRequests(t *testing.T) {
 func TestARecordWaitsForEveryChoicesSpan(t *testing.T) {
 	b := newHarness(t, withSpans)
 	b.stream(0).send(75, choiceText(1, "a")).end(80)
-	if b.AddSpans(at(100), []Span{span("1_chatcmpl-x", 4, 70)}); len(b.settled) != 0 {
+	if b.AddSpans(at(100), []record.Span{span("1_chatcmpl-x", 4, 70)}); len(b.settled) != 0 {
 		t.Fatal("settled with one span of two")
 	}
-	b.AddSpans(at(200), []Span{span("0_chatcmpl-x", 4, 40)})
+	b.AddSpans(at(200), []record.Span{span("0_chatcmpl-x", 4, 40)})
 	expect(t, "the earlier choice's TTFT", b.settled[0].Engine.TTFT, 40)
 	b.expectGap(2, 5, nil)
 }
@@ -92,7 +94,7 @@ func TestASpanFindsItsReplyInEveryVersionsSpelling(t *testing.T) {
 			b := newHarness(t, withSpans)
 			r := b.open(0, 4)
 			r.reader.Reply.ID = reply
-			var spans []Span
+			var spans []record.Span
 			for i, id := range spanIDs {
 				r.send(45, choiceText(i, "a"))
 				spans = append(spans, span(id, 4+float64(i), 40))
@@ -113,7 +115,7 @@ func TestASpanFindsItsReplyInEveryVersionsSpelling(t *testing.T) {
 
 func TestOnlyTheFirstToolTurnOfAResponseGivesItsTimings(t *testing.T) {
 	first, second := span("resp_x_0", 4, 40), span("resp_x_1", 600, 20)
-	for name, spans := range map[string][]Span{"in order": {first, second}, "reversed": {second, first}} {
+	for name, spans := range map[string][]record.Span{"in order": {first, second}, "reversed": {second, first}} {
 		b := newHarness(t, withSpans)
 		r := b.open(0, 4)
 		r.reader.Reply.ID = "resp_x"
@@ -137,7 +139,7 @@ func TestRecordsWaitOnlyWhileSpansArrive(t *testing.T) {
 	}
 	b.stream(0).end(80)
 	settled(1)
-	if b.AddSpans(at(1000), []Span{span("chatcmpl-x", 4, 40)}); b.revised[0].Engine == nil {
+	if b.AddSpans(at(1000), []record.Span{span("chatcmpl-x", 4, 40)}); b.revised[len(b.revised)-1].Engine == nil {
 		t.Error("the first span did not revise its record")
 	}
 	b.stream(2000).end(2080)
@@ -153,14 +155,14 @@ func TestAGapIsNotCountedByBothItsIntervalAndItsSpan(t *testing.T) {
 	b := newHarness(t, Options{SpanWait: 15 * time.Second})
 	b.serve(0)
 	b.fetch(1000)
-	b.AddSpans(at(2000), []Span{span("chatcmpl-x", 4, 40)})
+	b.AddSpans(at(2000), []record.Span{span("chatcmpl-x", 4, 40)})
 	b.expectGap(1, 5, nil)
 }
 
 func TestSpansThatFitNothingGiveTheGapBackToTheIntervals(t *testing.T) {
 	b := newHarness(t, withSpans)
 	b.serve(0)
-	b.AddSpans(at(1000), []Span{span("chatcmpl-x", 500, 40)}) // by a clock that is out
+	b.AddSpans(at(1000), []record.Span{span("chatcmpl-x", 500, 40)}) // by a clock that is out
 	b.fetch(2000)
 	b.Expire(at(16000))
 	b.serve(17000)
@@ -174,7 +176,7 @@ func TestWaitingTakesBoundedMemory(t *testing.T) {
 		r := b.open(0, 1)
 		r.reader.Reply.ID = fmt.Sprint("r", i)
 		r.end(2)
-		b.AddSpans(at(3), []Span{span(fmt.Sprint("s", i), 0, 20)})
+		b.AddSpans(at(3), []record.Span{span(fmt.Sprint("s", i), 0, 20)})
 	}
 	if j := &b.joins.spans; len(b.settled) != 10 || len(j.requests) != maxAwaited || len(j.early) != maxEarly || len(j.seen)+len(j.old) > maxSeen {
 		t.Errorf("%d settled, %d requests, %d spans", len(b.settled), len(j.requests), len(j.early))

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 )
 
 // ticker is an engine with one stream that ticks every 30 ms from 30 on.
@@ -39,7 +39,7 @@ func (e *ticker) run(count int, others ...request) {
 
 // arrive runs a request whose headers come that long before a boundary, and whose 40 ms step is
 // the depth-th after that boundary.
-func (e *ticker) arrive(before float64, depth int, events ...string) *Record {
+func (e *ticker) arrive(before float64, depth int, events ...string) *record.Request {
 	r := e.open(e.now+30-before-5, e.now+30-before)
 	e.run(depth)
 	e.step(40, r)
@@ -51,7 +51,7 @@ func (e *ticker) arrive(before float64, depth int, events ...string) *Record {
 func TestTheClockFindsTheWaitAndTheFirstStep(t *testing.T) {
 	e := newTicker(t)
 	atOnce := e.arrive(13, 1)
-	for _, r := range []*Record{atOnce, e.settle(atOnce)} {
+	for _, r := range []*record.Request{atOnce, e.settle(atOnce)} {
 		expect(t, "step_wait", r.Phases.StepWait, 10)
 		expect(t, "engine", r.Phases.Engine, 43.1)
 		expect(t, "first step", r.FirstStep, 40)
@@ -84,11 +84,11 @@ func TestCausesAddUpAndNameTheOtherPrompt(t *testing.T) {
 	// It came 13 ms into that step, lag included.
 	expect(t, "other_prompts", victim.Causes.OtherPrompts, 387.907)
 	expect(t, "delayed_others", culprit.DelayedOthers, 387.907)
-	if !slices.Equal(victim.WaitedFor, []Wait{{culprit.ID, 387.91}}) || !slices.Contains(victim.Inferred, "causes") {
+	if !onlyFor(victim.WaitedFor, culprit, 387.91) || !slices.Contains(victim.Inferred, "causes") {
 		t.Errorf("waited for %v, inferred %q", victim.WaitedFor, victim.Inferred)
 	}
 	stall := e.settle(e.running.end(e.now + 2)).Stall
-	if stall.Cause != "engine" || stall.WaitedFor == nil || !slices.Equal(*stall.WaitedFor, []Wait{{culprit.ID, 400}}) {
+	if stall.Cause != "engine" || !onlyFor(stall.WaitedFor, culprit, 400) {
 		t.Errorf("the running stream's stall is %+v", stall)
 	}
 }
@@ -116,7 +116,7 @@ func TestStepsThatTheAPIServerBlursGiveNoFigures(t *testing.T) {
 	for range 20 {
 		e.step(8, others...) // it has fallen behind, and merges steps
 	}
-	if r := e.arrive(13, 1); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != steps.Blurred {
+	if r := e.arrive(13, 1); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != record.Blurred {
 		t.Errorf("inferred %q because %q", r.Inferred, r.StepClock)
 	}
 }
@@ -135,8 +135,8 @@ func TestAnIdleEngineHasNoWaitAndNoFirstStep(t *testing.T) {
 
 func TestAnEngineWithOnlyNonStreamingWorkIsNotIdle(t *testing.T) {
 	b := newHarness(t, Options{})
-	b.Start(at(0), "chat", true)
-	if r := b.open(100, 105).send(150, text("a")).end(151); r.Phases.StepWait != nil || r.StepClock != steps.NoTicks {
+	b.Start(at(0), "chat", true, record.Sender{})
+	if r := b.open(100, 105).send(150, text("a")).end(151); r.Phases.StepWait != nil || r.StepClock != record.NoTicks {
 		t.Errorf("%+v", r)
 	}
 }
@@ -151,11 +151,11 @@ func TestTheClockIsDistrustedWhileEachTickIsSeveralSteps(t *testing.T) {
 	e := newTicker(t)
 	e.run(30)
 	e.report(120, 7.5)
-	if r := e.settle(e.arrive(13, 1)); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != steps.Mismatch || len(e.steps) > 0 {
+	if r := e.settle(e.arrive(13, 1)); r.Phases.StepWait != nil || r.FirstStep != nil || r.StepClock != record.Mismatch || len(e.steps) > 0 {
 		t.Errorf("%d steps, and %+v", len(e.steps), r)
 	}
 	e.BeginFetch(at(e.now + 2))
-	if e.EndFetch(at(e.now+3), nil); e.Stats().StepClockDoubt != steps.Mismatch {
+	if e.EndFetch(at(e.now+3), nil); e.Stats().StepClockDoubt != record.Mismatch {
 		t.Errorf("after a failed fetch the doubt is %q", e.Stats().StepClockDoubt)
 	}
 	for range 5 {
@@ -188,12 +188,14 @@ func TestAStalledProxyBlamesItself(t *testing.T) {
 
 func TestDeltasThatVLLMWroteTogetherAreNotChargedToTheProxy(t *testing.T) {
 	late := func(ms float64) Delivery { return Delivery{Read: at(ms), Sent: at(ms + 2.1), Prompt: true} }
-	for name, deliver := range map[string]func() *Record{
-		"no step was ever seen": func() *Record {
+	for name, deliver := range map[string]func() *record.Request{
+		"no step was ever seen": func() *record.Request {
 			return newHarness(t, Options{}).open(0, 5).deliver(late(900), text("a"), text("b")).end(903)
 		},
-		"none lately": func() *Record { return newTicker(t).open(95, 100).deliver(late(995), text("a"), text("b")).end(998) },
-		"the step before was read in time": func() *Record {
+		"none lately": func() *record.Request {
+			return newTicker(t).open(95, 100).deliver(late(995), text("a"), text("b")).end(998)
+		},
+		"the step before was read in time": func() *record.Request {
 			return newTicker(t).open(55, 59).deliver(late(120), text("a"), text("b")).end(123)
 		},
 	} {
@@ -213,7 +215,7 @@ func TestNothingIsInferredUntilTheNumberOfEnginesIsKnown(t *testing.T) {
 	e.run(9)
 	e.run(1, r)
 	got := e.settle(r.end(e.now + 1))
-	if got.Stall.Cause != "" || got.Phases.StepWait != nil || got.FirstStep != nil || got.StepClock != steps.Unchecked {
+	if got.Stall.Cause != "" || got.Phases.StepWait != nil || got.FirstStep != nil || got.StepClock != record.Unchecked {
 		t.Errorf("%+v with the stall %+v", got, got.Stall)
 	}
 	if got.Causes.OwnPrompt != nil || got.Causes.Unexplained+got.Causes.OutsideEngine != *got.TTFT {
@@ -228,7 +230,7 @@ func TestWithSeveralEnginesOnlyTheSettledRecordIsPlaced(t *testing.T) {
 	e := &ticker{harness: b, running: b.open(0, 1)}
 	e.run(30)
 	r := e.arrive(13, 1)
-	if r.Phases.StepWait != nil || r.StepClock != steps.SeveralEngines {
+	if r.Phases.StepWait != nil || r.StepClock != record.SeveralEngines {
 		t.Errorf("inferred %q because %q", r.Inferred, r.StepClock)
 	}
 	expect(t, "step_wait", e.settle(r).Phases.StepWait, 10)
@@ -252,7 +254,7 @@ func TestAStallIsBlamedOnTheEngineOnlyIfOthersStalledToo(t *testing.T) {
 func TestWithOnlyToolCallsAStepIsAsLongAsVLLMSaysOrUnknown(t *testing.T) {
 	const call = `{"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"name":"f"}}]}}]}`
 	b := newHarness(t, Options{})
-	serve := func(start float64) *Causes {
+	serve := func(start float64) *record.Causes {
 		return b.settle(b.open(start, start+5).send(start+58, role).send(start+358, call).end(start + 359)).Causes
 	}
 	if c := serve(0); c.OwnPrompt != nil || c.Unexplained != 353 {
@@ -263,4 +265,8 @@ func TestWithOnlyToolCallsAStepIsAsLongAsVLLMSaysOrUnknown(t *testing.T) {
 	c := serve(1000)
 	expect(t, "own_prompt", c.OwnPrompt, 20)
 	expect(t, "plain_steps", c.PlainSteps, 330)
+}
+
+func onlyFor(waits []record.Wait, other *record.Request, ms float64) bool {
+	return len(waits) == 1 && waits[0].ID == other.ID && waits[0].Ms == ms
 }

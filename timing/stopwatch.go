@@ -6,9 +6,8 @@ import (
 	"time"
 
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/forecast"
 	"ttftproxy/internal/ledger"
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
@@ -17,7 +16,7 @@ import (
 type Stopwatch struct {
 	mu        sync.Mutex
 	meter     *Meter
-	observer  Observer // set once, at the first chunk
+	observer  record.Observer // set once, at the first chunk
 	observing sync.Once
 	start     time.Time
 	origin    time.Duration // start, on the meter's scale
@@ -25,9 +24,9 @@ type Stopwatch struct {
 	choices []choice
 	// Room for the usual request, here because an event's cost is mostly cache misses.
 	oneChoice  [1]choice
-	fewBuckets [24]Bucket
+	fewBuckets [16]record.Bucket
 
-	gaps  gaps
+	gaps  record.Histogram
 	stall stall
 	delay struct {
 		sum, max time.Duration
@@ -49,32 +48,31 @@ type Stopwatch struct {
 	status       int
 	inFlight     int
 	stream       bool
-	outcome      Outcome
+	outcome      record.Outcome
 	unmeasured   string
 	reply        sse.Reply
-	sender       Sender
+	sender       record.Sender
 	dialect      *engine.Dialect
 	body         *Body // nil until it has all been read
 
 	firsts firstChunks
-	spans  []Span
+	spans  []record.Span
 
-	idle        bool            // the engine had no other work when it got the request
-	entry       *ledger.Request // apart, since the ledger may keep it for longer
-	inQueue     forecast.Request
-	provisional *steps.Placement // the clock's, until the ledger has one
+	idle        bool              // the engine had no other work when it got the request
+	entry       *ledger.Request   // apart, since the ledger may keep it for longer
+	provisional *ledger.Placement // the clock's, until the ledger has one
 	ledgerDone  bool
 
-	final     *Record                // once it has ended; nil after a change
-	announced atomic.Pointer[Record] // what the sinks were given at its end
+	final     *record.Request                // once it has ended; nil after a change
+	announced atomic.Pointer[record.Request] // what the sinks were given at its end
 	waitsOver atomic.Int32
 }
 
-// ChoiceBytes is the memory that each choice of a reply takes, with its part of the record.
-const ChoiceBytes = 256
+// choiceBytes is the memory that each choice of a reply takes, with its part of the record.
+const choiceBytes = 256
 
 // waitingBytes is the memory of a request that has ended, until it is settled.
-func (w *Stopwatch) waitingBytes() int { return 3<<10 + ChoiceBytes*len(w.choices) }
+func (w *Stopwatch) waitingBytes() int { return 3<<10 + choiceBytes*len(w.choices) }
 
 // passage is when an event was read, and when it was handed to the client.
 type passage struct{ read, sent time.Duration }
@@ -114,44 +112,16 @@ type Delivery struct {
 // Ending is what is known of a request only when it is over.
 type Ending struct {
 	At           time.Time
-	Outcome      Outcome
+	Outcome      record.Outcome
 	Status       int           // the status that the client was sent, if any
 	Reply        *sse.Reply    // nil if the reply was not read
 	Blocked, RTT time.Duration // 0 if none or unknown
-}
-
-// Sender is what a request's headers say of who sent it. Its map is not changed once it is handed over.
-type Sender struct {
-	Labels             map[string]string
-	RequestID, TraceID string
-	Parent             *Parent // nil without a valid traceparent
-}
-
-// Parent is the client's span, in the trace of that TraceID.
-type Parent struct {
-	SpanID  [8]byte
-	Sampled bool
-	State   string // its tracestate
 }
 
 // Body is what is known of a request's body, none of which is kept.
 type Body struct {
 	Bytes  int64
 	Stream bool // it asks for one
-}
-
-// SentBy notes who sent the request. It is called before anything is delivered.
-func (w *Stopwatch) SentBy(s Sender) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.sender = s
-}
-
-// Carried notes the request's body, once it has all been read.
-func (w *Stopwatch) Carried(b Body) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.body = &b
 }
 
 // ID returns the request's timing id, or "" if it is not an inference request.
@@ -162,10 +132,10 @@ func (w *Stopwatch) since(t time.Time) time.Duration {
 }
 
 // Received notes that the request's last byte was read.
-func (w *Stopwatch) Received(at time.Time) {
+func (w *Stopwatch) Received(at time.Time, b Body) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.received = w.since(at)
+	w.received, w.body = w.since(at), &b
 }
 
 // Forwarded notes that the request's last byte was written upstream.
@@ -221,19 +191,21 @@ func (w *Stopwatch) stop(e Ending) {
 	if e.Reply != nil {
 		w.reply = *e.Reply
 	}
-	w.tell()
 	w.meter.traffic.end(w)
+	w.tell()
 	left := w.brokeOff() && w.forwarded != never
-	if w.id != "" && w.chunk.sent == never && (left || w.outcome == OK || w.outcome == Unread) {
+	if w.id != "" && w.chunk.sent == never && (left || w.outcome == record.OK || w.outcome == record.Unread) {
 		w.meter.joins.endedUnseen(left)
 	}
 }
 
 // brokeOff reports whether the engine may not know yet that the request is over.
-func (w *Stopwatch) brokeOff() bool { return w.outcome == ClientGone || w.outcome == Timeout }
+func (w *Stopwatch) brokeOff() bool {
+	return w.outcome == record.ClientGone || w.outcome == record.Timeout
+}
 
 // Record returns what is known so far.
-func (w *Stopwatch) Record() *Record {
+func (w *Stopwatch) Record() *record.Request {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.record()

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
@@ -95,7 +96,7 @@ func TestOwnDelayLeavesOutSlowClients(t *testing.T) {
 	r := stream(t).deliver(Delivery{Read: at(10), Sent: at(13), Prompt: true}, text("a")).
 		deliver(Delivery{Read: at(20), Sent: at(900), Prompt: true, HeldUp: true}, text("b")).end(901)
 	expect(t, "deliver", r.Phases.Deliver, 3)
-	if *r.ProxyDelay != (Delay{3, 3}) || *r.Stall != (Stall{Length: 887, At: 13, Cause: "client"}) {
+	if *r.ProxyDelay != (record.Delay{Mean: 3, Max: 3}) || !reflect.DeepEqual(*r.Stall, record.Stall{Length: 887, At: 13, Cause: "client"}) {
 		t.Errorf("delay %+v, stall %+v", r.ProxyDelay, r.Stall)
 	}
 }
@@ -103,7 +104,7 @@ func TestOwnDelayLeavesOutSlowClients(t *testing.T) {
 func TestITLBucketsSurviveJSON(t *testing.T) {
 	r := stream(t).send(10, text("a")).send(36.9, text("b")).send(63.8, text("c")).send(97.4, text("d"), text("e")).end(99)
 	text, _ := json.Marshal(r.ITL.Buckets)
-	var back Buckets
+	var back record.Buckets
 	if err := json.Unmarshal(text, &back); err != nil || string(text) != `{"-160":1,"76":2,"81":1}` || !reflect.DeepEqual(back, r.ITL.Buckets) {
 		t.Errorf("%s, %v, %v", text, back, err)
 	}
@@ -120,7 +121,7 @@ func TestPhasesAddUpWhateverTheOrderOfInstants(t *testing.T) {
 	for range 2000 {
 		b := newHarness(t, Options{})
 		w := b.open(0, some())
-		w.Received(at(some()))
+		w.Received(at(some()), Body{})
 		w.Forwarded(at(some()))
 		first := some()
 		w.deliver(Delivery{Read: at(some()), Sent: at(first)}, role).deliver(Delivery{Read: at(some()), Sent: at(first + some())}, text("a"))
@@ -154,7 +155,7 @@ func TestAStallIsTheProxysIfItHadTheBytesForMostOfIt(t *testing.T) {
 		want          string
 	}{{20, 100, "proxy"}, {99, 100, ""}} {
 		now, reply := time.Unix(0, 0), sse.NoReply()
-		w := NewMeter(now, Discard{}, Options{}).Start(now, "chat", true)
+		w := NewMeter(now, record.Discard{}, Options{}).Start(now, "chat", true, record.Sender{})
 		w.Responded(now, 200, true)
 		for _, step := range [][2]time.Duration{{20, 20}, {20, 20}, {20, 20}, {c.arrives, c.sent}} {
 			w.Deliver([]sse.Output{{Kind: sse.Answer}}, &reply, Delivery{Read: now.Add(step[0] * time.Millisecond), Sent: now.Add(step[1] * time.Millisecond), Prompt: true})

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
@@ -58,8 +59,8 @@ func (c *choice) pace() pace {
 }
 
 // countTokens fills in the token counts, and TPOT, which depends on them.
-func (w *Stopwatch) countTokens(r *Record) {
-	tokens := Tokens{Prompt: count(w.reply.PromptTokens), Cached: count(w.reply.CachedTokens)}
+func (w *Stopwatch) countTokens(r *record.Request) {
+	tokens := record.Tokens{Prompt: count(w.reply.PromptTokens), Cached: count(w.reply.CachedTokens)}
 	if tokens.Prompt == nil && len(w.spans) == 1 && w.sequences() == 1 {
 		tokens.Prompt = count(w.spans[0].PromptTokens)
 	}
@@ -84,13 +85,13 @@ func (w *Stopwatch) countTokens(r *Record) {
 	if r.TPOT != nil && !all.exact {
 		r.Inferred = append(r.Inferred, "tpot")
 	}
-	if tokens != (Tokens{}) {
+	if tokens != (record.Tokens{}) {
 		r.Tokens = &tokens
 	}
 }
 
 // sumChoices adds up what the choices' deltas show, and lists the choices if there are several.
-func (w *Stopwatch) sumChoices(r *Record) (total int, source string, all pace) {
+func (w *Stopwatch) sumChoices(r *record.Request) (total int, source string, all pace) {
 	all.exact = true
 	several := w.sequences() > 1
 	for i := range w.choices {
@@ -99,7 +100,7 @@ func (w *Stopwatch) sumChoices(r *Record) (total int, source string, all pace) {
 			continue
 		}
 		own := c.pace()
-		one := Choice{Index: i, TTFT: known(c.first), TPOT: own.perToken()}
+		one := record.Choice{Index: i, TTFT: known(c.first), TPOT: own.perToken()}
 		one.Tokens, one.Source = c.output()
 		total += one.Tokens
 		if source != fromChunks {
@@ -143,7 +144,7 @@ func (w *Stopwatch) paceOf(total int, byDeltas pace) pace {
 		byDeltas.exact = extra <= laterFinishes
 		return byDeltas
 	}
-	if usual := fromMillis(w.gaps.quantile(0.5)); extra > 0 && usual > 0 {
+	if usual := fromMillis(w.gaps.Quantile(0.5)); extra > 0 && usual > 0 {
 		extra -= min(extra, int(math.Round(float64(silence)/float64(usual))))
 	}
 	byDeltas.tokens += extra

@@ -18,6 +18,7 @@ const (
 type traffic struct {
 	mu        sync.Mutex
 	live      map[string]*Stopwatch
+	ended     map[string]*Stopwatch // that the ledger has not yet handed back
 	counts    counts
 	busyUntil time.Duration // until then the engine may have work that the edge does not see
 }
@@ -31,7 +32,7 @@ type counts struct {
 }
 
 func newTraffic() *traffic {
-	return &traffic{live: map[string]*Stopwatch{}, counts: counts{lastEnd: -time.Hour}}
+	return &traffic{live: map[string]*Stopwatch{}, ended: map[string]*Stopwatch{}, counts: counts{lastEnd: -time.Hour}}
 }
 
 // add takes a stopwatch that nobody else has yet.
@@ -62,6 +63,7 @@ func (t *traffic) end(w *Stopwatch) {
 	if w.id == "" {
 		return
 	}
+	t.ended[w.id] = w
 	t.counts.inference--
 	t.counts.lastEnd = w.origin + w.end
 	if w.stream {
@@ -83,6 +85,13 @@ func (t *traffic) forget(id string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.live, id)
+}
+
+func (t *traffic) takeEnded(id string) *Stopwatch {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	defer delete(t.ended, id)
+	return t.ended[id]
 }
 
 func (t *traffic) count() counts {

@@ -5,6 +5,7 @@ import (
 	"time"
 	"unsafe"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
@@ -23,11 +24,11 @@ func stepped(t *testing.T, from time.Time, after, ahead time.Duration) time.Time
 }
 
 type datedLines struct {
-	Discard
+	record.Discard
 	starts map[string]time.Time // of each prompt's step
 }
 
-func (d datedLines) Ledger(r *LedgerRecord) {
+func (d datedLines) Ledger(r *record.Ledger) {
 	for _, part := range r.Prompts {
 		at := r.Time
 		for _, ms := range r.Steps[:part.Step] {
@@ -52,8 +53,8 @@ func TestLedgerLinesAgreeWithRequestsWhenTheWallClockIsSet(t *testing.T) {
 			}
 			if elapsed += step; i%50 == 0 { // a request, whose prompt makes the step long
 				arrival := stepped(t, start, elapsed-step-8*time.Millisecond+step/2, set)
-				w := m.Start(arrival, "chat", true)
-				w.Carried(Body{Bytes: 4000, Stream: true})
+				w := m.Start(arrival, "chat", true, record.Sender{})
+				w.Received(arrival, Body{Bytes: 4000, Stream: true})
 				w.Forwarded(arrival)
 				w.Responded(arrival, 200, true)
 				watches, elapsed = append(watches, w), elapsed+5*step

@@ -6,11 +6,11 @@ import (
 
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/ledger"
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 )
 
 // Phases returns the phases that have ended by now, which is before the first token only some.
-func (w *Stopwatch) Phases() *Phases {
+func (w *Stopwatch) Phases() *record.Phases {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	phases, _ := w.waterfall(nil, new(w.entry.Explanation()))
@@ -18,8 +18,8 @@ func (w *Stopwatch) Phases() *Phases {
 }
 
 // explain fills in the waterfall and the step clock's figures of a request that has a TTFT.
-func (w *Stopwatch) explain(r *Record, found *ledger.Explanation) {
-	var place steps.Placement
+func (w *Stopwatch) explain(r *record.Request, found *ledger.Explanation) {
+	var place ledger.Placement
 	r.Phases, place = w.waterfall(r.Engine, found)
 	if r.Phases.StepWait != nil {
 		r.Inferred = append(r.Inferred, "step_wait")
@@ -61,10 +61,10 @@ func (w *Stopwatch) arrival() time.Duration {
 
 // waterfall cuts the time to the first token at each instant. The instants are whole microseconds,
 // so the parts add up exactly.
-func (w *Stopwatch) waterfall(reported *EngineTimings, found *ledger.Explanation) (*Phases, steps.Placement) {
-	p := &Phases{}
+func (w *Stopwatch) waterfall(reported *record.EngineTimings, found *ledger.Explanation) (*record.Phases, ledger.Placement) {
+	p := &record.Phases{}
 	if w.responded == never {
-		return p, steps.Unplaced("")
+		return p, ledger.Unplaced("")
 	}
 	// An upstream may answer before it has the whole request. No phase then ends after the next one.
 	chunk := earlier(w.chunk.read, w.token.read)
@@ -78,7 +78,7 @@ func (w *Stopwatch) waterfall(reported *EngineTimings, found *ledger.Explanation
 		arrival = forwarded
 	}
 	if chunk == never {
-		return p, steps.Unplaced("")
+		return p, ledger.Unplaced("")
 	}
 	if w.token.sent != never {
 		p.Withheld, p.Deliver = known(w.token.read-chunk), known(w.token.sent-w.token.read)
@@ -89,7 +89,7 @@ func (w *Stopwatch) waterfall(reported *EngineTimings, found *ledger.Explanation
 }
 
 // splitEngine divides the time from the arrival to the first chunk. One phase gets what the others leave.
-func (w *Stopwatch) splitEngine(p *Phases, rest time.Duration, reported *EngineTimings, place steps.Placement) {
+func (w *Stopwatch) splitEngine(p *record.Phases, rest time.Duration, reported *record.EngineTimings, place ledger.Placement) {
 	wait, remainder := place.Wait, &p.Engine
 	if reported != nil && reported.Prefill != nil && (reported.Queue != nil || w.dialect.Slots) {
 		room := rest - fromMillis(*cmp.Or(reported.Queue, new(0.0))) - fromMillis(*reported.Prefill)

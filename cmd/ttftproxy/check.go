@@ -18,7 +18,7 @@ import (
 
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/feed"
 	"ttftproxy/sse"
 )
 

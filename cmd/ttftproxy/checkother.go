@@ -8,8 +8,8 @@ import (
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/engine/feed"
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/feed"
+	"ttftproxy/internal/record"
 )
 
 // checkOther checks an engine that is not vLLM. It leaves /health alone, at which SGLang generates a token.
@@ -67,7 +67,7 @@ func (c *checker) checkSeries(d *engine.Dialect, metrics *feed.Metrics, unread e
 	}
 	switch {
 	case !d.Ledger:
-		c.say("  step clock", "off: %s", analysis.ClockReason(steps.OtherEngine))
+		c.say("  step clock", "off: %s", analysis.ClockReason(record.OtherEngine))
 	case unread != nil:
 		c.say("  step clock", "off: it needs the metrics")
 	default:

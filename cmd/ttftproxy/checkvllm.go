@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/feed"
 	"ttftproxy/timing"
 )
 

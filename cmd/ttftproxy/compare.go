@@ -37,7 +37,7 @@ Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 i
 			if err != nil {
 				return err
 			}
-			var data [2]*store.Table
+			var data [2]*store.Selection
 			for i, side := range sides {
 				if data[i], err = a.load(cmd, side); err != nil {
 					return err

@@ -16,8 +16,8 @@ import (
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/config"
+	"ttftproxy/internal/demo"
 	"ttftproxy/internal/report"
-	"ttftproxy/internal/simulated"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -51,9 +51,9 @@ func startEngine(address string) (ln net.Listener, stop func(), err error) {
 	if ln, err = net.Listen("tcp", address); err != nil {
 		return nil, nil, err
 	}
-	options := simulated.Defaults()
+	options := demo.Defaults()
 	options.BodyMetrics = true
-	engine := simulated.New(options)
+	engine := demo.New(options)
 	server := &http.Server{Handler: engine, ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(ln) }() // it ends with Close
 	return ln, func() { server.Close(); engine.Close() }, nil
@@ -105,18 +105,18 @@ func runDemo(cmd *cobra.Command, duration time.Duration) error {
 	}
 	s.introduceDemo(out)
 
-	demo, draining, release := untilSignal(cmd.Context())
+	running, draining, release := untilSignal(cmd.Context())
 	defer release()
 	if duration > 0 {
 		var cancel context.CancelFunc
-		demo, cancel = context.WithTimeout(demo, duration)
+		running, cancel = context.WithTimeout(running, duration)
 		defer cancel()
 	}
-	s.scraper.Fetch(demo)
+	s.scraper.Fetch(running)
 	var tasks sync.WaitGroup
-	tasks.Go(func() { demoTraffic(demo, localURL(s.main)) })
-	tasks.Go(func() { s.narrateDemo(demo, out) })
-	err = s.run(demo, draining)
+	tasks.Go(func() { demoTraffic(running, localURL(s.main)) })
+	tasks.Go(func() { s.narrateDemo(running, out) })
+	err = s.run(running, draining)
 	release()
 	tasks.Wait()
 	s.printDemo(out)
@@ -171,16 +171,15 @@ func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
 }
 
 func (s *service) printDemo(out io.Writer) {
-	table := s.exporter.Memory().All(nil).Whole().Fill(store.NewTable(store.Query{}))
-	if w := analysis.Diagnose(table, analysis.Targets{}).Waterfall; w != nil {
+	table, lines := s.memory.Table(time.Time{}, time.Time{}, nil)
+	if w := analysis.Diagnose(table.Select(store.Query{}), analysis.Targets{}).Waterfall; w != nil {
 		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", w.Mean.Requests)
 		report.WriteWaterfall(out, w)
 	} else {
 		fmt.Fprintln(out, "\nNo request has finished yet.")
 	}
-	requests, _ := s.exporter.Kept(time.Time{})
 	var steps, gaps []float64
-	for _, r := range requests {
+	for _, r := range lines.Requests {
 		if r.Gap != nil {
 			steps, gaps = append(steps, *r.FirstStep), append(gaps, *r.Gap)
 		}

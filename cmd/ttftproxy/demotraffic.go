@@ -7,23 +7,23 @@ import (
 	"sync"
 	"time"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/replay"
 )
 
 const firstBurst, betweenBursts = 10 * time.Second, 40 * time.Second
 
 // demoTraffic sends three teams' steady requests, and a fourth's bursts of long prompts, until ctx ends.
 func demoTraffic(ctx context.Context, baseURL string) {
-	shared := load.Words(rand.New(rand.NewPCG(1, 1)), 48)
+	shared := replay.Words(rand.New(rand.NewPCG(1, 1)), 48)
 	var teams sync.WaitGroup
 	defer teams.Wait()
 	send := func(seed uint64, team string, count int, perSecond float64, words, tokens int) {
 		teams.Go(func() {
 			// Requests fail when the demo ends, and any other failure shows in its figures.
-			_ = load.Run(ctx, seed, count, perSecond, func(_ int, random *rand.Rand) load.Request {
-				return load.Request{
+			_ = replay.SendChats(ctx, seed, count, perSecond, func(_ int, random *rand.Rand) replay.Chat {
+				return replay.Chat{
 					BaseURL: baseURL, Team: team, Whole: team == "batch",
-					Prompt: shared + load.Words(random, words+random.IntN(words)), MaxTokens: tokens + random.IntN(tokens),
+					Prompt: shared + replay.Words(random, words+random.IntN(words)), MaxTokens: tokens + random.IntN(tokens),
 				}
 			})
 		})

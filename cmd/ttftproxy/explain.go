@@ -29,7 +29,7 @@ Of several requests with that id, the latest is explained.`,
 			if err != nil {
 				return err
 			}
-			e, err := analysis.Explain(table, args[0])
+			e, err := analysis.Explain(table, table.Kept, args[0])
 			if err != nil {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/test/tape"
 	"ttftproxy/timing"
 )
@@ -170,8 +171,8 @@ func TestAStreamThatOthersHavePassedIsNoQueue(t *testing.T) {
 	var highest float64
 	_, err = recording.Play(tape.Options{Before: func(e *tape.Event, now time.Time, meter *timing.Meter) {
 		if hung == nil && e.Ms > 15e3 {
-			hung, since = meter.Start(now, "chat", true), now
-			hung.Carried(timing.Body{Bytes: 400, Stream: true})
+			hung, since = meter.Start(now, "chat", true, record.Sender{}), now
+			hung.Received(now, timing.Body{Bytes: 400, Stream: true})
 			hung.Forwarded(now)
 			hung.Responded(now, http.StatusOK, true)
 		}

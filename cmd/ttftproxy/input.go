@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -13,10 +14,11 @@ import (
 	"strings"
 	"time"
 
-	"ttftproxy/internal/store"
-	"ttftproxy/timing"
-
 	"github.com/spf13/cobra"
+
+	"ttftproxy/internal/plan"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/store"
 )
 
 // The variables that hold a command's credentials.
@@ -27,8 +29,8 @@ type input struct {
 	formats                     []string // the first is the default
 	format, since, until, model string
 	where, by                   []string
-	byLabels, keepLedger        bool
-	keep                        func(*timing.Record) bool
+	keepLedger                  bool
+	keep                        func(*record.Request) bool
 	copyTo                      *store.Memory
 	stdinUsed                   bool
 }
@@ -58,7 +60,7 @@ func (a *input) query(now time.Time) (q store.Query, err error) {
 	if !slices.Contains(a.formats, a.format) {
 		return q, fmt.Errorf("--format: %q is not %s", a.format, a.formatList())
 	}
-	q = store.Query{Where: map[string]string{}, By: a.by, ByLabels: a.byLabels}
+	q = store.Query{Where: map[string]string{}, By: a.by}
 	if a.model != "" {
 		q.Where[store.ByModel] = a.model
 	}
@@ -86,8 +88,8 @@ func parseTime(flag, text string, now time.Time) (time.Time, error) {
 	return at, nil
 }
 
-// load reads files, standard input ("-") and admin listeners into one set.
-func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error) {
+// load reads files, standard input ("-") and admin listeners into one table, and selects from it.
+func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, error) {
 	query, err := a.query(time.Now())
 	if err != nil {
 		return nil, err
@@ -100,10 +102,11 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Table, error
 			return nil, err
 		}
 	}
-	if err := data.Finish().Check(); err != nil {
+	selection := data.Finish().Select(query)
+	if err := selection.Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", strings.Join(sourceNames(sources), ", "), err)
 	}
-	return data, nil
+	return selection, nil
 }
 
 func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error {
@@ -136,9 +139,9 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 		in = file
 	}
 	if isTerminal(cmd.ErrOrStderr()) {
-		bar := &progress{Reader: in, out: cmd.ErrOrStderr(), size: size, now: time.Now}
-		defer bar.clear()
-		in = bar
+		line := newProgress(cmd.ErrOrStderr())
+		defer line.clear()
+		in = &readingBar{Reader: in, line: line, size: size}
 	}
 	return data.Read(sourceName(source), in)
 }
@@ -191,4 +194,14 @@ func fetchRecords(cmd *cobra.Command, adminURL string, withSlow bool) (io.ReadCl
 		hint = "set " + tokenVariable + " to its token"
 	}
 	return nil, fmt.Errorf("%s answered %d %s: %s", sourceName(address.String()), resp.StatusCode, http.StatusText(resp.StatusCode), hint)
+}
+
+// checkTargets returns an error if one is for a label that no request has.
+func checkTargets(targets []plan.Target, s *store.Selection) error {
+	for _, t := range targets {
+		if err := store.CheckNames(slices.Sorted(maps.Keys(t.Where)), s.Names()); err != nil {
+			return fmt.Errorf("--slo: %w", err)
+		}
+	}
+	return nil
 }

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/simulated"
+	"ttftproxy/internal/demo"
 )
 
 // fetch returns all that a client gets for a request: its headers and its body.
@@ -35,7 +35,7 @@ func clientHeader(name, trace string) http.Header {
 
 func TestTheMainListenerTellsAClientNothingOfAnother(t *testing.T) {
 	const annsTrace, bobsTrace = "4bf92f3577b34da6a3ce929d0e0e4736", "b0bb0bb0bb0bb0bb0bb0bb0bb0bb0bb0"
-	engine := simulated.New(simulated.Defaults())
+	engine := demo.New(demo.Defaults())
 	upstream := httptest.NewServer(engine)
 	t.Cleanup(upstream.Close)
 	t.Cleanup(engine.Close)
@@ -52,10 +52,13 @@ func TestTheMainListenerTellsAClientNothingOfAnother(t *testing.T) {
 	}
 	ann, bob := clientHeader("ann", annsTrace), clientHeader("bob", bobsTrace)
 	stalled := open(ann, 5, 60)
+	defer stalled.Body.Close()
 	_, err := io.ReadFull(stalled.Body, make([]byte, 4000))
 	check(t, err)
 	long := open(bob, 3000, 5)
+	defer long.Body.Close()
 	waiting := open(ann, 6, 5)
+	defer waiting.Body.Close()
 	var seen string
 	for _, reply := range []*http.Response{long, waiting, stalled} {
 		body, err := io.ReadAll(reply.Body)

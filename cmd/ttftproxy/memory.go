@@ -8,7 +8,6 @@ import (
 
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/polite"
 )
 
 // memoryBudget is limits.memory, or else the default as far as it fits the container.
@@ -31,5 +30,5 @@ func tuneProcess(b *budget.Budget) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(200) // each collection delays tokens, and the limit bounds the garbage
 	}
-	polite.Begin()
+	budget.BeginPacing()
 }

@@ -16,30 +16,43 @@ import (
 	"ttftproxy/internal/admin"
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/engine/feed"
-	"ttftproxy/internal/label"
-	"ttftproxy/internal/page"
+	"ttftproxy/internal/feed"
+	"ttftproxy/internal/otlp"
+	"ttftproxy/internal/record"
 )
 
-func (s *service) livePage() *page.Page {
-	return page.Live(s.exporter.Memory(), label.Names(s.cfg.LabelRules()), page.Proxy{
-		Now: time.Now, Running: s.exporter.Running, Engine: s.engineState, BaseURL: s.baseURL, Outbox: s.exporter.Outbox(),
+func (s *service) newRoutes() *admin.Routes {
+	accept := func(spans []record.Span) { s.meter.AddSpans(time.Now(), spans) }
+	return admin.Live(admin.Proxy{
+		Now: time.Now, Labels: config.LabelNames(s.cfg.LabelRules()), Budget: s.budget, Log: s.log,
+		Meter: s.meter, Memory: s.memory, Exporter: s.exporter, File: s.file,
+		Spans: otlp.NewReceiver(int(s.cfg.Limits.SpanBatchSize), s.budget, accept, s.traces, s.log),
+		Fetch: s.scraper.Fetch, IncludeSeries: s.cfg.Engine.IncludeSeries, Engine: s.engineState, BaseURL: s.baseURL,
 	})
 }
 
-func (s *service) engineState() page.Engine {
-	e, last := page.Engine{State: page.EngineUnasked, Address: s.cfg.Upstream.URL}, s.exporter.LastFetch()
+// serveAdmin runs the admin listener until ctx ends.
+func (s *service) serveAdmin(ctx context.Context) {
+	server := admin.NewServer(admin.Guard(s.cfg.Admin.BearerToken, s.routes.Admin()), s.log)
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(s.admin); !errors.Is(err, http.ErrServerClosed) {
+		s.log.Error("the admin listener stopped", zap.Error(err))
+	}
+}
+
+func (s *service) engineState() admin.Engine {
+	e, last := admin.Engine{State: admin.EngineUnasked, Address: s.cfg.Upstream.URL}, s.exporter.LastFetch()
 	if last == nil || time.Since(last.Time) > s.cfg.Engine.PollInterval+s.cfg.Engine.Timeout+10*time.Second {
 		return e
 	}
-	e.State, e.Models = page.EngineUp, last.Models
-	e.Tokens = s.exporter.RecentTokens()
+	e.State, e.Models = admin.EngineUp, last.Models
+	e.Tokens = s.exporter.RecentTokens(time.Now())
 	if err := s.scraper.Failure(); err != nil {
-		e.State, e.Error = page.EngineUnreadable, err.Error()
+		e.State, e.Error = admin.EngineUnreadable, err.Error()
 		if _, silent := errors.AsType[feed.NoAnswer](err); silent && s.cfg.Engine.MetricsURL == "" {
-			e.State = page.EngineDown
+			e.State = admin.EngineDown
 		} else if engine.OfKind(last.Dialect).EdgeOnly() { // it need have no metrics
-			e.State, e.Error = page.EngineUp, ""
+			e.State, e.Error = admin.EngineUp, ""
 		}
 	}
 	return e
@@ -77,10 +90,8 @@ func listenForPage(address string) (net.Listener, error) {
 }
 
 // servePage serves the page of some files until a signal comes.
-func servePage(cmd *cobra.Command, ln net.Listener, p *page.Page) error {
-	mux := http.NewServeMux()
-	p.Register(mux)
-	server := admin.NewServer(admin.Guard(os.Getenv(tokenVariable), mux), zap.NewNop())
+func servePage(cmd *cobra.Command, ln net.Listener, p *admin.Routes) error {
+	server := admin.NewServer(admin.Guard(os.Getenv(tokenVariable), p.Admin()), zap.NewNop())
 	serving, _, release := untilSignal(cmd.Context())
 	defer release()
 	defer context.AfterFunc(serving, func() { server.Close() })()

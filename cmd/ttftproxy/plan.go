@@ -3,14 +3,11 @@ package main
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/report"
-	"ttftproxy/internal/store"
 )
 
 func planCommand() *cobra.Command {
@@ -38,15 +35,12 @@ Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduc
 			if err != nil {
 				return err
 			}
-			in.byLabels = len(in.by) == 0
 			table, err := in.load(cmd, sources...)
 			if err != nil {
 				return err
 			}
-			for _, t := range q.Targets {
-				if err := store.CheckNames(slices.Sorted(maps.Keys(t.Where)), table.Names()); err != nil {
-					return fmt.Errorf("--slo: %w", err)
-				}
+			if err := checkTargets(q.Targets, table); err != nil {
+				return err
 			}
 			p, err := plan.Make(table, q)
 			if err != nil {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"ttftproxy/test/tape"
 )
@@ -72,7 +71,7 @@ func TestReplayReachesAProxyWithItsLabels(t *testing.T) {
 	}
 	p.terminate()
 	p.wait()
-	if r, _ := p.exporter.Kept(time.Time{}); len(r) != 1 || r[0].Labels["team"] != "rag" || *r[0].Tokens.Prompt != 33 || *r[0].Tokens.Output != 4 {
+	if r := p.memory.Lines(nil).Requests; len(r) != 1 || r[0].Labels["team"] != "rag" || *r[0].Tokens.Prompt != 33 || *r[0].Tokens.Output != 4 {
 		t.Errorf("%+v", r)
 	}
 }

@@ -15,41 +15,52 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 
-// progress draws a bar while its Reader is read. What is read within a moment gets none.
+// progress keeps one line up to date on a terminal, and elsewhere writes one now and then. Work that
+// is done within a moment gets none.
 type progress struct {
-	io.Reader
-	out        io.Writer
-	size, read int64 // size is 0 if unknown
-	now        func() time.Time
-	next       time.Time
-	drawn      bool
+	out      io.Writer
+	terminal bool
+	last     time.Time
 }
 
-func (p *progress) Read(b []byte) (int, error) {
-	n, err := p.Reader.Read(b)
-	p.read += int64(n)
-	if now := p.now(); !now.Before(p.next) {
-		if !p.next.IsZero() {
-			p.draw()
-		}
-		p.next = now.Add(200 * time.Millisecond)
-	}
-	return n, err
-}
+func newProgress(out io.Writer) *progress { return &progress{out, isTerminal(out), time.Now()} }
 
-func (p *progress) draw() {
-	const width = 30
-	p.drawn = true
-	if p.size == 0 {
-		fmt.Fprintf(p.out, "\rreading %d MB", p.read/1e6)
-		return
+func (p *progress) show(now time.Time, text string) {
+	period, format := 10*time.Second, "%s\n"
+	if p.terminal {
+		period, format = 200*time.Millisecond, "\r%s\x1b[K"
 	}
-	done := min(1, float64(p.read)/float64(p.size))
-	fmt.Fprintf(p.out, "\rreading [%-*s] %3.0f%%", width, strings.Repeat("#", int(done*width)), 100*done)
+	if now.Sub(p.last) >= period {
+		p.last = now
+		fmt.Fprintf(p.out, format, text)
+	}
 }
 
 func (p *progress) clear() {
-	if p.drawn {
+	if p.terminal {
 		fmt.Fprint(p.out, "\r\x1b[K")
 	}
+}
+
+// readingBar shows how much of its Reader has been read.
+type readingBar struct {
+	io.Reader
+	line       *progress
+	size, read int64 // size is 0 if unknown
+}
+
+func (r *readingBar) Read(b []byte) (int, error) {
+	n, err := r.Reader.Read(b)
+	r.read += int64(n)
+	r.line.show(time.Now(), r.String())
+	return n, err
+}
+
+func (r *readingBar) String() string {
+	const width = 30
+	if r.size == 0 {
+		return fmt.Sprintf("reading %d MB", r.read/1e6)
+	}
+	done := min(1, float64(r.read)/float64(r.size))
+	return fmt.Sprintf("reading [%-*s] %3.0f%%", width, strings.Repeat("#", int(done*width)), 100*done)
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/label"
 	"ttftproxy/internal/replay"
 )
 
@@ -58,7 +57,7 @@ Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 			if len(load.Requests) == 0 {
 				return fmt.Errorf("none of the %d requests can be sent again: %s", len(table.Rows), load.WhySkipped())
 			}
-			if o.Headers, err = labelHeaders(load.Labels(), labels); err != nil {
+			if o.Headers, err = labelHeaders(table.LabelNames(), labels); err != nil {
 				return err
 			}
 			o.APIKey = replayKey(o.BaseURL, cmd.ErrOrStderr())
@@ -78,12 +77,15 @@ Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 func playLoad(cmd *cobra.Command, in *input, load replay.Load, o replay.Options) error {
 	length := time.Duration(float64(load.Requests[len(load.Requests)-1].At) / o.Speed)
 	fmt.Fprintf(cmd.ErrOrStderr(), "Sending %d requests over %v to %s\n", len(load.Requests), length.Round(time.Second), o.BaseURL)
-	meter := &replayProgress{out: cmd.ErrOrStderr(), terminal: isTerminal(cmd.ErrOrStderr()), last: time.Now()}
-	o.Progress = meter.show
+	line := newProgress(cmd.ErrOrStderr())
+	o.Progress = func(r *replay.Result) {
+		open := r.Sent - r.OK - r.Cancelled - r.Failed
+		line.show(time.Now(), fmt.Sprintf("%d of %d sent, %d open, %d failed, %d late", r.Sent, r.Requests, open, r.Failed, r.Late))
+	}
 	ctx, _, release := untilSignal(cmd.Context())
 	defer release()
 	result, err := load.Play(ctx, o)
-	if meter.clear(); err != nil {
+	if line.clear(); err != nil {
 		return err
 	}
 	switch err := in.write(cmd, result, result.Warnings); {
@@ -120,7 +122,7 @@ func replayURL(text string) (string, error) {
 }
 
 func labelHeaders(names, flags []string) (map[string]string, error) {
-	rules, err := label.Parse(strings.Join(flags, ","))
+	rules, err := config.ParseLabels(strings.Join(flags, ","))
 	if err != nil {
 		return nil, fmt.Errorf("--label: %w", err)
 	}
@@ -132,28 +134,4 @@ func labelHeaders(names, flags []string) (map[string]string, error) {
 		headers[rule.Name] = rule.Header
 	}
 	return headers, nil
-}
-
-// replayProgress keeps one line up to date on a terminal, and elsewhere writes one now and then.
-type replayProgress struct {
-	out      io.Writer
-	terminal bool
-	last     time.Time
-}
-
-func (p *replayProgress) show(r *replay.Result) {
-	period, format := 10*time.Second, "%s\n"
-	if p.terminal {
-		period, format = 200*time.Millisecond, "\r%s\x1b[K"
-	}
-	if time.Since(p.last) >= period {
-		p.last = time.Now()
-		fmt.Fprintf(p.out, format, fmt.Sprintf("%d of %d sent, %d open, %d failed, %d late", r.Sent, r.Requests, r.Sent-r.OK-r.Cancelled-r.Failed, r.Failed, r.Late))
-	}
-}
-
-func (p *replayProgress) clear() {
-	if p.terminal {
-		fmt.Fprint(p.out, "\r\x1b[K")
-	}
 }

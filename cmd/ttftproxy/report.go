@@ -9,13 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ttftproxy/internal/admin"
 	"ttftproxy/internal/analysis"
-	"ttftproxy/internal/page"
+	"ttftproxy/internal/plan"
 	"ttftproxy/internal/report"
 	"ttftproxy/internal/store"
 )
 
-// report --serve holds this many requests whole, and the totals and slow ones of any more.
+// report --serve holds this many requests whole, and the slow ones of any more.
 const servedRequests, servedBytes = 200_000, 1 << 30
 
 // reporting holds the flags of report.
@@ -55,7 +56,7 @@ func (r *reporting) run(cmd *cobra.Command, sources []string) error {
 	if len(sources) == 0 {
 		sources = []string{"-"}
 	}
-	targets, err := analysis.ParseTargets(r.slos...)
+	given, err := plan.ParseTargets(r.slos...)
 	if err != nil {
 		return fmt.Errorf("--slo: %w", err)
 	}
@@ -65,23 +66,23 @@ func (r *reporting) run(cmd *cobra.Command, sources []string) error {
 			return err
 		}
 		defer listener.Close()
-		r.copyTo = store.NewMemory(servedRequests, servedBytes)
+		r.copyTo = store.NewLines(servedRequests, servedBytes)
 	} else if r.format == "html" {
-		r.copyTo = page.SavedMemory()
+		r.copyTo = admin.SavedMemory()
 	}
-	r.byLabels, r.keepLedger = len(r.by) == 0, r.format == "trace"
+	r.keepLedger = r.format == "trace" || listener != nil
 	table, err := r.load(cmd, sources...)
 	if err != nil {
 		return err
 	}
-	if err := store.CheckNames(targets.Names(), table.Names()); err != nil {
-		return fmt.Errorf("--slo: %w", err)
+	if err := checkTargets(given, table); err != nil {
+		return err
 	}
-	names := sourceNames(sources)
+	names, targets := sourceNames(sources), analysis.NewTargets(given)
 	switch {
 	case listener != nil:
 		r.warn(cmd, table.Notes())
-		return servePage(cmd, listener, page.OfFiles(table, names, targets))
+		return servePage(cmd, listener, admin.OfFiles(table, names, targets))
 	case r.format == "trace":
 		r.warn(cmd, table.Notes())
 		return report.WriteTrace(cmd.OutOrStdout(), table)
@@ -89,7 +90,7 @@ func (r *reporting) run(cmd *cobra.Command, sources []string) error {
 	found := analysis.Analyze(table, targets)
 	if r.format == "html" {
 		r.warn(cmd, found.Warnings)
-		return page.OfFiles(table, names, targets).Save(cmd.OutOrStdout(), table, found)
+		return admin.OfFiles(table, names, targets).Save(cmd.OutOrStdout(), found)
 	}
 	return r.write(cmd, report.Report{Report: found}, found.Warnings)
 }

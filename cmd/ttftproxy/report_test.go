@@ -2,13 +2,11 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"time"
 )
 
@@ -76,12 +74,10 @@ func TestReportAndThePageReadARunningProxy(t *testing.T) {
 }
 
 func TestProgressIsDrawnOnlyForALongRead(t *testing.T) {
-	for step, want := range map[time.Duration]string{0: "", time.Second: "[###############               ]  50%"} {
+	for took, want := range map[time.Duration]string{0: "", time.Second: "\rreading [###############               ]  50%\x1b[K"} {
 		var out strings.Builder
-		now := time.Unix(1, 0)
-		bar := &progress{Reader: iotest.OneByteReader(strings.NewReader("abcd")), out: &out, size: 4, now: func() time.Time { now = now.Add(step); return now }}
-		_, _ = io.ReadAll(bar)
-		if bar.clear(); !strings.Contains(out.String(), want) || (out.Len() == 0) != (want == "") {
+		line := &progress{out: &out, terminal: true, last: time.Unix(1, 0)}
+		if line.show(line.last.Add(took), (&readingBar{size: 4, read: 2}).String()); out.String() != want {
 			t.Errorf("%q", out.String())
 		}
 	}

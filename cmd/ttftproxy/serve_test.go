@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -23,8 +24,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/simulated"
-	"ttftproxy/timing"
+	"ttftproxy/internal/demo"
+	"ttftproxy/internal/record"
 )
 
 func check(t *testing.T, err error) {
@@ -51,9 +52,9 @@ func command(t *testing.T, stdin string, args ...string) (status int, stdout, st
 }
 
 func simulatedEngine(t *testing.T) *httptest.Server {
-	o := simulated.Defaults()
+	o := demo.Defaults()
 	o.Step, o.Frontend, o.BodyMetrics = 2*time.Millisecond, 0, true
-	engine := simulated.New(o)
+	engine := demo.New(o)
 	server := httptest.NewUnstartedServer(engine)
 	t.Cleanup(server.Close)
 	t.Cleanup(engine.Close)
@@ -138,7 +139,7 @@ func TestEveryKindOfUpstreamIsProxiedAndJoined(t *testing.T) {
 			p := start(t, listen(simulatedEngine(t), dir))
 			get(t, p.url+"/metrics")
 			id, body := chat(t, http.DefaultClient, p.url)
-			if kind == "https" && p.exporter.Lookup(id).ProxyDelay != nil {
+			if kind == "https" && cmp.Or(p.meter.Lookup(id), p.memory.Get(id)).ProxyDelay != nil {
 				t.Error("a delay was given without the kernel's receive times")
 			}
 			if strings.Contains(body, `"choices":[]`) {
@@ -218,9 +219,9 @@ func TestTerminationDrainsAStreamAndCompletesTheRecordFile(t *testing.T) {
 	p.wait()
 
 	text, _ := os.ReadFile(path)
-	var r timing.Record
+	var r record.Request
 	check(t, json.NewDecoder(bytes.NewReader(text)).Decode(&r))
-	if r.ID != resp.Header.Get("X-Timing-Id") || r.Outcome != timing.OK || r.Engine.Source != "body" || r.Engine.Prefill == nil {
+	if r.ID != resp.Header.Get("X-Timing-Id") || r.Outcome != record.OK || r.Engine.Source != "body" || r.Engine.Prefill == nil {
 		t.Errorf("%s", text)
 	}
 	expectIn(t, string(text), `"kind":"engine"`)

@@ -16,12 +16,13 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/export"
+	"ttftproxy/internal/admin"
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/engine/feed"
-	"ttftproxy/internal/label"
+	"ttftproxy/internal/feed"
 	"ttftproxy/internal/otlp"
-	"ttftproxy/internal/rotate"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/store"
 	"ttftproxy/proxy"
 	"ttftproxy/timing"
 )
@@ -37,11 +38,13 @@ type service struct {
 	budget      *budget.Budget
 	registry    *prometheus.Registry
 	file        *export.File
+	memory      *store.Memory
 	exporter    *export.Exporter
 	traces      *otlp.Sender // nil if spans go nowhere
 	meter       *timing.Meter
 	engine      *feed.Client
 	scraper     *feed.Scraper
+	routes      *admin.Routes
 	proxy       *proxy.Server
 }
 
@@ -66,38 +69,27 @@ func newService(cfg *config.Config, log *zap.Logger, stdout io.Writer) (*service
 		return nil, err
 	}
 	rules := cfg.LabelRules()
-	if cfg.LabelKey == "" && slices.ContainsFunc(rules, label.Rule.Secret) {
+	if cfg.LabelKey == "" && slices.ContainsFunc(rules, config.LabelRule.Secret) {
 		log.Warn("a label is the hash of a credential, and will differ between replicas and restarts; set label_key to keep it")
 	}
 	if m := cfg.Metrics; (len(rules) > 0 || cfg.EngineHasCredential()) && m.OnMainListener && m.BearerToken == "" {
 		log.Info("the main listener's /metrics leaves out labels, and series that took a credential to read; set metrics.bearer_token, or scrape the admin listener")
 	}
-	s.exporter = export.New(export.Options{
-		Version: buildVersion(), MaxModels: cfg.Limits.Models, KeepRequests: cfg.Admin.KeepRequests, File: s.file, Now: time.Now,
-		Labels: label.Names(rules), MaxLabelValues: cfg.Limits.LabelValues,
-		EnginePeriod: cmp.Or(cfg.Engine.PollInterval, 2*time.Second), Buckets: cfg.Metrics.Buckets, Budget: s.budget, Log: log,
-	}, s.registry)
-	if err := s.sendTraces(collector); err != nil {
+	if err := s.measure(collector); err != nil {
 		s.closeListeners()
 		return nil, err
 	}
-	measuring := timing.Options{Instance: s.instance(), Budget: s.budget, Engine: cfg.EngineKind()}
-	if s.admin != nil {
-		measuring.SpanWait, measuring.ExpectSpans = cfg.Spans.Wait, cfg.Spans.Expected
-	}
-	s.meter = timing.NewMeter(time.Now(), s.exporter, measuring)
-	s.exporter.Watch(s.meter)
-	s.scraper = feed.NewScraper(s.engine, s.meter, log)
+	s.routes = s.newRoutes()
 	s.proxy = proxy.New(proxy.Options{
 		Dial: up.dial, UpstreamTLS: up.tls(), Host: cfg.Target.Host, PathPrefix: cfg.Target.Prefix,
 		RewriteHost: cfg.Upstream.HostHeader == "upstream" || (cfg.Upstream.HostHeader == "auto" && cfg.Target.TLS),
-		TLS:         secure, Local: s.localRoutes(), Labels: label.NewReader(rules, cfg.LabelKey).Read,
+		TLS:         secure, Local: s.routes.Main(cfg), Labels: config.NewLabelReader(rules, cfg.LabelKey).Read,
 		ConnectTimeout: cfg.Upstream.ConnectTimeout, UpstreamIdleTimeout: cfg.Upstream.IdleTimeout,
 		ClientHeaderTimeout: cfg.Client.HeaderTimeout, ClientIdleTimeout: cfg.Client.IdleTimeout,
 		HoldHeaders: cfg.Timing.HoldHeaders, HoldPreamble: cfg.Timing.HoldPreamble,
 		MaxHeaderBytes: int(cfg.Limits.HeaderSize), MaxEventBytes: int(cfg.Limits.EventSize),
 		MaxConns: cfg.Limits.Connections, MaxRequestBytes: int64(cfg.Limits.RequestSize),
-		UpstreamKeepAlive: cmp.Or(cfg.Upstream.KeepAlive, -1), Budget: s.budget, Origins: cfg.Origins(),
+		UpstreamKeepAlive: cfg.Upstream.KeepAlive, Budget: s.budget, Origins: cfg.Origins(),
 	}, s.meter, log)
 	return s, nil
 }
@@ -106,20 +98,35 @@ func otlpTarget(cfg *config.Config, warn func(string)) (*otlp.Target, error) {
 	return otlp.NewTarget(otlp.Settings{Endpoint: cfg.OTLP.Endpoint, Protocol: cfg.OTLP.Protocol, Headers: cfg.OTLP.Headers}, warn)
 }
 
-// sendTraces adds the collector to the sinks, if there is one.
-func (s *service) sendTraces(collector *otlp.Target) (err error) {
-	if collector == nil {
-		return nil
+// measure builds the meter, and before it all that it hands its records to.
+func (s *service) measure(collector *otlp.Target) (err error) {
+	cfg := s.cfg
+	s.memory = store.NewMemory(cfg.Admin.KeepRequests, s.budget.HistoryBytes())
+	sinks := []record.Sink{s.memory}
+	if s.file != nil {
+		sinks = append(sinks, s.file)
 	}
-	s.traces, err = otlp.NewSender(collector, otlp.SenderOptions{
-		Version: buildVersion(), Instance: s.instance(), SlowerThan: s.cfg.OTLP.SlowerThan,
-		Lookup: s.exporter.Lookup, Budget: s.budget, Registry: s.registry, Log: s.log,
-	})
-	if err == nil {
-		s.exporter.Sinks = append(s.exporter.Sinks, s.traces)
+	if collector != nil {
+		s.traces, err = otlp.NewSender(collector, otlp.SenderOptions{
+			Version: buildVersion(), Instance: s.instance(), SlowerThan: cfg.OTLP.SlowerThan, Budget: s.budget, Registry: s.registry, Log: s.log,
+		})
+		if err != nil {
+			return err
+		}
+		sinks = append(sinks, s.traces)
 		s.log.Info("sending spans", zap.Stringer("to", collector.URL), zap.String("protocol", collector.Protocol))
 	}
-	return err
+	s.exporter = export.New(export.Options{
+		Version: buildVersion(), MaxModels: cfg.Limits.Models, Labels: config.LabelNames(cfg.LabelRules()), MaxLabelValues: cfg.Limits.LabelValues,
+		EnginePeriod: cmp.Or(cfg.Engine.PollInterval, 2*time.Second), Buckets: cfg.Metrics.Buckets, Budget: s.budget,
+	}, s.registry, sinks...)
+	measuring := timing.Options{Instance: s.instance(), Budget: s.budget, Engine: cfg.EngineKind()}
+	if s.admin != nil {
+		measuring.SpanWait, measuring.ExpectSpans = cfg.Spans.Wait, cfg.Spans.Expected
+	}
+	s.meter = timing.NewMeter(time.Now(), s.exporter, measuring)
+	s.scraper = feed.NewScraper(s.engine, s.meter, s.log)
+	return nil
 }
 
 func (s *service) instance() string {
@@ -140,13 +147,13 @@ func (s *service) open(stdout io.Writer) (err error) {
 	switch r := s.cfg.Record; r.Path {
 	case "":
 	case "-":
-		s.file = export.NewFile(unclosed{stdout}, s.log)
+		s.file = export.NewFile(unclosed{stdout}, s.budget, s.log)
 	default:
-		file, err := rotate.Open(r.Path, int64(r.MaxSize), r.MaxFiles)
+		file, err := export.OpenRotating(r.Path, int64(r.MaxSize), r.MaxFiles)
 		if err != nil {
 			return fmt.Errorf("record.path: %w", err)
 		}
-		s.file = export.NewFile(file, s.log)
+		s.file = export.NewFile(file, s.budget, s.log)
 	}
 	return nil
 }
@@ -247,7 +254,7 @@ func (s *service) keepTime(ctx context.Context) {
 		select {
 		case now := <-ticker.C:
 			s.surviving(func() { s.meter.Expire(now) })
-			s.surviving(s.exporter.FitHistory)
+			s.surviving(func() { s.memory.Fit(s.budget) })
 		case <-ctx.Done():
 			return
 		}

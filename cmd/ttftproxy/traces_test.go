@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -32,7 +33,7 @@ func TestSpansOverGRPCAreJoinedAndReachTheCollectorBesideTheProxysOwn(t *testing
 		"otlp.endpoint": collector.URL, "otlp.protocol": "http/json", "otlp.headers": "X-Key=k",
 	})
 	id, _ := chat(t, http.DefaultClient, p.url)
-	r := p.exporter.Lookup(id)
+	r := cmp.Or(p.meter.Lookup(id), p.memory.Get(id))
 
 	exporter, err := otlptracegrpc.New(t.Context(), otlptracegrpc.WithEndpointURL(p.adminURL), otlptracegrpc.WithCompressor("gzip"),
 		otlptracegrpc.WithHeaders(map[string]string{"authorization": "Bearer t"}))

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/config"
-	"ttftproxy/internal/engine/feed"
+	"ttftproxy/internal/feed"
 )
 
 // upstream is how to reach vLLM.

@@ -1,4 +1,3 @@
-// Package admin protects the admin listener, which shows everyone's requests.
 package admin
 
 import (
@@ -15,7 +14,7 @@ import (
 // a loopback Host, which a web page that has rebound its own name to 127.0.0.1 cannot send.
 func Guard(token string, next http.Handler) http.Handler {
 	if token != "" {
-		next = Require(token, "admin.bearer_token", next)
+		next = require(token, "admin.bearer_token", next)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -27,8 +26,8 @@ func Guard(token string, next http.Handler) http.Handler {
 	})
 }
 
-// Require lets through only the requests that have the token of a setting.
-func Require(token, setting string, next http.Handler) http.Handler {
+// require lets through only the requests that have the token of a setting.
+func require(token, setting string, next http.Handler) http.Handler {
 	want := sha256.Sum256([]byte(token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if got := sha256.Sum256([]byte(credential(r))); subtle.ConstantTimeCompare(got[:], want[:]) == 1 {

@@ -12,17 +12,17 @@ import (
 // addValues replaces advice that names a flag by a value for it, with its gain and its price, where the
 // traffic can be simulated.
 func (g *diagnosis) addValues(findings []Finding, costs *plan.Costs) {
-	namesFlag := func(f Finding) bool { return f.Try == g.advice.SplitLongPrompts || f.Try == g.advice.MoreSequences }
+	namesFlag := func(f Finding) bool { return f.flag != "" }
 	if !slices.ContainsFunc(findings, namesFlag) {
 		return
 	}
-	advisor := plan.NewAdvisor(g.Table, costs)
+	advisor := plan.NewAdvisor(g.Selection, costs)
 	for i := range findings {
 		f := &findings[i]
 		switch everyone := (plan.Party{Name: "all requests", Has: func(*store.Row) bool { return true }}); {
 		case advisor == nil || !namesFlag(*f):
 			continue
-		case f.Try == g.advice.SplitLongPrompts:
+		case f.flag == plan.LongPrefill:
 			f.Advice = advisor.ShorterSteps(g.victimsAndSenders(f))
 		default:
 			f.Advice = advisor.MoreSequences(everyone, everyone)
@@ -36,7 +36,7 @@ func (g *diagnosis) addValues(findings []Finding, costs *plan.Costs) {
 // victimsAndSenders goes by labels if those tell the two apart, and else by the prompts' length.
 func (g *diagnosis) victimsAndSenders(f *Finding) (victims, senders plan.Party) {
 	labelled := func(p Party) plan.Party {
-		return plan.Party{Name: store.LabelText(p.Labels), Has: func(r *store.Row) bool { return g.Source(r).Matches(p.Labels) }}
+		return plan.Party{Name: store.LabelText(p.Labels), Has: func(r *store.Row) bool { return g.Matches(r, p.Labels) }}
 	}
 	if len(f.CausedBy) > 0 && len(f.CausedBy[0].Labels) > 0 {
 		for _, p := range f.SufferedBy {

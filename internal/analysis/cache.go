@@ -3,7 +3,6 @@ package analysis
 import (
 	"math"
 
-	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -27,13 +26,9 @@ func (w warming) coldShare(r *store.Row) float64 {
 // findWarming finds where the hit rate rose most. It reports that if it is beyond chance, and prompts
 // of the same size got quicker. Otherwise the traffic changed, and not the cache.
 func (d *data) findWarming() (w warming) {
-	if d.Totals != nil { // the slow requests that were kept come first, and would look like a cold cache
-		return warming{}
-	}
 	var rows store.Rows
 	var rates []float64
-	for i, r := range d.All {
-		polite.Each(i)
+	for _, r := range d.Unbroken(d.All).Each() { // the slow requests from before would look like a cold cache
 		if rate := d.HitRate(r); rate.Known() && r.TTFT.Known() {
 			rows, rates = append(rows, r), append(rates, float64(rate))
 		}

@@ -87,7 +87,7 @@ func newComparison(before, after *data, threshold float64) *Comparison {
 }
 
 // Compare judges the latencies of after against before's. threshold is the change, in percent, that matters.
-func Compare(first, second *store.Table, threshold float64) *Comparison {
+func Compare(first, second *store.Selection, threshold float64) *Comparison {
 	before, after := newData(first), newData(second)
 	c := newComparison(before, after, threshold)
 	c.Phases = comparePhases(before, after)

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 func TestVerdicts(t *testing.T) {
@@ -25,7 +25,7 @@ func TestVerdicts(t *testing.T) {
 		"a handful":                          {5, func(_ int, m *made) { m.phases["queue"] = 100 }, Inconclusive, "queue", "", "too few"},
 		"failing fast": {200, func(i int, m *made) {
 			if m.phases["prefill"] = 1; i%2 == 0 {
-				m.outcome = timing.StreamError
+				m.outcome = record.StreamError
 			}
 		}, Regression, "prefill", "", "failures"},
 		"spans went off": {200, func(_ int, m *made) {
@@ -41,13 +41,13 @@ func TestVerdicts(t *testing.T) {
 }
 
 func TestAGateDoesNotPassWhatItCannotSee(t *testing.T) {
-	for name, change := range map[string]func(i int, r *timing.Record){
-		"failures that name no model": func(i int, r *timing.Record) {
+	for name, change := range map[string]func(i int, r *record.Request){
+		"failures that name no model": func(i int, r *record.Request) {
 			if i%2 == 0 {
-				*r = timing.Record{ID: r.ID, Time: r.Time, Outcome: timing.Unreachable}
+				*r = record.Request{ID: r.ID, Time: r.Time, Outcome: record.Unreachable}
 			}
 		},
-		"no streams": func(_ int, r *timing.Record) { unstream(r) },
+		"no streams": func(_ int, r *record.Request) { unstream(r) },
 	} {
 		after := store.NewTable(store.Query{Where: map[string]string{"model": "m"}})
 		for i, random := 0, rand.New(rand.NewPCG(2, 0)); i < 2000; i++ {
@@ -55,7 +55,7 @@ func TestAGateDoesNotPassWhatItCannotSee(t *testing.T) {
 			change(i, r)
 			after.AddRequest(r)
 		}
-		if c := Compare(run(1, 2000, nil), after, 5); c.Verdict != Inconclusive && c.Verdict != Regression {
+		if c := Compare(run(1, 2000, nil), after.Finish().Select(after.Scope), 5); c.Verdict != Inconclusive && c.Verdict != Regression {
 			t.Errorf("%s: %s", name, c.Verdict)
 		}
 	}

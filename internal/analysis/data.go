@@ -9,17 +9,17 @@ import (
 	"ttftproxy/internal/store"
 )
 
-// data is a finished table, with what every analysis needs beside it.
+// data is a selection, with what every analysis needs beside it.
 type data struct {
-	*store.Table
+	*store.Selection
 	intervals store.Intervals // those of the selected requests
 	dialect   *engine.Dialect // of all its servers, or else Other
 	advice    engine.Advice
 }
 
-func newData(t *store.Table) *data {
-	dialect := commonDialect(t.Servers)
-	return &data{Table: t, intervals: t.Intervals(), dialect: dialect, advice: dialect.Advice}
+func newData(t *store.Selection) *data {
+	dialect := commonDialect(t.SelectedServers())
+	return &data{Selection: t, intervals: t.Intervals(), dialect: dialect, advice: dialect.Advice}
 }
 
 func commonDialect(servers []*store.Server) *engine.Dialect {

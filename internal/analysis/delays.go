@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -26,34 +25,26 @@ type Delay struct {
 
 // Delays says who delays whom among the selected streams, the longest first. Each names only the five
 // prompts that it waited for longest.
-func Delays(t *store.Table) []Delay {
-	byModel := len(t.Names()) == len(store.BuiltInNames())
-	names := map[*store.Source]string{}
-	name := func(r *store.Row) string {
-		if r == nil {
-			return "?"
-		}
-		source := t.Source(r)
-		if _, known := names[source]; !known {
-			names[source] = store.LabelText(source.Sender(byModel))
-		}
-		return names[source]
+func Delays(t *store.Selection) []Delay {
+	type pair struct {
+		by, to  string
+		unknown bool
 	}
-	places, delays := map[[2]string]int{}, []Delay{}
-	for i, victim := range t.WithRunning() {
-		polite.Each(i)
-		if !victim.TTFT.Known() { // its first token was before the window
-			continue
-		}
+	senders := t.Senders()
+	places, delays := map[pair]int{}, []Delay{}
+	for _, victim := range t.WithRunning().Each() {
 		for _, w := range t.Waits(victim) {
 			culprit := t.Culprit(w)
-			pair := [2]string{name(culprit), name(victim)}
+			pair := pair{senders.Key(culprit), senders.Key(victim), culprit == nil}
 			if _, known := places[pair]; !known {
-				d := Delay{To: t.Source(victim).Sender(byModel)}
+				d := Delay{To: senders.Of(victim)}
 				if culprit != nil {
-					d.By = t.Source(culprit).Sender(byModel)
+					d.By = senders.Of(culprit)
 				}
 				places[pair], delays = len(delays), append(delays, d)
+			}
+			if !t.Shows(culprit) {
+				culprit = nil
 			}
 			delays[places[pair]].add(victim, culprit, w.Ms)
 		}

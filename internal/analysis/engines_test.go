@@ -7,40 +7,40 @@ import (
 	"testing"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // overloaded is a minute of requests that each waited 5 s, in some phases, on an engine whose metrics show a queue.
-func overloaded(kind string, phases timing.Phases) *Report {
+func overloaded(kind string, phases record.Phases) *Report {
 	table, start := store.NewTable(store.Query{}), time.Unix(1e9, 0)
 	for i := range 60 {
 		at := start.Add(time.Duration(i) * time.Second)
-		table.AddRequest(&timing.Record{
-			ID: fmt.Sprintf("%032x", i), Time: at, Dialect: kind, Stream: true, Outcome: timing.OK, TTFT: new(5000.0), FirstChunk: new(5000.0),
-			Duration: new(5200.0), ITL: &timing.ITL{Count: 10, Mean: 20, P50: 20, Max: 20}, Phases: &phases, Tokens: &timing.Tokens{Prompt: new(50)},
+		table.AddRequest(&record.Request{
+			ID: fmt.Sprintf("%032x", i), Time: at, Dialect: kind, Stream: true, Outcome: record.OK, TTFT: new(5000.0), FirstChunk: new(5000.0),
+			Duration: new(5200.0), ITL: &record.ITL{Count: 10, Mean: 20, P50: 20, Max: 20}, Phases: &phases, Tokens: &record.Tokens{Prompt: new(50)},
 		})
-		line := &timing.EngineRecord{Time: at.Add(5 * time.Second), Dialect: kind, Up: true, Interval: new(1000.0), Running: new(4.0), Waiting: new(5.0)}
+		line := &record.Engine{Time: at.Add(5 * time.Second), Dialect: kind, Up: true, Interval: new(1000.0), Running: new(4.0), Waiting: new(5.0)}
 		if kind == "sglang" && phases.StepWait == nil {
-			line.Queue = &timing.Mean{Count: 1, Mean: 4900}
+			line.Queue = &record.Mean{Count: 1, Mean: 4900}
 		}
 		table.AddEngine(line)
 	}
-	return Analyze(table.Finish(), Targets{})
+	return Analyze(table.Finish().Select(table.Scope), Targets{})
 }
 
 func TestAnOverloadIsToldInEachEnginesOwnTermsOrNotAtAll(t *testing.T) {
 	for _, c := range []struct {
 		kind        string
-		phases      timing.Phases
+		phases      record.Phases
 		cause, says string
 	}{
-		{"llama.cpp", timing.Phases{Queue: new(4900.0), Prefill: new(100.0)}, "queueing", "Raise --parallel"},
-		{"sglang", timing.Phases{Engine: new(5000.0)}, "queueing", "Raise --max-running-requests"},
-		{"sglang", timing.Phases{Engine: new(5000.0), StepWait: new(0.0)}, "", "SGLang"},
-		{"other", timing.Phases{Engine: new(5000.0)}, "", "it is not vLLM, llama.cpp or SGLang"},
-		{"from a later release", timing.Phases{Frontend: new(5000.0)}, "", "engine.kind"},
-		{"unknown", timing.Phases{Frontend: new(5000.0)}, "", "the engine's metrics"},
+		{"llama.cpp", record.Phases{Queue: new(4900.0), Prefill: new(100.0)}, "queueing", "Raise --parallel"},
+		{"sglang", record.Phases{Engine: new(5000.0)}, "queueing", "Raise --max-running-requests"},
+		{"sglang", record.Phases{Engine: new(5000.0), StepWait: new(0.0)}, "", "SGLang"},
+		{"other", record.Phases{Engine: new(5000.0)}, "", "it is not vLLM, llama.cpp or SGLang"},
+		{"from a later release", record.Phases{Frontend: new(5000.0)}, "", "engine.kind"},
+		{"unknown", record.Phases{Frontend: new(5000.0)}, "", "the engine's metrics"},
 	} {
 		r, cause := overloaded(c.kind, c.phases), ""
 		for _, f := range r.Findings {

@@ -6,17 +6,17 @@ import (
 	"slices"
 	"sync"
 
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // Explanation is one request, with the others that it waited for and that waited for it.
 type Explanation struct {
-	Request    *timing.Record `json:"request"`
-	WaitedFor  []Other        `json:"waited_for"`
-	StalledFor []Other        `json:"stalled_for,omitempty"` // in its longest gap between tokens
+	Request    *record.Request `json:"request"`
+	WaitedFor  []Other         `json:"waited_for"`
+	StalledFor []Other         `json:"stalled_for,omitempty"` // in its longest gap between tokens
 	// Delayed are the streams that waited longest for its prompt, of Victims in all.
 	Delayed []Other `json:"delayed,omitempty"`
 	Victims int     `json:"victims"`
@@ -31,7 +31,7 @@ type Explanation struct {
 
 // Other is another request, and how long one of the two waited for the other's prompt.
 type Other struct {
-	ID     string            `json:"id"`
+	ID     string            `json:"id,omitempty"` // absent outside the scope of a report, where only the sender is named
 	Ms     float64           `json:"ms"`
 	Found  bool              `json:"found"` // it is in the records; the rest is absent if not
 	Labels map[string]string `json:"labels,omitempty"`
@@ -41,19 +41,12 @@ type Other struct {
 	Estimated bool `json:"estimated,omitempty"`
 }
 
-// Explain describes the latest request with an id, in a table that has kept those of which store.HasID is true.
-func Explain(t *store.Table, id string) (*Explanation, error) {
-	matches := slices.Clone(t.Kept)
-	exact := func(r *timing.Record) bool { return r.HasID(store.PlainID(id)) }
-	if slices.ContainsFunc(matches, exact) {
-		matches = slices.DeleteFunc(matches, func(r *timing.Record) bool { return !exact(r) })
-	} else if len(matches) > 1 {
-		return nil, fmt.Errorf("%d timing ids start with %q; give more of it", len(matches), id)
+// Explain describes the latest of some of a table's records that has an id.
+func Explain(t *store.Selection, records []*record.Request, id string) (*Explanation, error) {
+	matches, err := Find(records, id)
+	if matches == nil {
+		return nil, cmp.Or(err, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id; of a timing id, the first %d digits or more will do", len(t.All), id, store.LeastPrefix))
 	}
-	if len(matches) == 0 {
-		return nil, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id; of a timing id, the first %d digits or more will do", len(t.All), id, store.LeastPrefix)
-	}
-	slices.SortStableFunc(matches, func(a, b *timing.Record) int { return b.Time.Compare(a.Time) })
 	e := ExplainAll(t, matches[:1])[0]
 	for _, earlier := range matches[1:min(len(matches), 21)] {
 		e.AlsoMatching = append(e.AlsoMatching, earlier.ID)
@@ -61,14 +54,32 @@ func Explain(t *store.Table, id string) (*Explanation, error) {
 	return e, nil
 }
 
+// Find returns the records with an id of any kind, the latest first, or else the one whose timing id starts so.
+func Find(records []*record.Request, id string) (matches []*record.Request, _ error) {
+	hasID := store.HasID(id)
+	for _, r := range budget.Paced(records) {
+		if hasID(r) {
+			matches = append(matches, r)
+		}
+	}
+	exact := func(r *record.Request) bool { return r.HasID(store.PlainID(id)) }
+	if slices.ContainsFunc(matches, exact) {
+		matches = slices.DeleteFunc(matches, func(r *record.Request) bool { return !exact(r) })
+	} else if len(matches) > 1 {
+		return nil, fmt.Errorf("%d timing ids start with %q; give more of it", len(matches), id)
+	}
+	slices.SortStableFunc(matches, func(a, b *record.Request) int { return b.Time.Compare(a.Time) })
+	return matches, nil
+}
+
 // ExplainAll describes some of a table's requests.
-func ExplainAll(t *store.Table, records []*timing.Record) (all []*Explanation) {
+func ExplainAll(t *store.Selection, records []*record.Request) (all []*Explanation) {
 	norms := sync.OnceValue(func() map[*store.Server]*norms { return newData(t).findNorms() })
-	byRow := map[*store.Row]*Explanation{}
+	byRow, notes := map[*store.Row]*Explanation{}, t.Notes()
 	for _, r := range records {
-		e, row := &Explanation{Request: r, WaitedFor: others(t, r.WaitedFor), Warnings: t.Notes()}, t.Find(r.ID)
+		e, row := &Explanation{Request: t.Confine(r), WaitedFor: others(t, r.WaitedFor), Warnings: slices.Clip(notes)}, t.Find(r.ID)
 		if r.Stall != nil && r.Stall.WaitedFor != nil {
-			e.StalledFor = others(t, *r.Stall.WaitedFor)
+			e.StalledFor = others(t, r.Stall.WaitedFor)
 		}
 		if row.Explained() && row.Causes.Unexplained > 0 {
 			loads := &norms()[t.Server(row)].adapterLoads
@@ -80,7 +91,7 @@ func ExplainAll(t *store.Table, records []*timing.Record) (all []*Explanation) {
 	return all
 }
 
-func others(t *store.Table, waits []timing.Wait) []Other {
+func others(t *store.Selection, waits []record.Wait) []Other {
 	list := []Other{}
 	for _, w := range waits {
 		list = append(list, newOther(t, w.ID, w.Ms, t.Find(w.ID)))
@@ -88,16 +99,18 @@ func others(t *store.Table, waits []timing.Wait) []Other {
 	return list
 }
 
-func newOther(t *store.Table, id string, ms float64, r *store.Row) Other {
-	if r == nil {
+func newOther(t *store.Selection, id string, ms float64, r *store.Row) Other {
+	switch {
+	case !t.Shows(r):
+		return Other{Ms: ms, Found: r != nil, Labels: t.Senders().Of(r)}
+	case r == nil:
 		return Other{ID: id, Ms: ms}
 	}
-	return Other{id, ms, true, t.Source(r).Labels, r.Stream, stats.Figure(float64(r.Size())), !r.Prompt.Known() && r.Size().Known()}
+	return Other{id, ms, true, t.Labels(r), r.Stream, stats.Figure(float64(r.Size())), !r.Prompt.Known() && r.Size().Known()}
 }
 
-func addVictims(t *store.Table, culprits map[*store.Row]*Explanation) {
-	for i, r := range slices.Concat(t.All, t.Open) {
-		polite.Each(i)
+func addVictims(t *store.Selection, culprits map[*store.Row]*Explanation) {
+	for _, r := range budget.Paced(slices.Concat(t.All, t.Open)) {
 		for _, w := range t.Waits(r) {
 			if e := culprits[t.Culprit(w)]; e != nil {
 				e.Delayed = append(e.Delayed, newOther(t, r.ID.String(), stats.Round(float64(w.Ms)), r))
@@ -111,6 +124,7 @@ func addVictims(t *store.Table, culprits map[*store.Row]*Explanation) {
 			named += victim.Ms
 		}
 		e.MoreVictims = named < 0.9*stats.ValueOf(e.Request.DelayedOthers).Or(0)
-		e.Victims, e.Delayed = len(e.Delayed), e.Delayed[:min(len(e.Delayed), listedParties)]
+		e.Victims, e.Delayed = len(e.Delayed), slices.DeleteFunc(e.Delayed, func(victim Other) bool { return victim.ID == "" })
+		e.Delayed = e.Delayed[:min(len(e.Delayed), listedParties)]
 	}
 }

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"slices"
 
-	"ttftproxy/internal/phase"
 	"ttftproxy/internal/plan"
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // Finding is a cause of lost time.
@@ -27,6 +25,8 @@ type Finding struct {
 	Try        string             `json:"try"`
 	// Advice is what Try says of a flag's value, if the traffic could be simulated.
 	Advice *plan.Advice `json:"advice,omitempty"`
+
+	flag string // that Try names, if a value for it can be simulated
 }
 
 // diagnosis judges the selected requests by the norms of all.
@@ -35,14 +35,14 @@ type diagnosis struct {
 	targets      Targets
 	norms        map[*store.Server]*norms
 	cache        warming
-	labelled     bool    // some request has labels
+	senders      store.Senders
 	meanPrompt   float64 // by vLLM's counters, or NaN
 	tokenPrice   float64 // the median, by the ledger, or NaN
 	longDuration float64 // the 99th percentile, or NaN
 	longest      float64 // of any request
 
 	causes               [causeCount]tally
-	failed               map[timing.Outcome]int
+	failed               map[record.Outcome]int
 	ttft, tail, duration stats.Average
 }
 
@@ -62,8 +62,8 @@ func (t *tally) each() float64 { return t.total() / float64(t.requests) }
 
 func newDiagnosis(d *data, targets Targets) *diagnosis {
 	g := &diagnosis{
-		data: d, targets: targets, failed: map[timing.Outcome]int{},
-		norms: d.findNorms(), cache: d.findWarming(), labelled: len(d.Names()) > len(store.BuiltInNames()),
+		data: d, targets: targets, failed: map[record.Outcome]int{},
+		norms: d.findNorms(), cache: d.findWarming(), senders: d.Senders(),
 		meanPrompt: d.promptTokens().Mean(), longDuration: d.All.Quantile(0.99, store.EndToEnd),
 		tokenPrice: d.All.Quantile(0.5, func(r *store.Row) stats.Value { return r.Causes.Own / max(1, d.Uncached(r)) }),
 	}
@@ -80,14 +80,11 @@ func (g *diagnosis) openBetween(from, to float64) store.Rows {
 
 // findings ranks the causes that matter. tailFrom is the TTFT from which a request is among the slowest.
 func (g *diagnosis) findings(tailFrom float64) []Finding {
-	for i, r := range g.Rows {
-		polite.Each(i)
+	for _, r := range g.Rows.Each() {
 		g.add(r, g.lossOf(r), float64(r.TTFT) >= tailFrom)
 	}
 	g.lossesOfRunning(func(r *store.Row, l loss) { g.add(r, l, false) })
-	if g.Totals != nil {
-		g.countFailuresOfAll()
-	}
+	g.addOlder()
 	findings := []Finding{}
 	for c := range causeCount {
 		if !g.matters(c) {
@@ -96,7 +93,7 @@ func (g *diagnosis) findings(tailFrom float64) []Finding {
 		t := &g.causes[c]
 		f := Finding{
 			Cause: causeNames[c], Explained: stats.Round(t.total()), TTFTShare: stats.Round(t.ttft / max(g.ttft.Sum, 1)), Requests: t.requests,
-			CausedBy: t.causedBy(g, c), SufferedBy: t.victims.list(!g.labelled), Culprits: t.worstCulprits(), Try: g.advise(c),
+			CausedBy: t.causedBy(g), SufferedBy: t.victims.list(), Culprits: t.worstCulprits(), Try: g.advise(c), flag: g.flagFor(c),
 		}
 		f.Summary, f.Evidence = g.describe(c)
 		findings = append(findings, f)
@@ -104,6 +101,21 @@ func (g *diagnosis) findings(tailFrom float64) []Finding {
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(b.Explained, a.Explained) })
 	return findings
 }
+
+// addOlder counts the requests that have no rows any more. They were quick, so only their failures are losses. Whether
+// a client left for want of a token only its row could say.
+func (g *diagnosis) addOlder() {
+	g.ttft.Merge(g.Older.TTFT.Average())
+	g.duration.Merge(g.Older.E2E.Average())
+	for outcome, n := range g.Older.Outcomes {
+		if outcome.Failed() {
+			g.failed[outcome] += n
+			g.causes[failures].requests += n
+		}
+	}
+}
+
+func (g *diagnosis) ended() int { return len(g.Rows) + g.Older.Ended }
 
 func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 	g.ttft.Add(r.TTFT)
@@ -113,7 +125,7 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 	g.duration.Add(r.Duration)
 	g.causes[prefillStalls].shortPrompts += l.shortPrompts
 	if l.failed {
-		g.failed[g.Outcome(r)]++
+		g.failed[g.Kind(r).Outcome]++
 	}
 	if slow {
 		g.tail.Add(r.TTFT)
@@ -139,7 +151,7 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 			t.guessed++
 		}
 		t.prompt.Add(g.Uncached(r))
-		t.frontend.Add(r.Phases[phase.Frontend])
+		t.frontend.Add(r.Phases[record.Frontend])
 		t.pace.Add(r.TPOT)
 		t.proxyLag.Add(r.ProxyDelay)
 	}

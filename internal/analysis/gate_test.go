@@ -6,12 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // arriving makes a run whose arrivals, and whatever change draws, come from load. Its noise comes from seed.
-func arriving(load, seed uint64, n int, change func(i int, draw float64, r *timing.Record)) *store.Table {
+func arriving(load, seed uint64, n int, change func(i int, draw float64, r *record.Request)) *store.Selection {
 	table, draws, noise, at := store.NewTable(store.Query{}), rand.New(rand.NewPCG(load, 1)), rand.New(rand.NewPCG(seed, 0)), epoch
 	for i := range n {
 		r := healthy(noise).record(i)
@@ -20,14 +20,14 @@ func arriving(load, seed uint64, n int, change func(i int, draw float64, r *timi
 		change(i, draws.Float64(), r)
 		table.AddRequest(r)
 	}
-	return table.Finish()
+	return table.Finish().Select(table.Scope)
 }
 
-func unchanged(int, float64, *timing.Record) {}
+func unchanged(int, float64, *record.Request) {}
 
 func TestOneLoadIsComparedInPairs(t *testing.T) {
-	varied := func(slower float64) func(int, float64, *timing.Record) {
-		return func(_ int, draw float64, r *timing.Record) {
+	varied := func(slower float64) func(int, float64, *record.Request) {
+		return func(_ int, draw float64, r *record.Request) {
 			*r.Tokens.Prompt = int(20 + 8000*draw*draw*draw*draw)
 			*r.TTFT += slower * 0.1 * float64(*r.Tokens.Prompt)
 		}
@@ -46,8 +46,8 @@ func TestOneLoadIsComparedInPairs(t *testing.T) {
 }
 
 func TestAnotherMixIsNoChangeAndOneKindsRegressionIsOne(t *testing.T) {
-	mix := func(share, ms float64) func(int, float64, *timing.Record) {
-		return func(_ int, draw float64, r *timing.Record) {
+	mix := func(share, ms float64) func(int, float64, *record.Request) {
+		return func(_ int, draw float64, r *record.Request) {
 			if draw < share {
 				unstream(r)
 				r.Endpoint, *r.Duration = "embeddings", ms+draw
@@ -65,29 +65,29 @@ func TestAnotherMixIsNoChangeAndOneKindsRegressionIsOne(t *testing.T) {
 
 func TestTheTailAndFailuresAreGated(t *testing.T) {
 	for name, c := range map[string]struct {
-		change        func(i int, draw float64, r *timing.Record)
+		change        func(i int, draw float64, r *record.Request)
 		verdict, says string
 	}{
-		"one in 60 is slow": {func(i int, _ float64, r *timing.Record) { *r.TTFT += float64(i % 60 / 59 * 110) }, Regression, "TTFT p99 went"},
-		"one hiccup": {func(i int, _ float64, r *timing.Record) {
+		"one in 60 is slow": {func(i int, _ float64, r *record.Request) { *r.TTFT += float64(i % 60 / 59 * 110) }, Regression, "TTFT p99 went"},
+		"one hiccup": {func(i int, _ float64, r *record.Request) {
 			if i/15 == 30 {
 				*r.TTFT += 110
 			}
 		}, Inconclusive, "more requests"},
-		"one in 50 fails": {func(i int, _ float64, r *timing.Record) {
+		"one in 50 fails": {func(i int, _ float64, r *record.Request) {
 			if i%50 == 0 {
-				r.Outcome = timing.StreamError
+				r.Outcome = record.StreamError
 			}
 		}, Regression, "Failures went"},
-		"clients give up": {func(i int, _ float64, r *timing.Record) {
+		"clients give up": {func(i int, _ float64, r *record.Request) {
 			if i >= 985 {
-				withoutOutput(r, timing.ClientGone, 30_000)
+				withoutOutput(r, record.ClientGone, 30_000)
 				r.TTFT = nil
 			}
 		}, Regression, "Failures went"},
-		"one fails": {func(i int, _ float64, r *timing.Record) {
+		"one fails": {func(i int, _ float64, r *record.Request) {
 			if i == 7 {
-				r.Outcome = timing.StreamError
+				r.Outcome = record.StreamError
 			}
 		}, NoChange, ""},
 	} {
@@ -99,8 +99,8 @@ func TestTheTailAndFailuresAreGated(t *testing.T) {
 
 func TestLongerGapsBetweenFewerChunksFailNoBuild(t *testing.T) {
 	for _, source := range []string{"usage", "chunks"} {
-		counted := func(_ int, _ float64, r *timing.Record) { r.Tokens.Source = source }
-		speculative := func(_ int, _ float64, r *timing.Record) {
+		counted := func(_ int, _ float64, r *record.Request) { r.Tokens.Source = source }
+		speculative := func(_ int, _ float64, r *record.Request) {
 			r.ITL.Count, r.ITL.Mean, *r.Duration, r.Tokens.Source = 16, 1.25*r.ITL.Mean, *r.TTFT+20*r.ITL.Mean, source
 			if *r.TPOT /= 2; source == "chunks" {
 				*r.TPOT = r.ITL.Mean
@@ -113,9 +113,9 @@ func TestLongerGapsBetweenFewerChunksFailNoBuild(t *testing.T) {
 }
 
 func TestAFewNewFailuresInAShortRunDoNotPass(t *testing.T) {
-	after := arriving(1, 2, 100, func(i int, _ float64, r *timing.Record) {
+	after := arriving(1, 2, 100, func(i int, _ float64, r *record.Request) {
 		if i%25 == 0 {
-			r.Outcome = timing.HTTPError
+			r.Outcome = record.HTTPError
 		}
 	})
 	if c := Compare(arriving(1, 1, 100, unchanged), after, 5); c.Verdict != Inconclusive || c.MoreRequests == 0 {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -55,10 +54,8 @@ func firstTokenOrEnd(r *store.Row) float64 { return r.Start + r.TTFT.Or(r.Durati
 
 // incidents returns those in which most time was lost, the worst first.
 func (g *diagnosis) incidents() []Incident {
-	selected := g.WithRunning()
-	if len(g.Running) > 0 {
-		selected = slices.SortedFunc(slices.Values(selected), polite.Compare(func(a, b *store.Row) int { return cmp.Compare(a.Start, b.Start) }))
-	}
+	selected := slices.Clone(g.WithRunning())
+	selected.Sort()
 	var stretches []store.Rows
 	for server, rows := range g.byServer(selected) {
 		stretches = append(stretches, g.slowStretches(g.norms[server], rows)...)
@@ -85,24 +82,19 @@ func (g *diagnosis) slowStretches(n *norms, rows store.Rows) (stretches []store.
 		return nil
 	}
 	limit := stats.Value(max(victimFactor*usual, usual+victimMargin))
-	from, to := n.rows.Span()
-	pause := max(calm, 3*(to-from)/float64(len(n.rows)))
+	pause := max(calm, 3*(n.rows[len(n.rows)-1].End()-n.rows[0].Start)/float64(len(n.rows)))
 
 	var victims store.Rows
 	var until float64
 	streams, calmStreams := 0, 0
 	end := func() {
-		share := float64(len(victims)) / float64(streams)
-		if g.Totals != nil && len(victims) > 0 && victims[0].TTFT.Known() { // the quick ones between them may be gone
-			share = min(share, g.Totals.SlowShare(victims[0].Start, until, float64(limit)))
-		}
-		if len(victims) >= leastVictims && until-victims[0].Start >= shortestIncident && share >= leastVictimShare {
+		if len(victims) >= leastVictims && until-victims[0].Start >= shortestIncident &&
+			float64(len(victims)) >= leastVictimShare*(float64(streams)+g.OlderStreams(victims[0].Start, until)) {
 			stretches = append(stretches, victims)
 		}
 		victims, streams = nil, 0
 	}
-	for i, r := range rows {
-		polite.Each(i)
+	for _, r := range rows.Each() {
 		waited := g.waited(r)
 		if waited <= limit {
 			calmStreams++
@@ -126,7 +118,7 @@ func (g *diagnosis) slowStretches(n *norms, rows store.Rows) (stretches []store.
 func (g *diagnosis) incident(victims store.Rows) Incident {
 	var totals [causeCount]float64
 	losses := make([]loss, len(victims))
-	var ttfts []float64
+	var ttfts stats.Times
 	var until float64
 	for i, r := range victims {
 		if g.isStuck(r) {
@@ -138,21 +130,22 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 		for c, ms := range losses[i].ttft {
 			totals[c] += ms
 		}
-		ttfts, until = append(ttfts, firstTokenOrEnd(r)-r.Start), max(until, firstTokenOrEnd(r))
+		ttfts.Add(stats.Value(firstTokenOrEnd(r) - r.Start))
+		until = max(until, firstTokenOrEnd(r))
 	}
 	main := cause(slices.Index(totals[:], slices.Max(totals[:])))
 	var b blame
 	var sufferers parties
 	for i, r := range victims {
-		sufferers.add(g.Source(r), float64(g.waited(r)))
+		sufferers.add(g.senders, r, float64(g.waited(r)))
 		if ms := losses[i].ttft[main]; ms > 0 {
 			b.add(g, main, r, ms)
 		}
 	}
 	n := g.norms[g.Server(victims[0])]
 	in := Incident{
-		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g, main), Culprits: b.worstCulprits(),
-		Victims: len(victims), SufferedBy: sufferers.list(!g.labelled), TTFT: *stats.Summarize(ttfts), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
+		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g), Culprits: b.worstCulprits(),
+		Victims: len(victims), SufferedBy: sufferers.list(), TTFT: *ttfts.Summary(), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
 	}
 	if totals[main] < victims.Average(g.waited).Sum/5 {
 		in.Cause, in.CausedBy, in.Culprits = unknownCause, []Party{}, nil

@@ -7,37 +7,38 @@ import (
 	"testing"
 	"time"
 
+	"ttftproxy/internal/plan"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // traffic is a minute of records with causes, five a second, and its ledger. All is healthy until a test changes it.
 type traffic struct {
-	requests []*timing.Record
-	pages    []*timing.LedgerRecord
-	engines  []*timing.EngineRecord
+	requests []*record.Request
+	pages    []*record.Ledger
+	engines  []*record.Engine
 }
 
 func newTraffic(instance string) *traffic {
 	t := new(traffic)
 	for i := range 300 {
-		r := &timing.Record{
+		r := &record.Request{
 			V: 1, Kind: "request", ID: fmt.Sprintf("%028x%04x", len(instance), i), Time: epoch.Add(time.Duration(i) * 200 * time.Millisecond),
-			Instance: instance, Model: "m", Stream: true, Status: 200, Outcome: timing.OK, Labels: map[string]string{"team": "chat"},
-			RequestBytes: new(int64(400)), TPOT: new(25.0), Tokens: &timing.Tokens{Prompt: new(100), Output: new(41), Source: "usage"},
-			ITL:    &timing.ITL{Count: 40, Mean: 25, P50: 25, Max: 25, Buckets: timing.Buckets{{Index: 76, Count: 40}}},
-			Causes: &timing.Causes{OwnPrompt: new(10.0), OtherPrompts: new(0.0), PlainSteps: new(55.0 + float64(i%20)), NoRoom: new(0.0), OutsideEngine: 5},
-			Phases: &timing.Phases{Frontend: new(5.0)},
+			Instance: instance, Model: "m", Stream: true, Status: 200, Outcome: record.OK, Labels: map[string]string{"team": "chat"},
+			RequestBytes: new(int64(400)), TPOT: new(25.0), Tokens: &record.Tokens{Prompt: new(100), Output: new(41), Source: "usage"},
+			ITL:    &record.ITL{Count: 40, Mean: 25, P50: 25, Max: 25, Buckets: record.Buckets{{Index: 76, Count: 40}}},
+			Causes: &record.Causes{OwnPrompt: new(10.0), OtherPrompts: new(0.0), PlainSteps: new(55.0 + float64(i%20)), NoRoom: new(0.0), OutsideEngine: 5},
+			Phases: &record.Phases{Frontend: new(5.0)},
 		}
 		t.requests = append(t.requests, r)
 	}
 	for i := range 31 {
 		at := epoch.Add(time.Duration(i) * 2 * time.Second)
-		t.pages = append(t.pages, &timing.LedgerRecord{
+		t.pages = append(t.pages, &record.Ledger{
 			V: 1, Kind: "ledger", Time: at, Instance: instance,
 			Kinds: strings.Repeat("s", 80), Steps: slices.Repeat([]float64{25}, 80), Sequences: slices.Repeat([]int{5}, 80),
 		})
-		t.engines = append(t.engines, &timing.EngineRecord{
+		t.engines = append(t.engines, &record.Engine{
 			V: 1, Kind: "engine", Time: at.Add(2 * time.Second), Instance: instance, Up: true, Interval: new(2000.0), Served: new(1 << 20),
 			Models: []string{"m"}, KVUsage: new(0.1), Running: new(5.0), Waiting: new(0.0),
 		})
@@ -51,33 +52,33 @@ func (t *traffic) burst(from, to int) {
 		if r := t.requests[i]; (i-from)%5 == 0 {
 			r.Labels, *r.Causes.OwnPrompt, *r.Tokens.Prompt = map[string]string{"team": "rag"}, 1000, 5000
 		} else {
-			*r.Causes.OtherPrompts, r.WaitedFor = 1000, []timing.Wait{{ID: t.requests[i-(i-from)%5].ID, Ms: 1000}}
+			*r.Causes.OtherPrompts, r.WaitedFor = 1000, []record.Wait{{ID: t.requests[i-(i-from)%5].ID, Ms: 1000}}
 		}
 	}
 }
 
-func (t *traffic) each(change func(r *timing.Record)) {
+func (t *traffic) each(change func(r *record.Request)) {
 	for _, r := range t.requests {
 		change(r)
 	}
 }
 
-func (t *traffic) eachEngine(change func(r *timing.EngineRecord)) {
+func (t *traffic) eachEngine(change func(r *record.Engine)) {
 	for _, r := range t.engines {
 		change(r)
 	}
 }
 
 // stall makes the first step of a page longer than its work, while the request that came just before it waits.
-func (t *traffic) stall(page int, ms float64) *timing.Record {
+func (t *traffic) stall(page int, ms float64) *record.Request {
 	p, r := t.pages[page], t.requests[10*page]
-	p.Steps[0], p.Unexplained = 25+ms, []timing.StepPart{{Ms: ms}}
+	p.Steps[0], p.Unexplained = 25+ms, []record.StepPart{{Ms: ms}}
 	r.Time, r.Causes.Unexplained, *r.Causes.PlainSteps = r.Time.Add(-30*time.Millisecond), ms, 50
 	return r
 }
 
-func analyzed(q store.Query, targets Targets, all ...*traffic) *Report {
-	table := store.NewTable(q)
+func analyzed(targets Targets, all ...*traffic) *Report {
+	table := store.NewTable(store.Query{})
 	for _, t := range all {
 		for _, r := range t.requests {
 			if r.Causes != nil {
@@ -96,13 +97,13 @@ func analyzed(q store.Query, targets Targets, all ...*traffic) *Report {
 			table.AddEngine(e)
 		}
 	}
-	return Analyze(table.Finish(), targets)
+	return Analyze(table.Finish().Select(table.Scope), targets)
 }
 
 func diagnose(change func(*traffic)) *Report {
 	t := newTraffic("a")
 	change(t)
-	return analyzed(store.Query{}, Targets{}, t)
+	return analyzed(Targets{}, t)
 }
 
 func causesOf(r *Report) (names []string) {
@@ -113,11 +114,11 @@ func causesOf(r *Report) (names []string) {
 }
 
 // withoutOutput leaves a request that has waited that long, and got nothing.
-func withoutOutput(r *timing.Record, outcome timing.Outcome, ms float64) {
+func withoutOutput(r *record.Request, outcome record.Outcome, ms float64) {
 	r.Outcome, r.Duration, r.Causes, r.TPOT, r.ITL, r.Tokens = outcome, &ms, nil, nil, nil, nil
 }
 
-func withoutRoom(r *timing.Record) { *r.Causes.NoRoom = 600 }
+func withoutRoom(r *record.Request) { *r.Causes.NoRoom = 600 }
 
 func stalls(t *traffic) {
 	for page := 1; page < 30; page++ {
@@ -126,7 +127,7 @@ func stalls(t *traffic) {
 }
 
 func slowly(t *traffic) {
-	t.each(func(r *timing.Record) { *r.TPOT, r.ITL.P50 = 80, 80 })
+	t.each(func(r *record.Request) { *r.TPOT, r.ITL.P50 = 80, 80 })
 	for _, p := range t.pages {
 		p.Kinds, p.Steps, p.Sequences = p.Kinds[:25], slices.Repeat([]float64{80}, 25), p.Sequences[:25]
 	}
@@ -144,21 +145,21 @@ func TestEachRuleOfTheLedgerGivesItsFindingAlone(t *testing.T) {
 		"an adapter": {func(t *traffic) { t.stall(10, 400).Model = "sql" }, []string{"adapter_load"}},
 		"no room in the KV cache": {func(t *traffic) {
 			t.each(withoutRoom)
-			t.eachEngine(func(e *timing.EngineRecord) { e.KVUsage = new(0.99) })
+			t.eachEngine(func(e *record.Engine) { e.KVUsage = new(0.99) })
 		}, []string{"kv_pressure"}},
 		"long prompts without usage": {func(t *traffic) {
-			t.each(func(r *timing.Record) {
-				*r.Causes.OwnPrompt, *r.TPOT, r.ITL.P50, r.Tokens = 500, 90, 90, &timing.Tokens{PromptEstimate: new(3000), Output: new(41), Source: "chunks"}
+			t.each(func(r *record.Request) {
+				*r.Causes.OwnPrompt, *r.TPOT, r.ITL.P50, r.Tokens = 500, 90, 90, &record.Tokens{PromptEstimate: new(3000), Output: new(41), Source: "chunks"}
 			})
 		}, []string{"long_prompts"}},
 		"steps that no work accounts for": {stalls, []string{"low_throughput"}},
 		"the same through a late proxy": {func(t *traffic) {
 			stalls(t)
-			t.each(func(r *timing.Record) { r.ProxyDelay = &timing.Delay{Mean: 20} })
+			t.each(func(r *record.Request) { r.ProxyDelay = &record.Delay{Mean: 20} })
 		}, nil},
 		"the same while vLLM preempts": {func(t *traffic) {
 			stalls(t)
-			t.eachEngine(func(e *timing.EngineRecord) { e.Preemptions = new(1.0) })
+			t.eachEngine(func(e *record.Engine) { e.Preemptions = new(1.0) })
 		}, []string{"kv_pressure"}},
 		"steps slower than they were": {func(t *traffic) {
 			for _, p := range t.pages[20:] {
@@ -174,7 +175,7 @@ func TestEachRuleOfTheLedgerGivesItsFindingAlone(t *testing.T) {
 		"still waiting after two seconds":   {func(t *traffic) { withoutOutput(t.requests[290], "", 2000) }, nil},
 		"clients that gave up": {func(t *traffic) {
 			for _, r := range t.requests[:4] {
-				withoutOutput(r, timing.ClientGone, 5000)
+				withoutOutput(r, record.ClientGone, 5000)
 			}
 		}, []string{"errors"}},
 	} {
@@ -232,11 +233,11 @@ func TestAdviceNeverContradictsOtherAdvice(t *testing.T) {
 func TestPressingStopAfterATimelyTokenMeetsTheTarget(t *testing.T) {
 	all := newTraffic("a")
 	for _, r := range all.requests[:26] {
-		r.Outcome = timing.ClientGone
+		r.Outcome = record.ClientGone
 	}
-	withoutOutput(all.requests[30], timing.ClientGone, 20)  // too soon to tell
-	withoutOutput(all.requests[31], timing.ClientGone, 700) // it waited for longer than the target
-	r := analyzed(store.Query{}, Targets{All: SLO{TTFT: 500}}, all)
+	withoutOutput(all.requests[30], record.ClientGone, 20)  // too soon to tell
+	withoutOutput(all.requests[31], record.ClientGone, 700) // it waited for longer than the target
+	r := analyzed(Targets{All: SLO{TTFT: 500}}, all)
 	if r.Goodput.Met != 298 || r.Goodput.Judged != 299 || len(r.Findings) > 0 {
 		t.Errorf("goodput %+v, findings %v", r.Goodput, causesOf(r))
 	}
@@ -245,8 +246,9 @@ func TestPressingStopAfterATimelyTokenMeetsTheTarget(t *testing.T) {
 func TestALabelValueMayHaveTargetsOfItsOwn(t *testing.T) {
 	all := newTraffic("a")
 	all.burst(100, 150)
-	targets, err := ParseTargets("ttft=2s", "team=chat:ttft=500ms")
-	groups := analyzed(store.Query{ByLabels: true}, targets, all).Groups["team"]
+	given, err := plan.ParseTargets("ttft=2s", "team=chat:ttft=500ms")
+	targets := NewTargets(given)
+	groups := analyzed(targets, all).Groups["team"]
 	if err != nil || len(groups) != 2 || groups[0].Goodput.Met != 250 || groups[0].Goodput.Judged != 290 || groups[1].Goodput.Met != 10 {
 		t.Errorf("%v: %+v", err, groups)
 	}
@@ -255,8 +257,8 @@ func TestALabelValueMayHaveTargetsOfItsOwn(t *testing.T) {
 func TestReplicasKeepTheirOwnEngines(t *testing.T) {
 	queueing, full := newTraffic("a"), newTraffic("bb")
 	queueing.each(withoutRoom)
-	full.eachEngine(func(e *timing.EngineRecord) { e.KVUsage, e.Time = new(0.99), e.Time.Add(-time.Millisecond) })
-	if r := analyzed(store.Query{}, Targets{}, queueing, full); !slices.Equal(causesOf(r), []string{"queueing"}) {
+	full.eachEngine(func(e *record.Engine) { e.KVUsage, e.Time = new(0.99), e.Time.Add(-time.Millisecond) })
+	if r := analyzed(Targets{}, queueing, full); !slices.Equal(causesOf(r), []string{"queueing"}) {
 		t.Error(causesOf(r))
 	}
 }
@@ -265,19 +267,19 @@ func TestVLLMsMeanIsOfTheSamePeriodAsTheEdges(t *testing.T) {
 	withMeans := func() *traffic {
 		all := newTraffic("a")
 		for i, e := range all.engines {
-			e.TTFT = &timing.Mean{Count: 10, Mean: 1500 - 1425*float64(min(1, i/15))}
+			e.TTFT = &record.Mean{Count: 10, Mean: 1500 - 1425*float64(min(1, i/15))}
 		}
 		return all
 	}
 	// The requests of the slow half have left the ring, and the engine lines have not.
 	all := withMeans()
 	all.requests = all.requests[151:]
-	if r := analyzed(store.Query{}, Targets{}, all); *r.TTFT.EngineMean != 75 || len(r.Warnings) > 0 {
+	if r := analyzed(Targets{}, all); *r.TTFT.EngineMean != 75 || len(r.Warnings) > 0 {
 		t.Errorf("vLLM's mean is %v; %q", *r.TTFT.EngineMean, r.Warnings)
 	}
 	all = withMeans()
 	all.engines = all.engines[:10]
-	if r := analyzed(store.Query{}, Targets{}, all); r.TTFT.EngineMean != nil || len(r.Warnings) != 1 {
+	if r := analyzed(Targets{}, all); r.TTFT.EngineMean != nil || len(r.Warnings) != 1 {
 		t.Errorf("vLLM's mean is %v; %q", r.TTFT.EngineMean, r.Warnings)
 	}
 }

@@ -4,11 +4,9 @@ import (
 	"cmp"
 
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/phase"
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // cause is a reason for lost time.
@@ -70,7 +68,7 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 	n := g.norms[g.Server(r)]
 	l.later[slowClients] = r.Blocked.Or(0)
 	switch {
-	case g.Outcome(r) == timing.Shutdown && g.isStuck(r):
+	case g.Kind(r).Outcome == record.Shutdown && g.isStuck(r):
 		l.ttft[stuck] = r.Duration.Or(0)
 	case r.Failed || (r.Aborted && gaveUp(r, n)):
 		l.failed, l.later[failures] = true, max(0, r.Duration.Or(0)-r.TTFT.Or(0)-r.Blocked.Or(0))
@@ -81,14 +79,14 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 		}
 		return l
 	}
-	l.ttft[slowClients] = max(0, r.Phase(phase.Receive)-usualUpload)
+	l.ttft[slowClients] = max(0, r.Phase(record.Receive)-usualUpload)
 	if n.Dialect.Headers == engine.OnArrival {
-		l.ttft[apiServer] = max(0, r.Phase(phase.Frontend)-usualFrontend)
+		l.ttft[apiServer] = max(0, r.Phase(record.Frontend)-usualFrontend)
 	}
-	l.ttft[proxyOverload] = max(0, r.Phase(phase.Deliver)-usualProxy)
+	l.ttft[proxyOverload] = max(0, r.Phase(record.Deliver)-usualProxy)
 	// A slow connection to vLLM is in forward too, so it counts only if the proxy was late with events.
 	if r.ProxyDelay > usualProxy {
-		l.ttft[proxyOverload] += max(0, r.Phase(phase.Forward)-usualProxy)
+		l.ttft[proxyOverload] += max(0, r.Phase(record.Forward)-usualProxy)
 	}
 	g.blameEngine(r, n, &l)
 	if !l.failed {
@@ -127,7 +125,7 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 		w.forSlot(r, n)
 	}
 	// Others' prompts made the steps of a parser's silence long, if they were. Only the plain steps are the parser's.
-	l.ttft[withheldOutput] = max(0, min(r.Phase(phase.Withheld)-2*n.step, w.plain-2*n.step))
+	l.ttft[withheldOutput] = max(0, min(r.Phase(record.Withheld)-2*n.step, w.plain-2*n.step))
 	l.ttft[adapterLoad] = min(w.unexplained, n.adapterLoads.between(r.Headers(), r.Chunk()))
 	w.unexplained -= l.ttft[adapterLoad]
 	if n.coldStarts.between(r.Start, r.Chunk()) > 0 {
@@ -178,7 +176,7 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 	if len(n.Pages) == 0 || !n.promptsFilled(r.Start, r.End()) {
 		l.later[kind] = min(left, max(0, r.ReportedQueue.Or(stats.Value(in.Queue.Mean()).Or(0))-2*n.step))
 	}
-	if excess := n.PlainAt(r.End()).Or(in.ITL.Mean()) - g.targets.pace(g.Source(r)); excess > 0 && r.Output > 1 {
+	if excess := n.PlainAt(r.End()).Or(in.ITL.Mean()) - g.targets.of(g.Table, r).pace(); excess > 0 && r.Output > 1 {
 		l.later[slowDecode] = min(left-l.later[kind], excess*float64(r.Output-1))
 	}
 }
@@ -204,7 +202,7 @@ func (g *diagnosis) blameDecoding(r *store.Row, n *norms, l *loss) {
 	} else if in := n.IntervalAt(middle); in != nil && in.ITL.Mean() < float64(pace) {
 		pace = stats.Value(in.ITL.Mean())
 	}
-	if excess := float64(pace) - g.targets.pace(g.Source(r)); excess > 0 {
+	if excess := float64(pace) - g.targets.of(g.Table, r).pace(); excess > 0 {
 		l.later[slowDecode] = max(0, excess*(r.Output.Or(float64(r.ITLCount)+1)-1)-slower)
 	}
 }
@@ -219,7 +217,7 @@ func (g *diagnosis) isStuck(r *store.Row) bool {
 }
 
 // Silence is how long a running stream has had no output since its last. It is unknown before its first.
-func Silence(r *timing.Record) stats.Value {
+func Silence(r *record.Request) stats.Value {
 	if r.Opaque() {
 		return stats.Unknown
 	}
@@ -230,31 +228,29 @@ func Silence(r *timing.Record) stats.Value {
 // if all have, and several: one alone may have a client that is not reading. Nor is it while the engine
 // counts new tokens, as it does in hidden reasoning.
 func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
-	silence := func(r *store.Running) stats.Value { return Silence(r.Record) }
+	silence := func(r *store.Row) stats.Value { return Silence(g.Record(r)) }
 	silent, flowing := map[*store.Server]int{}, map[*store.Server]bool{}
-	for i, r := range g.Running {
-		polite.Each(i)
-		server := g.Server(&r.Row)
-		if silence(r) > stuckStream || g.isStuck(&r.Row) {
+	for _, r := range g.Running.Each() {
+		server := g.Server(r)
+		if silence(r) > stuckStream || g.isStuck(r) {
 			silent[server]++
 		}
-		if (silence(r) <= stuckStream && r.Record.LastToken != nil) || server.MadeTokensSince(r.End()-stuckStream/2) {
+		if (silence(r) <= stuckStream && g.Record(r).LastToken != nil) || server.MadeTokensSince(r.End()-stuckStream/2) {
 			flowing[server] = true
 		}
 	}
-	for i, r := range g.Running {
-		polite.Each(i)
+	for _, r := range g.Running.Each() {
 		var l loss
-		switch server := g.Server(&r.Row); {
-		case g.isStuck(&r.Row) && (r.Stream || !flowing[server]): // a long reply that does not stream looks the same
+		switch server := g.Server(r); {
+		case g.isStuck(r) && (r.Stream || !flowing[server]): // a long reply that does not stream looks the same
 			l.ttft[stuck] = float64(r.Duration)
 		case silence(r) > stuckStream && silent[server] > 1 && !flowing[server]:
 			l.later[stuck] = float64(silence(r))
 		case r.Explained() && !server.Dialect.Slots: // only the reply's end tells of its wait for a slot
-			g.blameEngine(&r.Row, g.norms[server], &l)
+			g.blameEngine(r, g.norms[server], &l)
 		default:
 			continue
 		}
-		each(&r.Row, l)
+		each(r, l)
 	}
 }

@@ -31,32 +31,22 @@ type runs struct {
 // kinds returns a function that names what a request is alike in with others: its endpoint, whether it
 // streams, and its values of some labels. Not its model, which a build may rename.
 func (d *data) kinds(labels []string) func(*store.Row) string {
-	type key struct {
-		source *store.Source
-		stream bool
-	}
-	names := map[key]string{}
-	return func(r *store.Row) string {
-		k := key{d.Source(r), r.Stream}
-		if names[k] == "" {
-			parts := []string{cmp.Or(k.source.Endpoint, "requests")}
-			for _, label := range slices.Backward(labels) {
-				if value := k.source.Labels[label]; value != "" {
-					parts = slices.Insert(parts, 0, label+" "+value)
-				}
+	return func(r *store.Row) (name string) {
+		for _, label := range labels {
+			if value := d.Value(r, label); value != "" {
+				name += label + " " + value + ", "
 			}
-			if !r.Stream {
-				parts = append(parts, "not streamed")
-			}
-			names[k] = strings.Join(parts, ", ")
 		}
-		return names[k]
+		if name += cmp.Or(d.Kind(r).Endpoint, "requests"); !r.Stream {
+			name += ", not streamed"
+		}
+		return name
 	}
 }
 
 // match pairs the requests if it can. Otherwise it keeps the kinds that both sides have.
 func (c *Comparison) match(before, after *data) runs {
-	labels := slices.DeleteFunc(before.Names()[len(store.BuiltInNames()):], func(name string) bool { return !slices.Contains(after.Names(), name) })
+	labels := slices.DeleteFunc(slices.Sorted(slices.Values(before.Senders().Names)), func(name string) bool { return !slices.Contains(after.LabelNames(), name) })
 	all := runs{rows: [2]store.Rows{before.Rows, after.Rows}, kindOf: [2]func(*store.Row) string{before.kinds(labels), after.kinds(labels)}}
 	if pairs := all.pair(); len(pairs.rows[0]) >= leastToJudge && pairs.shareOf(all) >= pairedShare {
 		c.Pairs = len(pairs.rows[0])

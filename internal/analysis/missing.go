@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/phase"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -23,37 +23,38 @@ func (d *data) missing() (missing []Missing) {
 			missing = append(missing, Missing{what, fix})
 		}
 	}
-	for _, code := range slices.Sorted(maps.Keys(d.Unread)) {
+	unread, doubts := d.Count(func(k *store.Kind) string { return k.Unmeasured }), d.Count(func(k *store.Kind) string { return k.StepClock })
+	for _, code := range slices.Sorted(maps.Keys(unread)) {
 		reason := UnreadReason(code)
-		add(true, fmt.Sprintf("what %d of the replies held, or some of it: each was not read, since %s (%s)", d.Unread[code], reason.What, code), reason.Fix)
+		add(true, fmt.Sprintf("what %d of the replies held, or some of it: each was not read, since %s (%s)", unread[code], reason.What, code), reason.Fix)
 	}
 	streamed := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.Stream })
 	couldHave := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.OK && !r.Session })
 	add(!streamed && couldHave, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
-	add(slices.ContainsFunc(d.Servers, func(s *store.Server) bool { return s.Dialect.EdgeOnly() }), "why requests waited inside the engine, since it is not vLLM, llama.cpp or SGLang",
+	add(slices.ContainsFunc(d.SelectedServers(), func(s *store.Server) bool { return s.Dialect.EdgeOnly() }), "why requests waited inside the engine, since it is not vLLM, llama.cpp or SGLang",
 		"if it is one of them behind a gateway, set engine.kind and engine.metrics_url")
 	ledger := d.share(func(r *store.Row) stats.Value { return r.Causes.Own })
 	add(d.dialect.Ledger && ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
 		"whose prompt each request waited for", "let the proxy read the engine's metrics, and give it a few seconds of streams; the first release kept no ledger")
-	add(ledger >= 0.5 && len(d.Names()) == len(store.BuiltInNames()), "who sent each request", "start the proxy with a label, such as --label team=X-Team")
-	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[phase.Prefill] }) < 0.5, "each request's queue and prefill time", d.how(d.advice.RequestTimings))
+	add(ledger >= 0.5 && len(d.LabelNames()) == 0, "who sent each request", "start the proxy with a label, such as --label team=X-Team")
+	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[record.Prefill] }) < 0.5, "each request's queue and prefill time", d.how(d.advice.RequestTimings))
 	usage := d.share(func(r *store.Row) stats.Value { return r.Prompt })
 	add(usage < 0.5, "token counts; output was counted in chunks", d.how(d.advice.TokenCounts))
 	// vLLM may leave out a count of zero, so none is missing if nothing was cached. Without usage, nothing shows whether the flag is set.
 	noneCached := d.All.Average(func(r *store.Row) stats.Value { return r.Cached }).Weight == 0
 	add(usage > 0 && noneCached && d.engineHits().Mean() != 0, "each request's cached tokens", d.advice.CachedTokenCounts)
 	add(len(d.intervals) == 0, d.dialect.Name+"'s queue, cache and means", d.advice.Metrics)
-	if len(d.Doubts) > 0 && d.dialect.Ledger {
-		reason := slices.MaxFunc(slices.Sorted(maps.Keys(d.Doubts)), func(a, b string) int { return d.Doubts[a] - d.Doubts[b] })
-		add(d.share(func(r *store.Row) stats.Value { return r.Phases[phase.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/step-clock.md")
+	if len(doubts) > 0 && d.dialect.Ledger {
+		reason := slices.MaxFunc(slices.Sorted(maps.Keys(doubts)), func(a, b string) int { return doubts[a] - doubts[b] })
+		add(d.share(func(r *store.Row) stats.Value { return r.Phases[record.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/step-clock.md")
 	}
 	return missing
 }
 
 // how lists the ways that work on every server, and are not yet in effect.
 func (d *data) how(ways engine.Ways) (shortest string) {
-	for i, server := range d.Servers {
-		if text := ways.For(server.Version, server.Sources); i == 0 || len(text) < len(shortest) {
+	for i, server := range d.SelectedServers() {
+		if text := ways.For(server.Version, server.TimedBy); i == 0 || len(text) < len(shortest) {
 			shortest = text
 		}
 	}

@@ -3,8 +3,7 @@ package analysis
 import (
 	"cmp"
 
-	"ttftproxy/internal/steps"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // FindingCauses lists the causes that a finding or an incident can have.
@@ -17,29 +16,29 @@ const unknownCause = "unknown"
 // ClockReason says why the step clock has no figure for a request.
 func ClockReason(code string) string {
 	return cmp.Or(map[string]string{
-		steps.Unchecked:      "the engine's metrics could not be read, so it is not known how many engines there are",
-		steps.SeveralEngines: "it could not be told which engine it ran on",
-		steps.Mismatch:       "the engine counted other steps than the streams showed",
-		steps.Idle:           "the engine was idle, with no step to wait for",
-		steps.Blurred:        "the API server was too busy for the steps to be told apart",
-		steps.NoTicks:        "no other stream was there to show the steps",
-		steps.NearBoundary:   "it came too near the end of a step to tell which one it caught",
-		steps.ProxyLate:      "the proxy itself was behind",
-		steps.OtherEngine:    "steps are read only from the streams of vLLM and llama.cpp",
+		record.Unchecked:      "the engine's metrics could not be read, so it is not known how many engines there are",
+		record.SeveralEngines: "it could not be told which engine it ran on",
+		record.Mismatch:       "the engine counted other steps than the streams showed",
+		record.IdleEngine:     "the engine was idle, with no step to wait for",
+		record.Blurred:        "the API server was too busy for the steps to be told apart",
+		record.NoTicks:        "no other stream was there to show the steps",
+		record.NearBoundary:   "it came too near the end of a step to tell which one it caught",
+		record.ProxyLate:      "the proxy itself was behind",
+		record.OtherEngine:    "steps are read only from the streams of vLLM and llama.cpp",
 	}[code], "its steps were not seen")
 }
 
 // FailureText says what became of requests, as in "3 timed out".
-func FailureText(o timing.Outcome) string {
-	return cmp.Or(map[timing.Outcome]string{
-		timing.HTTPError:   "got an error status",
-		timing.StreamError: "ended in an error",
-		timing.Truncated:   "broke off",
-		timing.ClientGone:  "lost their client",
-		timing.Unreachable: "could not reach the engine",
-		timing.Timeout:     "timed out",
-		timing.Refused:     "were refused by the proxy",
-		timing.Shutdown:    "were cut by a shutdown",
+func FailureText(o record.Outcome) string {
+	return cmp.Or(map[record.Outcome]string{
+		record.HTTPError:   "got an error status",
+		record.StreamError: "ended in an error",
+		record.Truncated:   "broke off",
+		record.ClientGone:  "lost their client",
+		record.Unreachable: "could not reach the engine",
+		record.Timeout:     "timed out",
+		record.Refused:     "were refused by the proxy",
+		record.Shutdown:    "were cut by a shutdown",
 	}[o], string(o))
 }
 

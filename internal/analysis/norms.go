@@ -19,7 +19,7 @@ const (
 // norms is what all the traffic shows of one server: what is usual on it, and when it was not itself.
 type norms struct {
 	*store.Server
-	rows        store.Rows // all of its requests that have ended
+	rows        store.Rows // its requests that have ended, of the time from which none is missing
 	step        float64    // without prompt work
 	typicalTTFT float64    // the median, or NaN
 	usualTTFT   float64    // the lower quartile, which an incident does not move
@@ -46,8 +46,8 @@ func (d *data) findNorms() map[*store.Server]*norms {
 	rows := d.byServer(d.All)
 	all := map[*store.Server]*norms{}
 	for _, server := range d.Servers {
-		n := &norms{Server: server, rows: rows[server], step: usualStep(server, rows[server]), typicalTTFT: rows[server].Quantile(0.5, store.TTFT)}
-		n.usualTTFT = n.rows.Quantile(0.25, store.TTFT)
+		n := &norms{Server: server, rows: d.Unbroken(rows[server]), step: usualStep(server, rows[server])}
+		n.typicalTTFT, n.usualTTFT = n.rows.Quantile(0.5, store.TTFT), n.rows.Quantile(0.25, store.TTFT)
 		n.findColdStarts(rows[server])
 		n.sortHoles(d, rows[server])
 		n.findSlowSteps()
@@ -150,7 +150,7 @@ func (n *norms) firstOfEachAdapter(d *data, rows store.Rows) (firsts store.Rows)
 	}
 	used := map[use]bool{}
 	for _, r := range rows {
-		u := use{model: d.Source(r).Model}
+		u := use{model: d.Kind(r).Model}
 		if in := n.IntervalAt(r.End()); in != nil {
 			u.started = in.Started
 		}

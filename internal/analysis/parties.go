@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"ttftproxy/internal/polite"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -13,7 +12,7 @@ import (
 // listedParties is how many are named for one finding, and listedCulprits how many requests.
 const listedParties, listedCulprits = 5, 3
 
-// Party is the requests with one set of labels, and their share of something. Where no request has
+// Party is the requests of one sender, and their share of something. Where no request has
 // labels, the model stands for them. Requests that have none, or are not in the records, have an empty set.
 type Party struct {
 	Labels map[string]string `json:"labels"`
@@ -26,33 +25,31 @@ type Culprit struct {
 	Ms float64 `json:"ms"`
 }
 
-// parties adds up time by who is behind it.
-type parties map[*store.Source]float64
+// parties adds up time by who is behind it. Each Share is a time until they are listed.
+type parties map[string]*Party
 
-func (p *parties) add(source *store.Source, ms float64) {
+// add takes a request, or nil for one that is not in the records.
+func (p *parties) add(senders store.Senders, r *store.Row, ms float64) {
 	if *p == nil {
 		*p = parties{}
 	}
-	(*p)[source] += ms
+	key := senders.Key(r)
+	if (*p)[key] == nil {
+		(*p)[key] = &Party{Labels: senders.Of(r)}
+	}
+	(*p)[key].Share += ms
 }
 
-// list returns the parties, largest first. byModel says to tell them apart by model too.
-func (p parties) list(byModel bool) []Party {
+// list returns the largest parties first.
+func (p parties) list() []Party {
 	var total float64
-	merged := map[string]Party{}
-	sources := slices.SortedFunc(maps.Keys(p), func(a, b *store.Source) int { return cmp.Compare(p[a], p[b]) }) // so that sums repeat
-	for _, source := range sources {
-		labels := map[string]string{}
-		if source != nil {
-			labels = source.Sender(byModel)
-		}
-		text := store.LabelText(labels)
-		merged[text], total = Party{labels, merged[text].Share + p[source]}, total+p[source]
+	keys, list := slices.Sorted(maps.Keys(p)), []Party{}
+	for _, key := range keys {
+		total += p[key].Share
 	}
-	list := []Party{}
-	for _, text := range slices.Sorted(maps.Keys(merged)) {
-		if share := stats.Round(merged[text].Share / total); share > 0 {
-			list = append(list, Party{merged[text].Labels, share})
+	for _, key := range keys {
+		if share := stats.Round(p[key].Share / total); share > 0 {
+			list = append(list, Party{p[key].Labels, share})
 		}
 	}
 	slices.SortStableFunc(list, func(a, b Party) int { return cmp.Compare(b.Share, a.Share) })
@@ -69,7 +66,7 @@ type blame struct {
 
 // add takes a request's loss to a cause.
 func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
-	b.victims.add(g.Source(r), ms)
+	b.victims.add(g.senders, r, ms)
 	switch c {
 	case prefillStalls:
 		b.addCulprits(g, r, ms)
@@ -87,7 +84,7 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 			b.waiting[server].add(r.Headers(), r.Chunk(), 1)
 		}
 	case longPrompts, coldPrefixCache, withheldOutput, slowClients:
-		b.causers.add(g.Source(r), ms)
+		b.causers.add(g.senders, r, ms)
 	default: // the engine's doing, or the proxy's
 	}
 }
@@ -99,7 +96,7 @@ func (b *blame) addLoads(g *diagnosis, r *store.Row) {
 	for _, l := range g.norms[g.Server(r)].loaders {
 		if overlap := min(l.To, r.End()) - max(l.From, r.Start); overlap > 0 {
 			b.loads[l] = true
-			b.causers.add(g.Source(l.row), min(overlap, l.Unexplained))
+			b.causers.add(g.senders.WithModel(), l.row, min(overlap, l.Unexplained))
 		}
 	}
 }
@@ -112,13 +109,11 @@ func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 		named += float64(w.Ms)
 	}
 	for _, w := range waits {
-		var source *store.Source
-		share := ms * float64(w.Ms) / named
-		if culprit := g.Culprit(w); culprit != nil {
-			source = g.Source(culprit)
+		culprit, share := g.Culprit(w), ms*float64(w.Ms)/named
+		if culprit != nil && g.Shows(culprit) {
 			b.addCulprit(culprit, min(share, float64(w.Ms)))
 		}
-		b.causers.add(source, share)
+		b.causers.add(g.senders, culprit, share)
 	}
 }
 
@@ -136,17 +131,16 @@ func (b *blame) addCulprit(culprit *store.Row, ms float64) {
 }
 
 // causedBy returns who is behind the time. For a lack of room, that is who was in the engine meanwhile.
-func (b *blame) causedBy(g *diagnosis, c cause) []Party {
+func (b *blame) causedBy(g *diagnosis) []Party {
 	for server, waiting := range b.waiting {
 		from, to := waiting.span()
-		for i, r := range g.openBetween(from, to) {
-			polite.Each(i)
+		for _, r := range g.openBetween(from, to).Each() {
 			if g.Server(r) == server {
-				b.causers.add(g.Source(r), waiting.between(r.Chunk(), r.End()))
+				b.causers.add(g.senders, r, waiting.between(r.Chunk(), r.End()))
 			}
 		}
 	}
-	return b.causers.list(!g.labelled || c == adapterLoad)
+	return b.causers.list()
 }
 
 func (b *blame) worstCulprits() (worst []Culprit) {

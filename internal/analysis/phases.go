@@ -5,10 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"ttftproxy/internal/phase"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // PhaseChange is the change in one phase's mean.
@@ -22,41 +20,36 @@ type PhaseChange struct {
 // comparePhases returns the phases, those that moved most first. One that the two sides know for
 // different shares of their requests is merged into engine, where it would otherwise seem to move.
 func comparePhases(before, after *data) []PhaseChange {
-	sides, changes := [2]map[string]float64{waterfall(before.Rows, 0).Phases, waterfall(after.Rows, 0).Phases}, []PhaseChange{}
-	if len(sides[0]) == 0 || len(sides[1]) == 0 {
+	a, b, changes := Summarize(before.Total()), Summarize(after.Total()), []PhaseChange{}
+	if len(a.Phases) == 0 || len(b.Phases) == 0 {
 		return changes
 	}
-	differs := func(p phase.Phase) bool {
-		of := func(r *store.Row) stats.Value { return r.Phases[p] }
-		return math.Abs(before.share(of)-after.share(of)) > 0.1
-	}
-	var merged []string
-	if differs(phase.Prefill) {
-		merged = []string{"queue", "prefill", "other"}
-	}
-	for _, side := range sides {
-		for _, name := range merged {
-			move(side, name, "engine")
+	differs := func(p record.Phase) bool { return math.Abs(a.Coverage[p.String()]-b.Coverage[p.String()]) > 0.1 }
+	for _, side := range []map[string]float64{a.Phases, b.Phases} {
+		if differs(record.Prefill) {
+			move(side, record.InEngine, record.Queue, record.Prefill, record.RestOfEngine)
 		}
-		if _, split := side["other"]; differs(phase.StepWait) && split {
-			move(side, "step_wait", "other")
-		} else if differs(phase.StepWait) {
-			move(side, "step_wait", "engine")
+		if _, split := side[record.RestOfEngine.String()]; differs(record.StepWait) && split {
+			move(side, record.RestOfEngine, record.StepWait)
+		} else if differs(record.StepWait) {
+			move(side, record.InEngine, record.StepWait)
 		}
 	}
-	for _, name := range timing.PhaseNames() {
-		a, inBefore := sides[0][name]
-		if b, inAfter := sides[1][name]; inBefore || inAfter {
-			changes = append(changes, PhaseChange{name, stats.Round(a), stats.Round(b), stats.Round(b - a)})
+	for p := range record.PhaseCount {
+		was, inBefore := a.Phases[p.String()]
+		if is, inAfter := b.Phases[p.String()]; inBefore || inAfter {
+			changes = append(changes, PhaseChange{p.String(), stats.Round(was), stats.Round(is), stats.Round(is - was)})
 		}
 	}
 	slices.SortStableFunc(changes, func(a, b PhaseChange) int { return cmp.Compare(math.Abs(b.Change), math.Abs(a.Change)) })
 	return changes
 }
 
-func move(phases map[string]float64, from, to string) {
-	if ms, ok := phases[from]; ok {
-		phases[to] += ms
-		delete(phases, from)
+func move(phases map[string]float64, to record.Phase, from ...record.Phase) {
+	for _, p := range from {
+		if ms, ok := phases[p.String()]; ok {
+			phases[to.String()] += ms
+			delete(phases, p.String())
+		}
 	}
 }

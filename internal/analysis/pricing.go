@@ -6,14 +6,14 @@ import (
 	"math"
 	"slices"
 
-	"ttftproxy/internal/costs"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
 
 // CompareCosts judges the engine and not the traffic: it prices the same work under each run's fitted costs.
-func CompareCosts(first, second *store.Table, threshold float64) *Comparison {
+func CompareCosts(first, second *store.Selection, threshold float64) *Comparison {
 	c := newComparison(newData(first), newData(second), threshold)
 	before, noneBefore := plan.FitCosts(first)
 	after, noneAfter := plan.FitCosts(second)
@@ -28,32 +28,32 @@ func CompareCosts(first, second *store.Table, threshold float64) *Comparison {
 		return c
 	}
 	c.warnOfLoads(before, after)
-	price := func(name string, work []costs.Sample, cost func(*costs.Model, costs.Work) float64) Metric {
-		mean := func(m *costs.Model) float64 {
-			return plan.Price(work, func(w costs.Work) float64 { return cost(m, w) }) / float64(len(work))
+	price := func(name string, work []model.Sample, cost func(*model.Costs, model.Work) float64) Metric {
+		mean := func(m *model.Costs) float64 {
+			return plan.Price(work, func(w model.Work) float64 { return cost(m, w) }) / float64(len(work))
 		}
 		a, b := before.Estimate(mean), after.Estimate(mean)
 		_, low, high := stats.Change(a, b, alpha)
 		return judge(name, a.Mean, b.Mean, low, high, threshold)
 	}
 	c.Metrics = []Metric{
-		price("prefill", c.sharedWork(before.Prompts, after.Prompts, "prompt sizes", costs.Sample.Tokens, attention), (*costs.Model).Prefill),
-		price("decode", c.sharedWork(before.Plain, after.Plain, "sequences and contexts", sequences, context), (*costs.Model).Decode),
+		price("prefill", c.sharedWork(before.Prompts, after.Prompts, "prompt sizes", model.Sample.Tokens, attention), (*model.Costs).Prefill),
+		price("decode", c.sharedWork(before.Plain, after.Plain, "sequences and contexts", sequences, context), (*model.Costs).Decode),
 	}
 	largest := slices.MaxFunc(c.Metrics, func(a, b Metric) int { return cmp.Compare(a.Change, b.Change) })
 	c.Phase = cmp.Or(c.conclude(), &largest).Name
 	return c
 }
 
-func sequences(s costs.Sample) float64 { return s.Steps[0].Sequences }
+func sequences(s model.Sample) float64 { return s.Steps[0].Sequences }
 
-func context(s costs.Sample) float64 { return s.Steps[0].Context }
+func context(s model.Sample) float64 { return s.Steps[0].Context }
 
-func attention(s costs.Sample) float64 {
-	return s.Of(func(w costs.Work) float64 { return w.Attention })
+func attention(s model.Sample) float64 {
+	return s.Of(func(w model.Work) float64 { return w.Attention })
 }
 
-func sorted(samples []costs.Sample, by func(costs.Sample) float64) (values []float64) {
+func sorted(samples []model.Sample, by func(model.Sample) float64) (values []float64) {
 	for _, s := range samples {
 		values = append(values, by(s))
 	}
@@ -64,22 +64,22 @@ func sorted(samples []costs.Sample, by func(costs.Sample) float64) (values []flo
 // warnOfLoads is for loads that are far apart. On a GPU, what a prompt adds to a step depends on what else is in it.
 func (c *Comparison) warnOfLoads(before, after *plan.Costs) {
 	const farApart = 24 // sequences
-	if a, b := costs.Median(sorted(before.Prompts, sequences)), costs.Median(sorted(after.Prompts, sequences)); math.Abs(a-b) >= farApart {
+	if a, b := model.Median(sorted(before.Prompts, sequences)), model.Median(sorted(after.Prompts, sequences)); math.Abs(a-b) >= farApart {
 		c.warn("prompts ran beside %.0f sequences before and %.0f after, which on a GPU can itself change their cost by 20%%", a, b)
 	}
 }
 
 // sharedWork returns both runs' samples within the range of sizes that each has seen, so that neither
 // fit is stretched. The very largest are left out, since one sample alone decides their price.
-func (c *Comparison) sharedWork(before, after []costs.Sample, what string, sizes ...func(costs.Sample) float64) []costs.Sample {
+func (c *Comparison) sharedWork(before, after []model.Sample, what string, sizes ...func(model.Sample) float64) []model.Sample {
 	all := slices.Concat(before, after)
 	shared := slices.Clone(all)
 	for _, size := range sizes {
 		a, b := sorted(before, size), sorted(after, size)
 		low, high := 0.8*max(a[0], b[0]), 1.25*min(a[len(a)-2], b[len(b)-2])
-		shared = slices.DeleteFunc(shared, func(s costs.Sample) bool { return size(s) < low || size(s) > high })
+		shared = slices.DeleteFunc(shared, func(s model.Sample) bool { return size(s) < low || size(s) > high })
 	}
-	if len(shared) < costs.LeastPrompts {
+	if len(shared) < model.LeastPrompts {
 		c.warn("the two runs have no %s in common, so those costs are extrapolated", what)
 		return all
 	}

@@ -7,11 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"ttftproxy/internal/plan"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
-func found(d *store.Table) (names []string) {
+func found(d *store.Selection) (names []string) {
 	for _, f := range Analyze(d, Targets{}).Findings {
 		names = append(names, f.Cause)
 	}
@@ -25,7 +26,7 @@ func long(m *made, cached int) {
 func TestEachCauseIsRankedFirstWithEvidenceAndAdvice(t *testing.T) {
 	for cause, c := range map[string]struct {
 		change func(i int, m *made)
-		engine func(*timing.EngineRecord)
+		engine func(*record.Engine)
 	}{
 		"cold_prefix_cache": {change: func(i int, m *made) { long(m, 1984*min(1, i/50)) }},
 		"long_prompts":      {change: func(_ int, m *made) { long(m, 0) }},
@@ -38,16 +39,16 @@ func TestEachCauseIsRankedFirstWithEvidenceAndAdvice(t *testing.T) {
 		"proxy_overload":    {change: func(_ int, m *made) { m.phases["deliver"], m.delay = 12, 12 }},
 		"errors": {change: func(i int, m *made) {
 			if i%10 == 0 {
-				m.outcome = timing.StreamError
+				m.outcome = record.StreamError
 			}
 		}},
 		"kv_pressure": {
-			func(_ int, m *made) { m.phases["queue"], m.stall = 900, &timing.Stall{Length: 500, Cause: "request"} },
-			func(r *timing.EngineRecord) { r.KVUsage, r.Preemptions = new(0.99), new(30.0) },
+			func(_ int, m *made) { m.phases["queue"], m.stall = 900, &record.Stall{Length: 500, Cause: "request"} },
+			func(r *record.Engine) { r.KVUsage, r.Preemptions = new(0.99), new(30.0) },
 		},
 		"cold_start": {
 			func(i int, m *made) { m.phases["prefill"] += float64(1-min(1, i)) * 330 },
-			func(r *timing.EngineRecord) { r.Time, r.Served = epoch.Add(-1e9), new(0) },
+			func(r *record.Engine) { r.Time, r.Served = epoch.Add(-1e9), new(0) },
 		},
 	} {
 		d := run(1, 100, c.change)
@@ -89,7 +90,7 @@ func TestACacheIsColdOnlyIfItsHitRateRisesLater(t *testing.T) {
 
 func TestASlowFirstRequestIsNoColdStartOnAnEngineThatHasServedOthers(t *testing.T) {
 	d := run(1, 100, func(i int, m *made) { m.phases["prefill"] += float64(1-min(1, i)) * 330 })
-	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Time = epoch.Add(-1e9) }))
+	d.AddEngine(engineLine(func(r *record.Engine) { r.Time = epoch.Add(-1e9) }))
 	if names := found(d); slices.Contains(names, "cold_start") {
 		t.Error(names)
 	}
@@ -103,11 +104,11 @@ func TestNonStreamingTrafficIsJudgedByVLLMsQueueAndByE2E(t *testing.T) {
 		*r.Duration = float64(1000 + 10*i)
 		d.AddRequest(r)
 	}
-	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Queue = &timing.Mean{Count: 100, Mean: 500} }))
-	if names := found(d); !slices.Equal(names, []string{"queueing"}) {
+	d.AddEngine(engineLine(func(r *record.Engine) { r.Queue = &record.Mean{Count: 100, Mean: 500} }))
+	if names := found(d.Select(d.Scope)); !slices.Equal(names, []string{"queueing"}) {
 		t.Error(names)
 	}
-	if g := Analyze(d, Targets{All: SLO{TTFT: 100, E2E: 1495}}).Goodput; g.Met != 50 || g.Judged != 100 {
+	if g := Analyze(d.Select(d.Scope), Targets{All: SLO{TTFT: 100, E2E: 1495}}).Goodput; g.Met != 50 || g.Judged != 100 {
 		t.Errorf("%+v", g)
 	}
 }
@@ -115,11 +116,12 @@ func TestNonStreamingTrafficIsJudgedByVLLMsQueueAndByE2E(t *testing.T) {
 func TestTheTableTheWaterfallAndGoodput(t *testing.T) {
 	d := run(1, 100, func(i int, m *made) {
 		if m.tpot, m.phases = 20, map[string]float64{"frontend": 10, "engine": float64(10 * i)}; i == 0 {
-			m.outcome = timing.StreamError
+			m.outcome = record.StreamError
 		}
 	})
-	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.TTFT, r.Version = &timing.Mean{Count: 100, Mean: 495}, "0.10.2" }))
-	slo, _ := ParseTargets("ttft=500ms, tpot=0.2s")
+	d.AddEngine(engineLine(func(r *record.Engine) { r.TTFT, r.Version = &record.Mean{Count: 100, Mean: 495}, "0.10.2" }))
+	given, _ := plan.ParseTargets("ttft=500ms, tpot=0.2s")
+	slo := NewTargets(given)
 	r := Analyze(d, slo)
 	if l := r.TTFT; l.Mean != 505 || l.P50 != 505 || l.P99 != 990.1 || *l.EngineMean != 495 || r.TPOT.EngineMean != nil || r.E2E.Count != 99 {
 		t.Errorf("TTFT %+v, end to end %+v", l, r.E2E)
@@ -149,7 +151,7 @@ func TestPhasesThatOnlySomeRequestsHaveStillAddUp(t *testing.T) {
 
 func TestWaitingForATransferIsNotAnsweredWithMoreSequences(t *testing.T) {
 	d := run(1, 100, func(_ int, m *made) { m.phases["queue"] = 900 })
-	d.AddEngine(engineLine(func(r *timing.EngineRecord) { r.Waiting, r.Deferred = new(9.0), new(9.0) }))
+	d.AddEngine(engineLine(func(r *record.Engine) { r.Waiting, r.Deferred = new(9.0), new(9.0) }))
 	if f := Analyze(d, Targets{}).Findings[0]; strings.Contains(f.Try, "--max-num-seqs") || !strings.Contains(f.Summary, "KV transfer") {
 		t.Errorf("%+v", f)
 	}
@@ -157,7 +159,7 @@ func TestWaitingForATransferIsNotAnsweredWithMoreSequences(t *testing.T) {
 
 func TestHitsInAConnectorsCacheAreHits(t *testing.T) {
 	d := run(1, 10, nil)
-	d.AddEngine(engineLine(func(r *timing.EngineRecord) {
+	d.AddEngine(engineLine(func(r *record.Engine) {
 		r.PrefixQueries, r.PrefixHits, r.ExternalQueries, r.ExternalHits = new(1000.0), new(100.0), new(900.0), new(700.0)
 	}))
 	if rate := Compare(d, d, 5).After.CacheHitRate; *rate != 0.8 {

@@ -2,10 +2,9 @@ package analysis
 
 import (
 	"cmp"
-	"fmt"
-	"strings"
-	"time"
+	"maps"
 
+	"ttftproxy/internal/plan"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -22,10 +21,29 @@ func (s SLO) with(o SLO) SLO {
 	return SLO{cmp.Or(o.TTFT, s.TTFT), cmp.Or(o.TPOT, s.TPOT), cmp.Or(o.E2E, s.E2E)}
 }
 
+func (s SLO) pace() float64 { return cmp.Or(s.TPOT, usualTPOT) }
+
 // Targets are the SLO of all requests, and those that some labels have in its place.
 type Targets struct {
 	All        SLO
 	Exceptions []Exception
+	given      []plan.Target
+}
+
+// NewTargets holds each request to the limit of each target that is for it, whatever the target's statistic.
+func NewTargets(given []plan.Target) Targets {
+	t := Targets{given: given}
+	for _, target := range given {
+		slo := &t.All
+		if len(target.Where) > 0 {
+			if n := len(t.Exceptions); n == 0 || !maps.Equal(t.Exceptions[n-1].Where, target.Where) {
+				t.Exceptions = append(t.Exceptions, Exception{Where: target.Where})
+			}
+			slo = &t.Exceptions[len(t.Exceptions)-1].SLO
+		}
+		*slo = slo.with(map[plan.Latency]SLO{plan.TTFT: {TTFT: target.Limit}, plan.TPOT: {TPOT: target.Limit}, plan.E2E: {E2E: target.Limit}}[target.Latency])
+	}
+	return t
 }
 
 // Exception is the SLO of the requests with one value of a label.
@@ -34,61 +52,15 @@ type Exception struct {
 	SLO   SLO               `json:"slo"`
 }
 
-// ParseTargets reads texts such as "ttft=2s,tpot=200ms,e2e=30s" and "team=chat:ttft=500ms".
-func ParseTargets(texts ...string) (t Targets, err error) {
-	for _, text := range texts {
-		colon := strings.LastIndex(text, ":")
-		slo, err := parseSLO(text[colon+1:])
-		if err != nil {
-			return t, err
-		}
-		if colon < 0 {
-			t.All = t.All.with(slo)
-			continue
-		}
-		q := store.Query{Where: map[string]string{}}
-		if err := q.AddConditions([]string{text[:colon]}); err != nil {
-			return t, err
-		}
-		t.Exceptions = append(t.Exceptions, Exception{q.Where, slo})
-	}
-	return t, nil
-}
-
-func parseSLO(text string) (slo SLO, err error) {
-	for part := range strings.FieldsFuncSeq(text, func(c rune) bool { return c == ',' || c == ' ' }) {
-		name, limit, _ := strings.Cut(part, "=")
-		target := map[string]*float64{"ttft": &slo.TTFT, "tpot": &slo.TPOT, "e2e": &slo.E2E, "e2el": &slo.E2E}[strings.ToLower(name)]
-		d, err := time.ParseDuration(limit)
-		if target == nil || err != nil || d <= 0 {
-			return slo, fmt.Errorf("%q is not ttft, tpot or e2e with a duration, as in ttft=2s,tpot=200ms or team=chat:ttft=500ms", part)
-		}
-		*target = d.Seconds() * 1e3
-	}
-	return slo, nil
-}
-
-// Names returns the labels that the exceptions go by.
-func (t Targets) Names() (names []string) {
-	for _, e := range t.Exceptions {
-		for name := range e.Where {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-func (t Targets) of(source *store.Source) SLO {
+func (t Targets) of(table *store.Table, r *store.Row) SLO {
 	slo := t.All
 	for _, e := range t.Exceptions {
-		if source.Matches(e.Where) {
+		if table.Matches(r, e.Where) {
 			slo = slo.with(e.SLO)
 		}
 	}
 	return slo
 }
-
-func (t Targets) pace(source *store.Source) float64 { return cmp.Or(t.of(source).TPOT, usualTPOT) }
 
 // Goodput counts the requests that met every target of theirs, and did not fail.
 type Goodput struct {
@@ -100,23 +72,45 @@ type Goodput struct {
 	PerSecond  *float64    `json:"requests_per_s,omitempty"`
 }
 
-func (d *data) goodput(rows store.Rows, targets Targets, seconds float64) *Goodput {
+// goodput judges each group of the requests. It has none without targets.
+func (d *data) goodput(targets Targets, seconds float64, groupOf func(*store.Row) string) map[string]*Goodput {
 	if targets.All == (SLO{}) && targets.Exceptions == nil {
 		return nil
 	}
-	g := &Goodput{SLO: targets.All, Exceptions: targets.Exceptions}
-	for _, r := range rows {
-		if judged, met := targets.of(d.Source(r)).judge(r); judged {
-			g.Judged++
-			if met {
-				g.Met++
-			}
+	groups := map[string]*Goodput{}
+	for _, r := range d.Rows.Each() {
+		group := groupOf(r)
+		if groups[group] == nil {
+			groups[group] = &Goodput{SLO: targets.All, Exceptions: targets.Exceptions}
+		}
+		if judged, met := targets.of(d.Table, r).judge(r); judged && met {
+			groups[group].Judged, groups[group].Met = groups[group].Judged+1, groups[group].Met+1
+		} else if judged {
+			groups[group].Judged++
 		}
 	}
-	if g.Judged > 0 {
-		g.Share, g.PerSecond = stats.Figure(float64(g.Met)/float64(g.Judged)), stats.Figure(float64(g.Met)/seconds)
+	for _, g := range groups {
+		if g.Judged > 0 {
+			g.Share, g.PerSecond = stats.Figure(float64(g.Met)/float64(g.Judged)), stats.Figure(float64(g.Met)/seconds)
+		}
 	}
-	return g
+	return groups
+}
+
+// Reading is a target, and the figure that it is for.
+type Reading struct {
+	plan.Target
+	Ms  *float64 `json:"ms,omitempty"`
+	Met bool     `json:"met"`
+}
+
+func (d *data) readings(targets Targets) (readings []Reading) {
+	for _, t := range targets.given {
+		s := Summarize(d.TotalOf(func(r *store.Row) bool { return d.Matches(r, t.Where) }))
+		ms := t.Of(plan.Latencies{TTFT: s.TTFT, TPOT: s.TPOT, E2E: s.Duration})
+		readings = append(readings, Reading{t, stats.Figure(ms), ms <= t.Limit})
+	}
+	return readings
 }
 
 // judge holds a request to the targets that can be applied to it. A client that leaves is judged by

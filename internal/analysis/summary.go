@@ -1,45 +1,86 @@
 package analysis
 
 import (
+	"maps"
+
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
-// Summary is the figures of some requests in a live window, as /api/summary gives them.
+// Summary is the figures of some requests. The terminal, the API and the page all take theirs from one.
 type Summary struct {
 	Requests int                    `json:"requests"`
-	Outcomes map[timing.Outcome]int `json:"outcomes"`
+	Outcomes map[record.Outcome]int `json:"outcomes"`
 	Running  int                    `json:"running"`
 	TTFT     *stats.Summary         `json:"ttft_ms,omitempty"`
 	TPOT     *stats.Summary         `json:"tpot_ms,omitempty"`
 	ITL      *stats.Summary         `json:"itl_ms,omitempty"`
 	Duration *stats.Summary         `json:"duration_ms,omitempty"`
-	Phases   map[string]float64     `json:"phases_ms,omitempty"`
-	Coverage map[string]float64     `json:"phase_coverage,omitempty"`
-	// Causes are means, which add up to the mean TTFT.
-	Causes map[string]float64 `json:"causes_ms,omitempty"`
+	// Phases and Causes are means over all the streams, so each adds up to the mean TTFT. Coverage is the share of
+	// the streams that have each phase. The others have that time in another.
+	Phases   map[string]float64 `json:"phases_ms,omitempty"`
+	Coverage map[string]float64 `json:"phase_coverage,omitempty"`
+	Causes   map[string]float64 `json:"causes_ms,omitempty"`
 	// Caused and Suffered are sums: what other streams waited for these requests' prompts, and these for others'.
 	Caused   *float64 `json:"delay_caused_ms,omitempty"`
 	Suffered *float64 `json:"delay_suffered_ms,omitempty"`
 }
 
-// Summarize describes a selection. A running stream counts from its first token on.
-func Summarize(s *store.Selection) Summary {
-	rows := s.WithRunning()
-	w := waterfall(rows, 0)
-	summary := Summary{
-		Requests: len(s.Rows), Outcomes: s.Outcomes, Running: len(s.Running),
-		TTFT: stats.Summarize(rows.Column(store.TTFT)), TPOT: stats.Summarize(rows.Column(store.TPOT)).Marked(rows.InChunks()),
-		ITL: s.ITL.Summary(), Duration: stats.Summarize(rows.Column(store.EndToEnd)), Phases: w.Phases, Coverage: w.Coverage,
+// Summarize describes a tally. A running stream counts from its first token on.
+func Summarize(t *store.Tally) Summary {
+	s := Summary{
+		Requests: t.Ended, Outcomes: map[record.Outcome]int{}, Running: t.Running,
+		TTFT: t.TTFT.Summary(), TPOT: t.TPOT.Summary().Marked(t.InChunks), ITL: new(stats.Times{Rough: t.ITL}).Summary(), Duration: t.E2E.Summary(),
+		Phases: map[string]float64{}, Coverage: map[string]float64{},
 	}
-	if c := causes(rows, 0); c != nil {
-		summary.Causes, summary.Suffered = c.Means, stats.Figure(rows.Average(func(r *store.Row) stats.Value { return r.Causes.Others }).Sum)
+	maps.Copy(s.Outcomes, t.Outcomes)
+	ttft := t.TTFT.Average()
+	for p := range record.PhaseCount {
+		if known := t.Phases[p]; known.Weight > 0 {
+			s.Phases[p.String()], s.Coverage[p.String()] = stats.Round(known.Sum/ttft.Weight), stats.Round(known.Weight/ttft.Weight)
+		}
 	}
-	if caused := rows.Average(func(r *store.Row) stats.Value { return r.DelayedOthers }); caused.Weight > 0 || summary.Causes != nil {
-		summary.Caused = stats.Figure(caused.Sum)
+	if t.Caused.Weight > 0 || t.Explained > 0 {
+		s.Caused = stats.Figure(t.Caused.Sum)
 	}
-	return summary
+	if t.Explained == 0 {
+		return s
+	}
+	s.Causes, s.Suffered = map[string]float64{}, stats.Figure(t.Causes[record.OtherPrompts])
+	for c := range record.NoLedger {
+		s.Causes[c.String()] = stats.Round(t.Causes[c] / ttft.Weight)
+	}
+	if float64(t.Explained) < ttft.Weight {
+		s.Causes[record.NoLedger.String()] = stats.Round(max(0, ttft.Sum-stats.Sum(t.Causes[:])) / ttft.Weight)
+	}
+	return s
+}
+
+// Waterfall is a summary's phases, with the TTFT that they add up to.
+type Waterfall struct {
+	Requests int                `json:"requests"`
+	TTFT     float64            `json:"ttft_ms"`
+	Phases   map[string]float64 `json:"phases_ms"`
+	Coverage map[string]float64 `json:"phase_coverage"`
+}
+
+// Causes are the same for its causes.
+type Causes struct {
+	Requests int                `json:"requests"`
+	TTFT     float64            `json:"ttft_ms"`
+	Means    map[string]float64 `json:"causes_ms"`
+}
+
+// parts returns nil for those that no stream has.
+func (s Summary) parts() (w *Waterfall, c *Causes) {
+	if s.TTFT != nil {
+		w = &Waterfall{s.TTFT.Count, s.TTFT.Mean, s.Phases, s.Coverage}
+	}
+	if s.Causes != nil {
+		c = &Causes{s.TTFT.Count, s.TTFT.Mean, s.Causes}
+	}
+	return w, c
 }
 
 // Waiting describes the requests that have no first token yet.
@@ -50,17 +91,19 @@ type Waiting struct {
 	Unanswered int      `json:"unanswered"` // no headers yet: still in the API server, or not streaming
 }
 
-// WaitingOf describes the running requests.
-func WaitingOf(running []*timing.Record) (w Waiting) {
-	var ages []float64
+// WaitingOf describes the running requests that a query takes.
+func WaitingOf(running []*record.Request, q store.Query) (w Waiting) {
+	var ages stats.Times
 	for _, r := range running {
-		if r.Status == 0 {
+		switch {
+		case !q.Takes(r):
+		case r.Status == 0:
 			w.Unanswered++
-		} else if r.Stream && r.TTFT == nil && r.Unmeasured == "" {
-			ages = append(ages, *r.Duration)
+		case r.Stream && r.TTFT == nil && r.Unmeasured == "":
+			ages.Add(stats.ValueOf(r.Duration))
 		}
 	}
-	if s := stats.Summarize(ages); s != nil {
+	if s := ages.Summary(); s != nil {
 		w.Streams, w.Longest, w.Mean = s.Count, &s.Max, &s.Mean
 	}
 	return w

@@ -2,10 +2,9 @@ package analysis
 
 import (
 	"cmp"
-	"slices"
 	"sort"
 
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/budget"
 )
 
 // timeline is stretches of time, each with the share of it that counts. Where they overlap the shares
@@ -26,7 +25,7 @@ func (t *timeline) add(from, to, share float64) {
 }
 
 func (t *timeline) seal() {
-	slices.SortFunc(t.changes, polite.Compare(func(a, b change) int { return cmp.Compare(a.at, b.at) }))
+	budget.SortFunc(t.changes, func(a, b change) int { return cmp.Compare(a.at, b.at) })
 	var sum float64
 	for i := range t.changes {
 		c := &t.changes[i]

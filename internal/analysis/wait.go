@@ -4,8 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"ttftproxy/internal/phase"
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -59,12 +58,12 @@ func (d *data) waitOf(r *store.Row, n *norms) wait {
 
 // forSlot takes all the time in which a request had no slot for queueing, whatever the engine did meanwhile.
 func (w *wait) forSlot(r *store.Row, n *norms) {
-	queued := r.Phase(phase.Queue)
+	queued := r.Phase(record.Queue)
 	in := n.IntervalAt(r.Headers() + queued/2)
 	switch {
 	case queued <= 1.5*n.step:
 		return
-	case w.noRoom > 1.5*n.step, r.Phases[phase.StepWait].Known(), in != nil && in.Waiting > 0:
+	case w.noRoom > 1.5*n.step, r.Phases[record.StepWait].Known(), in != nil && in.Waiting > 0:
 	case in == nil: // nothing says whether it had a slot
 		w.longOthers, w.shortOthers, w.unexplained = 0, 0, w.unexplained+w.longOthers+w.shortOthers
 		return
@@ -87,8 +86,7 @@ type guesswork struct {
 
 func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 	var before stats.Average
-	for i, r := range rows {
-		polite.Each(i)
+	for _, r := range rows.Each() {
 		if r.TTFT.Known() && !r.Explained() {
 			before.Add(stats.Value(beforeOwnStep(r, n)))
 		}
@@ -105,8 +103,7 @@ func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 		}
 		return stats.Unknown
 	})
-	for i, r := range rows {
-		polite.Each(i)
+	for _, r := range rows.Each() {
 		if own := g.ownPrefill(d, r, n); own > max(longStep, 4*n.step) {
 			g.longSteps.add(r.Chunk()-own-n.step, r.Chunk(), 1)
 		}
@@ -116,17 +113,17 @@ func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 
 // beforeOwnStep is the part of a whole engine phase that was not the step that made the token.
 func beforeOwnStep(r *store.Row, n *norms) float64 {
-	return max(0, r.Phase(phase.Engine)-r.FirstStep.Or(n.step))
+	return max(0, r.Phase(record.InEngine)-r.FirstStep.Or(n.step))
 }
 
 // queued is the request's queue time: its own, or its share of vLLM's total.
 func (g *guesswork) queued(r *store.Row, n *norms) float64 {
-	return r.Phases[phase.Queue].Or(g.queueShare * beforeOwnStep(r, n))
+	return r.Phases[record.Queue].Or(g.queueShare * beforeOwnStep(r, n))
 }
 
 // computing is how much longer the request's own steps took than a plain one.
 func (g *guesswork) computing(r *store.Row, n *norms) float64 {
-	return max(0, r.Phases[phase.Prefill].Or(r.Phase(phase.Engine)-g.queued(r, n))-n.step)
+	return max(0, r.Phases[record.Prefill].Or(r.Phase(record.InEngine)-g.queued(r, n))-n.step)
 }
 
 // ownPrefill is the part of computing that the request's own prompt accounts for.
@@ -141,13 +138,13 @@ func (g *guesswork) wait(d *data, r *store.Row, n *norms) wait {
 	w := wait{own: g.ownPrefill(d, r, n)}
 	// Beside its own step a request may wait for the running one, and for one planned ahead.
 	rest := max(0, r.InEngine()-w.own-3*n.step)
-	w.plain = r.InEngine() - w.own - rest + r.Phase(phase.Withheld)
+	w.plain = r.InEngine() - w.own - rest + r.Phase(record.Withheld)
 	w.noRoom = min(rest, g.queued(r, n))
 	if !n.shortOfKV(r.Headers()) && !n.shortOfKV(r.Chunk()) {
 		// A queue behind a long prompt is that prompt's doing: it uses up each step's budget of tokens.
 		w.noRoom = min(w.noRoom, max(0, rest-g.longSteps.between(r.Headers(), r.Chunk()-w.own-n.step)))
 	}
-	hasEvidence := len(n.Intervals) > 0 || r.Phases[phase.Queue].Known() || r.Phase(phase.StepWait) > 3*n.step
+	hasEvidence := len(n.Intervals) > 0 || r.Phases[record.Queue].Known() || r.Phase(record.StepWait) > 3*n.step
 	hasEvidence = hasEvidence && n.Dialect.Ledger // the guess rests on prompts sharing the steps
 	if hasEvidence && n.coldStarts.between(r.Start, r.Chunk()) == 0 {
 		w.longOthers = rest - w.noRoom

@@ -7,9 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"ttftproxy/internal/plan"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // statement is sentences, and the numbers in them.
@@ -107,7 +108,7 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		s.say("It was up to %.0f%% full, and "+g.dialect.Name+" preempted %.0f times.", kv, number{"preemptions", preemptions})
 	case slowDecode:
 		s.say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.",
-			requests, number{"tpot_ms", stats.Value(t.pace.Mean()).Or(step.value)}, number{"target_ms", g.targets.pace(&store.Source{})})
+			requests, number{"tpot_ms", stats.Value(t.pace.Mean()).Or(step.value)}, number{"target_ms", g.targets.All.pace()})
 		if t.inChunks > 0 {
 			s.say("The tokens of %.0f were counted in chunks.", number{"in_chunks", float64(t.inChunks)})
 		}
@@ -169,6 +170,18 @@ func (g *diagnosis) describeFailures(s *statement) {
 	s.text = strings.TrimSuffix(s.text, ",") + "."
 }
 
+// flagFor returns the flag that a cause's advice is to set, if a value for it can be simulated.
+func (g *diagnosis) flagFor(c cause) string {
+	switch t := &g.causes[c]; {
+	case c == prefillStalls && t.shortPrompts <= t.total()/2:
+		return plan.LongPrefill
+	case c == queueing && !(g.deferredShare() > 0.5) && !g.matters(slowDecode) && !g.matters(kvPressure):
+		return plan.MaxSequences
+	default:
+		return ""
+	}
+}
+
 // advise says what to try. It knows of the other findings, so that no advice undoes another.
 func (g *diagnosis) advise(c cause) string {
 	const addReplica = "Add a replica: "
@@ -181,7 +194,7 @@ func (g *diagnosis) advise(c cause) string {
 	case longPrompts:
 		return "Put what prompts share at their start, so that the prefix cache serves it."
 	case prefillStalls:
-		if g.causes[c].shortPrompts > g.causes[c].total()/2 {
+		if g.flagFor(c) != plan.LongPrefill {
 			return addReplica + "the prompts are short, and too many at once."
 		}
 		return g.advice.SplitLongPrompts
@@ -189,7 +202,7 @@ func (g *diagnosis) advise(c cause) string {
 		switch {
 		case g.deferredShare() > 0.5:
 			return g.advice.DeferredWaits
-		case g.matters(slowDecode) || g.matters(kvPressure):
+		case g.flagFor(c) != plan.MaxSequences:
 			return addReplica + "this one has no room for more sequences."
 		}
 		return g.advice.MoreSequences
@@ -219,7 +232,7 @@ func (g *diagnosis) advise(c cause) string {
 	case stuck:
 		return "Look at " + g.dialect.Name + "'s log, and at whether its counters still move. If they do not, restart it."
 	default:
-		if 2*g.failed[timing.ClientGone] > g.causes[c].requests {
+		if 2*g.failed[record.ClientGone] > g.causes[c].requests {
 			return "Most clients left before any token: see whether their timeout is shorter than these requests take."
 		}
 		return "Look up their status in the records, and their time in " + g.dialect.Name + "'s log."

@@ -7,7 +7,6 @@ import (
 
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // Workload describes what one side of a comparison was asked to do, in means.
@@ -30,8 +29,14 @@ func (d *data) workload() Workload {
 	if hits.Weight == 0 && d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }).Weight > 0 {
 		hits = stats.Average{Sum: d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }).Sum, Weight: prompt.Sum}
 	}
+	succeeded := d.Rows.Average(func(r *store.Row) stats.Value {
+		if r.Failed || r.Aborted {
+			return 0
+		}
+		return 1
+	})
 	return Workload{
-		Requests: len(d.Rows), Failed: stats.Round(1 - float64(d.Outcomes[timing.OK]+d.Outcomes[timing.Unread])/float64(len(d.Rows))),
+		Requests: len(d.Rows), Failed: stats.Round(1 - succeeded.Mean()),
 		PromptTokens: stats.Figure(prompt.Mean()), CacheHitRate: stats.Figure(hits.Mean()),
 		OutputTokens: stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.Output }).Mean()),
 		Concurrency:  stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.InFlight }).Mean()),

@@ -1,6 +1,7 @@
 // Package budget keeps the proxy within one amount of memory. Whatever a peer can make larger or more
 // numerous takes its bytes from a Budget. As that fills, history is dropped first, then measuring is given up,
-// and at last new work is refused. An open stream is never refused anything. It is pure.
+// and at last new work is refused. An open stream is never refused anything.
+// It also shares out the processor, so that tokens go first on one core.
 package budget
 
 import "sync/atomic"
@@ -87,7 +88,7 @@ func (b *Budget) SeriesBytes() int { return b.share(seriesShare) }
 // ReplyBytes bounds the proxy's own replies.
 func (b *Budget) ReplyBytes() int { return b.share(replyShare) }
 
-// EngineBytes bounds the engine's metrics.
+// EngineBytes bounds what one message of the engine's takes once it is parsed.
 func (b *Budget) EngineBytes() int { return b.share(engineShare) }
 
 // Take takes some bytes, or counts a refusal.

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/internal/label"
 )
 
 // Target is where the upstream is.
@@ -35,7 +34,7 @@ func (c *Config) check(fail func(key string, err error)) {
 	var err error
 	c.Target, err = parseTarget(c.Upstream.URL)
 	fail("upstream.url", err)
-	_, err = label.Parse(c.Labels)
+	_, err = ParseLabels(c.Labels)
 	fail("labels", err)
 	_, err = parseOrigins(c.CORS.Origins)
 	fail("cors.origins", err)

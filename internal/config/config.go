@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/label"
 	"ttftproxy/internal/secret"
 )
 
@@ -13,8 +12,8 @@ import (
 type Size int64
 
 // LabelRules returns what the labels setting means. Load has checked it.
-func (c *Config) LabelRules() []label.Rule {
-	rules, _ := label.Parse(c.Labels)
+func (c *Config) LabelRules() []LabelRule {
+	rules, _ := ParseLabels(c.Labels)
 	return rules
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -69,19 +70,16 @@ func keepText(node *yaml.Node) {
 	}
 }
 
-// plainNumber rewrites YAML's other spellings of a number, such as 1_000, 1e3 and 0x10. Digits alone
-// are decimal, whatever zeros lead them.
-func plainNumber(text string) string {
-	var value any
-	if strings.Trim(text, "0123456789") == "" || yaml.Unmarshal([]byte(text), &value) != nil {
-		return text
+// plainValue rewrites YAML's other spellings, such as 1_000, 1e3 and on. Digits alone are decimal, whatever zeros lead them.
+func plainValue(text string, kind reflect.Kind) string {
+	var on *bool
+	var number *float64
+	if whole, err := strconv.Atoi(text); err == nil {
+		return strconv.Itoa(whole)
+	} else if kind == reflect.Bool && yaml.Unmarshal([]byte(strings.ToLower(text)), &on) == nil && on != nil {
+		return strconv.FormatBool(*on)
+	} else if yaml.Unmarshal([]byte(text), &number) == nil && number != nil {
+		return strconv.FormatFloat(*number, 'f', -1, 64)
 	}
-	switch number := value.(type) {
-	case int:
-		return strconv.Itoa(number)
-	case float64:
-		return strconv.FormatFloat(number, 'f', -1, 64)
-	default:
-		return text
-	}
+	return text
 }

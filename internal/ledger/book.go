@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 )
 
 const (
@@ -24,9 +24,9 @@ const (
 // is later than they happened by the API server's lag.
 type book struct {
 	engine  int
-	marks   []steps.Mark  // not yet written
+	marks   []Mark        // not yet written
 	seeded  int           // how many of those have been looked at for the first prices
-	end     time.Duration // of the last step written, or steps.Never
+	end     time.Duration // of the last step written, or Never
 	planned time.Duration // when the next step was planned, if that was during the last one
 	running []*Request    // past their prompts
 	plain   plainStep
@@ -45,17 +45,17 @@ type Kind byte
 
 // The kinds, as a page spells them.
 const (
-	Seen      Kind = 's' // one step, which a stream ticked at both ends of
-	Estimated Kind = 'e' // one step, cut from a silence by the length of a plain one
-	Several   Kind = 'u' // an unknown number of steps
-	Dark      Kind = '-' // no stream was open: the engine was idle, or had only work that does not tick
+	Seen      Kind = record.SeenStep      // one step, which a stream ticked at both ends of
+	Estimated Kind = record.EstimatedStep // one step, cut from a silence by the length of a plain one
+	Several   Kind = record.SeveralSteps  // an unknown number of steps
+	Dark      Kind = record.NoStream      // no stream was open: the engine was idle, or had only work that does not tick
 )
 
 // step is a stretch of an engine's time. What is neither work nor unexplained is plain.
 type step struct {
 	from, to    time.Duration
 	kind        Kind
-	mark        *steps.Mark // that it ends in, if any
+	mark        *Mark // that it ends in, if any
 	work        []share
 	unexplained time.Duration
 	onIdle      bool // it began with a request's arrival at an idle engine
@@ -88,7 +88,7 @@ func (s *step) longestWork() []share {
 // stretch is the time from one mark to the next, while it is being written.
 type stretch struct {
 	*book
-	mark    steps.Mark
+	mark    Mark
 	present []*Request
 	firsts  []*Request    // whose first chunks are in the mark
 	plain   time.Duration // a step without prompt work
@@ -101,7 +101,7 @@ func (s stretch) hasChunkOf(r *Request) bool { return r.Stream && r.Chunk <= s.m
 func (l *Ledger) write(b *book) {
 	s := stretch{book: b, mark: b.marks[0]}
 	b.marks, b.seeded = b.marks[1:], max(0, b.seeded-1)
-	if l.doubt == steps.Unchecked {
+	if l.doubt == record.Unchecked {
 		return // there may be several engines
 	}
 	l.room = slices.AppendSeq(l.room[:0], l.present(b, s.mark.Last))
@@ -114,7 +114,7 @@ func (l *Ledger) write(b *book) {
 	}
 	b.dropEnded(b.end)
 	s.plain = b.plain.at(b.sequences(s.mark))
-	if s.mark.Witnesses > 0 && l.doubt == "" && b.end != steps.Never {
+	if s.mark.Witnesses > 0 && l.doubt == "" && b.end != Never {
 		l.writeSeen(s)
 	} else {
 		l.writeSilence(s)
@@ -124,7 +124,7 @@ func (l *Ledger) write(b *book) {
 
 // dropEnded forgets the requests that had their last token by a time, or just after it.
 func (b *book) dropEnded(at time.Duration) {
-	if at != steps.Never {
+	if at != Never {
 		at += b.plain.guess / 2
 		b.running = slices.DeleteFunc(b.running, func(r *Request) bool { return r.End < at })
 	}
@@ -135,7 +135,7 @@ func (b *book) takesTurns(at time.Duration) bool {
 	return b.overtaken != 0 && at-b.overtaken < fairTurns
 }
 
-func (b *book) sequences(m steps.Mark) int { return max(m.Sequences, len(b.running)) }
+func (b *book) sequences(m Mark) int { return max(m.Sequences, len(b.running)) }
 
 // writeSeen writes a step that a stream saw whole. Its time beyond a plain step is prompt work.
 func (l *Ledger) writeSeen(s stretch) {
@@ -170,11 +170,11 @@ func (l *Ledger) writeSilence(s stretch) {
 		first = s.present[i]
 	}
 	switch {
-	case s.end == steps.Never && first == nil:
+	case s.end == Never && first == nil:
 		s.end, s.planned = s.mark.End, s.mark.End
-	case s.plain > 0 && s.end != steps.Never && (hidden || first == nil):
+	case s.plain > 0 && s.end != Never && (hidden || first == nil):
 		l.writeHidden(s, math.MaxInt)
-	case s.plain > 0 && s.end != steps.Never && first.Headers < s.end && !unseenWork:
+	case s.plain > 0 && s.end != Never && first.Headers < s.end && !unseenWork:
 		l.writeHidden(s, 2) // the step that was planned ahead, at most, and its own
 	case first != nil:
 		l.writeAfterDark(s, first)
@@ -214,7 +214,7 @@ func (l *Ledger) writeHidden(s stretch, most int) {
 func (l *Ledger) writeAfterDark(s stretch, first *Request) {
 	start := min(max(s.end, first.Headers+l.habits.Lag), s.mark.End)
 	l.runUnseen(s, start)
-	if s.end != steps.Never && start > s.end {
+	if s.end != Never && start > s.end {
 		l.post(s, step{from: s.end, to: start, kind: Dark})
 	}
 	s.dropEnded(start)

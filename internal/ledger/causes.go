@@ -6,7 +6,7 @@ import (
 	"sort"
 	"time"
 
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 )
 
 const (
@@ -90,7 +90,7 @@ func (l *Ledger) split(s stretch, r *Request, b *bill) {
 	r.sofar.OtherPrompts += part(b.prompts - own)
 	for _, w := range b.named {
 		if w.request != r {
-			r.waited = addWait(r.waited, Wait{w.request.ID, part(w.length)})
+			r.waited = addWait(r.waited, Wait{w.request.ID, w.request.Sender, part(w.length)})
 		}
 	}
 	plain := part(max(0, b.length()-b.prompts-b.unexplained))
@@ -109,19 +109,19 @@ func (l *Ledger) leftOut(s stretch, r *Request, b *bill) bool {
 	return !b.budgetSpent && r.Headers+l.habits.Lag+earliness < l.plannedAt(s.book, b.from, false)
 }
 
-func (l *Ledger) place(s stretch, r *Request, own *step) steps.Placement {
+func (l *Ledger) place(s stretch, r *Request, own *step) Placement {
 	switch {
 	case l.doubt != "":
-		return steps.Unplaced(l.doubt)
+		return Unplaced(l.doubt)
 	case r.Idle || (own.onIdle && r == s.present[0]):
-		return steps.OnIdleEngine()
+		return OnIdleEngine()
 	}
 	r.passage.Step = s.plain
 	l.learner.Learn(r.passage)
 	l.habits = l.learner.Habits()
 	place := r.passage.Place(l.habits)
-	if place.FirstStep != steps.Never && s.plain < 2*l.habits.Lag && !l.fitsPrices(s, own) {
-		place.FirstStep, place.Reason = steps.Never, steps.Blurred
+	if place.FirstStep != Never && s.plain < 2*l.habits.Lag && !l.fitsPrices(s, own) {
+		place.FirstStep, place.Reason = Never, record.Blurred
 	}
 	return place
 }
@@ -162,10 +162,10 @@ func (l *Ledger) explainStalls(all bool) {
 		engine, known := r.Ticks.Engine()
 		b := l.books[min(engine, len(l.books)-1)]
 		known = known || len(l.books) == 1
-		if known && !all && !r.gone && l.doubt != steps.Unchecked && b.end < r.StallTo {
+		if known && !all && !r.gone && l.doubt != record.Unchecked && b.end < r.StallTo {
 			return false
 		}
-		if !known && !all && r.End == steps.Forever {
+		if !known && !all && r.End == Forever {
 			return false
 		}
 		r.found.Stall = Stall{To: r.StallTo}
@@ -190,7 +190,7 @@ func (b *book) explainStall(r *Request) {
 	for _, st := range within {
 		for _, w := range st.work {
 			if w.request != r {
-				waits = addWait(waits, Wait{w.request.ID, w.length})
+				waits = addWait(waits, Wait{w.request.ID, w.request.Sender, w.length})
 			}
 		}
 	}

@@ -1,8 +1,11 @@
-// Package ledger rebuilds an engine's schedule from the wire: each step's length, its sequences, and
-// whose prompts it worked on. From that it says what each stream waited for.
+// Package ledger rebuilds an engine's schedule from the wire. It has three stages, each of which reads the one before:
 //
-// It writes a step a little after it happened, when the steps that follow and most prompts' sizes are
-// known. It is pure, imports steps and costs, and takes its instants as the step clock does.
+//   - The Clock finds the steps. Every running sequence gets a delta in each, so together the streams tick them out.
+//   - The Ledger says whose prompts each step worked on, and so what each stream waited for. It writes a step a little
+//     after it happened, when the steps that follow and most prompts' sizes are known.
+//   - The forecaster says what a request would get now. It follows the queue of prompts itself, with the ledger's prices.
+//
+// It is pure. Instants are offsets from any one epoch.
 package ledger
 
 import (
@@ -13,7 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 )
 
 const (
@@ -26,8 +29,10 @@ const (
 
 // Ledger is that of one server, with a book for each of its engines. It is safe for concurrent use.
 type Ledger struct {
-	clock   *steps.Clock
-	outlook atomic.Pointer[Outlook]
+	Clock      *Clock
+	forecaster *forecaster
+	learnt     atomic.Pointer[Habits] // for those who do not wait for the ledger
+	outlook    atomic.Pointer[Outlook]
 
 	inboxLock sync.Mutex
 	inbox     []*Request
@@ -36,8 +41,8 @@ type Ledger struct {
 	books      []*book
 	doubt      string
 	stride     int
-	learner    steps.Learner
-	habits     steps.Habits
+	learner    Learner
+	habits     Habits
 	prices     prices
 	open       []*Request // whose prompts or waits are still to be accounted for, in order of arrival
 	unsorted   bool
@@ -55,21 +60,33 @@ type News struct {
 	Steps []time.Duration // the lengths of the steps that were seen clearly
 }
 
-// New returns a Ledger that reads a clock.
-func New(clock *steps.Clock) *Ledger {
-	l := &Ledger{clock: clock}
-	l.habits = l.learner.Habits()
+// New returns a Ledger that has seen nothing.
+func New() *Ledger {
+	l := &Ledger{Clock: NewClock()}
+	l.habits, l.forecaster = l.learner.Habits(), &forecaster{outlook: &l.outlook}
+	l.publishOutlook()
 	return l
 }
 
-// Tell gives the ledger all that is known of a request by now.
+// Place says where a stream's start fell among the steps, before the ledger has got that far.
+func (l *Ledger) Place(headers, chunk time.Duration, idle bool) Placement {
+	return l.Clock.place(headers, chunk, idle, *l.learnt.Load())
+}
+
+// Forecast is for a prompt with that many uncached tokens that is sent now.
+func (l *Ledger) Forecast(now time.Duration, tokens int) Forecast {
+	return l.forecaster.at(now, tokens)
+}
+
+// Tell gives the ledger all that is known of a request by now. Calls for one request must not overlap.
 func (l *Ledger) Tell(r *Request, f Facts) {
 	r.mu.Lock()
 	r.latest = f
 	queued := r.changed
 	r.changed = true
 	r.mu.Unlock()
-	if f.End != steps.Forever {
+	l.forecaster.tell(&r.queued, f)
+	if f.End != Forever {
 		r.Ticks.End()
 	}
 	if !queued {
@@ -95,7 +112,7 @@ func (l *Ledger) Advance(now time.Duration, urge Urge) News {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// In this order, the facts are never behind the ticks.
-	l.receive(l.clock.Take(now, urge >= Everything, l.habits))
+	l.receive(l.Clock.Take(now, urge >= Everything))
 	l.readInbox()
 	l.seedPrices()
 	for b := l.nextBook(); b != nil && (urge >= Everything || l.isDue(b.marks[0], now)); b = l.nextBook() {
@@ -109,12 +126,13 @@ func (l *Ledger) Advance(now time.Duration, urge Urge) News {
 		}
 	}
 	l.publishOutlook()
+	l.forecaster.advance()
 	news := l.news
 	l.news = News{}
 	return news
 }
 
-func (l *Ledger) receive(r steps.Reading) {
+func (l *Ledger) receive(r Reading) {
 	if r.Stride != l.stride { // what was taken for a step was not one
 		l.prices.forgetCosts()
 		for _, b := range l.books {
@@ -138,7 +156,7 @@ func (l *Ledger) rebind(engines int) {
 	}
 	l.books = nil
 	for engine := range engines {
-		l.books = append(l.books, &book{engine: engine, end: steps.Never})
+		l.books = append(l.books, &book{engine: engine, end: Never})
 	}
 }
 
@@ -160,18 +178,18 @@ func (l *Ledger) update(r *Request, f Facts) {
 	before := r.Facts
 	if !r.listed {
 		r.listed, r.engine, r.size = true, -1, new(size)
-		before = Facts{End: steps.Forever, Headers: steps.Never}
+		before = Facts{End: Forever, Headers: Never}
 		l.open = append(l.open, r)
 	}
 	r.Facts = f
 	l.prices.measure(r.size, f)
 	if f.Headers != before.Headers || f.Forwarded != before.Forwarded || f.Stream != before.Stream {
-		r.passage, l.unsorted = steps.NewPassage(f.Headers), true
+		r.passage, l.unsorted = NewPassage(f.Headers), true
 	}
 	if f.StallTo != before.StallTo && before.StallTo == r.found.Stall.To {
 		l.stalled = append(l.stalled, r)
 	}
-	if f.End != steps.Forever && before.End == steps.Forever {
+	if f.End != Forever && before.End == Forever {
 		l.ended = append(l.ended, r)
 	}
 }
@@ -186,18 +204,18 @@ func (l *Ledger) nextBook() (next *book) {
 	return next
 }
 
-func (l *Ledger) isDue(m steps.Mark, now time.Duration) bool {
+func (l *Ledger) isDue(m Mark, now time.Duration) bool {
 	switch age := now - m.End; {
 	case age < patience:
 		return false
-	case age > longestHold-patience || l.doubt == steps.Unchecked:
+	case age > longestHold-patience || l.doubt == record.Unchecked:
 		return true
 	case !l.prices.settled():
 		return false
 	}
 	return len(l.books) == 1 || !slices.ContainsFunc(l.open, func(r *Request) bool {
 		_, known := r.Ticks.Engine()
-		return !known && r.waits() && r.Headers < m.End && r.End == steps.Forever && r.Chunk > now-patience
+		return !known && r.waits() && r.Headers < m.End && r.End == Forever && r.Chunk > now-patience
 	})
 }
 
@@ -229,8 +247,8 @@ func (l *Ledger) release(now time.Duration, all bool) {
 		if !all && !complete && !r.Rejected && r.End > now-longestHold {
 			return false
 		}
-		if r.waits() && r.Token != steps.Forever && !r.placed {
-			r.found.Placement = new(steps.Unplaced(l.whyUnseen()))
+		if r.waits() && r.Token != Forever && !r.placed {
+			r.found.Placement = new(Unplaced(l.whyUnseen()))
 		}
 		r.found.PromptTokens = l.prices.guessedTokens(r.size)
 		r.publish()
@@ -246,9 +264,9 @@ func (l *Ledger) release(now time.Duration, all bool) {
 
 func (l *Ledger) whyUnseen() string {
 	if len(l.books) > 1 {
-		return cmp.Or(l.doubt, steps.SeveralEngines)
+		return cmp.Or(l.doubt, record.SeveralEngines)
 	}
-	return cmp.Or(l.doubt, steps.NoTicks)
+	return cmp.Or(l.doubt, record.NoTicks)
 }
 
 func (l *Ledger) prune() {

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"testing"
 	"time"
-
-	"ttftproxy/internal/steps"
 )
 
 func ms(v float64) time.Duration { return time.Duration(v * float64(time.Millisecond)) }
@@ -19,7 +17,6 @@ const (
 // script is an engine whose steps a test spells out, with one stream that ticks throughout.
 type script struct {
 	*Ledger
-	clock   *steps.Clock
 	now     time.Duration
 	ticking []*actor
 	count   int
@@ -35,9 +32,8 @@ type actor struct {
 
 // newScript has shown the ledger what prompts cost.
 func newScript() *script {
-	clock := steps.NewClock()
-	clock.Check(1, 0, 0)
-	s := &script{Ledger: New(clock), clock: clock}
+	s := &script{Ledger: New()}
+	s.Clock.Check(1, 0, 0)
 	s.step(0, s.arrive(10, true))
 	s.plainSteps(20)
 	for _, tokens := range []int{50, 100, 200, 400, 800, 1600, 60, 120, 1500} {
@@ -55,8 +51,8 @@ func (s *script) arrive(tokens int, stream bool) *actor {
 
 func (s *script) add(tokens int, stream bool) *actor {
 	s.count++
-	a := &actor{last: steps.Never, facts: Facts{
-		Forwarded: s.now + ms(8), Headers: steps.Forever, Chunk: steps.Forever, Token: steps.Forever, End: steps.Forever,
+	a := &actor{last: Never, facts: Facts{
+		Forwarded: s.now + ms(8), Headers: Forever, Chunk: Forever, Token: Forever, End: Forever,
 		Stream: stream, Bytes: int64(4 * tokens), Prompt: tokens, Cached: -1,
 	}}
 	if a.ID = fmt.Sprint("r", s.count); stream {
@@ -75,11 +71,11 @@ func (s *script) step(tokens float64, firsts ...*actor) {
 	}
 	s.ticking = append(s.ticking, firsts...)
 	for _, a := range s.ticking {
-		kind := steps.Steady
-		if a.last == steps.Never {
-			kind = steps.Loose
+		kind := Steady
+		if a.last == Never {
+			kind = Loose
 		}
-		s.clock.Tick(steps.Tick{Stream: &a.Ticks, At: s.now, Previous: a.last, Kind: kind})
+		s.Clock.Tick(Tick{Stream: &a.Ticks, At: s.now, Previous: a.last, Kind: kind})
 		a.last = s.now
 	}
 	s.advance(Due)
@@ -101,7 +97,7 @@ func (s *script) end(actors ...*actor) {
 		a.facts.End = s.now
 		s.Tell(&a.Request, a.facts)
 	}
-	s.ticking = slices.DeleteFunc(s.ticking, func(a *actor) bool { return a.facts.End != steps.Forever })
+	s.ticking = slices.DeleteFunc(s.ticking, func(a *actor) bool { return a.facts.End != Forever })
 }
 
 // serve runs one stream from start to end.

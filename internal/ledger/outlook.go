@@ -3,18 +3,18 @@ package ledger
 import (
 	"time"
 
-	"ttftproxy/internal/costs"
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/model"
+	"ttftproxy/internal/record"
 )
 
 // Outlook is what the ledger has learnt that bears on requests still to come. It is not changed once handed out.
 type Outlook struct {
-	steps.Habits
+	Habits
 	Step    time.Duration // a plain one
 	Turn    time.Duration // what a long prompt gets of each step, or 0 if it gets all that it can
 	Engines int
 
-	prompts, bytes costs.Curve
+	prompts, bytes model.Curve
 }
 
 // Price is the time that a prompt with that many uncached tokens takes.
@@ -23,10 +23,9 @@ func (o *Outlook) Price(tokens float64) time.Duration { return time.Duration(o.p
 // Tokens is the likely length of the prompt in a request of that size.
 func (o *Outlook) Tokens(bytes int64) float64 { return tokensIn(o.bytes, float64(bytes)) }
 
-// Outlook returns the latest, without waiting for the ledger. It is nil until a step and a prompt have been timed.
-func (l *Ledger) Outlook() *Outlook { return l.outlook.Load() }
-
+// publishOutlook publishes none until a step and a prompt have been timed.
 func (l *Ledger) publishOutlook() {
+	l.learnt.Store(new(l.habits))
 	o := &Outlook{Habits: l.habits, Engines: len(l.books), prompts: l.prices.prompts, bytes: l.prices.bytes}
 	for _, b := range l.books {
 		o.Step = max(o.Step, b.plain.at(len(b.running)))
@@ -34,7 +33,7 @@ func (l *Ledger) publishOutlook() {
 			o.Turn = b.turn
 		}
 	}
-	if o.Step > 0 && o.prompts.Known() && l.doubt != steps.Unchecked {
+	if o.Step > 0 && o.prompts.Known() && l.doubt != record.Unchecked {
 		l.outlook.Store(o)
 	}
 }

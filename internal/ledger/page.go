@@ -38,7 +38,7 @@ func (l *Ledger) addToPage(b *book, st *step, sequences int) {
 		entry.Sequences = sequences
 	}
 	for _, w := range st.work {
-		entry.Prompts = append(entry.Prompts, Wait{w.request.ID, w.length})
+		entry.Prompts = append(entry.Prompts, Wait{w.request.ID, w.request.Sender, w.length})
 	}
 	b.page.Steps = append(b.page.Steps, entry)
 	if len(b.page.Steps) == pageSteps {

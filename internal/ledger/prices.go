@@ -5,8 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"ttftproxy/internal/costs"
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/model"
 )
 
 const (
@@ -32,8 +31,8 @@ type prices struct {
 	timed   []*size // the latest whose cost was seen
 	counted []*size // the latest whose tokens were reported
 	stale   int     // changes since the last fit
-	prompts costs.Curve
-	bytes   costs.Curve // tokens, by a request's bytes
+	prompts model.Curve
+	bytes   model.Curve // tokens, by a request's bytes
 }
 
 func keepLatest(sizes []*size, s *size) []*size {
@@ -65,7 +64,7 @@ func (p *prices) forgetCosts() {
 	for _, s := range p.timed {
 		s.sampled = false
 	}
-	p.timed, p.prompts = nil, costs.Curve{}
+	p.timed, p.prompts = nil, model.Curve{}
 }
 
 func (p *prices) settled() bool { return len(p.timed) >= enoughSamples }
@@ -77,16 +76,16 @@ func (p *prices) changed() {
 		return
 	}
 	p.stale = 0
-	var points []costs.Point
+	var points []model.Point
 	for _, s := range p.counted {
-		points = append(points, costs.Point{X: s.bytes, Y: float64(s.prompt)})
+		points = append(points, model.Point{X: s.bytes, Y: float64(s.prompt)})
 	}
-	p.bytes = costs.Fit(points)
+	p.bytes = model.FitCurve(points)
 	points = points[:0]
 	for _, s := range p.timed {
-		points = append(points, costs.Point{X: p.tokens(s), Y: float64(s.cost)})
+		points = append(points, model.Point{X: p.tokens(s), Y: float64(s.cost)})
 	}
-	p.prompts = costs.Fit(points)
+	p.prompts = model.FitCurve(points)
 }
 
 // guessedTokens is a prompt's length by its request's bytes, or 0 if it was reported.
@@ -97,7 +96,7 @@ func (p *prices) guessedTokens(s *size) int {
 	return int(math.Round(tokensIn(p.bytes, s.bytes)))
 }
 
-func tokensIn(byBytes costs.Curve, bytes float64) float64 {
+func tokensIn(byBytes model.Curve, bytes float64) float64 {
 	if !byBytes.Known() {
 		return math.Floor(bytes / bytesPerToken)
 	}
@@ -128,7 +127,7 @@ func (p *prices) covers(s *size) bool {
 // are the only samples, since no step is seen whole.
 func (l *Ledger) seedPrices() {
 	for _, b := range l.books {
-		if b.end == steps.Never && len(b.marks) < keptPlain {
+		if b.end == Never && len(b.marks) < keptPlain {
 			continue // the usual gap is not yet known
 		}
 		for ; b.seeded < len(b.marks); b.seeded++ {
@@ -144,7 +143,7 @@ func (l *Ledger) seedPrices() {
 }
 
 // onlyPromptIn returns the request whose prompt was all the prompt work in a mark's gap, or nil.
-func (l *Ledger) onlyPromptIn(b *book, m steps.Mark) (only *Request) {
+func (l *Ledger) onlyPromptIn(b *book, m Mark) (only *Request) {
 	step := b.plain.guess
 	from := m.End - m.Gap
 	for r := range l.present(b, m.End-step) {
@@ -164,15 +163,15 @@ func (l *Ledger) onlyPromptIn(b *book, m steps.Mark) (only *Request) {
 // context, so it is taken from the latest such steps, with a slope for sequences that came or went since.
 type plainStep struct {
 	guess  time.Duration // the clock's, until there are some
-	recent []costs.Point // lengths, by sequences
-	slope  costs.Slope
+	recent []model.Point // lengths, by sequences
+	slope  model.Slope
 	spread float64 // of recent about the estimate
 }
 
 const keptPlain = 15
 
 func (p *plainStep) add(length time.Duration, sequences int) {
-	point := costs.Point{X: float64(sequences), Y: float64(length)}
+	point := model.Point{X: float64(sequences), Y: float64(length)}
 	off := (length - p.at(sequences)).Abs()
 	if off < length/4 {
 		p.slope.Add(point)
@@ -199,7 +198,7 @@ func (p *plainStep) at(sequences int) time.Duration {
 	for i, point := range p.recent {
 		lengths[i] = point.Y + slope*(float64(sequences)-point.X)
 	}
-	return max(time.Millisecond, time.Duration(costs.Median(lengths[:len(p.recent)])))
+	return max(time.Millisecond, time.Duration(model.Median(lengths[:len(p.recent)])))
 }
 
 // noise is how much longer than usual a step can be without any prompt work.

@@ -5,10 +5,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"ttftproxy/internal/steps"
+	"ttftproxy/internal/record"
 )
 
-// Facts are what the edge has seen of a request. An instant that has not come is steps.Forever.
+// Facts are what the edge has seen of a request. An instant that has not come is Forever.
 type Facts struct {
 	Forwarded time.Duration
 	Headers   time.Duration // of a stream
@@ -30,7 +30,7 @@ type Facts struct {
 // Explanation is what the ledger has found of a request. It is not changed once it has been handed out.
 type Explanation struct {
 	// Placement and Causes are set once the ledger has passed the request's first token.
-	Placement *steps.Placement
+	Placement *Placement
 	Causes    Causes
 	WaitedFor []Wait
 
@@ -53,6 +53,7 @@ type Causes struct {
 // Wait is time spent on another request's prompt.
 type Wait struct {
 	ID     string
+	Sender *record.Sender
 	Length time.Duration
 }
 
@@ -66,9 +67,9 @@ type Stall struct {
 // Request is one request's place in the ledger. Its owner gives it facts at any time, without waiting
 // for the ledger, and reads its explanation in the same way.
 type Request struct {
-	ID    string
-	Owner any
-	Ticks steps.Stream
+	ID     string
+	Sender *record.Sender
+	Ticks  Stream
 
 	explanation atomic.Pointer[Explanation]
 
@@ -76,7 +77,8 @@ type Request struct {
 	latest  Facts
 	changed bool // it is in the ledger's inbox
 
-	account // the ledger's own
+	queued  queued // the forecaster's
+	account        // the ledger's own
 }
 
 // Explanation returns what has been found so far.
@@ -102,7 +104,7 @@ type account struct {
 	promptDone bool
 
 	// Its wait for the first token:
-	passage   steps.Passage
+	passage   Passage
 	sofar     Causes
 	waited    []Wait
 	blind     bool // some of it came before any step's length was known, and so cannot be split
@@ -125,7 +127,7 @@ func (a *account) waits() bool { return a.Stream && !a.explained }
 
 // startsUnseen reports whether no first chunk shows, or ever will, when its prompt was done.
 func (a *account) startsUnseen() bool {
-	return !a.Stream || (a.Chunk == steps.Forever && a.End != steps.Forever)
+	return !a.Stream || (a.Chunk == Forever && a.End != Forever)
 }
 
 func (r *Request) publish() {

@@ -5,8 +5,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"ttftproxy/internal/steps"
 )
 
 // run is a series of steps that each leave a stream's prompt unfinished, as in a burst of long prompts.
@@ -51,7 +49,7 @@ func (l *Ledger) boundRun(s stretch) {
 		return
 	}
 	r.high = cmp.Or(r.high, math.Inf(1))
-	for _, m := range append([]steps.Mark{s.mark}, s.marks...) {
+	for _, m := range append([]Mark{s.mark}, s.marks...) {
 		if m.Witnesses == 0 || m.End-end < longest {
 			return
 		}
@@ -76,7 +74,7 @@ func (l *Ledger) mayCarry(s stretch) bool {
 
 // pricesAround returns the price of the open prompts that must be done by a mark, since they are
 // served in order, and of those up to the next stream's, which may be partly done.
-func (l *Ledger) pricesAround(b *book, m steps.Mark) (finished, next time.Duration) {
+func (l *Ledger) pricesAround(b *book, m Mark) (finished, next time.Duration) {
 	for r := range l.present(b, m.End) {
 		switch price := l.prices.of(r.size); {
 		case r.promptDone:

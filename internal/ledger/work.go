@@ -3,8 +3,6 @@ package ledger
 import (
 	"math"
 	"time"
-
-	"ttftproxy/internal/steps"
 )
 
 const (
@@ -133,7 +131,7 @@ func (s stretch) endOfLongSteps() time.Duration {
 		}
 		end = m.End
 	}
-	return steps.Forever
+	return Forever
 }
 
 // dueWork is the prompt work that must lie in a stretch, by the prices alone.
@@ -161,7 +159,7 @@ func (s stretch) roomUntil(chunk time.Duration) (room time.Duration) {
 			return room
 		}
 	}
-	return steps.Forever
+	return Forever
 }
 
 // leeway is how much longer than expected some prompts may have taken in all.
@@ -169,7 +167,7 @@ func (l *Ledger) leeway(work []share, plain time.Duration) (leeway time.Duration
 	for _, w := range work {
 		r := w.request
 		if !l.prices.covers(r.size) {
-			return steps.Forever
+			return Forever
 		}
 		leeway += max(0, 2*l.prices.high(r.size)+plain/2-r.work-w.length)
 	}
@@ -210,7 +208,7 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 		guessed := (st.kind == Several && !st.onIdle) || 4*(all-st.unexplained-w.length) > w.length
 		r.shared = r.shared || guessed
 	}
-	newest := steps.Never
+	newest := Never
 	for _, r := range s.firsts {
 		newest = max(newest, r.Headers)
 		l.finishPrompt(s.book, r)
@@ -240,7 +238,7 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 // one that came at a later time. The budget then had room for a turn of each.
 func (s stretch) noteOvertaking(st *step, newest time.Duration) {
 	overtaken := func(r *Request) bool { return !r.promptDone && !r.startsUnseen() && r.Headers < newest-s.plain }
-	if newest == steps.Never {
+	if newest == Never {
 		return
 	}
 	var work, count time.Duration
@@ -261,13 +259,13 @@ func (s stretch) noteOvertaking(st *step, newest time.Duration) {
 
 func (l *Ledger) finishPrompt(b *book, r *Request) {
 	r.promptDone = true
-	if r.Token == steps.Forever && r.End != steps.Forever {
+	if r.Token == Forever && r.End != Forever {
 		r.explained = true // it will have no TTFT
 	}
 	if r.engine == b.engine {
 		b.running = append(b.running, r)
 	}
-	if r.work > 0 && !r.shared && r.Chunk != steps.Forever && l.stride == 1 {
+	if r.work > 0 && !r.shared && r.Chunk != Forever && l.stride == 1 {
 		l.prices.add(r.size, r.measured)
 	}
 	r.publish()

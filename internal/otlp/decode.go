@@ -1,5 +1,5 @@
 // Package otlp speaks OpenTelemetry's protocol for traces, over HTTP and gRPC: it takes the engine's spans in,
-// passes them on, and sends a span for each request. It imports timing, and knows nothing of the relay.
+// passes them on, and sends a span for each request.
 package otlp
 
 import (
@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"ttftproxy/internal/polite"
-	"ttftproxy/timing"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 )
 
 const maxRequestID = 300
@@ -35,8 +35,9 @@ type walker struct {
 func (w *walker) fields(message []byte) func(yield func(field) bool) {
 	return func(yield func(field) bool) {
 		for len(message) > 0 && !w.broken {
-			w.count++
-			polite.PauseEach(w.count)
+			if w.count++; w.count%64 == 0 {
+				budget.Pause()
+			}
 			f, size := readField(message)
 			if size < 0 {
 				w.broken = true
@@ -90,7 +91,7 @@ func (w *walker) eachSpan(batch []byte, call func(span []byte)) {
 
 // Decode gives accept the spans of the engine's requests in a batch, a few at a time, and counts all spans.
 // A batch that is broken anywhere gives none.
-func Decode(batch []byte, accept func([]timing.Span)) (count int, err error) {
+func Decode(batch []byte, accept func([]record.Span)) (count int, err error) {
 	const few = 256
 	var w walker
 	w.eachSpan(batch, func(span []byte) {
@@ -100,7 +101,7 @@ func Decode(batch []byte, accept func([]timing.Span)) (count int, err error) {
 	if w.broken {
 		return 0, errNotOTLP
 	}
-	var spans []timing.Span
+	var spans []record.Span
 	w.eachSpan(batch, func(span []byte) {
 		if s, isRequest := w.readSpan(span); isRequest {
 			spans = append(spans, s)
@@ -116,9 +117,9 @@ func Decode(batch []byte, accept func([]timing.Span)) (count int, err error) {
 	return count, nil
 }
 
-func (w *walker) readSpan(span []byte) (s timing.Span, isRequest bool) {
+func (w *walker) readSpan(span []byte) (s record.Span, isRequest bool) {
 	const traceID, spanID, name, start, attribute = 1, 2, 5, 7, 9
-	s = timing.Span{Start: time.Unix(0, 0), TTFT: -1, Queue: -1, Prefill: -1, Decode: -1, E2E: -1, PromptTokens: -1, OutputTokens: -1}
+	s = record.Span{Start: time.Unix(0, 0), TTFT: -1, Queue: -1, Prefill: -1, Decode: -1, E2E: -1, PromptTokens: -1, OutputTokens: -1}
 	for f := range w.fields(span) {
 		switch f.number {
 		case traceID:
@@ -136,7 +137,7 @@ func (w *walker) readSpan(span []byte) (s timing.Span, isRequest bool) {
 	return s, isRequest && s.RequestID != ""
 }
 
-func (w *walker) readAttribute(attribute []byte, s *timing.Span) {
+func (w *walker) readAttribute(attribute []byte, s *record.Span) {
 	const keyField, valueField = 1, 2
 	var key, text []byte
 	n := -1.0

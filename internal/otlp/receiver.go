@@ -15,8 +15,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/internal/polite"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 const protobufType, jsonType = "application/x-protobuf", "application/json"
@@ -30,6 +29,8 @@ type refusal struct {
 // gRPC's codes.
 const invalidArgument, resourceExhausted, unimplemented, unavailable = 3, 8, 12, 14
 
+var noRoom = &refusal{http.StatusServiceUnavailable, unavailable, "there is no room for the batch just now, within limits.memory"}
+
 func badBatch(err error) *refusal {
 	return &refusal{http.StatusBadRequest, invalidArgument, err.Error()}
 }
@@ -39,14 +40,14 @@ type Receiver struct {
 	maxBytes int
 	budget   *budget.Budget
 	log      *zap.Logger
-	accept   func([]timing.Span)
+	accept   func([]record.Span)
 	onward   *Sender
 	decoding chan struct{}
 }
 
 // NewReceiver returns a Receiver that gives accept the spans of the engine's requests. onward, if set,
 // passes on each whole batch.
-func NewReceiver(maxBytes int, b *budget.Budget, accept func([]timing.Span), onward *Sender, log *zap.Logger) *Receiver {
+func NewReceiver(maxBytes int, b *budget.Budget, accept func([]record.Span), onward *Sender, log *zap.Logger) *Receiver {
 	return &Receiver{maxBytes: maxBytes, budget: b, log: log, accept: accept, onward: onward, decoding: make(chan struct{}, 1)}
 }
 
@@ -100,6 +101,11 @@ func (rc *Receiver) take(r *http.Request, body io.Reader, coding string, isJSON 
 	defer func() { <-rc.decoding }()
 	var err error
 	if isJSON {
+		if memory := memoryOfJSON(batch); memory > rc.budget.EngineBytes() {
+			return &refusal{http.StatusRequestEntityTooLarge, resourceExhausted, "in JSON the batch is too large for limits.memory; send smaller ones, or protobuf"}
+		} else if !claim.Resize(rc.budget, claim.Bytes()+memory, budget.Spans) {
+			return noRoom
+		}
 		if batch, err = fromJSON(batch); err != nil {
 			return badBatch(err)
 		}
@@ -127,11 +133,11 @@ func (rc *Receiver) read(body io.Reader, coding string, claim *budget.Claim) (ba
 	default:
 		return nil, &refusal{http.StatusUnsupportedMediaType, unimplemented, "the only compression for spans is gzip"}
 	}
-	for body = (polite.Reader{Reader: body}); len(batch) <= rc.maxBytes; {
+	for body = (budget.PacedReader{Reader: body}); len(batch) <= rc.maxBytes; {
 		if len(batch) == cap(batch) {
 			size := min(2*len(batch)+8<<10, rc.maxBytes+1)
 			if !claim.Resize(rc.budget, size+unzipper, budget.Spans) {
-				return nil, &refusal{http.StatusServiceUnavailable, unavailable, "there is no room for the batch just now, within limits.memory"}
+				return nil, noRoom
 			}
 			batch = slices.Grow(batch, size-len(batch))
 		}

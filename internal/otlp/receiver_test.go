@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 func labBatch() []byte {
@@ -55,13 +55,13 @@ func zipped(body []byte) []byte {
 }
 
 type taken struct {
-	spans  []timing.Span
+	spans  []record.Span
 	onward *Sender
 }
 
 func (got *taken) receiver(maxBytes int, b *budget.Budget) *Receiver {
 	got.onward = &Sender{target: new(Target), name: "itself", batches: make(chan batch, 1)}
-	return NewReceiver(maxBytes, b, func(spans []timing.Span) { got.spans = append(got.spans, spans...) }, got.onward, zap.NewNop())
+	return NewReceiver(maxBytes, b, func(spans []record.Span) { got.spans = append(got.spans, spans...) }, got.onward, zap.NewNop())
 }
 
 func (got *taken) forwarded() int {
@@ -178,7 +178,7 @@ func FuzzBatch(f *testing.F) {
 		}
 		var whole trace.TracesData
 		notProtobuf := proto.Unmarshal(body, &whole)
-		count, err := Decode(body, func([]timing.Span) {})
+		count, err := Decode(body, func([]record.Span) {})
 		want := 0
 		for _, resource := range whole.GetResourceSpans() {
 			for _, scope := range resource.GetScopeSpans() {
@@ -189,4 +189,17 @@ func FuzzBatch(f *testing.F) {
 			t.Errorf("%d spans and %v; the library has %d and %v", count, err, want, notProtobuf)
 		}
 	})
+}
+
+func TestAJSONBatchThatWouldNotFitOnceParsedIsRefusedUnparsed(t *testing.T) {
+	b, w := budget.New(budget.Least), httptest.NewRecorder()
+	r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"resourceSpans":[`+strings.Repeat("{},", 100_000)+`{}]}`))
+	r.Header.Set("Content-Type", jsonType)
+	if new(taken).receiver(1<<20, b).ServeHTTP(w, r); w.Code != 413 || !strings.Contains(w.Body.String(), "protobuf") || b.Used() != 0 {
+		t.Errorf("%d %s, with %d bytes claimed", w.Code, w.Body, b.Used())
+	}
+}
+
+func appendMessage(dst []byte, number protowire.Number, message []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(dst, number, protowire.BytesType), message)
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"math"
+	"os"
 	"regexp"
 	"strconv"
 	"sync"
@@ -13,20 +14,21 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
+	"go.opentelemetry.io/otel/sdk/resource"
 	sdk "go.opentelemetry.io/otel/sdk/trace"
-	api "go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace"
 	"go.uber.org/zap"
 
 	"ttftproxy/internal/budget"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 const (
-	// queuedRequests and queuedBytes bound what waits for the collector: the proxy's own, and the engine's.
-	queuedRequests, queuedBytes = 2048, 16 << 20
-	queuedBatches               = 1024
-	batchRequests               = 128
+	// queuedSpans bounds the proxy's own that wait for the collector. Each takes about spanBytes.
+	queuedSpans, spanBytes = 16_384, 2 << 10
 	// senderHeader lets a proxy know its own batches, which it would otherwise pass on for ever.
 	senderHeader = "x-ttftproxy-sender"
 )
@@ -39,57 +41,62 @@ type SenderOptions struct {
 	Version, Instance string
 	// SlowerThan, if set, keeps only the requests that failed, or whose TTFT (or else duration) is that long.
 	SlowerThan time.Duration
-	// Lookup returns the record of a request, running or ended, or nil.
-	Lookup   func(timingID string) *timing.Record
-	Budget   *budget.Budget
-	Registry prometheus.Registerer
-	Log      *zap.Logger
+	Budget     *budget.Budget
+	Registry   prometheus.Registerer
+	Log        *zap.Logger
 }
 
-// Sender is the timing.Sink that sends a span for each request to a collector. It also passes on the engine's spans.
+// Sender is the record.Sink that sends a span for each request to a collector. It also passes on the engine's spans.
 // It never makes its callers wait: what the collector cannot take in time is dropped and counted.
 type Sender struct {
-	timing.Discard
+	record.Discard
 	SenderOptions
 	target   *Target
 	client   otlptrace.Client
 	name     string
-	envelope envelope
+	provider *sdk.TracerProvider
+	tracer   trace.Tracer
+	queued   atomic.Int64 // spans in the provider's queue
 
-	requests chan *timing.Record
-	batches  chan batch
-	bytes    atomic.Int64 // in batches
-	closing  chan struct{}
-	giveUp   context.CancelFunc
-	working  sync.WaitGroup
-	failing  atomic.Bool
+	batches chan batch   // the engine's
+	bytes   atomic.Int64 // in batches
+	closing chan struct{}
+	passing sync.WaitGroup
 
+	sending       context.Context
+	giveUp        context.CancelFunc
+	failing       atomic.Bool
 	sent, dropped *prometheus.CounterVec
-}
-
-// batch is an export request in protobuf.
-type batch struct {
-	bytes []byte
-	spans int
 }
 
 // NewSender starts sending to a target. Nothing is connected to before there is a span.
 func NewSender(t *Target, o SenderOptions) (*Sender, error) {
-	s := &Sender{
-		SenderOptions: o, target: t, name: rand.Text(), envelope: newEnvelope(o.Version, o.Instance),
-		requests: make(chan *timing.Record, queuedRequests), batches: make(chan batch, queuedBatches), closing: make(chan struct{}),
-	}
+	s := &Sender{SenderOptions: o, target: t, name: rand.Text(), batches: make(chan batch, queuedBatches), closing: make(chan struct{})}
 	t.headers[senderHeader] = s.name
 	s.client = t.client()
-	if err := s.client.Start(context.Background()); err != nil {
+	exporter, err := otlptrace.New(context.Background(), s.client)
+	if err != nil {
 		return nil, fmt.Errorf("otlp.endpoint: %w", err)
 	}
+	s.sending, s.giveUp = context.WithCancel(context.Background())
+	s.provider = s.newProvider(countingExporter{exporter, s})
+	s.tracer = s.provider.Tracer("ttftproxy", trace.WithInstrumentationVersion(o.Version))
 	s.register()
-	var ctx context.Context
-	ctx, s.giveUp = context.WithCancel(context.Background())
-	s.working.Go(func() { s.sendRequests(ctx) })
-	s.working.Go(func() { s.passBatches(ctx) })
+	s.passing.Go(s.passBatches)
 	return s, nil
+}
+
+// newProvider returns OpenTelemetry's own, which reads the variables for the sampler, the resource and the batches.
+func (s *Sender) newProvider(exporter sdk.SpanExporter) *sdk.TracerProvider {
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { s.Log.Warn("ignoring an OTEL_ variable", zap.Error(err)) }))
+	own := resource.NewSchemaless(
+		attribute.String("service.name", "ttftproxy"), attribute.String("service.version", s.Version), attribute.String("service.instance.id", s.Instance))
+	named, _ := resource.Merge(own, resource.Environment()) // it fails only on two schemas
+	batching := []sdk.BatchSpanProcessorOption{sdk.WithMaxQueueSize(queuedSpans)}
+	if os.Getenv("OTEL_BSP_SCHEDULE_DELAY") == "" {
+		batching = append(batching, sdk.WithBatchTimeout(time.Second))
+	}
+	return sdk.NewTracerProvider(sdk.WithBatcher(exporter, batching...), sdk.WithResource(named), sdk.WithIDGenerator(givenIDs{}))
 }
 
 func (s *Sender) register() {
@@ -107,116 +114,51 @@ func (s *Sender) register() {
 	s.Registry.MustRegister(s.sent, s.dropped)
 }
 
-// wanted asks the sampler as an SDK would, so that all services of a trace decide alike.
-func (s *Sender) wanted(r *timing.Record) bool {
-	if s.target.sampler == nil || (!r.Outcome.Failed() && *cmp.Or(r.TTFT, r.Duration) < 1e3*s.SlowerThan.Seconds()) {
-		return false
-	}
-	id, ctx := api.TraceID(traceID(r)), context.Background()
-	if p := r.Parent; p != nil {
-		flags := api.TraceFlags(0).WithSampled(p.Sampled)
-		ctx = api.ContextWithRemoteSpanContext(ctx, api.NewSpanContext(api.SpanContextConfig{TraceID: id, SpanID: p.SpanID, TraceFlags: flags}))
-	}
-	return s.target.sampler.ShouldSample(sdk.SamplingParameters{ParentContext: ctx, TraceID: id}).Decision == sdk.RecordAndSample
-}
-
-func recordBytes(r *timing.Record) int { return 4<<10 + timing.ChoiceBytes*len(r.Choices) }
-
-// Settled implements timing.Sink.
-func (s *Sender) Settled(r *timing.Record) {
-	if s.wanted(r) && !offer(s.requests, r, s.Budget, recordBytes(r)) {
-		s.dropped.WithLabelValues(ofProxy, queueFull).Add(float64(spanCount(r)))
+// Settled implements record.Sink.
+func (s *Sender) Settled(r *record.Request) {
+	slow := *cmp.Or(r.TTFT, r.Duration) >= 1e3*s.SlowerThan.Seconds()
+	if !s.target.onlyEngine && (slow || r.Outcome.Failed()) {
+		traceRequest(s.tracer, r, s.makeRoom)
 	}
 }
 
-// PassOn keeps a batch of the engine's, to send it as it is.
-func (s *Sender) PassOn(bytes []byte, spans int) {
-	b := batch{bytes, spans}
-	if s.bytes.Add(int64(cap(bytes))) > int64(max(queuedBytes, cap(bytes))) || !offer(s.batches, b, s.Budget, s.memoryOf(b)) {
-		s.bytes.Add(-int64(cap(bytes)))
-		s.dropped.WithLabelValues(ofEngine, queueFull).Add(float64(spans))
-	}
-}
-
-// memoryOf is what a batch takes at most. It is copied to be sent, and for JSON it must be unmarshalled.
-func (s *Sender) memoryOf(b batch) int {
-	if s.target.Protocol == protocolJSON {
-		return cap(b.bytes) + 100*len(b.bytes)
-	}
-	return cap(b.bytes) + len(b.bytes)
-}
-
-func offer[T any](queue chan<- T, item T, b *budget.Budget, bytes int) bool {
-	if !b.Take(bytes, budget.Queued) {
-		return false
-	}
-	select {
-	case queue <- item:
+// makeRoom keeps the provider's queue from filling, since that would drop spans uncounted, and outside the budget.
+func (s *Sender) makeRoom(spans int) bool {
+	if s.queued.Add(int64(spans)) <= queuedSpans && s.Budget.Take(spans*spanBytes, budget.Queued) {
 		return true
-	default:
-		b.Add(-bytes)
-		return false
 	}
+	s.queued.Add(-int64(spans))
+	s.dropped.WithLabelValues(ofProxy, queueFull).Add(float64(spans))
+	return false
 }
 
-// next waits for an item. Once the sender is closing it returns only those that are there.
-func next[T any](queue <-chan T, closing <-chan struct{}, timeout <-chan time.Time) (item T, ok bool) {
-	select {
-	case item = <-queue:
-		return item, true
-	case <-timeout:
-		return item, false
-	case <-closing:
-		if len(queue) == 0 {
-			return item, false
-		}
-		return <-queue, true
-	}
+// countingExporter accounts for the spans that leave the provider's queue.
+type countingExporter struct {
+	sdk.SpanExporter
+	*Sender
 }
 
-func (s *Sender) sendRequests(ctx context.Context) {
-	for r, more := next(s.requests, s.closing, nil); more; r, more = next(s.requests, s.closing, nil) {
-		var spans batch
-		claimed, timeout := 0, time.After(s.target.delay)
-		for count := 1; more; count++ {
-			spans.add(requestSpans(r, s.Lookup))
-			claimed += recordBytes(r)
-			if count == batchRequests {
-				break
-			}
-			r, more = next(s.requests, s.closing, timeout)
-		}
-		s.upload(ctx, ofProxy, s.envelope.around(spans))
-		s.Budget.Add(-claimed)
-	}
+func (e countingExporter) ExportSpans(_ context.Context, spans []sdk.ReadOnlySpan) error {
+	budget.Pause()
+	e.count(ofProxy, len(spans), e.SpanExporter.ExportSpans(e.sending, spans))
+	e.queued.Add(-int64(len(spans)))
+	e.Budget.Add(-len(spans) * spanBytes)
+	return nil
 }
 
-func (s *Sender) passBatches(ctx context.Context) {
-	for b, more := next(s.batches, s.closing, nil); more; b, more = next(s.batches, s.closing, nil) {
-		s.upload(ctx, ofEngine, b)
-		s.bytes.Add(-int64(cap(b.bytes)))
-		s.Budget.Add(-s.memoryOf(b))
-	}
-}
-
-func (s *Sender) upload(ctx context.Context, origin string, b batch) {
-	resources, err := b.resources(s.target.Protocol == protocolJSON)
-	if err == nil {
-		err = s.client.UploadTraces(ctx, resources)
-	}
-	lost := min(b.spans, spansLost(err))
-	if lost == 0 {
-		err = nil
-	}
+// count takes note of how an upload went.
+func (s *Sender) count(origin string, spans int, err error) {
+	lost := min(spans, spansLost(err))
 	s.dropped.WithLabelValues(origin, sendFailed).Add(float64(lost))
-	s.sent.WithLabelValues(origin).Add(float64(b.spans - lost))
-	if was := s.failing.Swap(err != nil); err != nil && !was {
-		s.Log.Warn("cannot send spans to otlp.endpoint; dropping them until that works again", zap.String("cause", fmt.Sprintf("%.300s", s.target.secrets.Hide(fmt.Sprintf("%.1000v", err)))))
+	s.sent.WithLabelValues(origin).Add(float64(spans - lost))
+	if was := s.failing.Swap(lost > 0); lost > 0 && !was {
+		cause := s.target.secrets.Hide(fmt.Sprintf("%.1000v", err))
+		s.Log.Warn("cannot send spans to otlp.endpoint; dropping them until that works again", zap.String("cause", fmt.Sprintf("%.300s", cause)))
 	}
 }
 
 // partialSuccess matches the client's error for a batch that was taken in part, or with a warning. Its type is not exported.
-var partialSuccess = regexp.MustCompile(`(?s)^OTLP partial success: .*\((\d{1,9}) spans rejected\)$`)
+var partialSuccess = regexp.MustCompile(`(?s)^(?:traces export: )?OTLP partial success: .*\((\d{1,9}) spans rejected\)$`)
 
 // spansLost is how many spans an upload's error cost, at most.
 func spansLost(err error) int {
@@ -232,9 +174,10 @@ func spansLost(err error) int {
 
 // Close sends what is waiting. When ctx ends it drops the rest.
 func (s *Sender) Close(ctx context.Context) {
-	close(s.closing)
+	defer s.giveUp()
 	defer context.AfterFunc(ctx, s.giveUp)()
-	s.working.Wait()
-	s.giveUp()
-	_ = s.client.Stop(ctx) // it fails only if ctx has ended
+	_ = s.provider.ForceFlush(context.WithoutCancel(ctx)) // its exporter returns no error
+	close(s.closing)
+	s.passing.Wait()
+	_ = s.provider.Shutdown(s.sending) // it fails only if ctx has ended
 }

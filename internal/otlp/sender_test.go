@@ -1,6 +1,7 @@
 package otlp
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"fmt"
@@ -14,20 +15,20 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	trace "go.opentelemetry.io/proto/otlp/trace/v1"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 	"google.golang.org/protobuf/proto"
 
-	"ttftproxy/internal/admin"
 	"ttftproxy/internal/budget"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 const clientTrace = "4bf92f3577b34da6a3ce929d0e0e4736"
 
-func record(n int, change func(*timing.Record)) *timing.Record {
-	r := &timing.Record{
-		ID: fmt.Sprintf("%032x", n), Time: time.Unix(100, 0), Endpoint: "chat", Model: "m", Outcome: timing.OK, Status: 200, FinishReason: "stop",
-		TTFT: new(90.5), Duration: new(200.0), Tokens: &timing.Tokens{Prompt: new(12), Output: new(7)}, Labels: map[string]string{"team": "chat"},
-		Phases: &timing.Phases{Frontend: new(10.25), StepWait: new(20.0), Engine: new(60.25)}, Inferred: []string{"step_wait"},
+func request(n int, change func(*record.Request)) *record.Request {
+	r := &record.Request{
+		ID: fmt.Sprintf("%032x", n), Time: time.Unix(100, 0), Endpoint: "chat", Model: "m", Outcome: record.OK, Status: 200, FinishReason: "stop",
+		TTFT: new(90.5), Duration: new(200.0), Tokens: &record.Tokens{Prompt: new(12), Output: new(7)}, Labels: map[string]string{"team": "chat"},
+		Phases: &record.Phases{Frontend: new(10.25), StepWait: new(20.0), Engine: new(60.25)}, Inferred: []string{"step_wait"},
 	}
 	if change != nil {
 		change(r)
@@ -35,21 +36,24 @@ func record(n int, change func(*timing.Record)) *timing.Record {
 	return r
 }
 
-func under(sampled bool) func(*timing.Record) {
-	return func(r *timing.Record) {
-		r.TraceID, r.Parent = clientTrace, &timing.Parent{SpanID: [8]byte{7: 9}, Sampled: sampled, State: "a=1"}
+func under(sampled bool) func(*record.Request) {
+	return func(r *record.Request) {
+		r.TraceID, r.Parent = clientTrace, &record.Parent{SpanID: [8]byte{7: 9}, Sampled: sampled, State: "a=1"}
 	}
 }
 
 func serve(t *testing.T, rc func() *Receiver) string {
 	server := httptest.NewUnstartedServer(nil)
-	server.Config = admin.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetHTTP1(true)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == ExportPath {
 			rc().ServeGRPC(w, r)
 		} else {
 			rc().ServeHTTP(w, r)
 		}
-	}), zap.NewNop())
+	})
 	server.Start()
 	t.Cleanup(server.Close)
 	return server.URL
@@ -60,7 +64,7 @@ func newSender(t *testing.T, s Settings, o SenderOptions) *Sender {
 	if err != nil {
 		t.Fatal(err)
 	}
-	o.Registry, o.Log = prometheus.NewRegistry(), zap.NewNop()
+	o.Registry, o.Log = prometheus.NewRegistry(), cmp.Or(o.Log, zap.NewNop())
 	sender, err := NewSender(target, o)
 	if err != nil {
 		t.Fatal(err)
@@ -71,7 +75,7 @@ func newSender(t *testing.T, s Settings, o SenderOptions) *Sender {
 // collect returns the batches that a collector has once a sender has closed.
 func collect(t *testing.T, protocol string, o SenderOptions, use func(*Sender)) (all []*trace.TracesData) {
 	kept := &Sender{target: new(Target), name: "collector", batches: make(chan batch, 100)}
-	rc := NewReceiver(1<<20, nil, func([]timing.Span) {}, kept, zap.NewNop())
+	rc := NewReceiver(1<<20, nil, func([]record.Span) {}, kept, zap.NewNop())
 	s := newSender(t, Settings{Endpoint: serve(t, func() *Receiver { return rc }), Protocol: protocol}, o)
 	use(s)
 	s.Close(t.Context())
@@ -86,12 +90,11 @@ func collect(t *testing.T, protocol string, o SenderOptions, use func(*Sender)) 
 
 func TestARequestIsASpanUnderItsClientsWithItsPhasesAndItsLinks(t *testing.T) {
 	t.Setenv("OTEL_SERVICE_NAME", "edge")
-	culprit := record(2, func(r *timing.Record) { r.Labels = map[string]string{"team": "rag"} })
-	victim := record(1, under(true))
-	victim.WaitedFor = []timing.Wait{{ID: culprit.ID, Ms: 40}, {ID: "forgotten", Ms: 1}}
-	lookup := func(id string) *timing.Record { return map[string]*timing.Record{culprit.ID: culprit}[id] }
+	culprit := request(2, func(r *record.Request) { r.Labels = map[string]string{"team": "rag"} })
+	victim := request(1, under(true))
+	victim.WaitedFor = []record.Wait{{ID: culprit.ID, Ms: 40, Sender: &record.Sender{Labels: culprit.Labels}}}
 	for _, protocol := range []string{protocolGRPC, protocolProtobuf} {
-		got := collect(t, protocol, SenderOptions{Lookup: lookup}, func(s *Sender) { s.Settled(victim); s.Settled(culprit) })
+		got := collect(t, protocol, SenderOptions{}, func(s *Sender) { s.Settled(victim); s.Settled(culprit) })
 		resource := got[0].GetResourceSpans()[0]
 		spans := resource.GetScopeSpans()[0].GetSpans()
 		root, other, text := spans[0], spans[4], strings.Join(strings.Fields(fmt.Sprint(resource)), " ")
@@ -135,10 +138,10 @@ func TestTheEnginesSpansArePassedOnAsTheyCame(t *testing.T) {
 }
 
 func TestSamplingAndSlownessChooseTheRequests(t *testing.T) {
-	records := map[string]*timing.Record{
-		"a": record(1, under(true)), "b": record(2, under(false)), "c": record(3, nil),
-		"d": record(4, func(r *timing.Record) { r.Outcome = timing.Truncated }),
-		"e": record(5, func(r *timing.Record) { r.TTFT, r.Outcome = nil, timing.ClientGone }),
+	records := map[string]*record.Request{
+		"a": request(1, under(true)), "b": request(2, under(false)), "c": request(3, nil),
+		"d": request(4, func(r *record.Request) { r.Outcome = record.Truncated }),
+		"e": request(5, func(r *record.Request) { r.TTFT, r.Outcome = nil, record.ClientGone }),
 	}
 	for _, c := range []struct {
 		variables, want string
@@ -150,10 +153,9 @@ func TestSamplingAndSlownessChooseTheRequests(t *testing.T) {
 	} {
 		t.Run(c.variables, func(t *testing.T) {
 			setVariables(t, c.variables)
-			target, _ := NewTarget(Settings{Endpoint: "http://c"}, nil)
-			s, got := &Sender{target: target, SenderOptions: SenderOptions{SlowerThan: c.slowerThan}}, ""
+			got := ""
 			for _, name := range "abcde" {
-				if s.wanted(records[string(name)]) {
+				if len(collect(t, protocolProtobuf, SenderOptions{SlowerThan: c.slowerThan}, func(s *Sender) { s.Settled(records[string(name)]) })) > 0 {
 					got += string(name)
 				}
 			}
@@ -165,7 +167,7 @@ func TestSamplingAndSlownessChooseTheRequests(t *testing.T) {
 }
 
 func TestACollectorThatHangsMakesNobodyWaitAndEveryLossIsCounted(t *testing.T) {
-	const requests, batches = 3 * queuedRequests, 2 * queuedBatches
+	const requests, batches = queuedSpans, 2 * queuedBatches
 	release := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-release }))
 	defer server.Close()
@@ -173,7 +175,7 @@ func TestACollectorThatHangsMakesNobodyWaitAndEveryLossIsCounted(t *testing.T) {
 	b := budget.New(budget.Default)
 	s := newSender(t, Settings{Endpoint: server.URL}, SenderOptions{Budget: b})
 	for i := range requests {
-		s.Settled(record(i+1, nil))
+		s.Settled(request(i+1, nil))
 	}
 	for range batches {
 		s.PassOn(labBatch(), 2)
@@ -193,7 +195,7 @@ func TestAProxyThatPointsAtItselfPassesNothingRound(t *testing.T) {
 	for _, protocol := range []string{protocolGRPC, protocolProtobuf} {
 		own := make(chan *Receiver, 1)
 		s := newSender(t, Settings{Endpoint: serve(t, func() *Receiver { return <-own }), Protocol: protocol}, SenderOptions{})
-		own <- NewReceiver(1<<20, nil, func([]timing.Span) { t.Error("it took its own batch") }, s, zap.NewNop())
+		own <- NewReceiver(1<<20, nil, func([]record.Span) { t.Error("it took its own batch") }, s, zap.NewNop())
 		s.PassOn(labBatch(), 2)
 		if s.Close(t.Context()); testutil.ToFloat64(s.dropped.WithLabelValues(ofEngine, sendFailed)) != 2 {
 			t.Errorf("%s: it was not refused", protocol)
@@ -214,5 +216,18 @@ func TestOnlyTheSpansThatACollectorRejectsCountAsLost(t *testing.T) {
 		if sent, lost := testutil.ToFloat64(s.sent.WithLabelValues(ofEngine)), testutil.ToFloat64(s.dropped.WithLabelValues(ofEngine, sendFailed)); int(lost) != rejected || sent+lost != 2 {
 			t.Errorf("%d rejected: %v sent and %v lost", rejected, sent, lost)
 		}
+	}
+}
+
+func TestAWrongSamplerIsLoggedAndTheDefaultUsed(t *testing.T) {
+	for _, variables := range []string{"TRACES_SAMPLER=jaeger_remote", "TRACES_SAMPLER=traceidratio TRACES_SAMPLER_ARG=10"} {
+		t.Run(variables, func(t *testing.T) {
+			setVariables(t, variables)
+			core, logs := observer.New(zap.WarnLevel)
+			got := collect(t, protocolProtobuf, SenderOptions{Log: zap.New(core)}, func(s *Sender) { s.Settled(request(1, nil)) })
+			if len(got) != 1 || logs.Len() != 1 {
+				t.Errorf("%d batches, and logged %v", len(got), logs.All())
+			}
+		})
 	}
 }

@@ -1,77 +1,94 @@
 package otlp
 
 import (
+	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	common "go.opentelemetry.io/proto/otlp/common/v1"
-	trace "go.opentelemetry.io/proto/otlp/trace/v1"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
 
 	"ttftproxy/internal/engine"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
-// traceID is the client's, or else the timing id, which has the same form.
-func traceID(r *timing.Record) []byte {
-	id := r.ID
-	if r.Parent != nil {
-		id = r.TraceID
+// ids are those of a request's span, or of one of its phases. They follow from the timing id, so that a link
+// can name a span that has not been sent yet.
+func ids(timingID string, sender record.Sender, phase string) trace.SpanContext {
+	sum := sha256.Sum256([]byte(timingID + phase))
+	traceID, _ := trace.TraceIDFromHex(timingID) // it has that form
+	if sender.Parent != nil {
+		traceID, _ = trace.TraceIDFromHex(sender.TraceID)
 	}
-	bytes, _ := hex.DecodeString(id)
-	return bytes
+	return trace.NewSpanContext(trace.SpanContextConfig{TraceID: traceID, SpanID: trace.SpanID(sum[:8])})
 }
 
-// spanID follows from the timing id, so that a link can name a span that has not been sent yet.
-func spanID(r *timing.Record, phase string) []byte {
-	sum := sha256.Sum256([]byte(r.ID + phase))
-	return sum[:8]
+// givenIDs is the SDK's generator of ids, and the key under which it finds them in a context.
+type givenIDs struct{}
+
+func (g givenIDs) NewIDs(ctx context.Context) (trace.TraceID, trace.SpanID) {
+	given := ctx.Value(g).(trace.SpanContext)
+	return given.TraceID(), given.SpanID()
 }
 
-func spanCount(r *timing.Record) int {
-	count := 1
+func (g givenIDs) NewSpanID(ctx context.Context, _ trace.TraceID) trace.SpanID {
+	return ctx.Value(g).(trace.SpanContext).SpanID()
+}
+
+// traceRequest makes a request's span, and a child for each phase, if the sampler wants them and there is room.
+func traceRequest(tracer trace.Tracer, r *record.Request, hasRoom func(spans int) bool) {
+	at := func(ms float64) trace.SpanEventOption {
+		return trace.WithTimestamp(r.Time.Add(time.Duration(ms*1e3+0.5) * time.Microsecond))
+	}
+	sender := record.Sender{TraceID: r.TraceID, Parent: r.Parent}
+	own := ids(r.ID, sender, "")
+	ctx := context.WithValue(context.Background(), givenIDs{}, own)
+	if p := r.Parent; p != nil {
+		state, _ := trace.ParseTraceState(p.State) // a malformed one is to be dropped
+		ctx = trace.ContextWithRemoteSpanContext(ctx, own.WithSpanID(p.SpanID).WithTraceState(state).WithTraceFlags(trace.FlagsSampled.WithSampled(p.Sampled)))
+	}
+	ctx, root := tracer.Start(ctx, strings.TrimSpace(operation(r)+" "+strings.ToValidUTF8(r.Model, "?")), trace.WithSpanKind(trace.SpanKindServer), at(0))
+	spans := 1
 	for range r.Phases.All {
-		count++
+		spans++
 	}
-	return count
-}
-
-// requestSpans returns a request's span, and then a child for each phase. lookup finds the requests that it waited for.
-func requestSpans(r *timing.Record, lookup func(timingID string) *timing.Record) []*trace.Span {
-	at := func(ms float64) uint64 { return uint64(r.Time.UnixNano()) + 1e3*uint64(ms*1e3+0.5) }
-	root := &trace.Span{
-		TraceId: traceID(r), SpanId: spanID(r, ""), Name: strings.TrimSpace(operation(r) + " " + r.Model), Kind: trace.Span_SPAN_KIND_SERVER,
-		StartTimeUnixNano: at(0), EndTimeUnixNano: at(*r.Duration), Attributes: describe(r), Links: links(r, lookup),
+	if !root.IsRecording() || !hasRoom(spans) {
+		return
 	}
-	if r.Parent != nil {
-		root.ParentSpanId, root.TraceState = r.Parent.SpanID[:], r.Parent.State
+	root.SetAttributes(describe(r)...)
+	for _, wait := range r.WaitedFor {
+		if wait.Sender != nil {
+			var a attributes
+			a.number("ttftproxy.waited_ms", &wait.Ms)
+			a.sender(wait.ID, wait.Sender.Labels)
+			root.AddLink(trace.Link{SpanContext: ids(wait.ID, *wait.Sender, ""), Attributes: a})
+		}
 	}
 	if r.Outcome.Failed() {
-		root.Status = &trace.Status{Code: trace.Status_STATUS_CODE_ERROR, Message: string(r.Outcome)}
+		root.SetStatus(codes.Error, string(r.Outcome))
 	}
 	if r.TTFT != nil {
-		root.Events = []*trace.Span_Event{{Name: "first_token", TimeUnixNano: at(*r.TTFT)}}
+		root.AddEvent("first_token", at(*r.TTFT))
 	}
-	spans, passed := []*trace.Span{root}, 0.0
+	root.End(at(*r.Duration))
+	var passed float64
 	for name, ms := range r.Phases.All {
-		var a attributes
+		_, phase := tracer.Start(context.WithValue(ctx, givenIDs{}, ids(r.ID, sender, name)), name, at(passed))
 		if slices.Contains(r.Inferred, name) {
-			a.add("ttftproxy.inferred", &common.AnyValue{Value: &common.AnyValue_BoolValue{BoolValue: true}})
+			phase.SetAttributes(attribute.Bool("ttftproxy.inferred", true))
 		}
-		spans = append(spans, &trace.Span{
-			TraceId: root.TraceId, SpanId: spanID(r, name), ParentSpanId: root.SpanId, Name: name, Kind: trace.Span_SPAN_KIND_INTERNAL,
-			StartTimeUnixNano: at(passed), EndTimeUnixNano: at(passed + ms), Attributes: a,
-		})
 		passed += ms
+		phase.End(at(passed))
 	}
-	return spans
 }
 
 // operation is the endpoint in the words of OpenTelemetry's conventions for GenAI, where they have one.
-func operation(r *timing.Record) string {
+func operation(r *record.Request) string {
 	switch r.Endpoint {
 	case "chat_batch", "cohere_chat", "responses", "messages":
 		return "chat"
@@ -83,15 +100,14 @@ func operation(r *timing.Record) string {
 }
 
 // describe has only a record's fields to draw on, and no record holds a prompt or a reply.
-func describe(r *timing.Record) (a attributes) {
+func describe(r *record.Request) (a attributes) {
 	a.text("gen_ai.operation.name", operation(r))
 	a.text("gen_ai.provider.name", engine.OfKind(r.Dialect).Kind)
 	a.text("gen_ai.request.model", r.Model)
 	a.text("gen_ai.response.model", r.Model)
 	a.text("gen_ai.response.id", r.ResponseID)
 	if r.FinishReason != "" {
-		reasons := &common.ArrayValue{Values: []*common.AnyValue{textValue(r.FinishReason)}}
-		a.add("gen_ai.response.finish_reasons", &common.AnyValue{Value: &common.AnyValue_ArrayValue{ArrayValue: reasons}})
+		a = append(a, attribute.StringSlice("gen_ai.response.finish_reasons", []string{strings.ToValidUTF8(r.FinishReason, "?")}))
 	}
 	if r.FirstChunk != nil {
 		a.number("gen_ai.response.time_to_first_chunk", new(*r.FirstChunk/1e3))
@@ -105,12 +121,12 @@ func describe(r *timing.Record) (a attributes) {
 	if r.Status != 0 {
 		a.count("http.response.status_code", &r.Status)
 	}
-	if r.Outcome == timing.HTTPError {
+	if r.Outcome == record.HTTPError {
 		a.text("error.type", strconv.Itoa(r.Status))
 	} else if r.Outcome.Failed() {
 		a.text("error.type", string(r.Outcome))
 	}
-	a.sender(r)
+	a.sender(r.ID, r.Labels)
 	a.text("ttftproxy.request_id", r.RequestID)
 	a.text("ttftproxy.outcome", string(r.Outcome))
 	a.text("ttftproxy.unmeasured", r.Unmeasured)
@@ -123,51 +139,30 @@ func describe(r *timing.Record) (a attributes) {
 	return a
 }
 
-// links leaves out a request that is no longer in memory, since its trace is then unknown.
-func links(r *timing.Record, lookup func(timingID string) *timing.Record) (links []*trace.Span_Link) {
-	for _, wait := range r.WaitedFor {
-		if other := lookup(wait.ID); other != nil {
-			var a attributes
-			a.number("ttftproxy.waited_ms", &wait.Ms)
-			a.sender(other)
-			links = append(links, &trace.Span_Link{TraceId: traceID(other), SpanId: spanID(other, ""), Attributes: a})
-		}
-	}
-	return links
-}
-
 // attributes leave out what is unknown.
-type attributes []*common.KeyValue
-
-func (a *attributes) add(key string, value *common.AnyValue) {
-	*a = append(*a, &common.KeyValue{Key: key, Value: value})
-}
-
-func textValue(text string) *common.AnyValue {
-	return &common.AnyValue{Value: &common.AnyValue_StringValue{StringValue: strings.ToValidUTF8(text, "?")}}
-}
+type attributes []attribute.KeyValue
 
 func (a *attributes) text(key, text string) {
 	if text != "" {
-		a.add(key, textValue(text))
+		*a = append(*a, attribute.String(key, strings.ToValidUTF8(text, "?")))
 	}
 }
 
 func (a *attributes) number(key string, v *float64) {
 	if v != nil {
-		a.add(key, &common.AnyValue{Value: &common.AnyValue_DoubleValue{DoubleValue: *v}})
+		*a = append(*a, attribute.Float64(key, *v))
 	}
 }
 
 func (a *attributes) count(key string, n *int) {
 	if n != nil {
-		a.add(key, &common.AnyValue{Value: &common.AnyValue_IntValue{IntValue: int64(*n)}})
+		*a = append(*a, attribute.Int(key, *n))
 	}
 }
 
-func (a *attributes) sender(r *timing.Record) {
-	a.text("ttftproxy.timing_id", r.ID)
-	for _, name := range slices.Sorted(maps.Keys(r.Labels)) {
-		a.text("ttftproxy.label."+name, r.Labels[name])
+func (a *attributes) sender(timingID string, labels map[string]string) {
+	a.text("ttftproxy.timing_id", timingID)
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		a.text("ttftproxy.label."+name, labels[name])
 	}
 }

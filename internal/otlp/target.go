@@ -8,20 +8,18 @@ import (
 	"net/url"
 	"os"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
 	"go.opentelemetry.io/otel"
 
-	"ttftproxy/internal/secret"
-
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	sdk "go.opentelemetry.io/otel/sdk/trace"
 	"golang.org/x/net/http/httpguts"
+
+	"ttftproxy/internal/secret"
 )
 
 // The protocols, as OpenTelemetry's variables name them.
@@ -30,14 +28,14 @@ const protocolGRPC, protocolProtobuf, protocolJSON = "grpc", "http/protobuf", "h
 // Settings are the keys under otlp. What they leave empty, or auto, the OTEL_ variables may say.
 type Settings struct{ Endpoint, Protocol, Headers string }
 
-// Target is the collector, and which requests it is to hear of.
+// Target is the collector. OpenTelemetry's clients read their variables themselves, but none chooses the protocol,
+// and a malformed address or header would be dropped without a word.
 type Target struct {
-	URL      *url.URL
-	Protocol string
-	headers  map[string]string
-	secrets  secret.Set    // in the headers
-	sampler  sdk.Sampler   // nil if only the engine's spans are sent
-	delay    time.Duration // for which a request's spans wait for others
+	URL        *url.URL
+	Protocol   string
+	headers    map[string]string
+	secrets    secret.Set // in the headers
+	onlyEngine bool       // the proxy makes no spans of its own
 }
 
 // variable returns the exporter's variable for traces, or else that for all signals.
@@ -48,7 +46,7 @@ func variable(name string) string {
 // NewTarget returns nil if spans go nowhere. Variables are often inherited, so a wrong one is an error only
 // if the settings ask for spans, and otherwise a warning.
 func NewTarget(s Settings, warn func(string)) (*Target, error) {
-	t, err := newTarget(s, warn)
+	t, err := newTarget(s)
 	if err != nil && s.Endpoint == "" {
 		warn("no spans are sent: " + err.Error())
 		return nil, nil
@@ -56,15 +54,12 @@ func NewTarget(s Settings, warn func(string)) (*Target, error) {
 	return t, err
 }
 
-func newTarget(s Settings, warn func(string)) (t *Target, err error) {
+func newTarget(s Settings) (t *Target, err error) {
 	disabled := strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || strings.EqualFold(os.Getenv("OTEL_TRACES_EXPORTER"), "none")
 	if s.Endpoint == "" && (disabled || variable("ENDPOINT") == "") {
 		return nil, nil
 	}
-	t = &Target{delay: time.Second}
-	if ms, err := strconv.ParseUint(os.Getenv("OTEL_BSP_SCHEDULE_DELAY"), 10, 20); err == nil {
-		t.delay = time.Duration(ms) * time.Millisecond
-	}
+	t = &Target{onlyEngine: disabled}
 	if err := t.locate(s); err != nil {
 		return nil, err
 	}
@@ -75,22 +70,17 @@ func newTarget(s Settings, warn func(string)) (t *Target, err error) {
 		return nil, errors.New("otlp.headers, or OTEL_EXPORTER_OTLP_HEADERS: gRPC takes only letters, digits and -_. in a name, and printable ASCII in a value")
 	}
 	t.secrets = secretsIn(t.headers)
-	if disabled {
-		return t, nil
-	}
-	t.sampler, err = parseSampler(strings.ToLower(os.Getenv("OTEL_TRACES_SAMPLER")), os.Getenv("OTEL_TRACES_SAMPLER_ARG"))
-	if err != nil {
-		warn(err.Error() + "; using parentbased_always_on")
-		t.sampler = sdk.ParentBased(sdk.AlwaysSample())
-	}
 	return t, nil
 }
 
 func (t *Target) locate(s Settings) (err error) {
 	address := cmp.Or(s.Endpoint, variable("ENDPOINT"))
 	if !strings.Contains(address, "://") {
-		plain := s.Endpoint != "" || strings.EqualFold(variable("INSECURE"), "true")
-		address = map[bool]string{true: "http://", false: "https://"}[plain] + address
+		scheme := "https://"
+		if s.Endpoint != "" || strings.EqualFold(variable("INSECURE"), "true") {
+			scheme = "http://"
+		}
+		address = scheme + address
 	}
 	t.URL, err = url.Parse(address)
 	if err != nil || t.URL.Hostname() == "" || t.URL.User != nil || t.URL.RawQuery != "" ||
@@ -160,27 +150,6 @@ func fitGRPC(headers map[string]string) bool {
 		}
 	}
 	return true
-}
-
-func parseSampler(name, argument string) (sdk.Sampler, error) {
-	own, followsParent := strings.CutPrefix(cmp.Or(name, "parentbased_always_on"), "parentbased_")
-	var sampler sdk.Sampler
-	switch ratio, err := strconv.ParseFloat(cmp.Or(argument, "1"), 64); {
-	case own == "always_on":
-		sampler = sdk.AlwaysSample()
-	case own == "always_off":
-		sampler = sdk.NeverSample()
-	case own != "traceidratio":
-		return nil, fmt.Errorf("OTEL_TRACES_SAMPLER: %q is not always_on, always_off or traceidratio, with or without parentbased_", name)
-	case err != nil || !(ratio >= 0 && ratio <= 1):
-		return nil, fmt.Errorf("OTEL_TRACES_SAMPLER_ARG: %q is not a number from 0 to 1", argument)
-	default:
-		sampler = sdk.TraceIDRatioBased(ratio)
-	}
-	if followsParent {
-		sampler = sdk.ParentBased(sampler)
-	}
-	return sampler, nil
 }
 
 // client returns OpenTelemetry's own, which reads the variables for TLS, compression and the timeout itself.

@@ -35,10 +35,8 @@ func TestSettingsAndStandardVariablesFindTheCollector(t *testing.T) {
 		{"http://u:secret@c", "", "without a password"},
 		{"http://c", "+PROTOCOL=thrift", "is not one of grpc"},
 		{"http://c", "+HEADERS=secret", "want NAME=VALUE"},
-		{"http://c", "TRACES_SAMPLER=jaeger_remote", "using parentbased_always_on. http://c"},
 		{"", "+ENDPOINT=http://c +PROTOCOL=thrift", "http/json. none"},
 		{"http://c", "+CERTIFICATE=ca.pem", "is not https://"},
-		{"http://c", "TRACES_SAMPLER=traceidratio TRACES_SAMPLER_ARG=10", "from 0 to 1"},
 	} {
 		t.Run(c.endpoint+" "+c.variables, func(t *testing.T) {
 			setVariables(t, c.variables)

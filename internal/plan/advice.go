@@ -16,11 +16,17 @@ const (
 )
 
 // Advisor tries values of a flag on the traffic around a table's slowest request.
-type Advisor struct{ *model }
+type Advisor struct{ *simulation }
 
 // NewAdvisor returns nil if that traffic cannot be simulated faithfully.
-func NewAdvisor(t *store.Table, c *Costs) *Advisor {
-	if c == nil || t.Slowest == nil {
+func NewAdvisor(t *store.Selection, c *Costs) *Advisor {
+	var slowest *store.Row
+	for _, r := range t.Rows.Each() {
+		if r.TTFT.Known() && (slowest == nil || r.TTFT > slowest.TTFT) {
+			slowest = r
+		}
+	}
+	if c == nil || slowest == nil {
 		return nil
 	}
 	servers, all := selectedServers(t)
@@ -28,9 +34,9 @@ func NewAdvisor(t *store.Table, c *Costs) *Advisor {
 		return nil
 	}
 	rows := inWindow(t, all[servers[0]])
-	middle := sort.Search(len(rows), func(i int) bool { return rows[i].Start >= t.Slowest.Start })
+	middle := sort.Search(len(rows), func(i int) bool { return rows[i].Start >= slowest.Start })
 	from := max(0, min(middle-adviceRequests/2, len(rows)-adviceRequests))
-	m, err := newModel(t, c, servers[0], rows[from:min(len(rows), from+adviceRequests)])
+	m, err := newSimulation(t, c, servers[0], rows[from:min(len(rows), from+adviceRequests)])
 	if err != nil || !m.faithful() {
 		return nil
 	}

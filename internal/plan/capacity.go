@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
 )
 
@@ -58,7 +58,7 @@ type search struct {
 }
 
 // addCapacity declines if a targeted figure is far from its simulation.
-func (p *Plan) addCapacity(m *model, targets []Target) error {
+func (p *Plan) addCapacity(m *simulation, targets []Target) error {
 	s := search{workload: m.workload, targets: targets}
 	for _, t := range targets {
 		c := correction{t.Of(m.summarize(m.recorded(), t.Where)), t.Of(m.summarize(m.asItWas, t.Where))}
@@ -79,7 +79,7 @@ func (p *Plan) addCapacity(m *model, targets []Target) error {
 }
 
 func (s search) capacity(settings Settings, costs *Costs) *Capacity {
-	c, server := &Capacity{Targets: s.targets}, settings.server(costs.Model)
+	c, server := &Capacity{Targets: s.targets}, settings.server(costs.Costs)
 	c.MaxLoad = s.maxLoad(server)
 	c.Sustained = c.MaxLoad
 	doubt := func(i Interval) float64 { return max(0.05, i.High/i.Value-1) }
@@ -102,19 +102,19 @@ func hundredthsBelow(v float64) float64 { return math.Floor(100*v+1e-9) / 100 }
 
 // fullLoad is the load beyond which the queue only grows. It is found by giving the engine a long run of the
 // traffic all at once, and timing that.
-func (w *workload) fullLoad(server sim.Server) float64 {
+func (w *workload) fullLoad(server model.Server) float64 {
 	const run = 5000 // requests, so that the last few count for little
 	var end float64
 	stride := max(1, len(w.rows)/run) // an even sample of a long recording
 	count := len(w.rows) / stride * (1 + run/len(w.rows))
-	for _, o := range server.Run(count, func(i int) sim.Request { return w.request(w.rows[i*stride%len(w.rows)]) }) {
+	for _, o := range server.Run(count, func(i int) model.Request { return w.request(w.rows[i*stride%len(w.rows)]) }) {
 		end = max(end, stats.Value(o.Last).Or(0))
 	}
 	return w.period() / float64(len(w.rows)) * float64(count) / end
 }
 
 // row simulates a load. The recording is repeated until it lasts, and a target must be met both then and for one round.
-func (s search) row(server sim.Server, load, fullLoad float64) LoadRow {
+func (s search) row(server model.Server, load, fullLoad float64) LoadRow {
 	rounds := max(1, min(int(math.Ceil(lasting*load/s.period())), calibrationRequests/len(s.rows)))
 	latencies := s.simulate(server, load, rounds)
 	row := LoadRow{Load: load, Latencies: s.summarize(latencies, nil), Meets: load <= fullLoad}
@@ -130,7 +130,7 @@ func (s search) row(server sim.Server, load, fullLoad float64) LoadRow {
 }
 
 // maxLoad brackets the load by doubling or halving, and then bisects to within 2%.
-func (s search) maxLoad(server sim.Server) float64 {
+func (s search) maxLoad(server model.Server) float64 {
 	full := s.fullLoad(server)
 	meets := func(load float64) bool { return load <= full && s.row(server, load, full).Meets }
 	good, bad := 1.0, 2.0

@@ -1,5 +1,5 @@
 // Package plan reads from records what an engine's steps cost and how it is set, and runs their traffic
-// through the simulated scheduler to say what another load or flag would do. It imports store, costs and sim.
+// through the simulated scheduler to say what another load or flag would do.
 package plan
 
 import (
@@ -8,17 +8,17 @@ import (
 	"math"
 	"slices"
 
-	"ttftproxy/internal/costs"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
 
 // Costs are what an engine's steps take, by its ledger.
 type Costs struct {
-	*costs.Fitted `json:"-"`
+	*model.Fitted `json:"-"`
 	// Plain and Prompts are what the model was fitted to.
-	Plain   []costs.Sample `json:"-"`
-	Prompts []costs.Sample `json:"-"`
+	Plain   []model.Sample `json:"-"`
+	Prompts []model.Sample `json:"-"`
 
 	DecodeStep      Interval `json:"decode_step_ms"`       // the median step without prompt work
 	PrefillPerToken Interval `json:"prefill_us_per_token"` // over the recorded prompts
@@ -49,7 +49,7 @@ func newInterval(e stats.Estimate) Interval {
 }
 
 // selectedServers returns the servers that the selected requests went to, each with all of its requests.
-func selectedServers(t *store.Table) (servers []*store.Server, rows map[*store.Server]store.Rows) {
+func selectedServers(t *store.Selection) (servers []*store.Server, rows map[*store.Server]store.Rows) {
 	if len(t.Servers) == 1 {
 		return t.Servers, map[*store.Server]store.Rows{t.Servers[0]: t.All}
 	}
@@ -66,28 +66,29 @@ func selectedServers(t *store.Table) (servers []*store.Server, rows map[*store.S
 }
 
 // FitCosts fits one model to the servers of a table's selected requests, from all their traffic.
-func FitCosts(t *store.Table) (*Costs, error) {
+func FitCosts(t *store.Selection) (*Costs, error) {
 	c := new(Costs)
 	servers, rows := selectedServers(t)
 	lines := 0
 	for _, server := range servers {
-		s := newSampler(t, server, rows[server])
+		sample := t.LedgerSample(server)
+		s := newSampler(t.Table, server, rows[server], sample)
 		if len(s.seen) < len(s.estimated)/4 { // few are seen whole under --stream-interval
 			s.seen = s.estimated
 		}
 		c.Plain, c.Prompts, c.limits = append(c.Plain, s.seen...), append(c.Prompts, s.worked...), s.limits
-		lines += len(server.Ledger)
+		lines += len(sample)
 	}
 	switch {
 	case lines == 0 && len(servers) > 0 && !servers[0].Dialect.Ledger:
 		return nil, errors.New("the records have no ledger, which is kept only of vLLM and llama.cpp")
 	case lines == 0:
 		return nil, errors.New("the records have no ledger: it takes streaming requests, the engine's metrics, and a release that keeps one")
-	case len(c.Plain) < costs.LeastPlain || len(c.Prompts) < costs.LeastPrompts:
+	case len(c.Plain) < model.LeastPlain || len(c.Prompts) < model.LeastPrompts:
 		return nil, fmt.Errorf("a fit needs %d plain steps and %d prompts of known size, and the ledger has %d and %d",
-			costs.LeastPlain, costs.LeastPrompts, len(c.Plain), len(c.Prompts))
+			model.LeastPlain, model.LeastPrompts, len(c.Plain), len(c.Prompts))
 	}
-	c.Fitted = costs.FitSteps(c.Plain, c.Prompts)
+	c.Fitted = model.FitSteps(c.Plain, c.Prompts)
 	c.describe()
 	return c, nil
 }
@@ -101,21 +102,21 @@ func (c *Costs) describe() {
 		}
 	}
 	for _, s := range c.Prompts {
-		c.PromptSteps += len(slices.DeleteFunc(slices.Clone(s.Steps), func(w costs.Work) bool { return w.Prompt == 0 }))
+		c.PromptSteps += len(slices.DeleteFunc(slices.Clone(s.Steps), func(w model.Work) bool { return w.Prompt == 0 }))
 	}
 	c.Steps, c.Error.Decode, c.Error.Prefill = len(c.Plain), stats.Round(100*c.DecodeError), stats.Round(100*c.PrefillError)
 	c.DecodeStep = newInterval(medianStep(c.Plain))
-	c.PrefillPerToken = newInterval(c.Estimate(func(m *costs.Model) float64 { return 1e3 * Price(c.Prompts, m.Prefill) / tokens }))
+	c.PrefillPerToken = newInterval(c.Estimate(func(m *model.Costs) float64 { return 1e3 * Price(c.Prompts, m.Prefill) / tokens }))
 }
 
 // Estimate returns a figure of the model's, with how well it is known.
-func (c *Costs) Estimate(of func(*costs.Model) float64) stats.Estimate {
+func (c *Costs) Estimate(of func(*model.Costs) float64) stats.Estimate {
 	variance, free := c.Variance(of)
-	return stats.NewEstimate(len(c.Prompts), of(&c.Model), variance, free)
+	return stats.NewEstimate(len(c.Prompts), of(&c.Costs), variance, free)
 }
 
 // Price is what all of some samples take by one of a model's methods.
-func Price(samples []costs.Sample, cost func(costs.Work) float64) (ms float64) {
+func Price(samples []model.Sample, cost func(model.Work) float64) (ms float64) {
 	for _, s := range samples {
 		ms += s.Of(cost)
 	}
@@ -123,7 +124,7 @@ func Price(samples []costs.Sample, cost func(costs.Work) float64) (ms float64) {
 }
 
 // medianStep takes its spread from the medians of consecutive parts, since the load drifts.
-func medianStep(plain []costs.Sample) stats.Estimate {
+func medianStep(plain []model.Sample) stats.Estimate {
 	const parts = 10
 	lengths := make([]float64, len(plain))
 	for i, s := range plain {
@@ -131,9 +132,9 @@ func medianStep(plain []costs.Sample) stats.Estimate {
 	}
 	var medians []float64
 	for i := range parts {
-		medians = append(medians, costs.Median(lengths[i*len(lengths)/parts:(i+1)*len(lengths)/parts]))
+		medians = append(medians, model.Median(lengths[i*len(lengths)/parts:(i+1)*len(lengths)/parts]))
 	}
 	e := stats.EstimateMean(medians, slices.Repeat([]float64{1}, parts))
-	e.Mean = costs.Median(lengths)
+	e.Mean = model.Median(lengths)
 	return e
 }

@@ -1,15 +1,13 @@
 package plan
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
-	"strings"
 
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -66,19 +64,19 @@ type Latencies struct {
 	E2E  *stats.Summary `json:"e2e_ms,omitempty"`
 }
 
-// model is a recording, made ready to be run again.
-type model struct {
+// simulation is a recording, made ready to be run again.
+type simulation struct {
 	*workload
 	costs    *Costs
 	settings Settings
 	asItWas  []latency
 }
 
-func newModel(t *store.Table, c *Costs, server *store.Server, rows store.Rows) (*model, error) {
+func newSimulation(t *store.Selection, c *Costs, server *store.Server, rows store.Rows) (*simulation, error) {
 	if !server.Dialect.Simulated {
 		return nil, errors.New("only vLLM's scheduler can be simulated, and these records are of another engine: " + server.Dialect.Kind)
 	}
-	m := &model{workload: newWorkload(t, server, rows, c.DecodeStep.Value), costs: c}
+	m := &simulation{workload: newWorkload(t, server, rows, c.DecodeStep.Value), costs: c}
 	if ttft := m.summarizeIf(m.recorded(), everyone).TTFT; ttft == nil || ttft.Count < leastStreams {
 		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)
 	}
@@ -87,20 +85,13 @@ func newModel(t *store.Table, c *Costs, server *store.Server, rows store.Rows) (
 	return m, nil
 }
 
-func (m *model) run(s Settings, load float64) []latency {
-	return m.simulate(s.server(m.costs.Model), load, 1)
+func (m *simulation) run(s Settings, load float64) []latency {
+	return m.simulate(s.server(m.costs.Costs), load, 1)
 }
 
 // summarize describes the selected requests that have some labels.
 func (w *workload) summarize(latencies []latency, where map[string]string) Latencies {
-	matches := map[*store.Source]bool{}
-	return w.summarizeIf(latencies, func(r *store.Row) bool {
-		source := w.table.Source(r)
-		if _, known := matches[source]; !known {
-			matches[source] = source.Matches(where) && source.Matches(w.table.Query.Where)
-		}
-		return matches[source]
-	})
+	return w.summarizeIf(latencies, func(r *store.Row) bool { return w.table.Matches(r, where) && w.table.Matches(r, w.table.Query.Where) })
 }
 
 func everyone(*store.Row) bool { return true }
@@ -109,7 +100,7 @@ func everyone(*store.Row) bool { return true }
 func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool) Latencies {
 	var ttft, tpot, e2e stats.Times
 	inChunks := 0
-	for i, l := range latencies {
+	for i, l := range budget.Paced(latencies) {
 		r := w.rows[i%len(w.rows)]
 		if !takes(r) {
 			continue
@@ -125,7 +116,7 @@ func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool)
 }
 
 // errors returns how far the simulation of the recording is from its means, in percent.
-func (m *model) errors() (ttft, tpot float64) {
+func (m *simulation) errors() (ttft, tpot float64) {
 	off := func(recorded, simulated *stats.Summary) float64 {
 		if recorded == nil || simulated == nil {
 			return math.NaN()
@@ -136,13 +127,13 @@ func (m *model) errors() (ttft, tpot float64) {
 	return off(recorded.TTFT, simulated.TTFT), off(recorded.TPOT, simulated.TPOT)
 }
 
-func (m *model) faithful() bool {
+func (m *simulation) faithful() bool {
 	ttft, tpot := m.errors()
 	return math.Abs(ttft) <= mostError && !(math.Abs(tpot) > mostError)
 }
 
 // inWindow returns a server's requests from the first selected one's start to the last one's.
-func inWindow(t *store.Table, rows store.Rows) store.Rows {
+func inWindow(t *store.Selection, rows store.Rows) store.Rows {
 	from, to := t.Rows[0].Start, t.Rows[len(t.Rows)-1].Start
 	if t.Query.Since.IsZero() {
 		from = math.Inf(-1)
@@ -154,7 +145,7 @@ func inWindow(t *store.Table, rows store.Rows) store.Rows {
 }
 
 // Make answers a question about a table of one server. All its traffic is simulated, and the selected requests are described.
-func Make(t *store.Table, q Question) (*Plan, error) {
+func Make(t *store.Selection, q Question) (*Plan, error) {
 	servers, rows := selectedServers(t)
 	if len(t.Rows) == 0 {
 		return nil, errors.New("no request has ended")
@@ -166,7 +157,7 @@ func Make(t *store.Table, q Question) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := newModel(t, c, servers[0], inWindow(t, rows[servers[0]]))
+	m, err := newSimulation(t, c, servers[0], inWindow(t, rows[servers[0]]))
 	if err != nil {
 		return nil, err
 	}
@@ -205,7 +196,7 @@ func (p *Plan) warn(format string, args ...any) {
 }
 
 // checkRoom refuses a KV cache that was set too small for some request, as vLLM would.
-func (m *model) checkRoom(s Settings) error {
+func (m *simulation) checkRoom(s Settings) error {
 	setting := s[slices.Index(flags, KVTokens)]
 	if setting.Source != given || setting.Value == 0 {
 		return nil
@@ -219,10 +210,10 @@ func (m *model) checkRoom(s Settings) error {
 }
 
 // predict runs the plan's settings at a load, and warns of where that is on thin ice.
-func (p *Plan) predict(m *model, load float64) []latency {
-	server := p.Settings.server(m.costs.Model)
+func (p *Plan) predict(m *simulation, load float64) []latency {
+	server := p.Settings.server(m.costs.Costs)
 	var all, beyond float64
-	server.Observe = func(_ int, _, length float64, step *sim.Step) float64 {
+	server.Observe = func(_ int, _, length float64, step *model.Step) float64 {
 		if all += length; step.Work.Sequences > 1.25*m.costs.MostSequences+1 || step.Work.Prompt > 1.25*m.costs.MostPromptTokens {
 			beyond += length
 		}
@@ -233,13 +224,13 @@ func (p *Plan) predict(m *model, load float64) []latency {
 		p.warn("at load %g, %.0f%% of the time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
 			load, 100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
 	}
-	if full := m.fullLoad(p.Settings.server(m.costs.Model)); load > full {
+	if full := m.fullLoad(p.Settings.server(m.costs.Costs)); load > full {
 		p.warn("the engine keeps up only with load %.2f, so at %g the queue grows for as long as the run lasts", full, load)
 	}
 	return predicted
 }
 
-func (p *Plan) describe(m *model, predicted []latency) {
+func (p *Plan) describe(m *simulation, predicted []latency) {
 	recorded := m.recorded()
 	figures := func(where map[string]string) Figures {
 		f := Figures{Recorded: m.summarize(recorded, where), Simulated: m.summarize(m.asItWas, where)}
@@ -249,12 +240,8 @@ func (p *Plan) describe(m *model, predicted []latency) {
 		return f
 	}
 	p.Figures, p.Groups = figures(nil), map[string][]Group{}
-	for _, name := range m.table.Grouped() {
-		groups := m.table.Groups(name)
-		values := slices.SortedFunc(maps.Keys(groups), func(a, b string) int {
-			return cmp.Or(len(groups[b].Rows)-len(groups[a].Rows), strings.Compare(a, b))
-		})
-		for _, value := range values[:min(len(values), listedGroups)] {
+	for _, name := range m.table.GroupNames() {
+		for _, value := range m.table.Heaviest(name, listedGroups) {
 			p.Groups[name] = append(p.Groups[name], Group{value, figures(map[string]string{name: value})})
 		}
 	}

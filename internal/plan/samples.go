@@ -2,14 +2,13 @@ package plan
 
 import (
 	"maps"
-	"math"
 	"slices"
 
-	"ttftproxy/internal/costs"
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/model"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // How far off a prompt's uncached tokens may be, as a share: if they are from its bytes, and if the
@@ -24,8 +23,8 @@ type sampler struct {
 	longest float64    // of their durations
 	prompts map[string]*prompt
 
-	seen, estimated []costs.Sample // plain steps
-	worked          []costs.Sample
+	seen, estimated []model.Sample // plain steps
+	worked          []model.Sample
 	limits          limits
 }
 
@@ -40,25 +39,24 @@ type prompt struct {
 // limits are the most that the engine was seen to do.
 type limits struct {
 	chunks        []float64 // the tokens of a prompt in a step that left it unfinished
-	overtaken     int       // steps that left a prompt unfinished, and finished a later one
 	stepTokens    float64
 	sequences     int
 	ahead, behind int // lines with steps planned ahead, and without
 }
 
-func newSampler(t *store.Table, server *store.Server, rows store.Rows) *sampler {
+func newSampler(t *store.Table, server *store.Server, rows store.Rows, lines []*record.Ledger) *sampler {
 	s := &sampler{table: t, server: server, rows: rows, prompts: map[string]*prompt{}}
 	for _, r := range rows {
 		s.longest = max(s.longest, r.Duration.Or(0))
 	}
-	for _, line := range server.Ledger {
+	for _, line := range lines {
 		for _, part := range line.Prompts {
 			p := s.prompt(part.ID)
 			p.ms, p.steps = p.ms+max(part.Ms, 0.01), p.steps+1
 		}
 	}
 	open := map[int]*episode{}
-	for _, line := range server.Ledger {
+	for _, line := range lines {
 		if open[line.Engine] == nil {
 			open[line.Engine] = new(episode)
 		}
@@ -86,13 +84,13 @@ func (s *sampler) prompt(id string) *prompt {
 // episode is the steps from some prompts' start to where none is left unfinished. Only there are the
 // tokens exactly known.
 type episode struct {
-	costs.Sample
+	model.Sample
 	spoilt, done bool
 }
 
 // close ends an episode whose prompts are done. If a plain step follows it is taken in: a step with a
 // first token is seen a little later than others, which the next one makes up for.
-func (s *sampler) close(e *episode, plain *costs.Sample) {
+func (s *sampler) close(e *episode, plain *model.Sample) {
 	if !e.done {
 		return
 	}
@@ -105,9 +103,9 @@ func (s *sampler) close(e *episode, plain *costs.Sample) {
 	*e = episode{}
 }
 
-func (s *sampler) read(line *timing.LedgerRecord, e *episode) {
-	polite.Pause()
-	parts, unexplained := map[int][]timing.StepPart{}, map[int]bool{}
+func (s *sampler) read(line *record.Ledger, e *episode) {
+	budget.Pause()
+	parts, unexplained := map[int][]record.StepPart{}, map[int]bool{}
 	for _, part := range line.Prompts {
 		parts[part.Step] = append(parts[part.Step], part)
 	}
@@ -126,7 +124,7 @@ func (s *sampler) read(line *timing.LedgerRecord, e *episode) {
 		if i%8 == 0 || len(running) < 64 {
 			context = meanContext(running, at+ms)
 		}
-		kind, work := line.Kinds[i], costs.Work{Sequences: float64(line.Sequences[i]), Context: float64(line.Sequences[i]) * context}
+		kind, work := line.Kinds[i], model.Work{Sequences: float64(line.Sequences[i]), Context: float64(line.Sequences[i]) * context}
 		s.limits.sequences = max(s.limits.sequences, line.Sequences[i])
 		switch {
 		case len(parts[i]) > 0:
@@ -135,19 +133,19 @@ func (s *sampler) read(line *timing.LedgerRecord, e *episode) {
 			s.addStep(e, kind, work, parts[i], at, ms)
 		case unexplained[i] || line.Sequences[i] <= 0:
 			s.close(e, nil)
-		case kind == timing.SeenStep:
-			s.seen = append(s.seen, costs.Sample{Steps: []costs.Work{work}, Ms: []float64{ms}})
+		case kind == record.SeenStep:
+			s.seen = append(s.seen, model.Sample{Steps: []model.Work{work}, Ms: []float64{ms}})
 			s.close(e, &s.seen[len(s.seen)-1])
-		case kind == timing.EstimatedStep:
+		case kind == record.EstimatedStep:
 			s.close(e, nil)
-			s.estimated = append(s.estimated, costs.Sample{Steps: []costs.Work{work}, Ms: []float64{ms}})
+			s.estimated = append(s.estimated, model.Sample{Steps: []model.Work{work}, Ms: []float64{ms}})
 		}
 		at += ms
 	}
 }
 
 // addStep adds a step with prompt work to an episode. Each prompt's tokens are spread over its steps as its time was.
-func (s *sampler) addStep(e *episode, kind byte, work costs.Work, parts []timing.StepPart, at, ms float64) {
+func (s *sampler) addStep(e *episode, kind byte, work model.Work, parts []record.StepPart, at, ms float64) {
 	var promptMs float64
 	unfinished := false
 	for _, part := range parts {
@@ -162,13 +160,12 @@ func (s *sampler) addStep(e *episode, kind byte, work costs.Work, parts []timing
 		tokens := p.tokens * partMs / p.ms
 		work.AddChunk(tokens, p.row.Size().Or(0)-p.tokens+done)
 		e.SizeDoubt = max(e.SizeDoubt, s.sizeDoubt(p.row)*partMs/max(partMs, ms/2))
-		if p.begun < p.steps && kind == timing.SeenStep && partMs > ms/4 && p.row.Stream {
+		if p.begun < p.steps && kind == record.SeenStep && partMs > ms/4 && p.row.Stream {
 			s.limits.chunks = append(s.limits.chunks, tokens)
 		}
 	}
-	if kind == timing.SeenStep {
+	if kind == record.SeenStep {
 		s.limits.stepTokens = max(s.limits.stepTokens, work.Prompt+work.Sequences)
-		s.noteOvertaking(parts)
 	} else {
 		// Its start was not seen, so there is only the ledger's word for its work. That is good on an idle engine.
 		plain := s.server.PlainAt(at + ms).Or(ms - promptMs)
@@ -181,23 +178,6 @@ func (s *sampler) addStep(e *episode, kind byte, work costs.Work, parts []timing
 	}
 	e.Steps, e.Ms = append(e.Steps, work), append(e.Ms, ms)
 	e.done = !unfinished
-}
-
-func (s *sampler) noteOvertaking(parts []timing.StepPart) {
-	const clearly = 20 // milliseconds; closer requests may have changed places in the API server
-	oldestLeft, newestDone := math.Inf(1), math.Inf(-1)
-	for _, part := range parts {
-		switch p := s.prompts[part.ID]; {
-		case p.row == nil || !p.row.TTFT.Known():
-		case p.begun < p.steps:
-			oldestLeft = min(oldestLeft, p.row.Headers())
-		default:
-			newestDone = max(newestDone, p.row.Headers())
-		}
-	}
-	if newestDone > oldestLeft+clearly {
-		s.limits.overtaken++
-	}
 }
 
 func (s *sampler) sizeDoubt(r *store.Row) (doubt float64) {

@@ -7,8 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"ttftproxy/internal/costs"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -63,8 +62,8 @@ func (s Settings) with(flag string, value int, source string) Settings {
 	return s
 }
 
-func (s Settings) server(model costs.Model) sim.Server {
-	return sim.Server{Engines: s.Get(Engines), Costs: model, Settings: sim.Settings{
+func (s Settings) server(costs model.Costs) model.Server {
+	return model.Server{Engines: s.Get(Engines), Costs: costs, Settings: model.Settings{
 		TokenBudget: s.Get(TokenBudget), LongPrefill: s.Get(LongPrefill), MaxSequences: s.Get(MaxSequences),
 		KVTokens: s.Get(KVTokens), Async: s.Get(Async) == 1,
 	}}
@@ -100,7 +99,7 @@ func ParseSetting(text string) (Setting, error) {
 
 // findSettings reads what shows in the ledger and the metrics. Where several settings could have made
 // what was seen, the one whose simulation is nearest to the recording wins.
-func (m *model) findSettings(server *store.Server) {
+func (m *simulation) findSettings(server *store.Server) {
 	seen := m.costs.limits
 	running := int(server.Between(math.Inf(-1), math.Inf(1)).Peak(func(in *store.Interval) stats.Value { return in.Running }).Or(0))
 	engines := max(1, server.Engines)
@@ -129,30 +128,25 @@ func (m *model) findSettings(server *store.Server) {
 	m.findChunking(seen)
 }
 
-// findChunking tells whether long prompts were cut by the budget, or by a threshold below it.
-func (m *model) findChunking(seen limits) {
+// findChunking tells whether long prompts were cut by the budget, or by a threshold below it, which lets later prompts overtake them.
+func (m *simulation) findChunking(seen limits) {
 	if len(seen.chunks) == 0 {
 		return
 	}
 	slices.Sort(seen.chunks)
-	fullest := roundSetting(seen.stepTokens)
-	if seen.overtaken <= len(seen.chunks)/50 {
-		// A prompt's first step has only what the one before it left of the budget.
-		budget := roundSetting(stats.Quantile(seen.chunks, 0.75))
-		cut := m.settings.with(TokenBudget, budget, fromLedger).with(LongPrefill, 0, fromLedger)
-		if 4*fullest <= 5*budget && budget >= leastLikelyBudget {
-			m.settings = cut
-		}
-		m.prefer(cut, cut.with(TokenBudget, fullest, fromLedger))
-		return
+	fullest, threshold := roundSetting(seen.stepTokens), roundSetting(model.Median(seen.chunks))
+	shared := m.settings.with(LongPrefill, threshold, fromLedger).with(TokenBudget, max(m.settings.Get(TokenBudget), 2*threshold), assumed)
+	// A prompt's first step has only what the one before it left of the budget.
+	tokens := roundSetting(stats.Quantile(seen.chunks, 0.75))
+	cut := m.settings.with(TokenBudget, tokens, fromLedger).with(LongPrefill, 0, fromLedger)
+	if 4*fullest <= 5*tokens && tokens >= leastLikelyBudget {
+		m.settings = cut
 	}
-	threshold := roundSetting(costs.Median(seen.chunks))
-	m.settings = m.settings.with(LongPrefill, threshold, fromLedger).with(TokenBudget, max(m.settings.Get(TokenBudget), 2*threshold), assumed)
-	m.prefer(m.settings.with(TokenBudget, max(threshold, fullest), fromLedger))
+	m.prefer(cut, cut.with(TokenBudget, fullest, fromLedger), shared, shared.with(TokenBudget, max(threshold, fullest), fromLedger))
 }
 
 // prefer takes other settings if they fit the recording clearly better. Of those that fit alike, it takes the first.
-func (m *model) prefer(others ...Settings) {
+func (m *simulation) prefer(others ...Settings) {
 	best := m.distance(m.settings)
 	for _, s := range others {
 		if d := m.distance(s); d < 0.9*best {
@@ -162,11 +156,11 @@ func (m *model) prefer(others ...Settings) {
 }
 
 // distance is the mean error of a request's simulated TTFT, with a large one counted by its ratio.
-func (m *model) distance(s Settings) float64 {
+func (m *simulation) distance(s Settings) float64 {
 	sample := *m.workload
 	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)]
 	var distance stats.Average
-	for i, l := range sample.simulate(s.server(m.costs.Model), 1, 1) {
+	for i, l := range sample.simulate(s.server(m.costs.Costs), 1, 1) {
 		distance.Add(stats.Value(math.Abs(math.Log(float64(l.ttft / sample.rows[i].TTFT)))))
 	}
 	return distance.Mean()

@@ -59,7 +59,7 @@ type Target struct {
 
 // Name is as in "team chat ttft.p99".
 func (t Target) Name() string {
-	return strings.TrimSpace(store.LabelText(t.Where) + " " + t.Figure.String())
+	return strings.TrimSpace(store.LabelText(t.Where) + " " + t.String())
 }
 
 // ParseTargets reads texts such as "ttft=2s,tpot.mean=40ms" and "team=chat:ttft.p90=500ms". Without a statistic, it is the p99.

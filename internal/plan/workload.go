@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
-	"ttftproxy/internal/phase"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/model"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -17,7 +17,7 @@ const longestPrompt, longestOutput = 1 << 24, 1 << 19
 // workload is recorded traffic as the simulator takes it. Times are milliseconds. It keeps nothing for each request
 // but its row, since there may be a million.
 type workload struct {
-	table   *store.Table
+	table   *store.Selection
 	rows    store.Rows // in order of their starts
 	skipped int        // requests whose size is unknown, or cannot be
 
@@ -31,7 +31,7 @@ func wayIn(r *store.Row) stats.Value { return stats.Value(r.Headers() - r.Start)
 func wayOut(r *store.Row) stats.Value { return (r.Causes.Outside - wayIn(r)).If(r.Causes.Own) }
 
 // newWorkload takes rows of one server.
-func newWorkload(t *store.Table, server *store.Server, rows store.Rows, step float64) *workload {
+func newWorkload(t *store.Selection, server *store.Server, rows store.Rows, step float64) *workload {
 	w := &workload{
 		table: t, step: step, tokensPerStep: tokensPerStep(server),
 		usualIn: stats.Value(rows.Quantile(0.5, wayIn)).Or(0), usualOut: stats.Value(rows.Quantile(0.5, wayOut)).Or(0),
@@ -50,10 +50,10 @@ func newWorkload(t *store.Table, server *store.Server, rows store.Rows, step flo
 }
 
 // request makes a row's, without its arrival.
-func (w *workload) request(r *store.Row) sim.Request {
-	request := sim.Request{
+func (w *workload) request(r *store.Row) model.Request {
+	request := model.Request{
 		Prompt: int(r.Size()), Cached: int(r.Size() - w.table.Uncached(r)), Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
-		Hidden: int(math.Round(r.Phase(phase.Withheld) / max(w.step, r.TPOT.Or(0)))),
+		Hidden: int(math.Round(r.Phase(record.Withheld) / max(w.step, r.TPOT.Or(0)))),
 	}
 	if r.CountedInChunks {
 		request.Steps = int(r.Output.Or(1)*chunkSteps(r, w.step)) + request.Hidden
@@ -107,7 +107,7 @@ func (w *workload) recorded() []latency {
 }
 
 // simulate sends the requests load times as fast, for some rounds. Each gets the figures that its record has.
-func (w *workload) simulate(server sim.Server, load float64, rounds int) []latency {
+func (w *workload) simulate(server model.Server, load float64, rounds int) []latency {
 	count, period := len(w.rows), w.period()
 	start := func(i int) float64 { return (w.rows[i%count].Start - w.rows[0].Start + float64(i/count)*period) / load }
 	arrival := func(i int32) float64 { return start(int(i)) + wayIn(w.rows[int(i)%count]).Or(w.usualIn) }
@@ -116,7 +116,7 @@ func (w *workload) simulate(server sim.Server, load float64, rounds int) []laten
 		order[i] = int32(i)
 	}
 	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(arrival(a), arrival(b)) })
-	outcomes := server.Run(len(order), func(place int) sim.Request {
+	outcomes := server.Run(len(order), func(place int) model.Request {
 		request := w.request(w.rows[int(order[place])%count])
 		request.Arrival = arrival(order[place])
 		return request

@@ -1,4 +1,4 @@
-// Package replay sends a record file's load again, with made-up prompts. It imports store.
+// Package replay sends a record file's load again, with made-up prompts. It also sends made-up chats.
 package replay
 
 import (
@@ -19,7 +19,7 @@ import (
 type Request struct {
 	At              time.Duration // since the first
 	Endpoint, Model string
-	Labels          map[string]string
+	Labels          func() map[string]string // made when it is sent, since there may be a million
 	Stream          bool
 
 	Prompt, Cached, Output int // tokens
@@ -39,19 +39,19 @@ type Load struct {
 func duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
 
 // NewLoad takes a table's selected requests.
-func NewLoad(t *store.Table) Load {
+func NewLoad(t *store.Selection) Load {
 	l := Load{Skipped: map[string]int{}}
 	// One that was cancelled before any reply has no model in its record.
-	usualModel := ""
-	for _, model := range slices.Sorted(maps.Keys(t.Models)) {
-		if t.Models[model] > t.Models[usualModel] {
+	usualModel, models := "", t.Count(func(k *store.Kind) string { return k.Model })
+	for _, model := range slices.Sorted(maps.Keys(models)) {
+		if models[model] > models[usualModel] {
 			usualModel = model
 		}
 	}
 	usualOutput := stats.Value(t.Rows.Quantile(0.5, func(r *store.Row) stats.Value { return r.Output })).Or(16)
 	var origin float64
 	for _, r := range t.Rows {
-		source, size := t.Source(r), promptSize(t, r)
+		source, size := t.Kind(r), promptSize(t, r)
 		switch _, known := apis[source.Endpoint]; {
 		case !known:
 			l.Skipped["to the endpoint "+strconv.Quote(source.Endpoint)]++
@@ -64,7 +64,7 @@ func NewLoad(t *store.Table) Load {
 				origin = r.Start
 			}
 			request := Request{
-				At: duration(r.Start - origin), Endpoint: source.Endpoint, Model: cmp.Or(source.Model, usualModel), Labels: source.Labels, Stream: r.Stream,
+				At: duration(r.Start - origin), Endpoint: source.Endpoint, Model: cmp.Or(source.Model, usualModel), Labels: func() map[string]string { return t.Labels(r) }, Stream: r.Stream,
 				Prompt: int(size), Cached: int(math.Round(size * t.HitRate(r).Or(0))), Output: max(1, int(r.Output.Or(usualOutput))),
 				Ready: duration(r.Start + r.TTFT.Or(r.Duration.Or(0)) - origin), Leaves: r.Aborted,
 			}
@@ -78,7 +78,7 @@ func NewLoad(t *store.Table) Load {
 }
 
 // promptSize falls back on vLLM's mean at that time, for records from before sizes were estimated.
-func promptSize(t *store.Table, r *store.Row) float64 {
+func promptSize(t *store.Selection, r *store.Row) float64 {
 	if in := t.Server(r).IntervalAt(r.Chunk()); !r.Size().Known() && in != nil && in.TTFT.Weight > 0 {
 		return float64(in.PromptTokens) / in.TTFT.Weight
 	}
@@ -92,15 +92,4 @@ func (l Load) WhySkipped() string {
 		parts = append(parts, fmt.Sprint(l.Skipped[reason], " ", reason))
 	}
 	return strings.Join(parts, ", ")
-}
-
-// Labels returns the names of the labels that the requests have.
-func (l Load) Labels() []string {
-	names := map[string]bool{}
-	for _, r := range l.Requests {
-		for name := range r.Labels {
-			names[name] = true
-		}
-	}
-	return slices.Sorted(maps.Keys(names))
 }

@@ -21,7 +21,7 @@ func TestLongPromptsAreSentWithoutBeingHeld(t *testing.T) {
 		fmt.Fprint(w, "{}")
 	}))
 	defer server.Close()
-	l := Load{Requests: slices.Repeat([]Request{{Endpoint: "chat", Prompt: 200_000, Cached: 100_000, Output: 1}}, 20)}
+	l := Load{Requests: slices.Repeat([]Request{{Endpoint: "chat", Prompt: 200_000, Cached: 100_000, Output: 1, Labels: func() map[string]string { return nil }}}, 20)}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	result, err := l.Play(t.Context(), Options{BaseURL: server.URL, Speed: 1, Timeout: time.Minute, Now: time.Now, Sleep: Sleep})

@@ -12,24 +12,24 @@ import (
 	"testing"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // recorded makes a load of chat streams, a second apart, of 100 prompt and 5 output tokens.
-func recorded(count int, change func(i int, r *timing.Record)) Load {
+func recorded(count int, change func(i int, r *record.Request)) Load {
 	table := store.NewTable(store.Query{})
 	for i := range count {
-		r := &timing.Record{
-			ID: fmt.Sprint(i), Time: epoch.Add(time.Duration(i) * time.Second), Endpoint: "chat", Model: "m", Stream: true, Outcome: timing.OK,
-			TTFT: new(50.0), Duration: new(200.0), Tokens: &timing.Tokens{Prompt: new(100), Cached: new(0), Output: new(5)},
+		r := &record.Request{
+			ID: fmt.Sprint(i), Time: epoch.Add(time.Duration(i) * time.Second), Endpoint: "chat", Model: "m", Stream: true, Outcome: record.OK,
+			TTFT: new(50.0), Duration: new(200.0), Tokens: &record.Tokens{Prompt: new(100), Cached: new(0), Output: new(5)},
 		}
 		change(i, r)
 		table.AddRequest(r)
 	}
-	return NewLoad(table.Finish())
+	return NewLoad(table.Finish().Select(table.Scope))
 }
 
 // heard is a request as the server got it.
@@ -109,16 +109,16 @@ func (s *stage) play(ctx context.Context, l Load, speed float64) (*Result, error
 }
 
 func TestALoadIsSentAgainAsItWas(t *testing.T) {
-	l := recorded(8, func(i int, r *timing.Record) {
+	l := recorded(8, func(i int, r *record.Request) {
 		switch i {
 		case 2:
 			r.Endpoint, r.Stream, r.TTFT, r.Labels = "completions", false, nil, map[string]string{"team": "batch\r\n"}
 		case 4:
 			*r.Tokens.Prompt, *r.Tokens.Cached, *r.Tokens.Output = 300, 64, 9
 		case 5:
-			r.Outcome, r.Model = timing.ClientGone, ""
+			r.Outcome, r.Model = record.ClientGone, ""
 		case 6:
-			r.Outcome, r.TTFT = timing.HTTPError, nil
+			r.Outcome, r.TTFT = record.HTTPError, nil
 		case 7:
 			r.Endpoint = "transcriptions"
 		}
@@ -147,7 +147,7 @@ func TestALoadIsSentAgainAsItWas(t *testing.T) {
 
 func TestItSaysWhenItCannotKeepTheSchedule(t *testing.T) {
 	s := stage{lag: 80 * time.Millisecond}
-	result, err := s.play(t.Context(), recorded(3, func(int, *timing.Record) {}), 1)
+	result, err := s.play(t.Context(), recorded(3, func(int, *record.Request) {}), 1)
 	if err != nil || result.Late != 3 || result.MostLate != 80 || !strings.Contains(strings.Join(result.Warnings, ""), "schedule") {
 		t.Errorf("%v: %+v", err, result)
 	}
@@ -158,7 +158,7 @@ func TestItGivesUpOnAServerThatTakesNothingAndFollowsNoRedirect(t *testing.T) {
 		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
 		return true
 	}}
-	_, err := s.play(t.Context(), recorded(100, func(int, *timing.Record) {}), 1)
+	_, err := s.play(t.Context(), recorded(100, func(int, *record.Request) {}), 1)
 	followed := slices.ContainsFunc(s.heard, func(h heard) bool { return h.path == "/elsewhere" })
 	if err == nil || !strings.Contains(err.Error(), "307") || len(s.heard) > hopeless+1 || followed {
 		t.Errorf("%v, after %d requests", err, len(s.heard))
@@ -172,7 +172,7 @@ func TestAnInterruptBreaksOffWhatIsOpen(t *testing.T) {
 		<-r.Context().Done()
 		return true
 	}}
-	if result, err := s.play(ctx, recorded(5, func(int, *timing.Record) {}), 1); err != nil || result.Stopped == "" || result.Sent != 1 || result.Failed > 0 {
+	if result, err := s.play(ctx, recorded(5, func(int, *record.Request) {}), 1); err != nil || result.Stopped == "" || result.Sent != 1 || result.Failed > 0 {
 		t.Errorf("%v: %+v", err, result)
 	}
 }
@@ -180,13 +180,13 @@ func TestAnInterruptBreaksOffWhatIsOpen(t *testing.T) {
 func TestARequestWithoutACountOfCachedTokensHadNoneIfOthersHaveOne(t *testing.T) {
 	table := store.NewTable(store.Query{})
 	for i, cached := range []*int{new(80), nil} {
-		table.AddRequest(&timing.Record{
-			ID: fmt.Sprint(i), Time: epoch.Add(time.Duration(i)), Endpoint: "chat", Outcome: timing.OK, TTFT: new(50.0),
-			Tokens: &timing.Tokens{Prompt: new(100), Cached: cached},
+		table.AddRequest(&record.Request{
+			ID: fmt.Sprint(i), Time: epoch.Add(time.Duration(i)), Endpoint: "chat", Outcome: record.OK, TTFT: new(50.0),
+			Tokens: &record.Tokens{Prompt: new(100), Cached: cached},
 		})
 	}
-	table.AddEngine(&timing.EngineRecord{Time: epoch.Add(time.Second), Up: true, Interval: new(2000.0), PrefixQueries: new(200.0), PrefixHits: new(80.0)})
-	if l := NewLoad(table.Finish()); l.Requests[0].Cached != 80 || l.Requests[1].Cached != 0 {
+	table.AddEngine(&record.Engine{Time: epoch.Add(time.Second), Up: true, Interval: new(2000.0), PrefixQueries: new(200.0), PrefixHits: new(80.0)})
+	if l := NewLoad(table.Finish().Select(table.Scope)); l.Requests[0].Cached != 80 || l.Requests[1].Cached != 0 {
 		t.Errorf("%+v", l.Requests)
 	}
 }
@@ -197,7 +197,7 @@ func TestAPageInPlaceOfAReplyIsAFailure(t *testing.T) {
 			fmt.Fprint(w, "<html>Please log in</html>")
 			return true
 		}}
-		if result, err := s.play(t.Context(), recorded(2, func(_ int, r *timing.Record) { r.Stream = stream }), 1); err == nil {
+		if result, err := s.play(t.Context(), recorded(2, func(_ int, r *record.Request) { r.Stream = stream }), 1); err == nil {
 			t.Errorf("stream %v: %+v", stream, result)
 		}
 	}

@@ -74,7 +74,7 @@ func (p *player) newRequest(ctx context.Context, r Request, prompt text, promptB
 	}
 	request.Body, _ = request.GetBody()
 	request.ContentLength = int64(len(before)+len(after)) + promptBytes
-	for name, value := range r.Labels {
+	for name, value := range r.Labels() {
 		request.Header.Set(p.Headers[name], strings.Map(func(c rune) rune { return max(c, ' ') }, strings.ReplaceAll(value, "\x7f", " ")))
 	}
 	request.Header.Set("Content-Type", "application/json")

@@ -3,8 +3,6 @@ package replay
 import (
 	"io"
 	"math/rand/v2"
-
-	"ttftproxy/internal/load"
 )
 
 // text is a recipe for a prompt. The words are made as they are sent, so a prompt of any length takes next to no memory.
@@ -59,7 +57,7 @@ func (r *wordReader) Read(p []byte) (n int, _ error) {
 			if r.left == 0 {
 				return n, io.EOF
 			}
-			r.unread, r.left = load.Word(r.random), r.left-1
+			r.unread, r.left = Word(r.random), r.left-1
 			p[n], n = ' ', n+1
 		}
 		copied := copy(p[n:], r.unread)

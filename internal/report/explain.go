@@ -10,20 +10,13 @@ import (
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/phase"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // Explanation is one request's, and the way to show it. In JSON it is that explanation.
 type Explanation struct{ *analysis.Explanation }
-
-// causeTitles say what each cause of TTFT is.
-var causeTitles = map[string]string{
-	"own_prompt": "its own prompt", "other_prompts": "others' prompts", "plain_steps": "plain steps",
-	"no_room": "no room in the engine", "outside_engine": "outside the engine", "unexplained": "unexplained",
-}
 
 // WriteText prints the explanation for a terminal.
 func (e Explanation) WriteText(w io.Writer) error {
@@ -35,8 +28,10 @@ func (e Explanation) WriteText(w io.Writer) error {
 		wrap(&out, "", "", paragraph)
 	}
 	causes, phases := table{{"Cause (inferred)", "ms"}}, table{{"Phase", "ms"}}
-	for name, ms := range r.Causes.All {
-		causes = append(causes, []string{causeTitles[name], show("%.1f", &ms)})
+	for c, ms := range r.Causes.Values() {
+		if ms != nil {
+			causes = append(causes, []string{strings.ToLower(record.CauseTerms[c].Title), show("%.1f", ms)})
+		}
 	}
 	for name, ms := range r.Phases.All {
 		phases = append(phases, []string{phaseTitle(name), show("%.1f", &ms)})
@@ -64,7 +59,7 @@ func (e Explanation) Paragraphs() (paragraphs []string) {
 func (e Explanation) heading() string {
 	r := e.Request
 	facts := []string{store.LabelText(r.Labels), r.Model, r.Endpoint, cmp.Or(string(r.Outcome), "running")}
-	if r.Outcome == timing.HTTPError {
+	if r.Outcome == record.HTTPError {
 		facts = append(facts, fmt.Sprint("status ", r.Status))
 	}
 	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })
@@ -82,7 +77,7 @@ func (e Explanation) firstToken() string {
 		return "It has no TTFT. It took " + lasted + "."
 	case r.Outcome == "":
 		return "It has had no token for " + lasted + "."
-	case r.Outcome == timing.OK && !r.Stream:
+	case r.Outcome == record.OK && !r.Stream:
 		return "It did not stream, so it has no TTFT. It took " + lasted + "."
 	default:
 		return "It ended after " + lasted + " without a token."
@@ -109,7 +104,7 @@ func (e Explanation) firstToken() string {
 	if ms := c.Unexplained - e.AdapterLoad; notable(ms) {
 		text += " No work accounts for " + millis(ms) + "."
 	}
-	if ms := stats.PhasesOf(r.Phases)[phase.Withheld].Or(0); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
+	if ms := stats.ValueOf(r.Phases.Values()[record.Withheld]).Or(0); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
 		text += " Its last " + millis(ms) + " were hidden reasoning."
 	} else if notable(ms) {
 		text += " For the last " + millis(ms) + " a parser was holding its output back."
@@ -152,7 +147,7 @@ func othersText(others []analysis.Other) string {
 	var items []string
 	for _, o := range others {
 		facts := slices.DeleteFunc([]string{store.LabelText(o.Labels), tokensText(o), millis(o.Ms)}, func(fact string) bool { return fact == "" })
-		items = append(items, fmt.Sprintf("%s (%s)", shortID(o.ID), strings.Join(facts, ", ")))
+		items = append(items, fmt.Sprintf("%s (%s)", cmp.Or(shortID(o.ID), "a request"), strings.Join(facts, ", ")))
 	}
 	return listed(items)
 }
@@ -185,7 +180,7 @@ func (e Explanation) afterwards() string {
 		return ""
 	}
 	pace := "It then got a token every %.1f ms."
-	if r.Tokens != nil && r.Tokens.Source == "chunks" {
+	if r.Tokens.InChunks() {
 		pace = "It then got a chunk, of one token or more, every %.1f ms."
 	}
 	text := fmt.Sprintf(pace+" Its longest gap was %s", *r.TPOT, millis(r.Stall.Length))

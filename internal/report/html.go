@@ -1,12 +1,13 @@
 package report
 
 import (
-	"cmp"
 	_ "embed"
 	"html/template"
 	"io"
 	"slices"
 	"strings"
+
+	"ttftproxy/internal/record"
 )
 
 //go:embed comparison.html
@@ -24,9 +25,10 @@ func (c Comparison) WriteHTML(w io.Writer) error {
 
 // words puts a phase's or a verdict's name as the page does.
 func words(code string) string {
-	return cmp.Or(map[string]string{
-		"receive": "Upload", "forward": "Forwarding", "frontend": "API server", "step_wait (inferred)": "The running step (inferred)",
-		"engine": "In the engine", "queue": "Queue", "prefill": "Prefill", "other": "Rest of the engine",
-		"withheld": "Held back by a parser", "deliver": "Delivery",
-	}[code], strings.ReplaceAll(code, "_", " "))
+	for _, term := range record.PhaseTerms {
+		if phaseTitle(term.Name) == code {
+			return strings.Replace(code, term.Name, term.Title, 1)
+		}
+	}
+	return strings.ReplaceAll(code, "_", " ")
 }

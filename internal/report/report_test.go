@@ -6,16 +6,16 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 func TestNamesStayText(t *testing.T) {
-	d, record := store.NewTable(store.Query{}), &timing.Record{Time: time.Unix(1, 0), TTFT: new(5.0), Duration: new(9.0), Phases: &timing.Phases{Engine: new(5.0)}}
+	d, record := store.NewTable(store.Query{}), &record.Request{Time: time.Unix(1, 0), TTFT: new(5.0), Duration: new(9.0), Phases: &record.Phases{Engine: new(5.0)}}
 	record.Model, record.ID, record.Outcome = "<img src=x>\x1b[2J\u202e", `"><script>`, "\x1b%d"
 	d.AddRequest(record)
 	var text, html strings.Builder
-	r := Report{analysis.Analyze(d.Finish(), analysis.Targets{})}
+	r := Report{analysis.Analyze(d.Finish().Select(d.Scope), analysis.Targets{})}
 	if err := r.WriteText(&text); err != nil || strings.ContainsAny(text.String(), "\x1b\u202e") || !strings.Contains(text.String(), `<img src=x>\x1b[2J\u202e`) {
 		t.Errorf("%v\n%s", err, text.String())
 	}
@@ -26,7 +26,7 @@ func TestNamesStayText(t *testing.T) {
 }
 
 func TestAnExplanationNeedsNoPhasesAndTellsOfASilence(t *testing.T) {
-	r := &timing.Record{TTFT: new(50.0), Duration: new(14_300.0), LastToken: new(300.0), Causes: &timing.Causes{OwnPrompt: new(50.0)}}
+	r := &record.Request{TTFT: new(50.0), Duration: new(14_300.0), LastToken: new(300.0), Causes: &record.Causes{OwnPrompt: new(50.0)}}
 	var text strings.Builder
 	if err := (Explanation{&analysis.Explanation{Request: r}}).WriteText(&text); err != nil || !strings.Contains(text.String(), "no token for 14,000 ms") {
 		t.Errorf("%v\n%s", err, text.String())

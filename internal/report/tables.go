@@ -12,7 +12,7 @@ import (
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/engine"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // table is a heading row and its rows, as text.
@@ -84,6 +84,10 @@ func (r Report) overview() table {
 		}
 		t = append(t, []string{"Goodput", text})
 	}
+	for _, target := range r.Targets {
+		verdict := map[bool]string{true: "within", false: "not within"}[target.Met]
+		t = append(t, []string{"Target", printable(fmt.Sprintf("%s is %s ms, %s %g", target.Name(), show("%.1f", target.Ms), verdict, target.Limit))})
+	}
 	if e := r.Explained; e != nil {
 		t = append(t, []string{"Explained", fmt.Sprintf("%.0f%% of streams: %d of %d", 100*e.Share, e.Requests, e.Streams)})
 	}
@@ -104,33 +108,32 @@ func (r Report) latencies() table {
 }
 
 func waterfallTable(w *analysis.Waterfalls) table {
-	t := table{{"Where TTFT goes, ms", "mean", "slowest 5%", "known for"}}
-	for _, name := range timing.PhaseNames() {
-		if ms, ok := w.Mean.Phases[name]; ok {
-			slow := "–"
-			if ms, ok := w.Slowest.Phases[name]; ok {
-				slow = show("%.1f", &ms)
-			}
-			t = append(t, []string{phaseTitle(name), show("%.1f", &ms), slow, fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])})
+	t, slowest := table{{"Where TTFT goes, ms", "mean", "slowest 5%", "known for"}}, cmp.Or(w.Slowest, new(analysis.Waterfall))
+	for p := range record.PhaseCount {
+		if name := p.String(); partOf(w.Mean.Phases, name) != nil {
+			known := fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])
+			t = append(t, []string{phaseTitle(name), show("%.1f", partOf(w.Mean.Phases, name)), show("%.1f", partOf(slowest.Phases, name)), known})
 		}
 	}
-	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &w.Slowest.TTFT), ""})
+	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &slowest.TTFT), ""})
+}
+
+func partOf(parts map[string]float64, name string) *float64 {
+	if ms, known := parts[name]; known {
+		return &ms
+	}
+	return nil
 }
 
 func (r Report) causes() table {
 	if r.Causes == nil {
 		return nil
 	}
-	t := table{{"Why, ms (inferred)", "mean", "slowest 5%"}}
-	for _, name := range append(timing.CauseNames(), analysis.NoLedger) {
-		if _, known := r.Causes.Means[name]; !known {
-			continue
+	t, slowest := table{{"Why, ms (inferred)", "mean", "slowest 5%"}}, cmp.Or(r.SlowestCauses, new(analysis.Causes))
+	for _, cause := range record.CauseTerms {
+		if mean := partOf(r.Causes.Means, cause.Name); mean != nil {
+			t = append(t, []string{cause.Name, show("%.1f", mean), show("%.1f", partOf(slowest.Means, cause.Name))})
 		}
-		slow := "–"
-		if r.SlowestCauses != nil {
-			slow = fmt.Sprintf("%.1f", r.SlowestCauses.Means[name])
-		}
-		t = append(t, []string{name, fmt.Sprintf("%.1f", r.Causes.Means[name]), slow})
 	}
 	return t
 }

@@ -9,10 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"ttftproxy/internal/phase"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 // traceEvent is one of the Trace Event format's. Times are microseconds.
@@ -29,7 +28,7 @@ type traceEvent struct {
 
 // tracer writes a trace as it goes, since one can be far larger than the table that it shows.
 type tracer struct {
-	table    *store.Table
+	table    *store.Selection
 	out      *bufio.Writer
 	events   int
 	from, to float64
@@ -41,13 +40,14 @@ type row struct{ process, thread int }
 
 // WriteTrace writes the ledger and the selected requests in the Trace Event format, with a row for each
 // engine and each request. The table must have kept its ledger.
-func WriteTrace(w io.Writer, table *store.Table) error {
+func WriteTrace(w io.Writer, table *store.Selection) error {
 	t := &tracer{table: table, out: bufio.NewWriter(w), ends: map[row]float64{}}
 	requests := table.WithRunning()
-	t.from, t.to = requests.Span()
+	total := table.Total()
+	t.from, t.to = total.From, total.To
 	fmt.Fprintf(t.out, `{"displayTimeUnit":"ms","otherData":{"start":%q},"traceEvents":[`, store.Time(t.from).Format(time.RFC3339Nano))
 	processes := map[*store.Server]int{}
-	for i, server := range table.Servers {
+	for i, server := range table.SelectedServers() {
 		engines := 2*i + 1
 		processes[server] = engines + 1
 		t.name("process", row{engines, 0}, "engines of "+server.Instance)
@@ -89,11 +89,11 @@ func (t *tracer) slice(r row, category, name string, from, to float64, args map[
 	}
 }
 
-var stepNames = map[byte]string{timing.SeenStep: "step", timing.EstimatedStep: "step (estimated)", timing.SeveralSteps: "steps (not told apart)"}
+var stepNames = map[byte]string{record.SeenStep: "step", record.EstimatedStep: "step (estimated)", record.SeveralSteps: "steps (not told apart)"}
 
-func (t *tracer) steps(r row, line *timing.LedgerRecord) {
-	parts := make([][]timing.StepPart, len(line.Steps))
-	for _, list := range [][]timing.StepPart{line.Prompts, line.Unexplained} {
+func (t *tracer) steps(r row, line *record.Ledger) {
+	parts := make([][]record.StepPart, len(line.Steps))
+	for _, list := range [][]record.StepPart{line.Prompts, line.Unexplained} {
 		for _, part := range list {
 			parts[part.Step] = append(parts[part.Step], part)
 		}
@@ -116,26 +116,26 @@ func (t *tracer) steps(r row, line *timing.LedgerRecord) {
 	}
 }
 
-func (t *tracer) part(r row, part timing.StepPart, from, to float64) {
+func (t *tracer) part(r row, part record.StepPart, from, to float64) {
 	if part.ID == "" {
 		t.slice(r, "unexplained", "unexplained", from, to, nil)
 		return
 	}
 	// The viewer colours by name, so that each team has a colour.
-	name := "prompt"
-	if owner := t.table.Find(part.ID); owner != nil && len(t.table.Source(owner).Labels) > 0 {
-		name += ": " + store.LabelText(t.table.Source(owner).Labels)
+	owner, args := t.table.Find(part.ID), map[string]any{}
+	if t.table.Shows(owner) {
+		args["id"] = part.ID
 	}
-	t.slice(r, "prompt", name, from, to, map[string]any{"id": part.ID})
+	t.slice(r, "prompt", strings.TrimSuffix("prompt: "+store.LabelText(t.table.Senders().Of(owner)), ": "), from, to, args)
 }
 
 func (t *tracer) request(r row, request *store.Row) {
-	source, id := t.table.Source(request), request.ID.String()
-	t.name("thread", r, strings.TrimSpace(shortID(id)+" "+store.LabelText(source.Labels)))
-	args := map[string]any{"id": id, "model": source.Model, "outcome": t.table.Outcome(request)}
-	for i, name := range timing.CauseNames() {
-		if ms := request.Causes.Values()[i]; ms.Known() {
-			args[name+"_ms"] = stats.Round(float64(ms))
+	source, id := t.table.Kind(request), request.ID.String()
+	t.name("thread", r, strings.TrimSpace(shortID(id)+" "+store.LabelText(t.table.Labels(request))))
+	args := map[string]any{"id": id, "model": source.Model, "outcome": source.Outcome}
+	for c, ms := range request.Causes.Values() {
+		if ms.Known() {
+			args[record.Cause(c).String()+"_ms"] = stats.Round(float64(ms))
 		}
 	}
 	if size := request.Size(); size.Known() {
@@ -147,7 +147,7 @@ func (t *tracer) request(r row, request *store.Row) {
 		return
 	}
 	at := request.Start
-	for p := range phase.Count {
+	for p := range record.PhaseCount {
 		next := min(end, at+request.Phase(p))
 		t.slice(r, "phase", p.String(), at, next, nil)
 		at = next

@@ -5,13 +5,13 @@ import (
 	"slices"
 	"testing"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 func TestPooledGapsKeepTheirPercentiles(t *testing.T) {
-	var p Pool
-	p.Add(&timing.ITL{Count: 98, Mean: 27, Max: 27, Buckets: timing.Buckets{{Index: 76, Count: 98}}})
-	p.Add(&timing.ITL{Count: 2, Mean: 500, Max: 500, Buckets: timing.Buckets{{Index: 143, Count: 2}}})
+	var p Times
+	p.Rough.Merge((&record.ITL{Count: 98, Mean: 27, Max: 27, Buckets: record.Buckets{{Index: 76, Count: 98}}}).Histogram())
+	p.Rough.Merge((&record.ITL{Count: 2, Mean: 500, Max: 500, Buckets: record.Buckets{{Index: 143, Count: 2}}}).Histogram())
 	if s := p.Summary(); s.Mean != 36.46 || math.Abs(s.P50/27-1) > 0.022 || math.Abs(s.P99/500-1) > 0.022 {
 		t.Errorf("%+v", s)
 	}

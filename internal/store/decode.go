@@ -14,13 +14,10 @@ import (
 	"strings"
 	"sync"
 
+	"ttftproxy/internal/record"
+
 	"github.com/goccy/go-json"
-
-	"ttftproxy/timing"
 )
-
-// RunningKind is the kind of the lines in which a proxy lists its requests that have not ended.
-const RunningKind = "running"
 
 const (
 	batchBytes = 1 << 20
@@ -104,7 +101,7 @@ func (l *line) decode() {
 	}
 }
 
-func decodeLine(text []byte) (record any, err error) {
+func decodeLine(text []byte) (any, error) {
 	// A line as the proxy writes it names its kind at once, and is decoded only once.
 	var head struct{ Kind string }
 	if rest, ok := bytes.CutPrefix(text, recordStart); ok && bytes.HasPrefix(rest, []byte(`request"`)) {
@@ -117,10 +114,10 @@ func decodeLine(text []byte) (record any, err error) {
 	switch head.Kind {
 	case "":
 		return nil, errors.New(`this is no ttftproxy record: it has no "kind"`)
-	case "request", RunningKind:
+	case record.RequestKind, record.RunningKind:
 		return decodeAs(text, checkRequest)
 	case "engine":
-		return decodeAs(text, func(r *timing.EngineRecord) error { return checkHead(r.V, r.Time.IsZero()) })
+		return decodeAs(text, func(r *record.Engine) error { return checkHead(r.V, r.Time.IsZero()) })
 	case "ledger":
 		return decodeAs(text, checkLedger)
 	default:
@@ -177,8 +174,8 @@ func explain(line []byte, v any) error {
 
 func checkHead(version int, noTime bool) error {
 	switch {
-	case version > timing.Version:
-		return fmt.Errorf("the record has format %d, and this release reads up to %d: upgrade ttftproxy", version, timing.Version)
+	case version > record.Version:
+		return fmt.Errorf("the record has format %d, and this release reads up to %d: upgrade ttftproxy", version, record.Version)
 	case version < 1:
 		return errors.New(`the record has no "v"`)
 	case noTime:
@@ -187,11 +184,11 @@ func checkHead(version int, noTime bool) error {
 	return nil
 }
 
-func checkRequest(r *timing.Record) error {
+func checkRequest(r *record.Request) error {
 	if err := checkHead(r.V, r.Time.IsZero()); err != nil {
 		return err
 	}
-	if (r.Outcome == "") != (r.Kind == RunningKind) {
+	if (r.Outcome == "") != (r.Kind == record.RunningKind) {
 		return errors.New(`the request has no "outcome", or has one and is running`)
 	}
 	for name, ms := range r.Causes.All {
@@ -199,7 +196,7 @@ func checkRequest(r *timing.Record) error {
 			return fmt.Errorf("%s cannot be %v", name, ms)
 		}
 	}
-	if impossibleIfKnown(r.DelayedOthers) || slices.ContainsFunc(r.WaitedFor, func(w timing.Wait) bool { return impossible(w.Ms) }) {
+	if impossibleIfKnown(r.DelayedOthers) || slices.ContainsFunc(r.WaitedFor, func(w record.Wait) bool { return impossible(w.Ms) }) {
 		return errors.New("waited_for or delayed_others_ms holds a time that cannot be")
 	}
 	if itl := r.ITL; itl != nil && (itl.Count < 0 || itl.Count > 1<<31-1 || min(itl.Mean, itl.P50, itl.Max) < 0 || max(itl.Mean, itl.P50, itl.Max) > year) {

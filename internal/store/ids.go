@@ -6,12 +6,11 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"slices"
-	"sort"
 	"strings"
 
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
 )
 
 // ID is a timing id. One that the proxy did not make is kept as a hash.
@@ -38,45 +37,14 @@ func (id ID) key() key {
 	return key{word(0) ^ word(2), word(1) ^ word(3)}
 }
 
-func (k key) number() uint64 { return uint64(k[0])<<32 | uint64(k[1]) }
-
-// keyed is an entry of the index by id. The key is in it, so that a search need not fetch each row.
-type keyed struct {
-	key   key
-	place uint32 // in All, or beyond that in Open
-}
-
 // Wait is the time that a request waited for another's prompt.
 type Wait struct {
 	other key
 	Ms    stats.Value
 }
 
-func (t *Table) addWaits(row *Row, waits []timing.Wait) {
-	waits = waits[:min(len(waits), waitsPerBlock, 255)]
-	if len(waits) == 0 {
-		return
-	}
-	if n := len(t.waits); n == 0 || len(t.waits[n-1])+len(waits) > waitsPerBlock {
-		t.waits = append(t.waits, nil)
-	}
-	block := &t.waits[len(t.waits)-1]
-	row.firstWait, row.waits = uint32((len(t.waits)-1)*waitsPerBlock+len(*block)), uint8(len(waits))
-	for _, w := range waits {
-		*block = append(*block, Wait{ParseID(w.ID).key(), stats.Value(w.Ms)})
-	}
-}
-
-// waitsPerBlock keeps the lists of waits short, so that growing one never takes twice the memory.
-const waitsPerBlock = 1 << 14
-
 // Waits returns whose prompts a request waited for, longest first.
-func (t *Table) Waits(r *Row) []Wait {
-	if r.waits == 0 {
-		return nil
-	}
-	return t.waits[r.firstWait/waitsPerBlock][r.firstWait%waitsPerBlock:][:r.waits]
-}
+func (t *Table) Waits(r *Row) []Wait { return t.waits.from(r.waits)[:r.waitCount] }
 
 // Culprit returns the request that was waited for, or nil if the table lacks it.
 func (t *Table) Culprit(w Wait) *Row { return t.find(w.other) }
@@ -84,35 +52,47 @@ func (t *Table) Culprit(w Wait) *Row { return t.find(w.other) }
 // Find returns the request with a timing id, ended or running, or nil.
 func (t *Table) Find(id string) *Row { return t.find(ParseID(id).key()) }
 
+// keyed is an entry of the index by id. The key is in it, so that a search need not fetch each row.
+type keyed struct {
+	key    key
+	number uint32
+}
+
+func (k keyed) compare(o keyed) int {
+	return cmp.Or(cmp.Compare(k.key[0], o.key[0]), cmp.Compare(k.key[1], o.key[1]))
+}
+
+func (t *Table) indexByID() []keyed {
+	index := make([]keyed, 0, t.count)
+	for _, block := range t.blocks {
+		for i := range block {
+			index = append(index, keyed{block[i].ID.key(), block[i].number})
+		}
+	}
+	budget.SortFunc(index, keyed.compare)
+	return index
+}
+
 func (t *Table) find(k key) *Row {
-	row := func(place int) *Row {
-		if place < len(t.All) {
-			return t.All[place]
-		}
-		return t.Open[place-len(t.All)]
-	}
-	if t.byKey == nil {
-		t.byKey = make([]keyed, len(t.All)+len(t.Open))
-		for place := range t.byKey {
-			t.byKey[place] = keyed{row(place).ID.key(), uint32(place)}
-		}
-		slices.SortFunc(t.byKey, polite.Compare(func(a, b keyed) int { return cmp.Compare(a.key.number(), b.key.number()) }))
-	}
-	i := sort.Search(len(t.byKey), func(i int) bool { return t.byKey[i].key.number() >= k.number() })
-	if i == len(t.byKey) || t.byKey[i].key != k {
+	index := t.byID()
+	i, found := slices.BinarySearchFunc(index, keyed{key: k}, keyed.compare)
+	if !found {
 		return nil
 	}
-	return row(int(t.byKey[i].place))
+	return &t.blocks[index[i].number/rowsPerBlock][index[i].number%rowsPerBlock]
 }
+
+// PlainID returns the trace's id if a whole traceparent is given, and else the id as it is.
+func PlainID(id string) string { return cmp.Or(record.TraceID([]byte(id)), id) }
 
 // LeastPrefix is the shortest start of a timing id that stands for it.
 const LeastPrefix = 4
 
 // HasID returns a test for the requests that have an id: any of their own, or the start of their timing id.
-func HasID(id string) func(*timing.Record) bool {
+func HasID(id string) func(*record.Request) bool {
 	id = PlainID(id)
 	prefix := strings.TrimRight(id, "….")
-	return func(r *timing.Record) bool {
+	return func(r *record.Request) bool {
 		return r.HasID(id) || (len(prefix) >= LeastPrefix && strings.HasPrefix(r.ID, prefix))
 	}
 }

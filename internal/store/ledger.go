@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
 )
 
 // leastHole is the shortest time without work in one step, in milliseconds, that is more than the
@@ -31,7 +31,7 @@ type Hole struct {
 	Unexplained float64
 }
 
-func checkLedger(r *timing.LedgerRecord) error {
+func checkLedger(r *record.Ledger) error {
 	if err := checkHead(r.V, r.Time.IsZero()); err != nil {
 		return err
 	}
@@ -50,25 +50,26 @@ func checkLedger(r *timing.LedgerRecord) error {
 }
 
 // AddLedger adds a ledger line. It may keep the record.
-func (t *Table) AddLedger(r *timing.LedgerRecord) {
+func (t *Table) AddLedger(r *record.Ledger) {
 	if t.repeated("ledger "+r.Instance, r.Time, float64(r.Engine)) {
 		return
 	}
+	t.nameOrigin(&r.Instance)
 	server := t.server(r.Instance)
 	ends := make([]float64, len(r.Steps)+1)
 	ends[0] = Millis(r.Time)
 	for i, ms := range r.Steps {
 		ends[i+1] = ends[i] + ms
 	}
-	inWindow := t.Query.overlaps(ends[0], ends[len(r.Steps)])
-	if t.KeepLedger {
-		server.Ledger = append(server.Ledger, r)
-	} else if inWindow {
-		server.sample(r, sampledLines/len(t.Servers))
-	}
-	if t.Copy != nil && inWindow {
-		r.Instance = server.Instance
-		t.Copy.Ledger(r)
+	if t.Scope.TakesLedger(r) {
+		if t.KeepLedger {
+			server.Ledger = append(server.Ledger, r)
+		} else {
+			server.sample(r, sampledLines/len(t.Servers))
+		}
+		if t.Copy != nil {
+			t.Copy.Ledger(r)
+		}
 	}
 	server.Pages = append(server.Pages, newPage(r, ends[0], ends[len(r.Steps)]))
 	server.Engines = max(server.Engines, r.Engine+1)
@@ -79,9 +80,25 @@ func (t *Table) AddLedger(r *timing.LedgerRecord) {
 	}
 }
 
+// TakesLedger reports whether a line is of the query's proxies and window.
+func (q Query) TakesLedger(r *record.Ledger) bool {
+	return q.TakesInstance(r.Instance) && q.Overlaps(Millis(r.Time), Millis(r.Time)+stats.Sum(r.Steps))
+}
+
+// LedgerSample returns an even sample of a server's lines in the window, as much as it takes to fit costs to.
+func (s *Selection) LedgerSample(server *Server) []*record.Ledger {
+	var sampled Server
+	for _, r := range server.Ledger {
+		if s.Query.TakesLedger(r) {
+			sampled.sample(r, sampledLines/len(s.Servers))
+		}
+	}
+	return sampled.Ledger
+}
+
 // sample keeps a line, unless there are so many that only every second stretch can be, or every fourth.
-func (s *Server) sample(r *timing.LedgerRecord, most int) {
-	dropped := func(r *timing.LedgerRecord) bool { return r.Time.Unix()/sampledStretch%(1<<s.thinning) != 0 }
+func (s *Server) sample(r *record.Ledger, most int) {
+	dropped := func(r *record.Ledger) bool { return r.Time.Unix()/sampledStretch%(1<<s.thinning) != 0 }
 	if dropped(r) || (len(s.Ledger) > most && s.thinning == mostThinning) {
 		return
 	}
@@ -91,7 +108,7 @@ func (s *Server) sample(r *timing.LedgerRecord, most int) {
 	}
 }
 
-func newPage(r *timing.LedgerRecord, from, to float64) Page {
+func newPage(r *record.Ledger, from, to float64) Page {
 	p := Page{From: from, To: to, Engine: r.Engine, Plain: stats.Unknown}
 	worked := make([]bool, len(r.Steps))
 	for _, part := range r.Prompts {
@@ -100,7 +117,7 @@ func newPage(r *timing.LedgerRecord, from, to float64) Page {
 	var plain []float64
 	var sequences stats.Average
 	for i, ms := range r.Steps {
-		if kind := r.Kinds[i]; kind == timing.SeenStep || kind == timing.EstimatedStep {
+		if kind := r.Kinds[i]; kind == record.SeenStep || kind == record.EstimatedStep {
 			sequences.Add(stats.Value(r.Sequences[i]))
 			if !worked[i] {
 				plain = append(plain, ms)

@@ -1,52 +1,53 @@
 package store
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 	"time"
 
-	"ttftproxy/internal/polite"
-	"ttftproxy/timing"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 )
 
-// DefaultHistoryBytes holds 10,000 usual requests, and an hour of an engine's ledger at 25 ms a step.
-const DefaultHistoryBytes = 64 << 20
+// The shares of a Memory's bytes, in percent. Briefs also get what the latest requests leave of theirs. The slow
+// requests have the same share of its count.
+const latestShare, briefShare, slowShare, ledgerShare, engineShare, totalsShare = 48, 14, 12, 14, 4, 8
 
-// The shares of a Memory's bytes, in percent. The slow requests have the same share of its count.
-const latestShare, slowShare, ledgerShare, engineShare, totalsShare = 50, 12, 14, 4, 20
-
-// Memory is the sink that holds the latest records, within a count and a size. Of older requests it keeps
-// the slow ones whole, and the totals of all.
+// Memory is the sink that holds a proxy's history, within a count and a size. A request is in one place at a time: among
+// the latest, whole; then among the slow ones, still whole, if it is one; then in brief; and at last in the totals.
 type Memory struct {
-	timing.Discard
-
+	record.Discard
 	mu          sync.RWMutex
 	most, bytes int
-	latest      shelf[*timing.Record]
+	latest      shelf[*record.Request]
 	numbers     map[string]int // in latest, by timing id
+	lost        time.Time      // the latest end of a request that has left latest
 	slow        notables
-	lost        time.Time // the latest end of a request that has left latest
-	intervals   shelf[*timing.EngineRecord]
-	ledger      shelf[*timing.LedgerRecord]
+	briefs      shelf[*brief]
+	intervals   shelf[*record.Engine]
+	ledger      shelf[*record.Ledger]
 
-	// Lines that have left are added to the totals only while nobody reads those, so that no request
-	// waits for a reader. Until then they are in leaving.
+	// The totals are added to only while nobody reads them, so that no request waits for a reader.
 	reading sync.RWMutex
-	totals  totals
-	leaving []any
+	totals  *totals // nil if only whole lines are wanted
 }
 
-// NewMemory returns a Memory for that many requests, and that many bytes in all.
+// NewMemory returns a Memory for that many whole requests, and that many bytes in all.
 func NewMemory(requests, bytes int) *Memory {
-	m := &Memory{most: requests, bytes: bytes, numbers: map[string]int{}, totals: newTotals()}
-	m.latest.size, m.intervals.size, m.ledger.size = RequestBytes, EngineBytes, LedgerBytes
-	m.slow.byID = map[string]*timing.Record{}
+	m := NewLines(requests, bytes)
+	m.totals = newTotals()
 	return m
 }
 
-// Ended implements timing.Sink.
-func (m *Memory) Ended(r *timing.Record) {
+// NewLines returns a Memory that keeps only whole lines, to be the Copy of a table.
+func NewLines(requests, bytes int) *Memory {
+	m := &Memory{most: requests, bytes: bytes, numbers: map[string]int{}}
+	m.slow.byID = map[string]*record.Request{}
+	return m
+}
+
+// Ended implements record.Sink.
+func (m *Memory) Ended(r *record.Request) {
 	if r.ID == "" {
 		return
 	}
@@ -56,8 +57,8 @@ func (m *Memory) Ended(r *timing.Record) {
 	})
 }
 
-// Revised implements timing.Sink.
-func (m *Memory) Revised(r *timing.Record) {
+// Revised implements record.Sink.
+func (m *Memory) Revised(r *record.Request) {
 	m.change(func() {
 		if number, ok := m.numbers[r.ID]; ok {
 			m.latest.replace(number, r)
@@ -65,59 +66,67 @@ func (m *Memory) Revised(r *timing.Record) {
 	})
 }
 
-// Engine implements timing.Sink.
-func (m *Memory) Engine(r *timing.EngineRecord) { m.change(func() { m.intervals.push(r) }) }
+// Engine implements record.Sink.
+func (m *Memory) Engine(r *record.Engine) { m.change(func() { m.intervals.push(r) }) }
 
-// Ledger implements timing.LedgerSink.
-func (m *Memory) Ledger(r *timing.LedgerRecord) { m.change(func() { m.ledger.push(r) }) }
+// Ledger implements record.Sink.
+func (m *Memory) Ledger(r *record.Ledger) { m.change(func() { m.ledger.push(r) }) }
 
-// Resize sets the bytes that may be held, and returns how many requests had to go. It shrinks a little at a
-// time, so that no request waits long to be added.
-func (m *Memory) Resize(bytes int) (dropped int) {
+// Fit keeps to what a budget has left for history. It shrinks a little at a time, so that no request waits long to be added.
+func (m *Memory) Fit(b *budget.Budget) {
 	const step = 128 << 10
-	for done := false; !done; polite.Pause() {
-		dropped += m.change(func() {
+	for bytes, done := b.HistoryBytes(), false; !done; budget.Pause() {
+		dropped := m.change(func() {
 			m.bytes = max(bytes, m.bytes-step)
 			done = m.bytes == bytes
 		})
+		for range dropped {
+			b.Refuse(budget.History)
+		}
 	}
-	return dropped
 }
 
-// change makes one, and then drops what is over the bounds. It returns how many of the latest requests went.
+// change makes one, and then moves on what is over the bounds. It returns how many of the latest requests went.
 func (m *Memory) change(change func()) (dropped int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change()
 	share := func(percent int) int { return m.bytes / 100 * percent }
-	for len(m.latest.lines) > m.most || m.latest.bytes > share(latestShare) {
+	for ; len(m.latest.lines) > m.most || m.latest.bytes > share(latestShare); dropped++ {
 		r := m.latest.pop()
 		if m.numbers[r.ID] < m.latest.first {
 			delete(m.numbers, r.ID)
 		}
-		if end := End(r); end.After(m.lost) {
-			m.lost = end
+		if r.End().After(m.lost) {
+			m.lost = r.End()
 		}
-		m.slow.offer(r)
-		m.leaving, dropped = append(m.leaving, r), dropped+1
+		if !m.slow.offer(r) {
+			m.abridge(r)
+		}
 	}
-	m.slow.trim(m.most*slowShare/latestShare, share(slowShare))
-	for m.intervals.bytes > share(engineShare) {
-		m.leaving = append(m.leaving, m.intervals.pop())
+	for len(m.slow.heap) > m.most*slowShare/latestShare || m.slow.bytes > share(slowShare) {
+		m.abridge(m.slow.popLeast())
 	}
 	for m.ledger.bytes > share(ledgerShare) {
 		m.ledger.pop()
 	}
-	if m.reading.TryLock() {
+	if m.totals != nil && m.reading.TryLock() {
 		defer m.reading.Unlock()
-		for _, line := range m.leaving {
-			m.totals.add(line)
+		for m.briefs.bytes > share(latestShare+briefShare)-m.latest.bytes {
+			m.totals.addRequest(m.briefs.pop())
+		}
+		for m.intervals.bytes > share(engineShare) {
+			m.totals.addEngine(m.intervals.pop())
 		}
 		m.totals.trim(share(totalsShare))
-		clear(m.leaving)
-		m.leaving = m.leaving[:0]
 	}
 	return dropped
+}
+
+func (m *Memory) abridge(r *record.Request) {
+	if m.totals != nil {
+		m.briefs.push(newBrief(r))
+	}
 }
 
 // Empty reports whether no request has ended yet.
@@ -128,7 +137,7 @@ func (m *Memory) Empty() bool {
 }
 
 // Get returns the record with a timing id, or nil.
-func (m *Memory) Get(id string) *timing.Record {
+func (m *Memory) Get(id string) *record.Request {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if number, ok := m.numbers[id]; ok {
@@ -137,96 +146,72 @@ func (m *Memory) Get(id string) *timing.Record {
 	return m.slow.byID[id]
 }
 
-// Snapshot is what a Memory held at one time.
-type Snapshot struct {
-	Requests  []*timing.Record // the latest, oldest first
-	Slow      []*timing.Record // older ones, in no order
-	Running   []*timing.Record
-	Intervals []*timing.EngineRecord
-	Ledger    []*timing.LedgerRecord
+// Lines are the whole lines that a Memory held at one time.
+type Lines struct {
+	Requests  []*record.Request // the latest, oldest first
+	Slow      []*record.Request // older ones, in no order
+	Running   []*record.Request
+	Intervals []*record.Engine
+	Ledger    []*record.Ledger
 	// Lost is the latest end of a request that is not in Requests, or zero.
 	Lost time.Time
-
-	leaving []any
 }
 
-// All returns all that is held, with those of some running requests that have not ended since they were listed.
-func (m *Memory) All(running []*timing.Record) Snapshot {
+// Lines returns all that are held, with those of some running requests that have not ended since they were listed.
+func (m *Memory) Lines(running []*record.Request) Lines {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	s := Snapshot{
-		Requests: slices.Clone(m.latest.lines), Intervals: slices.Clone(m.intervals.lines), Ledger: slices.Clone(m.ledger.lines),
-		Lost: m.lost, leaving: slices.Clone(m.leaving), Slow: make([]*timing.Record, len(m.slow.heap)),
-	}
-	for i, kept := range m.slow.heap {
-		s.Slow[i] = kept.record
+	return m.lines(running)
+}
+
+func (m *Memory) lines(running []*record.Request) Lines {
+	l := Lines{Requests: slices.Clone(m.latest.lines), Intervals: slices.Clone(m.intervals.lines), Ledger: slices.Clone(m.ledger.lines), Lost: m.lost}
+	for _, kept := range m.slow.heap {
+		l.Slow = append(l.Slow, kept.record)
 	}
 	for _, r := range running {
 		if _, ended := m.numbers[r.ID]; !ended && m.slow.byID[r.ID] == nil {
-			s.Running = append(s.Running, r)
+			l.Running = append(l.Running, r)
 		}
 	}
-	return s
+	return l
 }
 
-// Since leaves out what ended before a time.
-func (s Snapshot) Since(from time.Time) Snapshot {
-	looked := 0
-	earlier := func(r *timing.Record) bool {
-		looked++
-		polite.Each(looked)
-		return End(r).Before(from)
-	}
-	s.Requests, s.Slow = slices.DeleteFunc(s.Requests, earlier), slices.DeleteFunc(s.Slow, earlier)
-	s.Intervals = slices.DeleteFunc(s.Intervals, func(r *timing.EngineRecord) bool { return r.Time.Before(from) })
-	s.Ledger = slices.DeleteFunc(s.Ledger, func(r *timing.LedgerRecord) bool { return r.Time.Before(from) })
-	return s
-}
+// Records returns every request among the lines.
+func (l Lines) Records() []*record.Request { return slices.Concat(l.Slow, l.Requests, l.Running) }
 
-// Whole leaves out the slow requests and the engine's lines from before the latest requests. What remains
-// is all the traffic of one period, and so fit for any figure.
-func (s Snapshot) Whole() Snapshot {
-	s.Slow, s.Intervals = nil, slices.DeleteFunc(s.Intervals, func(r *timing.EngineRecord) bool { return r.Time.Before(s.Lost) })
-	return s
-}
+// Table returns all that ended after a time, for queries whose windows begin at since or later. What lies between the
+// two shows what is usual.
+func (m *Memory) Table(after, since time.Time, running []*record.Request) (*Table, Lines) {
+	t := NewTable(Query{})
+	t.KeepLedger, t.seen = true, nil // nothing is there twice
 
-// Covers reports whether no request that ended at or after a time has been lost.
-func (s Snapshot) Covers(from time.Time) bool { return s.Lost.IsZero() || s.Lost.Before(from) }
+	m.reading.RLock()
+	m.mu.RLock()
+	lines, briefs := m.lines(running), slices.Clone(m.briefs.lines)
+	m.mu.RUnlock()
+	t.older = m.totals.since(since)
+	m.reading.RUnlock()
 
-// Records returns every request in the snapshot.
-func (s Snapshot) Records() []*timing.Record { return slices.Concat(s.Slow, s.Requests, s.Running) }
-
-// Find returns the latest request with an id of any kind, or else with a timing id that starts so, or nil.
-func (s Snapshot) Find(id string) *timing.Record {
-	records := s.Records()
-	latest := func(matches func(*timing.Record) bool) (found *timing.Record) {
-		for i, r := range records {
-			polite.Each(i)
-			if matches(r) && (found == nil || !r.Time.Before(found.Time)) {
-				found = r
-			}
+	for _, b := range budget.Paced(briefs) {
+		if b.End() >= Millis(after) {
+			t.add(b)
 		}
-		return found
 	}
-	id = PlainID(id)
-	return cmp.Or(latest(func(r *timing.Record) bool { return r.HasID(id) }), latest(HasID(id)))
-}
-
-// Fill adds the snapshot to an empty table, and finishes that.
-func (s Snapshot) Fill(t *Table) *Table {
-	records := s.Records()
-	t.seen, t.All = nil, make(Rows, 0, len(records)) // a snapshot has nothing twice
-	for i, r := range records {
-		polite.Each(i)
-		t.AddRequest(r)
+	for _, r := range budget.Paced(lines.Records()) {
+		if r.Outcome == "" || !r.End().Before(after) {
+			t.AddRequest(r)
+		}
 	}
-	for i, r := range s.Intervals {
-		polite.Each(i)
-		t.AddEngine(r)
+	for _, r := range budget.Paced(lines.Intervals) {
+		if !r.Time.Before(after) {
+			t.AddEngine(r)
+		}
 	}
-	for _, r := range s.Ledger {
-		polite.Rest()
-		t.AddLedger(r)
+	for _, r := range lines.Ledger {
+		if budget.Rest(); !r.Time.Before(after) {
+			t.AddLedger(r)
+		}
 	}
-	return t.Finish()
+	return t.Finish(), lines
 }

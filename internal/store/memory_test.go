@@ -1,59 +1,60 @@
 package store
 
 import (
-	"cmp"
 	"fmt"
+	"math"
 	"math/rand/v2"
-	"net/url"
 	"reflect"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
+
+const ample = 64 << 20
 
 var midnight = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func ended(n int, at time.Duration, ttft float64, team string) *timing.Record {
-	return &timing.Record{
-		ID: fmt.Sprintf("%032x", n), Time: midnight.Add(at), Model: "m", Stream: true, Outcome: timing.OK,
+func ended(n int, at time.Duration, ttft float64, team string) *record.Request {
+	return &record.Request{
+		ID: fmt.Sprintf("%032x", n), Time: midnight.Add(at), Model: "m", Stream: true, Outcome: record.OK,
 		TTFT: &ttft, TPOT: new(20.0), Duration: new(ttft + 500), Labels: map[string]string{"team": team},
 	}
 }
 
-func firstHour(where map[string]string) Query {
-	return Query{Since: midnight, Until: midnight.Add(time.Hour), Live: true, Where: where, By: []string{"team"}}
+// firstHour selects from all that a memory has.
+func firstHour(m *Memory, where map[string]string) *Selection {
+	table, _ := m.Table(time.Time{}, midnight, nil)
+	return table.Select(Query{Since: midnight, Until: midnight.Add(time.Hour), Where: where})
 }
 
-func TestATrendIsTheSameWhetherItsRequestsAreHeldOrNot(t *testing.T) {
-	roomy, tight := NewMemory(10_000, DefaultHistoryBytes), NewMemory(100, DefaultHistoryBytes)
+func TestFiguresAreTheSameWhetherTheirRequestsAreHeldOrNot(t *testing.T) {
+	roomy, tight := NewMemory(20_000, ample), NewMemory(100, 8<<20)
 	random := rand.New(rand.NewPCG(1, 1))
-	for n := range 5000 {
-		r := ended(n, time.Duration(n)*700*time.Millisecond, float64(20+random.IntN(3000)), fmt.Sprint(n%3))
+	for n := range 20_000 {
+		r := ended(n, time.Duration(n)*170*time.Millisecond, float64(20+random.IntN(3000)), fmt.Sprint(n%3))
 		roomy.Ended(r)
 		tight.Ended(r)
 	}
 	for _, where := range []map[string]string{nil, {"team": "1"}} {
-		want, _ := roomy.Trend(firstHour(where), nil)
-		got, _ := tight.Trend(firstHour(where), nil)
-		if want.Partial || !got.Partial || got.Length != 30*time.Second || !reflect.DeepEqual(got.Outcomes, want.Outcomes) {
-			t.Fatalf("%v: partial %v and %v, slots of %v, outcomes %v", where, want.Partial, got.Partial, got.Length, got.Outcomes)
+		want, got := firstHour(roomy, where), firstHour(tight, where)
+		if want.Older.Ended > 0 || got.Older.Ended == 0 || !reflect.DeepEqual(got.Total().Outcomes, want.Total().Outcomes) {
+			t.Fatalf("%v: %d and %d only in totals; outcomes %v", where, want.Older.Ended, got.Older.Ended, got.Total().Outcomes)
 		}
-		for i := range want.Slots {
-			if a, b := want.Slots[i].TTFT.Summary(), got.Slots[i].TTFT.Summary(); !reflect.DeepEqual(a, b) {
-				t.Fatalf("%v: slot %d was %+v, and is %+v", where, i, a, b)
-			}
+		exact, rough := want.Total().TTFT.Summary(), got.Total().TTFT.Summary()
+		if exact.Count != rough.Count || exact.Mean != rough.Mean || math.Abs(rough.P99/exact.P99-1) > 0.022 {
+			t.Errorf("%v: TTFT was %+v, and is %+v", where, exact, rough)
 		}
-		if n := got.Groups["team"]["1"].Ended; n != 1667 {
+		if n := got.By("team").Tallies["1"].Ended; n != 6667 {
 			t.Errorf("%v: team 1 has %d requests", where, n)
 		}
 	}
 }
 
 func TestTheSlowAndTheirCulpritsOutlastTheRestAndLastNightsGiveWay(t *testing.T) {
-	m := NewMemory(10, DefaultHistoryBytes) // and two slow ones
+	m := NewMemory(10, ample) // and two slow ones
 	lastNight, victim, culprit := ended(1, 0, 30_000, "a"), ended(2, 8*time.Hour, 900, "a"), ended(3, 8*time.Hour, 40, "b")
 	culprit.DelayedOthers = new(2000.0)
 	m.Ended(lastNight)
@@ -62,8 +63,8 @@ func TestTheSlowAndTheirCulpritsOutlastTheRestAndLastNightsGiveWay(t *testing.T)
 	for n := range 100 {
 		m.Ended(ended(10+n, 8*time.Hour, 40, "a"))
 	}
-	held := m.All(nil)
-	if m.Get(lastNight.ID) != nil || m.Get(victim.ID) != victim || held.Find(culprit.ID) != culprit || len(held.Whole().Records()) != 10 {
+	held := m.Lines(nil)
+	if m.Get(lastNight.ID) != nil || m.Get(victim.ID) != victim || m.Get(culprit.ID) != culprit || len(held.Requests) != 10 {
 		t.Errorf("%d latest, and the slow %v", len(held.Requests), held.Slow)
 	}
 }
@@ -80,65 +81,29 @@ func TestAMemoryKeepsToItsBytesAndSaysWhatIsGone(t *testing.T) {
 	before, m := heapBytes(), NewMemory(1_000_000, budget)
 	for n := range 20_000 {
 		r := ended(n, time.Duration(n)*time.Minute, float64(n%5000), strings.Repeat("x", 50)+fmt.Sprint(n))
-		r.Choices = make([]timing.Choice, n%200)
+		r.Choices = make([]record.Choice, n%200)
 		m.Ended(r)
-		m.Engine(&timing.EngineRecord{Time: r.Time, Models: []string{strings.Repeat("m", 200)}})
-		m.Ledger(&timing.LedgerRecord{Time: r.Time, Steps: make([]float64, 100), Sequences: make([]int, 100)})
+		m.Engine(&record.Engine{Time: r.Time, Models: []string{strings.Repeat("m", 200)}})
+		m.Ledger(&record.Ledger{Time: r.Time, Kinds: strings.Repeat("s", 100), Steps: make([]float64, 100), Sequences: make([]int, 100)})
 	}
 	if used := heapBytes() - before; used > budget {
 		t.Errorf("it takes %d bytes", used)
 	}
-	if trend, _ := m.Trend(firstHour(nil), nil); !trend.Partial || !trend.Begins.After(midnight) || trend.Total.Ended != 0 {
-		t.Errorf("of the first hour: %d requests, and totals from %v", trend.Total.Ended, trend.Begins)
+	if s := firstHour(m, nil); s.Complete() || !s.Gone().After(midnight) || s.Total().Ended != 0 {
+		t.Errorf("of the first hour: %d requests, and totals from %v", s.Total().Ended, s.Gone())
 	}
 }
 
 func TestARequestThatLeavesDuringAReadIsCountedOnce(t *testing.T) {
-	m := NewMemory(1, DefaultHistoryBytes)
+	m := NewMemory(1, 1<<20)
 	m.reading.RLock()
-	for n := range 5 {
+	for n := range 5000 {
 		m.Ended(ended(n, time.Second, 10, "a"))
 	}
-	during, _ := m.Trend(firstHour(nil), nil)
+	during := firstHour(m, nil)
 	m.reading.RUnlock()
-	m.Ended(ended(5, time.Second, 10, "a"))
-	if after, _ := m.Trend(firstHour(nil), nil); during.Total.Ended != 5 || after.Total.Ended != 6 || len(m.leaving) > 0 {
-		t.Errorf("%d during the read, and %d after one more", during.Total.Ended, after.Total.Ended)
+	m.Ended(ended(5000, time.Second, 10, "a"))
+	if after := firstHour(m, nil); during.Total().Ended != 5000 || after.Total().Ended != 5001 || during.Older.Ended > 0 || after.Older.Ended == 0 {
+		t.Errorf("%d during the read, and %d after one more", during.Total().Ended, after.Total().Ended)
 	}
-}
-
-func TestParametersAreReadOrTheirFaultIsNamed(t *testing.T) {
-	for query, want := range map[string]string{
-		"window=1d": "2025-12-31 00:00:00",
-		"window=1m&until=2026-01-01T02:00:00+01:00": "2026-01-01 01:59:00 +0100",
-		"window=1.5d":     "is not a duration",
-		"since=yesterday": "since: \"yesterday\" is not a time",
-		"since=2026-01-01T00:00:00Z&until=2025-01-01T00:00:00Z": "until must be later",
-		"team=a&team=b": "given twice",
-		"where=user=a":  `no request has a label "user"`,
-	} {
-		parameters, _ := url.ParseQuery(query)
-		q, err := Asking{Now: midnight, Labels: []string{"team"}}.Ask(parameters)
-		if got := fmt.Sprint(q.Since, err); !strings.Contains(got, want) {
-			t.Errorf("%s gave %s", query, got)
-		}
-	}
-}
-
-func FuzzParameters(f *testing.F) {
-	f.Add("window=1d&team=a&where=model=m&by=team&outcome=failed")
-	f.Add("since=2026-01-01 00:00:00Z&until=2026-01-01T02:00:00+01:00")
-	f.Fuzz(func(t *testing.T, query string) {
-		parameters, _ := url.ParseQuery(query)
-		q, err := Asking{Now: midnight, Window: time.Minute, Labels: []string{"team"}, Own: []string{"by"}}.Ask(parameters)
-		if q.Until = cmp.Or(q.Until, midnight); err != nil || !q.Until.After(q.Since) {
-			return
-		}
-		m := NewMemory(1, DefaultHistoryBytes)
-		m.Ended(ended(1, -time.Second, 10, "a"))
-		m.Ended(ended(2, -time.Second, 10, "a"))
-		if trend, _ := m.Trend(q.Query, nil); len(trend.Slots) > mostSlots+2 || trend.Total.Ended > 2 {
-			t.Errorf("%d slots of %v, with %d requests", len(trend.Slots), trend.Length, trend.Total.Ended)
-		}
-	})
 }

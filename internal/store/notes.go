@@ -10,37 +10,64 @@ import (
 )
 
 // Check returns an error if there is no request to analyse.
-func (t *Table) Check() error {
-	names := append(slices.Sorted(maps.Keys(t.Query.Where)), t.Query.By...)
-	if err := CheckNames(names, t.Names()); err != nil && len(t.All) > 0 {
+func (s *Selection) Check() error {
+	names := append(slices.Sorted(maps.Keys(s.Query.Where)), s.Query.By...)
+	if err := CheckNames(names, s.Names()); err != nil && len(s.All) > 0 {
 		return err
 	}
-	selected := len(t.Rows) + len(t.Running)
-	model, byModel := t.Query.Where[ByModel]
-	switch {
-	case selected > 0 && (!byModel || t.Models[model] > 0 || len(t.Rows) == len(t.All)):
+	switch selected := len(s.Rows) + len(s.Running); {
+	case selected > s.nameless() || (selected > 0 && len(s.Rows) == len(s.All)):
 		return nil
-	case len(t.All) > 0:
+	case len(s.All) > 0:
 		return fmt.Errorf("none of the %d requests matches --since, --until, --model and --where; the latest is from %s",
-			len(t.All), t.Latest.UTC().Format(time.RFC3339))
+			len(s.All), Time(s.All[len(s.All)-1].Start).Format(time.RFC3339))
 	default:
-		return errors.New(strings.Join(append([]string{"there are no requests"}, t.Warnings...), "; "))
+		return errors.New(strings.Join(append([]string{"there are no requests"}, s.Warnings...), "; "))
 	}
 }
 
-// Notes returns all that a reader should know of how the records were read.
-func (t *Table) Notes() []string {
-	notes := append([]string{}, t.Warnings...)
-	for _, kind := range slices.Sorted(maps.Keys(t.skipped.kinds)) {
-		notes = append(notes, fmt.Sprintf("skipped %d lines of the kind %.40q, which this release does not know", t.skipped.kinds[kind], kind))
+// nameless counts the requests that are selected for a model without having one.
+func (s *Selection) nameless() int {
+	model := s.Query.Where[ByModel]
+	if model == "" {
+		return 0
 	}
-	if model, ok := t.Query.Where[ByModel]; ok {
-		if nameless := len(t.Rows) + len(t.Running) - t.Models[model]; nameless > 0 {
-			notes = append(notes, fmt.Sprintf("%d requests failed before a reply named their model, and are counted for this one", nameless))
+	return len(s.Rows) + len(s.Running) - s.Count(func(k *Kind) string { return k.Model })[model]
+}
+
+// Notes returns all that a reader should know of how the records were read.
+func (s *Selection) Notes() []string {
+	notes := append([]string{}, s.Warnings...)
+	note := func(count int, format string, args ...any) {
+		if count > 0 {
+			notes = append(notes, fmt.Sprintf(format, append([]any{count}, args...)...))
 		}
 	}
-	if t.skipped.twice > 0 {
-		notes = append(notes, fmt.Sprintf("%d records were there twice, and are counted once", t.skipped.twice))
+	for _, kind := range slices.Sorted(maps.Keys(s.strangers)) {
+		note(s.strangers[kind], "skipped %d lines of the kind %.40q, which this release does not know", kind)
+	}
+	note(s.nameless(), "%d requests failed before a reply named their model, and are counted for this one")
+	note(s.twice, "%d records were there twice, and are counted once")
+	note(s.unlabelled, "%d labels are left out, since the records have over %d names of labels", mostLabels)
+	if name := s.blindTo(); name != "" {
+		all := s.Select(Query{Since: s.Query.Since, Until: s.Query.Until})
+		note(all.Older.Ended, "%d older requests are left out: they are kept only in totals, and %q has too many values to be told apart in those", name)
+	}
+	for _, name := range s.older.blind {
+		note(s.Older.Ended, "by %[2]q, %[1]d older requests are under other: it has too many values to be told apart in totals", name)
 	}
 	return notes
+}
+
+// Gone returns the time before which even the totals are gone, or zero if that is before the window.
+func (s *Selection) Gone() time.Time {
+	if !s.older.begins.After(s.Query.Since) {
+		return time.Time{}
+	}
+	return s.older.begins
+}
+
+// Complete reports whether the figures are of every request that the query selects.
+func (s *Selection) Complete() bool {
+	return s.Gone().IsZero() && (s.blindTo() == "" || s.older.lost < Millis(s.Query.Since))
 }

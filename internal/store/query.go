@@ -1,18 +1,14 @@
-// Package store holds records for analysis, and answers one kind of query on them: a window, a
-// filter and groups. The API, the live page and the commands all go through a Table, whether the
-// records come from files or from what the proxy has in memory. It imports timing and stats.
 package store
 
 import (
 	"cmp"
 	"fmt"
-	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
-	"ttftproxy/internal/measure"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // What every request can be filtered and grouped by, beside its labels.
@@ -28,21 +24,22 @@ func BuiltInNames() []string { return []string{ByModel, ByEndpoint, ByInstance} 
 // Failed stands for every outcome but success and a client that left.
 const Failed = "failed"
 
+// Other stands for the values beyond a bound.
+const Other = "other"
+
 // Query chooses requests. Its zero value takes all.
 type Query struct {
 	// Since and Until bound the window; zero is no bound. A request is in it if it started in it.
 	Since, Until time.Time
-	// Live makes it a window onto a running proxy, whose long streams would otherwise never be in a
-	// short one. It then has every request that was open in it, and the TTFTs that ended in it.
-	Live bool
+	// WhileOpen is for what goes on at a time, which a long stream is a part of. The window then has every request
+	// that was open in it, and the TTFTs that ended in it.
+	WhileOpen bool
 	// Where holds the value that a request must have for each name.
 	Where map[string]string
-	// Outcome is the one that a request must have had, or RunningKind, or Failed for any failure.
+	// Outcome is the one that a request must have had, or "running", or Failed for any failure.
 	Outcome string
-	// By holds the names to group by, each on its own.
+	// By holds the names to group by, each on its own. Without any, it is every label.
 	By []string
-	// ByLabels groups by every label as well.
-	ByLabels bool
 }
 
 // AddConditions adds filters of the form NAME=VALUE. An empty value takes the requests that have none.
@@ -69,33 +66,36 @@ func CheckNames(names, known []string) error {
 	return nil
 }
 
-// PlainID returns the trace's id if a whole traceparent is given, and else the id as it is.
-func PlainID(id string) string { return cmp.Or(measure.TraceID([]byte(id)), id) }
-
-// Takes reports whether the query selects a request.
-func (q Query) Takes(r *timing.Record) bool {
-	return q.inWindow(r) && q.matches(SourceOf(r), r.Outcome)
+// Narrows reports whether the query may leave a request out.
+func (q Query) Narrows() bool {
+	return len(q.Where) > 0 || !q.Since.IsZero() || !q.Until.IsZero() || q.Outcome != ""
 }
 
-func (q Query) inWindow(r *timing.Record) bool {
+// Takes reports whether the query selects a request.
+func (q Query) Takes(r *record.Request) bool {
+	kind := kindOf(r)
+	return q.inWindow(Millis(r.Time), Millis(r.End()), r.Outcome) && q.matches(r.Outcome, func(name string) string {
+		if value, builtIn := kind.value(name); builtIn {
+			return value
+		}
+		return r.Labels[name]
+	})
+}
+
+func (q Query) inWindow(start, end float64, outcome record.Outcome) bool {
 	switch {
-	case !q.Until.IsZero() && !r.Time.Before(q.Until):
-		return false
-	case !q.Live:
-		return !r.Time.Before(q.Since)
+	case !q.WhileOpen:
+		return q.Overlaps(start, start)
+	case outcome == "":
+		return q.Overlaps(start, math.Inf(1))
 	default:
-		return r.Outcome == "" || !End(r).Before(q.Since)
+		return q.Overlaps(start, end)
 	}
 }
 
-// overlaps reports whether some of a stretch, on the rows' scale, is in the window.
-func (q Query) overlaps(from, to float64) bool {
+// Overlaps reports whether some of a stretch, on the rows' scale, is in the window.
+func (q Query) Overlaps(from, to float64) bool {
 	return to >= Millis(q.Since) && (q.Until.IsZero() || from < Millis(q.Until))
-}
-
-// Matches reports whether requests of a source have all the values in where.
-func (s Source) Matches(where map[string]string) bool {
-	return Query{Where: where}.matches(s, timing.OK)
 }
 
 // TakesInstance reports whether the query is about a proxy, among others or alone.
@@ -103,64 +103,43 @@ func (q Query) TakesInstance(instance string) bool {
 	return cmp.Or(q.Where[ByInstance], instance) == instance
 }
 
-func (q Query) matches(s Source, outcome timing.Outcome) bool {
-	if q.Outcome != "" && q.Outcome != cmp.Or(string(outcome), RunningKind) && (q.Outcome != Failed || !outcome.Failed()) {
+func (q Query) matches(outcome record.Outcome, value func(name string) string) bool {
+	if q.Outcome != "" && q.Outcome != cmp.Or(string(outcome), record.RunningKind) && (q.Outcome != Failed || !outcome.Failed()) {
 		return false
 	}
 	for name, want := range q.Where {
-		if s.Value(name) != want && (name != ByModel || !s.mayBeAnyModel(outcome)) {
+		// A request that failed before a reply named its model may be of any. Leaving it out would hide the failure.
+		got := value(name)
+		if anyModel := name == ByModel && got == "" && outcome != record.OK && outcome != ""; got != want && !anyModel {
 			return false
 		}
 	}
 	return true
 }
 
-// End is when a request ended, or how far a running one has got.
-func End(r *timing.Record) time.Time { return offset(r, r.Duration) }
-
-// offset is the time at which a request was that many milliseconds old, or its start if that is unknown.
-func offset(r *timing.Record, ms *float64) time.Time {
-	if ms == nil {
-		return r.Time
-	}
-	return r.Time.Add(time.Duration(*ms * float64(time.Millisecond)))
-}
-
-// Source is what many requests have in common.
-type Source struct {
-	Model, Endpoint, Instance string
-	Labels                    map[string]string
-}
-
-// Sender returns who is behind the requests: their labels, and if asked for their model.
-func (s Source) Sender(byModel bool) map[string]string {
-	labels := map[string]string{}
-	maps.Copy(labels, s.Labels)
-	if byModel && s.Model != "" {
-		labels[ByModel] = s.Model
-	}
-	return labels
-}
-
-// SourceOf returns a request's.
-func SourceOf(r *timing.Record) Source { return Source{r.Model, r.Endpoint, r.Instance, r.Labels} }
-
-// Value returns what the requests have under a name, or "".
-func (s Source) Value(name string) string {
+func (k *Kind) value(name string) (value string, builtIn bool) {
 	switch name {
 	case ByModel:
-		return s.Model
+		return k.Model, true
 	case ByEndpoint:
-		return s.Endpoint
+		return k.Endpoint, true
 	case ByInstance:
-		return s.Instance
+		return k.Instance, true
 	default:
-		return s.Labels[name]
+		return "", false
 	}
 }
 
-// mayBeAnyModel is true of a request that failed before a reply named its model. Leaving it out of
-// a model's figures would hide the failure.
-func (s Source) mayBeAnyModel(outcome timing.Outcome) bool {
-	return s.Model == "" && outcome != timing.OK && outcome != ""
+// ParseInstant reads a time in RFC 3339, which may have a space for its T.
+func ParseInstant(text string) (time.Time, error) {
+	const date = len("2006-01-02")
+	plain := text
+	if len(text) > date && (text[date] == ' ' || text[date] == 't') {
+		plain = text[:date] + "T" + text[date+1:]
+	}
+	at, err := time.Parse(time.RFC3339, strings.Replace(plain, " ", "+", 1)) // an offset's + that a URL did not escape
+	if err != nil {
+		return at, fmt.Errorf("%q is not a time with its zone, such as 2026-01-31T09:00:00Z", text)
+	}
+	return at, nil
 }

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 
+	"ttftproxy/internal/record"
+
 	"github.com/klauspost/compress/gzip"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"ttftproxy/timing"
 )
 
 const maxLine = 16 << 20
@@ -50,7 +50,7 @@ func (t *Table) Read(name string, source io.Reader) error {
 			case l.err != nil:
 				return fmt.Errorf("%s:%d: %w", name, number, l.err)
 			default:
-				t.add(l.record)
+				t.addLine(l.record)
 			}
 		}
 	}
@@ -89,15 +89,17 @@ func plainText(source io.Reader) (io.Reader, error) {
 	}
 }
 
-func (t *Table) add(record any) {
-	switch r := record.(type) {
-	case *timing.Record:
+func (t *Table) addLine(line any) {
+	switch r := line.(type) {
+	case *record.Request:
 		t.AddRequest(r)
-	case *timing.EngineRecord:
+	case *record.Engine:
 		t.AddEngine(r)
-	case *timing.LedgerRecord:
+	case *record.Ledger:
 		t.AddLedger(r)
 	case unknownKind:
-		countCapped(t.skipped.kinds, string(r))
+		if len(t.strangers) < manyValues || t.strangers[string(r)] > 0 {
+			t.strangers[string(r)]++
+		}
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
+	"ttftproxy/internal/record"
 
-	"ttftproxy/timing"
+	"golang.org/x/text/encoding/unicode"
 )
 
 // sample was recorded from the lab and the simulator. It is frozen: every release must read it, whole.
@@ -32,25 +32,26 @@ func describe(t *testing.T, text string) (content string, notes []string) {
 	if err := table.Read("f", strings.NewReader(text)); err != nil {
 		t.Fatal(err)
 	}
-	table.Finish()
-	ttft := table.Rows.Average(TTFT)
-	content = fmt.Sprintf("%v; %v TTFTs of %.3f; %d gaps;", table.Outcomes, ttft.Weight, ttft.Mean(), table.ITL.Summary().Count)
-	for _, r := range table.Rows {
+	all := table.Finish().Select(Query{})
+	total := all.Total()
+	ttft := total.TTFT.Average()
+	content = fmt.Sprintf("%v; %v TTFTs of %.3f; %d gaps;", total.Outcomes, ttft.Weight, ttft.Mean(), total.ITL.Count)
+	for _, r := range all.Rows {
 		content += fmt.Sprint(*r)
 	}
-	return content + fmt.Sprint(*table.Servers[0]), table.Notes()
+	return content + fmt.Sprint(*table.Servers[0]), all.Notes()
 }
 
 func TestFormat1IsReadWhole(t *testing.T) {
 	for line := range strings.Lines(sample(t)) {
-		var record any = &timing.Record{}
+		var target any = &record.Request{}
 		if strings.Contains(line, `"kind":"engine"`) {
-			record = &timing.EngineRecord{}
+			target = &record.Engine{}
 		}
 		var before, after any
 		_ = json.Unmarshal([]byte(line), &before)
-		err := decode([]byte(line), record)
-		again, _ := json.Marshal(record)
+		err := decode([]byte(line), target)
+		again, _ := json.Marshal(target)
 		if _ = json.Unmarshal(again, &after); err != nil || !reflect.DeepEqual(before, after) {
 			t.Errorf("%v\nwritten %s   read %s", err, line, again)
 		}
@@ -129,8 +130,9 @@ func TestWhatIsWrongIsNamedWithItsFileAndLine(t *testing.T) {
 func TestAFilterThatLeavesNothingSaysSo(t *testing.T) {
 	for _, f := range []Query{{Where: map[string]string{ByModel: "nope"}}, {Since: time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)}} {
 		d := NewTable(f)
-		if _ = d.Read("f", strings.NewReader(sample(t))); d.Check() == nil || !strings.Contains(d.Check().Error(), "--since") {
-			t.Errorf("%+v: %v", f, d.Check())
+		_ = d.Read("f", strings.NewReader(sample(t)))
+		if err := d.Finish().Select(f).Check(); !strings.Contains(fmt.Sprint(err), "--since") {
+			t.Errorf("%+v: %v", f, err)
 		}
 	}
 }
@@ -139,7 +141,7 @@ func TestATimeMayHaveASpaceForItsT(t *testing.T) {
 	table := NewTable(Query{})
 	err := table.Read("f", strings.NewReader(`{"v":1,"kind":"request","id":"a","time": "2026-01-01 01:00:00.5+01:00","outcome":"ok"}
 {"v":1,"kind":"engine","time":"2026-01-01 00:00:01Z","started":"2025-01-01 00:00:00Z","up":true}`))
-	if table.Finish(); err != nil || !table.Latest.Equal(midnight.Add(500*time.Millisecond)) || len(table.Servers[0].Intervals) != 1 {
-		t.Errorf("%v, at %v", err, table.Latest)
+	if table.Finish(); err != nil || !Time(table.All[0].Start).Equal(midnight.Add(500*time.Millisecond)) || len(table.Servers[0].Intervals) != 1 {
+		t.Errorf("%v, at %v", err, table.All[0].Start)
 	}
 }

@@ -1,15 +1,17 @@
 package store
 
 import (
+	"bytes"
+	"cmp"
+	"iter"
 	"math"
 	"sort"
 	"time"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/phase"
-	"ttftproxy/internal/polite"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
 )
 
 // Row is what is kept of a request: small and without pointers, so that a million fit. Instants are
@@ -19,7 +21,7 @@ type Row struct {
 	Start                        float64
 	TTFT, TPOT, Duration         stats.Value
 	ITLMean, ITLMedian, ITLCount stats.Value
-	Phases                       stats.Phases
+	Phases                       [record.PhaseCount]stats.Value
 	FirstStep                    stats.Value
 	OwnStall                     stats.Value // its longest stall, if the other streams ran on
 	Blocked                      stats.Value // by its client
@@ -31,9 +33,11 @@ type Row struct {
 	Causes                       Causes
 	DelayedOthers                stats.Value
 
-	firstWait       uint32 // its place in the table's waits
-	waits           uint8
-	source, outcome uint16 // places in the table's lists
+	number, kind uint32 // its place among the table's rows as they came, and in its kinds
+	waits, gaps  uint32 // places in the table's arenas
+	waitCount    uint8
+	hidden       bool // it is outside the table's scope
+
 	OK, Aborted     bool
 	Stream          bool
 	HadChunk        bool
@@ -47,20 +51,14 @@ type Row struct {
 // Causes are a record's. Outside is unknown if it has none, and the first four also if its steps were not seen.
 type Causes struct{ Own, Others, Plain, NoRoom, Outside, Unexplained stats.Value }
 
-// Values returns the causes in the order of timing.CauseNames.
-func (c Causes) Values() []stats.Value {
-	return []stats.Value{c.Own, c.Others, c.Plain, c.NoRoom, c.Outside, c.Unexplained}
+// Values returns each cause.
+func (c Causes) Values() [record.NoLedger]stats.Value {
+	return [...]stats.Value{c.Own, c.Others, c.Plain, c.NoRoom, c.Outside, c.Unexplained}
 }
 
-func causesOf(c *timing.Causes) Causes {
-	if c == nil {
-		u := stats.Unknown
-		return Causes{u, u, u, u, u, u}
-	}
-	return Causes{
-		stats.ValueOf(c.OwnPrompt), stats.ValueOf(c.OtherPrompts), stats.ValueOf(c.PlainSteps), stats.ValueOf(c.NoRoom),
-		stats.Value(c.OutsideEngine), stats.Value(c.Unexplained),
-	}
+func causesOf(ms [record.NoLedger]*float64) Causes {
+	of := func(c record.Cause) stats.Value { return stats.ValueOf(ms[c]) }
+	return Causes{of(record.OwnPrompt), of(record.OtherPrompts), of(record.PlainSteps), of(record.NoRoom), of(record.OutsideEngine), of(record.Unexplained)}
 }
 
 // Explained reports whether the ledger saw the steps that the request waited through.
@@ -75,16 +73,16 @@ func (r *Row) Size() stats.Value {
 }
 
 // Phase is 0 for a phase that the request lacks.
-func (r *Row) Phase(p phase.Phase) float64 { return r.Phases[p].Or(0) }
+func (r *Row) Phase(p record.Phase) float64 { return r.Phases[p].Or(0) }
 
 // Headers is when the engine had the request, which with vLLM is when the response headers were read.
 func (r *Row) Headers() float64 {
-	return r.Start + r.Phase(phase.Receive) + r.Phase(phase.Forward) + r.Phase(phase.Frontend)
+	return r.Start + r.Phase(record.Receive) + r.Phase(record.Forward) + r.Phase(record.Frontend)
 }
 
 // InEngine is the time from the headers to the first chunk.
 func (r *Row) InEngine() (ms float64) {
-	for p := phase.StepWait; p <= phase.Other; p++ {
+	for p := record.StepWait; p <= record.RestOfEngine; p++ {
 		ms += r.Phase(p)
 	}
 	return ms
@@ -102,23 +100,26 @@ func Millis(t time.Time) float64 { return float64(t.UnixMicro()) / 1e3 }
 // Time converts from the rows' scale.
 func Time(ms float64) time.Time { return time.UnixMicro(int64(math.Round(ms * 1e3))).UTC() }
 
-func newRow(r *timing.Record) Row {
+func newRow(r *record.Request) Row {
 	row := Row{
-		ID: ParseID(r.ID), Causes: causesOf(r.Causes), DelayedOthers: stats.ValueOf(r.DelayedOthers),
+		ID: ParseID(r.ID), Causes: causesOf(r.Causes.Values()), DelayedOthers: stats.ValueOf(r.DelayedOthers),
 		PromptEstimate: stats.Unknown, HadChunk: r.FirstChunk != nil || r.TTFT != nil,
 		Start: Millis(r.Time), TTFT: stats.ValueOf(r.TTFT), TPOT: stats.ValueOf(r.TPOT), Duration: stats.ValueOf(r.Duration),
-		Phases: stats.PhasesOf(r.Phases), FirstStep: stats.ValueOf(r.FirstStep), Blocked: stats.ValueOf(r.Blocked),
+		FirstStep: stats.ValueOf(r.FirstStep), Blocked: stats.ValueOf(r.Blocked),
 		ITLMean: stats.Unknown, ITLMedian: stats.Unknown, ProxyDelay: stats.Unknown, ReportedQueue: stats.Unknown,
 		Prompt: stats.Unknown, Cached: stats.Unknown, Output: stats.Unknown,
-		InFlight: stats.Value(r.InFlight), OK: r.Outcome == timing.OK, Aborted: r.Outcome == timing.ClientGone, Stream: r.Stream,
+		InFlight: stats.Value(r.InFlight), OK: r.Outcome == record.OK, Aborted: r.Outcome == record.ClientGone, Stream: r.Stream,
 		Failed: r.Outcome.Failed(), Opaque: r.Opaque(), Session: r.IsSession(),
+	}
+	for p, ms := range r.Phases.Values() {
+		row.Phases[p] = stats.ValueOf(ms)
 	}
 	if itl := r.ITL; itl != nil {
 		row.ITLMean, row.ITLMedian, row.ITLCount = stats.Value(itl.Mean), stats.Value(itl.P50), stats.Value(itl.Count)
 	}
 	if t := r.Tokens; t != nil {
 		row.Prompt, row.Cached, row.Output = stats.ValueOf(t.Prompt), stats.ValueOf(t.Cached), stats.ValueOf(t.Output)
-		row.CountedInChunks = t.Source == "chunks"
+		row.CountedInChunks = t.InChunks()
 		row.HiddenReasoning, row.PromptEstimate = t.Hidden != nil, stats.ValueOf(t.PromptEstimate)
 	}
 	if r.Engine != nil {
@@ -153,26 +154,16 @@ func EndToEnd(r *Row) stats.Value {
 // Rows are some requests, in the order of their starts.
 type Rows []*Row
 
-// Column collects a figure of each request that has it.
-func (rows Rows) Column(of func(*Row) stats.Value) []float64 {
-	values := make([]float64, 0, len(rows))
-	for i, r := range rows {
-		polite.Each(i)
-		if v := of(r); v.Known() {
-			values = append(values, float64(v))
-		}
-	}
-	return values
-}
+// Each yields the rows. A long loop over them gives way to the relay.
+func (rows Rows) Each() iter.Seq2[int, *Row] { return budget.Paced(rows) }
 
 // Quantile is NaN if no request has the figure.
 func (rows Rows) Quantile(q float64, of func(*Row) stats.Value) float64 {
-	values := rows.Column(of)
-	if len(values) == 0 {
-		return math.NaN()
+	var times stats.Times
+	for _, r := range rows.Each() {
+		times.Add(of(r))
 	}
-	stats.Sort(values)
-	return stats.Quantile(values, q)
+	return times.Quantile(q)
 }
 
 // InChunks counts the requests whose TPOT took chunks for tokens.
@@ -187,24 +178,19 @@ func (rows Rows) InChunks() (n int) {
 
 // Average is over the requests that have the figure.
 func (rows Rows) Average(of func(*Row) stats.Value) (a stats.Average) {
-	for i, r := range rows {
-		polite.Each(i)
+	for _, r := range rows.Each() {
 		a.Add(of(r))
 	}
 	return a
-}
-
-// Span is from the first start to the last end. There must be a request.
-func (rows Rows) Span() (from, to float64) {
-	from = rows[0].Start
-	for _, r := range rows {
-		from, to = min(from, r.Start), max(to, r.End())
-	}
-	return from, to
 }
 
 // StartedBetween returns the requests that started after one time, and by another.
 func (rows Rows) StartedBetween(from, to float64) Rows {
 	after := func(at float64) int { return sort.Search(len(rows), func(i int) bool { return rows[i].Start > at }) }
 	return rows[after(from):after(to)]
+}
+
+// Sort puts rows in the order of their starts.
+func (rows Rows) Sort() {
+	budget.SortFunc(rows, func(a, b *Row) int { return cmp.Or(cmp.Compare(a.Start, b.Start), bytes.Compare(a.ID[:], b.ID[:])) })
 }

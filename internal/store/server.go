@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"ttftproxy/internal/engine"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
 )
 
 // Server is what one proxy recorded of its engine. Replicas have nothing to do with each other's
@@ -16,7 +16,7 @@ type Server struct {
 	Instance  string
 	Dialect   *engine.Dialect
 	Version   engine.Version  // by its latest line
-	Sources   map[string]bool // of its requests' engine timings
+	TimedBy   map[string]bool // the sources of its requests' engine timings
 	versionAt time.Time
 	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
 	Intervals []Interval      // in order of time, as are the rest
@@ -27,8 +27,8 @@ type Server struct {
 	Engines  int // that the ledger has pages of
 	Pages    []Page
 	Holes    []Hole
-	// Ledger has the lines within the query's window: all if the table keeps the ledger, and else an even sample.
-	Ledger   []*timing.LedgerRecord
+	// Ledger has the lines within the scope's window: all if the table keeps the ledger, and else an even sample.
+	Ledger   []*record.Ledger
 	thinning int // a line is kept if its stretch's number has this many low bits clear
 }
 
@@ -50,16 +50,20 @@ type Interval struct {
 	KVUsage, Preemptions        stats.Value
 	Queries, Hits, PromptTokens stats.Value
 	OutputTokens                stats.Value
+	edgeGaps                    packedGaps
 }
 
-func newInterval(r *timing.EngineRecord) Interval {
+// middle is the time at which the line counts.
+func (in *Interval) middle() float64 { return in.End - in.Length/2 }
+
+func newInterval(r *record.Engine) Interval {
 	in := Interval{
 		End: Millis(r.Time), Length: stats.ValueOf(r.Interval).Or(0), Restarted: r.Restarted,
 		TTFT: averageOf(r.TTFT), ITL: averageOf(r.ITL), Queue: averageOf(r.Queue), TPOT: averageOf(r.TPOT), E2E: averageOf(r.E2E),
 		Served: stats.ValueOf(r.Served), Running: stats.ValueOf(r.Running), Waiting: stats.ValueOf(r.Waiting),
 		Deferred: stats.Value(stats.ValueOf(r.Deferred).Or(0)), KVUsage: stats.ValueOf(r.KVUsage), Preemptions: stats.ValueOf(r.Preemptions),
 		Queries: stats.ValueOf(r.PrefixQueries), Hits: stats.ValueOf(r.PrefixHits), PromptTokens: stats.ValueOf(r.PromptTokens),
-		OutputTokens: stats.ValueOf(r.OutputTokens),
+		OutputTokens: stats.ValueOf(r.OutputTokens), edgeGaps: packGaps(r.EdgeITL),
 	}
 	// A connector's cache is asked for what the local one lacks, or for everything if that is off.
 	if r.ExternalQueries != nil {
@@ -72,7 +76,7 @@ func newInterval(r *timing.EngineRecord) Interval {
 	return in
 }
 
-func averageOf(m *timing.Mean) stats.Average {
+func averageOf(m *record.Mean) stats.Average {
 	if m == nil {
 		return stats.Average{}
 	}

@@ -4,8 +4,8 @@ import (
 	"container/heap"
 	"math"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 // Weight says, in milliseconds, how much there is to learn from a request: how long it waited or stalled,
 // or made others wait.
-func Weight(r *timing.Record) float64 {
+func Weight(r *record.Request) float64 {
 	weight := max(stats.ValueOf(r.DelayedOthers).Or(0), Waited(r).Or(0))
 	if r.Stall != nil {
 		weight = max(weight, r.Stall.Length/2) // one long step stalls every stream, and any few of them show it
@@ -31,8 +31,8 @@ func Weight(r *timing.Record) float64 {
 }
 
 // Waited is a stream's TTFT, or how long it has gone without a token.
-func Waited(r *timing.Record) stats.Value {
-	if r.TTFT == nil && r.Stream && r.Outcome != timing.OK && r.Unmeasured == "" {
+func Waited(r *record.Request) stats.Value {
+	if r.TTFT == nil && r.Stream && r.Outcome != record.OK && r.Unmeasured == "" {
 		return stats.ValueOf(r.Duration)
 	}
 	return stats.ValueOf(r.TTFT)
@@ -41,29 +41,30 @@ func Waited(r *timing.Record) stats.Value {
 // notables keeps the weightiest of the requests that are no longer among the latest.
 type notables struct {
 	heap  byRank
-	byID  map[string]*timing.Record
+	byID  map[string]*record.Request
 	bytes int
 }
 
-// offer keeps a request until the next trim, if it weighs enough.
-func (n *notables) offer(r *timing.Record) {
-	if weight := Weight(r); weight >= leastNotable {
-		heap.Push(&n.heap, ranked{r, math.Log2(weight) + Millis(r.Time)/notableHalfLife})
-		n.byID[r.ID], n.bytes = r, n.bytes+RequestBytes(r)
+// offer keeps a request if it weighs enough.
+func (n *notables) offer(r *record.Request) (kept bool) {
+	weight := Weight(r)
+	if weight < leastNotable {
+		return false
 	}
+	heap.Push(&n.heap, ranked{r, math.Log2(weight) + Millis(r.Time)/notableHalfLife})
+	n.byID[r.ID], n.bytes = r, n.bytes+r.Bytes()
+	return true
 }
 
-// trim keeps the best that fit.
-func (n *notables) trim(most, mostBytes int) {
-	for len(n.heap) > most || n.bytes > mostBytes {
-		least := heap.Pop(&n.heap).(ranked).record
-		delete(n.byID, least.ID)
-		n.bytes -= RequestBytes(least)
-	}
+func (n *notables) popLeast() *record.Request {
+	least := heap.Pop(&n.heap).(ranked).record
+	delete(n.byID, least.ID)
+	n.bytes -= least.Bytes()
+	return least
 }
 
 type ranked struct {
-	record *timing.Record
+	record *record.Request
 	rank   float64
 }
 

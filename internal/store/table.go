@@ -1,231 +1,161 @@
+// Package store holds records for analysis, from files or from a running proxy, and answers one query on them.
+//
+// A Table has a Row for each request. A Query, which is a window and some filters, makes a Selection of it. That
+// gives every figure as a Tally: of all, for each value of a label, or for each slot of time. Tallies only count and
+// add, as a database could. Rows are for the diagnosis, and whole Lines for showing single requests.
 package store
 
 import (
 	"cmp"
 	"hash/maphash"
+	"math"
 	"slices"
+	"sync"
 	"time"
+	"unique"
 
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/polite"
-	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
-const (
-	// maxNames bounds each count by a name that the records choose.
-	maxNames = 100
-	// maxSources bounds the kinds of request that a table tells apart.
-	maxSources = 1 << 14
-)
+const rowsPerBlock = 1 << 10
 
-// Table is the answer to a query. It keeps every request that it is given, since the one that caused
-// a wait is often not among those asked for, and marks those that the query selects.
-//
-// Records are added in any order. Finish is called before anything is read.
+// Table is all that is known of some traffic. Records are added in any order, and after Finish it is only read.
 type Table struct {
-	Query Query
-	// KeepLedger keeps the ledger's lines whole, and Keep chooses requests to keep whole, in Kept.
+	// Scope is what the reader may see. Requests outside it are kept, since they explain those within. But no
+	// Selection has them, and they are named by their labels alone.
+	Scope Query
+	// KeepLedger keeps all of the ledger's lines, and not only a sample. Keep chooses requests to keep whole, in Kept.
 	KeepLedger bool
-	Keep       func(*timing.Record) bool
-	Kept       []*timing.Record
-	// Copy, if set, is also given each line that is read within the query's window.
+	Keep       func(*record.Request) bool
+	Kept       []*record.Request
+	// Copy, if set, is also given each line within the scope.
 	Copy *Memory
-	// Totals is set if the table has only the slow requests of some of its time, and then has them all.
-	Totals *Trend
-
-	Selection
 
 	All      Rows      // that have ended
-	Open     Rows      // that are running, selected or not
+	Open     Rows      // that are running
 	Servers  []*Server // in the order in which they first came
 	Warnings []string
-	Latest   time.Time // the start of the last request
 
-	// Of the selected requests:
-	Slowest        *Row           // by TTFT, of those that have ended
-	Models, Doubts map[string]int // by name, and by the step clock's reason
-	Unread         map[string]int // by why the reply was not read
-
-	groups   map[string]map[string]*Selection // by name and value
-	sources  []source
-	sourceAt map[sourceKey]uint16
-	serverAt map[string]*Server
-	outcomes []timing.Outcome
-	block    []Row
-	byKey    []keyed // all, once one has been looked for
-	waits    [][]Wait
-	seed     maphash.Seed
-	seen     map[uint64]struct{} // nil if nothing can come twice
-	origin   string              // stands for the instance in records that name none
-	skipped  skipped
+	count             uint32
+	blocks            [][]Row
+	kinds             []kind
+	kindAt            map[unique.Handle[Kind]]uint32
+	serverAt          map[string]*Server
+	labels            map[string]*column
+	waits             arena[Wait]
+	gaps              arena[byte]
+	running           map[uint32]*record.Request // by the row's number
+	byID              func() []keyed
+	senders           func() []string
+	older             olderTotals
+	seen              map[uint64]struct{} // nil if nothing can come twice
+	seed              maphash.Seed
+	origin            string         // stands for the instance in records that name none
+	twice, unlabelled int            // records that came again, and labels beyond the bound
+	strangers         map[string]int // lines of unknown kinds
 }
 
-// Selection is some of a table's requests.
-type Selection struct {
-	Rows     Rows // that have ended
-	Running  []*Running
-	Outcomes map[timing.Outcome]int
-	ITL      stats.Pool
-}
-
-// Running is a request that had not ended.
-type Running struct {
-	Row
-	Record *timing.Record
-}
-
-type source struct {
-	Source
+type kind struct {
+	Kind
 	server *Server
 }
 
-// skipped counts the lines that were read and not used.
-type skipped struct {
-	twice int
-	kinds map[string]int
-}
-
 // NewTable returns an empty table.
-func NewTable(q Query) *Table {
+func NewTable(scope Query) *Table {
 	t := &Table{
-		Query: q, Selection: *newSelection(), Models: map[string]int{}, Doubts: map[string]int{}, Unread: map[string]int{},
-		groups: map[string]map[string]*Selection{}, sourceAt: map[sourceKey]uint16{}, serverAt: map[string]*Server{},
-		seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, skipped: skipped{kinds: map[string]int{}},
+		Scope: scope, kindAt: map[unique.Handle[Kind]]uint32{}, serverAt: map[string]*Server{}, labels: map[string]*column{},
+		running: map[uint32]*record.Request{}, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, strangers: map[string]int{},
 	}
-	for _, name := range q.By {
-		t.groups[name] = map[string]*Selection{}
-	}
+	t.byID, t.senders = sync.OnceValue(t.indexByID), sync.OnceValue(t.senderLabels)
 	return t
 }
 
-func newSelection() *Selection { return &Selection{Outcomes: map[timing.Outcome]int{}} }
-
 // AddRequest adds a request, ended or running. It may keep the record.
-func (t *Table) AddRequest(r *timing.Record) {
+func (t *Table) AddRequest(r *record.Request) {
 	if r.ID != "" && t.repeated(r.ID, r.Time, 0) {
 		return
 	}
-	if r.Time.After(t.Latest) {
-		t.Latest = r.Time
-	}
-	row := t.newRow(r)
-	t.Server(row).noteDialect(r.Dialect)
-	if r.Engine != nil && (r.Engine.Source == "span" || r.Engine.Source == "body") {
-		t.Server(row).Sources[r.Engine.Source] = true
-	}
-	if row.Cached > 0 {
-		t.Server(row).reportsCached = true
-	}
-	if r.Outcome != "" {
-		t.All = append(t.All, row)
-	} else {
-		t.Open = append(t.Open, row)
+	t.nameOrigin(&r.Instance)
+	row := t.add(newBrief(r))
+	row.hidden = !t.Scope.Takes(r)
+	if r.Outcome == "" {
+		t.running[row.number] = r
 	}
 	if t.Keep != nil && t.Keep(r) {
 		t.Kept = append(t.Kept, r)
 	}
-	source := SourceOf(r)
-	source.Instance = t.Server(row).Instance
-	if t.Copy != nil && t.Query.inWindow(r) {
-		r.Instance = source.Instance
+	if t.Copy != nil && !row.hidden {
 		t.Copy.Ended(r)
 	}
-	if !t.Query.inWindow(r) || !t.Query.matches(source, r.Outcome) {
-		return
+}
+
+func (t *Table) nameOrigin(instance *string) {
+	if *instance == "" && t.origin != "" {
+		*instance = t.origin
 	}
-	if t.Query.Live && offset(r, r.TTFT).Before(t.Query.Since) {
-		row = new(*row)
-		row.TTFT = stats.Unknown
+}
+
+func (t *Table) add(b *brief) *Row {
+	if t.count%rowsPerBlock == 0 {
+		t.blocks = append(t.blocks, make([]Row, 0, rowsPerBlock))
 	}
-	for name := range r.Labels {
-		t.groupByLabel(name)
+	block := &t.blocks[len(t.blocks)-1]
+	*block = append(*block, b.Row)
+	row := &(*block)[len(*block)-1]
+	row.number, row.kind, t.count = t.count, t.internKind(b.Kind), t.count+1
+	row.waits, row.waitCount, row.gaps = t.waits.add(b.waited), uint8(len(b.waited)), t.gaps.add(b.packed)
+	for _, l := range b.labels {
+		t.setLabel(row, l)
 	}
-	t.Selection.add(row, r)
-	for name := range t.groups {
-		t.group(name, source.Value(name)).add(row, r)
+	if row.Cached > 0 {
+		t.Server(row).reportsCached = true
 	}
-	countCapped(t.Models, r.Model)
-	countCapped(t.Unread, r.Unmeasured)
-	if r.Outcome != "" {
-		countCapped(t.Doubts, r.StepClock)
-		if row.TTFT.Known() && (t.Slowest == nil || row.TTFT > t.Slowest.TTFT) {
-			t.Slowest = row
+	if t.Kind(row).Outcome == "" {
+		t.Open = append(t.Open, row)
+	} else {
+		t.All = append(t.All, row)
+	}
+	return row
+}
+
+func (t *Table) internKind(handle unique.Handle[Kind]) uint32 {
+	place, known := t.kindAt[handle]
+	if !known {
+		k := kind{handle.Value(), t.server(handle.Value().Instance)}
+		k.server.noteDialect(k.Dialect)
+		if k.TimedBy != "" {
+			k.server.TimedBy[k.TimedBy] = true
 		}
+		place, t.kinds = uint32(len(t.kinds)), append(t.kinds, k)
+		t.kindAt[handle] = place
 	}
+	return place
 }
 
-func (t *Table) newRow(r *timing.Record) *Row {
-	if len(t.block) == cap(t.block) {
-		t.block = make([]Row, 0, min(2*cap(t.block)+16, 1024))
+func (t *Table) server(instance string) *Server {
+	if t.serverAt[instance] == nil {
+		t.serverAt[instance] = &Server{Instance: instance, Dialect: engine.OfKind(engine.UnknownKind), Models: map[string]bool{}, TimedBy: map[string]bool{}}
+		t.Servers = append(t.Servers, t.serverAt[instance])
 	}
-	row := newRow(r)
-	row.source, row.outcome = t.internSource(SourceOf(r)), t.internOutcome(r.Outcome)
-	t.addWaits(&row, r.WaitedFor)
-	t.block = append(t.block, row)
-	return &t.block[len(t.block)-1]
-}
-
-func (s *Selection) add(row *Row, r *timing.Record) {
-	s.ITL.Add(r.ITL)
-	if r.Outcome == "" {
-		s.Running = append(s.Running, &Running{*row, r})
-		return
-	}
-	s.Rows = append(s.Rows, row)
-	s.Outcomes[r.Outcome]++
-}
-
-// WithRunning returns the requests that have ended, and after them those that have not.
-func (s *Selection) WithRunning() Rows {
-	if len(s.Running) == 0 {
-		return slices.Clip(s.Rows)
-	}
-	rows := append(make(Rows, 0, len(s.Rows)+len(s.Running)), s.Rows...)
-	for _, r := range s.Running {
-		rows = append(rows, &r.Row)
-	}
-	return rows
-}
-
-// Failed returns those of the requests that ended without success, and without their gaps.
-func (s *Selection) Failed(t *Table) *Selection {
-	failed := newSelection()
-	for _, r := range s.Rows {
-		if r.Failed || r.Aborted {
-			failed.Rows = append(failed.Rows, r)
-			failed.Outcomes[t.Outcome(r)]++
-		}
-	}
-	return failed
-}
-
-// Merge adds another selection's requests, after its own.
-func (s *Selection) Merge(o *Selection) {
-	s.Rows, s.Running = append(s.Rows, o.Rows...), append(s.Running, o.Running...)
-	s.ITL.Merge(&o.ITL)
-	for outcome, n := range o.Outcomes {
-		s.Outcomes[outcome] += n
-	}
+	return t.serverAt[instance]
 }
 
 // AddEngine adds an engine line.
-func (t *Table) AddEngine(r *timing.EngineRecord) {
+func (t *Table) AddEngine(r *record.Engine) {
 	in := newInterval(r)
-	if r.Up && !t.repeated(r.Instance, r.Time, in.Started) {
-		server := t.server(r.Instance)
-		server.noteDialect(r.Dialect)
-		if r.Time.After(server.versionAt) {
-			server.Version, server.versionAt = engine.Version(r.Version), r.Time
-		}
-		if t.Copy != nil && t.Query.overlaps(in.End-in.Length, in.End) {
-			r.Instance = server.Instance
-			t.Copy.Engine(r)
-		}
-		server.Intervals, server.KVTokens = append(server.Intervals, in), cmp.Or(max(0, r.KVTokens), server.KVTokens)
-		for _, model := range r.Models[:min(len(r.Models), maxNames)] {
-			server.Models[model] = true
-		}
+	if !r.Up || t.repeated(r.Instance, r.Time, in.Started) {
+		return
+	}
+	t.nameOrigin(&r.Instance)
+	server := t.server(r.Instance)
+	server.noteDialect(r.Dialect)
+	if r.Time.After(server.versionAt) {
+		server.Version, server.versionAt = engine.Version(r.Version), r.Time
+	}
+	server.Intervals, server.KVTokens = append(server.Intervals, in), cmp.Or(max(0, r.KVTokens), server.KVTokens)
+	for _, model := range r.Models {
+		server.Models[model] = true
 	}
 }
 
@@ -235,56 +165,70 @@ func (t *Table) repeated(name string, at time.Time, also float64) bool {
 		return false
 	}
 	key := maphash.String(t.seed, name) ^ maphash.Comparable(t.seed, [2]float64{Millis(at), also})
-	if _, seen := t.seen[key]; seen {
-		t.skipped.twice++
-		return true
+	_, seen := t.seen[key]
+	if t.seen[key] = struct{}{}; seen {
+		t.twice++
 	}
-	t.seen[key] = struct{}{}
-	return false
+	return seen
 }
 
 // Finish puts everything in order of time.
 func (t *Table) Finish() *Table {
-	t.seen, t.byKey = map[uint64]struct{}{}, nil
-	byStart := polite.Compare(func(a, b *Row) int { return cmp.Compare(a.Start, b.Start) })
-	slices.SortFunc(t.All, byStart)
-	slices.SortFunc(t.Rows, byStart)
-	for _, groups := range t.groups {
-		for _, g := range groups {
-			slices.SortFunc(g.Rows, byStart)
-		}
+	t.seen = nil
+	for _, c := range t.labels {
+		c.ids = nil
 	}
+	t.All.Sort()
+	t.Open.Sort()
 	for _, s := range t.Servers {
 		slices.SortFunc(s.Intervals, func(a, b Interval) int { return cmp.Compare(a.End, b.End) })
 		slices.SortFunc(s.Pages, func(a, b Page) int { return cmp.Compare(a.From, b.From) })
 		slices.SortFunc(s.Holes, func(a, b Hole) int { return cmp.Compare(a.From, b.From) })
-		slices.SortFunc(s.Ledger, func(a, b *timing.LedgerRecord) int { return a.Time.Compare(b.Time) })
+		slices.SortFunc(s.Ledger, func(a, b *record.Ledger) int { return a.Time.Compare(b.Time) })
 	}
 	return t
 }
 
-// Intervals returns the engine lines that overlap the selected requests, each on its own server.
-func (t *Table) Intervals() (all Intervals) {
-	spans := map[*Server][2]float64{}
-	for i, r := range t.Rows {
-		polite.Each(i)
-		server := t.Server(r)
-		span, ok := spans[server]
-		if !ok {
-			span[0] = r.Start
-		}
-		spans[server] = [2]float64{span[0], max(span[1], r.End())}
+// Kind returns what a row has in common with others.
+func (t *Table) Kind(r *Row) *Kind { return &t.kinds[r.kind].Kind }
+
+// Server returns the server that a row's request went to.
+func (t *Table) Server(r *Row) *Server { return t.kinds[r.kind].server }
+
+// Record returns that of a request that is running.
+func (t *Table) Record(r *Row) *record.Request { return t.running[r.number] }
+
+// Unbroken returns the rows of the time from which the table lacks no request.
+func (t *Table) Unbroken(rows Rows) Rows {
+	if t.older.lost == 0 {
+		return rows
 	}
-	for _, server := range t.Servers {
-		if span, ok := spans[server]; ok {
-			all = append(all, server.Between(span[0], span[1])...)
-		}
-	}
-	return all
+	return rows.StartedBetween(t.older.lost, math.Inf(1))
 }
 
-func countCapped(counts map[string]int, name string) {
-	if name != "" && (len(counts) < maxNames || counts[name] > 0) {
-		counts[name]++
+// Shows reports whether the reader may know a request's id. The row is nil for one that is not in the table.
+func (t *Table) Shows(r *Row) bool {
+	if r == nil {
+		return !t.Scope.Narrows()
 	}
+	return !r.hidden
+}
+
+// Confine returns a record without the ids that the reader may not know.
+func (t *Table) Confine(r *record.Request) *record.Request {
+	confine := func(waits []record.Wait) []record.Wait {
+		waits = slices.Clone(waits)
+		for i, w := range waits {
+			if !t.Shows(t.Find(w.ID)) {
+				waits[i].ID = ""
+			}
+		}
+		return waits
+	}
+	shown := *r
+	if shown.WaitedFor = confine(r.WaitedFor); r.Stall != nil {
+		shown.Stall = new(*r.Stall)
+		shown.Stall.WaitedFor = confine(r.Stall.WaitedFor)
+	}
+	return &shown
 }

@@ -1,110 +1,28 @@
 package store
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"time"
 
-	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 )
 
-// Tally adds up some requests. A request's TTFT and its causes count at its first token, and the rest at
-// its end, so that the tally of a time that has passed does not change.
-type Tally struct {
-	Ended, Failed int
-	TTFT, TPOT    stats.Sketch
-	InChunks      int // of the TPOTs
-	// Causes are sums in the order of timing.CauseNames, over the Explained streams that the ledger saw.
-	Explained int
-	Causes    [6]float64
-	Caused    float64 // what other streams waited for these prompts
-}
+// cellsPerSlot bounds the kinds of request that a slot tells apart.
+const cellsPerSlot = 512
 
-func (t *Tally) addFirstToken(r *timing.Record) {
-	t.TTFT.Add(*r.TTFT)
-	if r.Causes == nil || r.Causes.OwnPrompt == nil {
-		return
-	}
-	t.Explained++
-	for i, ms := range causesOf(r.Causes).Values() {
-		t.Causes[i] += ms.Or(0)
-	}
-}
-
-func (t *Tally) addEnd(r *timing.Record) {
-	t.Ended, t.Caused = t.Ended+1, t.Caused+stats.ValueOf(r.DelayedOthers).Or(0)
-	if r.Outcome.Failed() {
-		t.Failed++
-	}
-	if r.TPOT != nil {
-		t.TPOT.Add(*r.TPOT)
-		if r.Tokens != nil && r.Tokens.Source == "chunks" {
-			t.InChunks++
-		}
-	}
-}
-
-func (t *Tally) merge(o *Tally) {
-	t.Ended, t.Failed, t.Explained, t.Caused = t.Ended+o.Ended, t.Failed+o.Failed, t.Explained+o.Explained, t.Caused+o.Caused
-	t.TTFT.Merge(o.TTFT)
-	t.TPOT.Merge(o.TPOT)
-	t.InChunks += o.InChunks
-	for i, ms := range o.Causes {
-		t.Causes[i] += ms
-	}
-}
-
-// moments yields each instant at which a request counts, and how it does then.
-func moments(r *timing.Record) func(yield func(time.Time, func(*Tally, *timing.Record)) bool) {
-	return func(yield func(time.Time, func(*Tally, *timing.Record)) bool) {
-		if r.TTFT != nil && !yield(offset(r, r.TTFT), (*Tally).addFirstToken) {
-			return
-		}
-		if r.Outcome != "" {
-			yield(End(r), (*Tally).addEnd)
-		}
-	}
-}
-
-// EngineTally adds up some engine lines.
-type EngineTally struct {
-	TTFT, ITL                 stats.Average
-	Running, Waiting, KVUsage stats.Average
-	EdgeITL                   stats.Sketch
-}
-
-// middle is the time at which an engine line counts.
-func middle(r *timing.EngineRecord) time.Time {
-	return r.Time.Add(-time.Duration(stats.ValueOf(r.Interval).Or(0) / 2 * float64(time.Millisecond)))
-}
-
-func engineTallyOf(r *timing.EngineRecord) *EngineTally {
-	t := &EngineTally{TTFT: averageOf(r.TTFT), ITL: averageOf(r.ITL)}
-	t.Running.Add(stats.ValueOf(r.Running))
-	t.Waiting.Add(stats.ValueOf(r.Waiting))
-	t.KVUsage.Add(stats.ValueOf(r.KVUsage))
-	t.EdgeITL.AddITL(r.EdgeITL)
-	return t
-}
-
-func (t *EngineTally) merge(o *EngineTally) {
-	t.TTFT.Merge(o.TTFT)
-	t.ITL.Merge(o.ITL)
-	t.Running.Merge(o.Running)
-	t.Waiting.Merge(o.Waiting)
-	t.KVUsage.Merge(o.KVUsage)
-	t.EdgeITL.Merge(o.EdgeITL)
-}
-
-// totals are the tallies of the lines that a Memory has let go, on slots of several lengths. Each length
-// has the same room, so the longer ones reach further back.
-type totals []*tier
-
-func newTotals() (all totals) {
-	for _, length := range []time.Duration{time.Second, 5 * time.Second, 30 * time.Second, 10 * time.Minute} {
-		all = append(all, &tier{length: length, slots: map[int64]*slot{}, floor: math.MinInt64})
-	}
-	return all
+// totals are the tallies of the lines that a Memory has let go, on slots of several lengths. Each length has the same
+// room, so the longer ones reach further back.
+//
+// A name with many values would fill that room, and so cost the others their history. The totals are therefore blind
+// to a name from when it has had too many, or has the most in a slot that is full.
+type totals struct {
+	tiers  []*tier
+	values map[string]map[string]bool // of each name that they are not blind to
+	blind  []string
+	lost   float64 // the latest start of a request in them
 }
 
 // tier is the slots of one length, numbered from the Unix epoch.
@@ -115,111 +33,170 @@ type tier struct {
 	bytes  int
 }
 
-// cellsPerSlot bounds the kinds of request that a slot tells apart.
-const cellsPerSlot = 256
-
 type slot struct {
-	cells   map[cellKey]*cell
-	engines map[string]*EngineTally // by instance
-	bytes   int
+	cells  map[string]*cell
+	engine EngineTally
+	bytes  int
 }
 
-type cellKey struct {
-	sourceKey
-	outcome timing.Outcome
-}
-
+// cell is the requests of one slot that have the same values and outcome.
 type cell struct {
-	Source
+	middle  float64 // of the slot
+	values  map[string]string
+	outcome record.Outcome
 	Tally
 }
 
-func slotOf(at time.Time, length time.Duration) int64 {
-	return int64(math.Floor(float64(at.UnixMilli()) / float64(length.Milliseconds())))
+func newTotals() *totals {
+	all := &totals{values: map[string]map[string]bool{}}
+	for _, length := range []time.Duration{time.Second, 5 * time.Second, 30 * time.Second, 10 * time.Minute} {
+		all.tiers = append(all.tiers, &tier{length: length, slots: map[int64]*slot{}, floor: math.MinInt64})
+	}
+	return all
 }
 
-func (all totals) add(line any) {
-	switch r := line.(type) {
-	case *timing.Record:
-		key := cellKey{sourceKey{r.Model, r.Endpoint, r.Instance, LabelText(r.Labels)}, r.Outcome}
-		for at, count := range moments(r) {
-			all.change(at, func(s *slot) {
-				c := s.cell(key, r)
-				s.bytes -= c.TTFT.Bytes() + c.TPOT.Bytes()
-				count(&c.Tally, r)
-				s.bytes += c.TTFT.Bytes() + c.TPOT.Bytes()
-			})
+func (all *totals) addRequest(b *brief) {
+	const emptyCell = 1200
+	kind, values := b.Kind.Value(), map[string]string{}
+	for _, l := range append([]label{{ByModel, kind.Model}, {ByEndpoint, kind.Endpoint}, {ByInstance, kind.Instance}}, b.labels...) {
+		if all.admit(l) {
+			values[l.name] = l.value
 		}
-	case *timing.EngineRecord:
-		tally := engineTallyOf(r)
-		all.change(middle(r), func(s *slot) { s.addEngine(r.Instance, tally) })
+	}
+	var one Tally
+	one.add(&b.Row, kind.Outcome, b.packed)
+	one.TTFT.Roughen()
+	one.TPOT.Roughen()
+	one.E2E.Roughen()
+	key, full := LabelText(values)+string(kind.Outcome), false
+	all.lost = max(all.lost, b.Start)
+	all.change(b.Start, func(s *slot, middle float64) {
+		c := s.cells[key]
+		if c == nil {
+			c = &cell{middle: middle, values: values, outcome: kind.Outcome}
+			s.cells[key], s.bytes, full = c, s.bytes+emptyCell+2*len(key), full || len(s.cells)%cellsPerSlot == cellsPerSlot-1
+		}
+		s.bytes -= c.bytes()
+		c.merge(&one)
+		s.bytes += c.bytes()
+	})
+	if full && len(all.values) > 0 {
+		all.forget(slices.MaxFunc(slices.Sorted(maps.Keys(all.values)), func(a, b string) int { return len(all.values[a]) - len(all.values[b]) }))
 	}
 }
 
+func (c *cell) bytes() int {
+	return c.TTFT.Rough.Bytes() + c.TPOT.Rough.Bytes() + c.E2E.Rough.Bytes() + c.ITL.Bytes()
+}
+
+// admit reports whether the totals tell a name's values apart, with one more.
+func (all *totals) admit(l label) bool {
+	if slices.Contains(all.blind, l.name) {
+		return false
+	}
+	if all.values[l.name] == nil {
+		all.values[l.name] = map[string]bool{}
+	}
+	if all.values[l.name][l.value] = true; len(all.values[l.name]) > manyValues {
+		all.forget(l.name)
+	}
+	return all.values[l.name] != nil
+}
+
+func (all *totals) forget(name string) {
+	delete(all.values, name)
+	all.blind = append(all.blind, name)
+}
+
+func (all *totals) addEngine(r *record.Engine) {
+	in := newInterval(r)
+	all.change(in.middle(), func(s *slot, _ float64) {
+		s.bytes -= s.engine.EdgeITL.Bytes()
+		s.engine.add(&in)
+		s.bytes += s.engine.EdgeITL.Bytes()
+	})
+}
+
 // change changes the slot of a time in each tier that still has it.
-func (all totals) change(at time.Time, change func(*slot)) {
+func (all *totals) change(at float64, change func(s *slot, middle float64)) {
 	const emptySlot = 700
-	for _, t := range all {
+	for _, t := range all.tiers {
 		number := slotOf(at, t.length)
 		if number < t.floor {
 			continue
 		}
 		s := t.slots[number]
 		if s == nil {
-			s = &slot{cells: map[cellKey]*cell{}, bytes: emptySlot}
+			s = &slot{cells: map[string]*cell{}, bytes: emptySlot}
 			t.slots[number], t.bytes = s, t.bytes+emptySlot
 		}
 		t.bytes -= s.bytes
-		change(s)
+		change(s, t.middle(number))
 		t.bytes += s.bytes
 	}
 }
 
-func (all totals) trim(bytes int) {
-	for _, t := range all {
-		for t.bytes > bytes/len(all) {
-			t.dropOldest()
+func (t *tier) middle(number int64) float64 {
+	return (float64(number) + 0.5) * float64(t.length.Milliseconds())
+}
+
+func (all *totals) trim(bytes int) {
+	for _, t := range all.tiers {
+		for t.bytes > bytes/len(all.tiers) {
+			if t.slots[t.floor] == nil {
+				t.floor = slices.Min(slices.Collect(maps.Keys(t.slots)))
+			}
+			t.bytes -= t.slots[t.floor].bytes
+			delete(t.slots, t.floor)
+			t.floor++
 		}
 	}
 }
 
-func (t *tier) dropOldest() {
-	if t.slots[t.floor] == nil {
-		t.floor = math.MaxInt64
-		for number := range t.slots {
-			t.floor = min(t.floor, number)
-		}
-	}
-	t.bytes -= t.slots[t.floor].bytes
-	delete(t.slots, t.floor)
-	t.floor++
+// olderTotals is a table's copy of one tier.
+type olderTotals struct {
+	length  time.Duration // 0 if it has no slot
+	cells   []*cell
+	engines []engineSlot
+	blind   []string
+	lost    float64
+	begins  time.Time // before which even the totals are gone, or zero
 }
 
-func (s *slot) cell(key cellKey, r *timing.Record) *cell {
-	const emptyCell, labelMap = 480, 340
-	source := SourceOf(r)
-	if s.cells[key] == nil && len(s.cells) >= cellsPerSlot {
-		source, key.sourceKey = Source{Model: Other, Endpoint: Other, Instance: Other}, sourceKey{Other, Other, Other, ""}
-	}
-	if s.cells[key] == nil {
-		s.cells[key], s.bytes = &cell{Source: source}, s.bytes+emptyCell+len(key.model)+2*len(key.labels)
-		if source.Labels != nil {
-			s.bytes += labelMap
-		}
-	}
-	return s.cells[key]
+type engineSlot struct {
+	middle float64
+	EngineTally
 }
 
-func (s *slot) addEngine(instance string, tally *EngineTally) {
-	const emptyTally = 480
-	if s.engines == nil {
-		s.engines = map[string]*EngineTally{}
+// since copies the slots from a time on, of the finest tier that reaches back to it.
+func (all *totals) since(from time.Time) olderTotals {
+	i := 0
+	for i < len(all.tiers)-1 && slotOf(Millis(from), all.tiers[i].length) < all.tiers[i].floor {
+		i++
 	}
-	if s.engines[instance] == nil {
-		s.engines[instance], s.bytes = new(EngineTally), s.bytes+emptyTally+len(instance)
+	t, older := all.tiers[i], olderTotals{blind: slices.Clone(all.blind), lost: all.lost}
+	if t.floor > math.MinInt64 {
+		older.begins = time.UnixMilli(t.floor * t.length.Milliseconds()).UTC()
 	}
-	sum := s.engines[instance]
-	s.bytes -= sum.EdgeITL.Bytes()
-	sum.merge(tally)
-	s.bytes += sum.EdgeITL.Bytes()
+	for number, s := range t.slots {
+		if number < slotOf(Millis(from), t.length) {
+			continue
+		}
+		budget.Pause()
+		older.length, older.engines = t.length, append(older.engines, engineSlot{middle: t.middle(number)})
+		older.engines[len(older.engines)-1].merge(&s.engine)
+		for _, c := range s.cells {
+			own := &cell{middle: c.middle, values: c.values, outcome: c.outcome}
+			own.merge(&c.Tally)
+			older.cells = append(older.cells, own)
+		}
+	}
+	return older
+}
+
+func (o *olderTotals) value(c *cell, name string) string {
+	if slices.Contains(o.blind, name) {
+		return Other
+	}
+	return c.values[name]
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,9 +10,10 @@ import (
 	"sort"
 	"strings"
 
-	"ttftproxy/internal/simulated"
+	"ttftproxy/internal/demo"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
+	"ttftproxy/test/tape"
 )
 
 const tableHead = `| Situation | Spans | Streams | TTFT | Largest phase | With both figures | step_wait error | first_step error | Out by half a step | Prompt work right | Joined | Why absent |
@@ -19,8 +21,8 @@ const tableHead = `| Situation | Spans | Streams | TTFT | Largest phase | With b
 
 // truth is what the engine logged of itself.
 type truth struct {
-	steps   []simulated.Step
-	spans   []timing.Span
+	steps   []demo.Step
+	spans   []record.Span
 	tokenMs float64 // what a prompt token costs
 }
 
@@ -28,12 +30,12 @@ type score struct {
 	streams, both, placed, far, joined, misjoined, broken, unexplained int
 	caused, rightWork                                                  int // streams with causes, and those whose prompt work is within 10 ms or 15%
 	ttft, waitErrors, stepErrors                                       []float64
-	waterfall                                                          stats.Waterfall
+	phases                                                             map[string]float64 // their sums
 	reasons                                                            map[string]int
 }
 
-func (t truth) score(records []*timing.Record, verbose bool) *score {
-	own, spans := map[string]simulated.Step{}, map[string]timing.Span{}
+func (t truth) score(records []*record.Request, verbose bool) *score {
+	own, spans := map[string]demo.Step{}, map[string]record.Span{}
 	for _, step := range t.steps {
 		for _, id := range step.FirstToken {
 			own[id] = step
@@ -42,14 +44,16 @@ func (t truth) score(records []*timing.Record, verbose bool) *score {
 	for _, span := range t.spans {
 		spans[span.RequestID] = span
 	}
-	s := &score{reasons: map[string]int{}}
+	s := &score{reasons: map[string]int{}, phases: map[string]float64{}}
 	for _, r := range records {
 		if s.streams++; r.TTFT == nil || !addsUp(r) {
 			s.broken++
 			continue
 		}
 		s.ttft = append(s.ttft, *r.TTFT)
-		s.waterfall.Add(stats.PhasesOf(r.Phases))
+		for name, ms := range r.Phases.All {
+			s.phases[name] += ms
+		}
 		span, step := spans[r.ResponseID], own[r.ResponseID]
 		if r.Engine != nil && r.Engine.Source == "span" {
 			if s.joined++; math.Abs(*r.Engine.TTFT-span.TTFT.Seconds()*1e3) > 0.002 {
@@ -75,7 +79,7 @@ func show(ms *float64) string {
 	return fmt.Sprintf("%.2f", *ms)
 }
 
-func addsUp(r *timing.Record) bool {
+func addsUp(r *record.Request) bool {
 	var sum float64
 	for _, ms := range r.Phases.All {
 		if sum += ms; ms < 0 {
@@ -85,11 +89,11 @@ func addsUp(r *timing.Record) bool {
 	return math.Abs(sum-*r.TTFT) <= 0.01
 }
 
-func unixSeconds(r *timing.Record, ms float64) float64 {
+func unixSeconds(r *record.Request, ms float64) float64 {
 	return float64(r.Time.UnixMicro())/1e6 + ms/1e3
 }
 
-func headersAt(r *timing.Record) float64 {
+func headersAt(r *record.Request) float64 {
 	return unixSeconds(r, *r.Phases.Receive+*r.Phases.Forward+*r.Phases.Frontend)
 }
 
@@ -97,9 +101,9 @@ func headersAt(r *timing.Record) float64 {
 // step's length. The engine took the request in its span's queue and prefill time before its own
 // step ended, and it does that only at the end of a step, or at once when idle. Without a span, it
 // is taken to have done so at the first end after the headers.
-func (t truth) wait(r *timing.Record, own simulated.Step, span timing.Span) (wait, length float64) {
+func (t truth) wait(r *record.Request, own demo.Step, span record.Span) (wait, length float64) {
 	headers := headersAt(r)
-	steps := slices.DeleteFunc(slices.Clone(t.steps), func(s simulated.Step) bool { return s.Engine != own.Engine })
+	steps := slices.DeleteFunc(slices.Clone(t.steps), func(s demo.Step) bool { return s.Engine != own.Engine })
 	after := func(at float64) int { return sort.Search(len(steps), func(i int) bool { return steps[i].End >= at }) }
 	i := after(headers)
 	if span.RequestID != "" {
@@ -117,7 +121,7 @@ func (t truth) wait(r *timing.Record, own simulated.Step, span timing.Span) (wai
 }
 
 // promptWork is all that the engine did for prompts between a request's headers and its first token.
-func (t truth) promptWork(r *timing.Record, engine int) (ms float64) {
+func (t truth) promptWork(r *record.Request, engine int) (ms float64) {
 	for _, step := range t.steps {
 		if within := min(step.End, unixSeconds(r, *r.TTFT)) - max(step.Start, headersAt(r)); within > 0 && step.Engine == engine {
 			ms += float64(step.PrefillTokens) * t.tokenMs * within / (step.End - step.Start)
@@ -126,7 +130,7 @@ func (t truth) promptWork(r *timing.Record, engine int) (ms float64) {
 	return ms
 }
 
-func (s *score) compareWork(r *timing.Record, want float64) {
+func (s *score) compareWork(r *record.Request, want float64) {
 	if c := r.Causes; c != nil && c.OwnPrompt != nil {
 		s.caused++
 		if math.Abs(*c.OwnPrompt+*c.OtherPrompts-want) <= max(10, 0.15*want) {
@@ -135,7 +139,7 @@ func (s *score) compareWork(r *timing.Record, want float64) {
 	}
 }
 
-func (s *score) compare(r *timing.Record, wait, running, length float64) {
+func (s *score) compare(r *record.Request, wait, running, length float64) {
 	var far bool
 	if r.Phases.StepWait != nil {
 		off := math.Abs(*r.Phases.StepWait - wait)
@@ -162,14 +166,13 @@ func (s *score) compare(r *timing.Record, wait, running, length float64) {
 }
 
 func (s *score) largestPhase() string {
-	means := s.waterfall.Means()
-	return slices.MaxFunc(timing.PhaseNames(), func(a, b string) int { return int(1e3 * (means[a] - means[b])) })
+	return slices.MaxFunc(slices.Sorted(maps.Keys(s.phases)), func(a, b string) int { return cmp.Compare(s.phases[a], s.phases[b]) })
 }
 
 func (s *score) row(name string, spans bool) string {
 	median := func(errors []float64) string {
-		if summary := stats.Summarize(errors); summary != nil {
-			return fmt.Sprintf("%.1f ms", summary.P50)
+		if len(errors) > 0 {
+			return fmt.Sprintf("%.1f ms", tape.Median(errors))
 		}
 		return "–"
 	}
@@ -193,13 +196,12 @@ func (s *score) check(want situation, spans bool) error {
 			missed = append(missed, errors.New(problem))
 		}
 	}
-	wait, step := stats.Summarize(s.waitErrors), stats.Summarize(s.stepErrors)
 	expect(s.streams > 0 && s.broken == 0, "some phases are negative or do not add up to TTFT")
 	expect(s.unexplained == 0, "a figure is absent without a reason")
 	expect(!want.covered || 10*s.both >= 9*s.streams, "fewer than 90% of streams have both figures")
 	expect(!want.covered || 10*s.rightWork >= 9*s.streams, "fewer than 90% of streams have the right prompt work")
-	expect(wait == nil || wait.P50 <= 2.5, "the median error of step_wait is above 2.5 ms")
-	expect(step == nil || step.P50 <= 2, "the median error of first_step_ms is above 2 ms")
+	expect(len(s.waitErrors) == 0 || tape.Median(s.waitErrors) <= 2.5, "the median error of step_wait is above 2.5 ms")
+	expect(len(s.stepErrors) == 0 || tape.Median(s.stepErrors) <= 2, "the median error of first_step_ms is above 2 ms")
 	expect(20*s.far <= s.placed, "more than 5% are out by half a step")
 	expect(!spans || (100*s.joined >= 99*s.streams && s.misjoined == 0), "fewer than 99% are joined, or one is joined to the wrong span")
 	expect(want.dominant == "" || s.largestPhase() == want.dominant, want.dominant+" is not the largest phase")

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"ttftproxy/internal/load"
-	"ttftproxy/internal/simulated"
+	"ttftproxy/internal/demo"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
 )
 
@@ -61,13 +61,13 @@ func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
 	var lab *rig.Lab
 	if s.simulated {
 		var mu sync.Mutex
-		options := simulated.Defaults()
-		options.Engines, options.OnStep = 2, func(step simulated.Step) {
+		options := demo.Defaults()
+		options.Engines, options.OnStep = 2, func(step demo.Step) {
 			mu.Lock()
 			defer mu.Unlock()
 			t.steps = append(t.steps, step)
 		}
-		engine := simulated.New(options)
+		engine := demo.New(options)
 		server := httptest.NewServer(engine)
 		defer server.Close()
 		defer engine.Close()
@@ -102,10 +102,10 @@ func (e *experiment) measure(s situation, spans, verbose bool) (*score, error) {
 }
 
 func (e *experiment) send(s situation, proxyURL, directURL string) error {
-	next := func(_ int, random *rand.Rand) load.Request {
-		r := load.Request{BaseURL: proxyURL, Prompt: load.Words(random, 12), MaxTokens: s.output}
+	next := func(_ int, random *rand.Rand) replay.Chat {
+		r := replay.Chat{BaseURL: proxyURL, Prompt: replay.Words(random, 12), MaxTokens: s.output}
 		if random.Float64() < s.long {
-			r.Prompt = load.Words(random, s.longWords[0]+random.IntN(s.longWords[1]-s.longWords[0]))
+			r.Prompt = replay.Words(random, s.longWords[0]+random.IntN(s.longWords[1]-s.longWords[0]))
 		}
 		if random.Float64() < s.bypass {
 			r.BaseURL = directURL
@@ -114,11 +114,11 @@ func (e *experiment) send(s situation, proxyURL, directURL string) error {
 	}
 	count := int(float64(s.count) * e.scale)
 	if s.rate > 0 {
-		return load.Run(context.Background(), e.runs, count, s.rate, next)
+		return replay.SendChats(context.Background(), e.runs, count, s.rate, next)
 	}
 	random := rand.New(rand.NewPCG(e.runs, 0))
 	for i := range count {
-		if err := load.Send(context.Background(), http.DefaultClient, next(i, random)); err != nil {
+		if err := replay.SendChat(context.Background(), http.DefaultClient, next(i, random)); err != nil {
 			return err
 		}
 		time.Sleep(50 * time.Millisecond)

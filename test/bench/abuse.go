@@ -18,7 +18,6 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"ttftproxy/internal/stats"
 	"ttftproxy/test/rig"
 )
 
@@ -178,7 +177,7 @@ func (l *lab) everyAbuse(t *target, length time.Duration) error {
 	series, err := rig.Scrape(t.url())
 	peak := t.peak()
 	fmt.Printf("| Every abuse at once for %v, beside 2,000 streams | all %d of their events came, with every byte, with a p99 delay of %.0f ms; peak %.0f MB; %.0f watchers cut off |\n",
-		length, len(delays), stats.Summarize(delays).P99, peak, series[`ttftproxy_memory_shed_total{what="reply"}`])
+		length, len(delays), summarize(delays).P99, peak, series[`ttftproxy_memory_shed_total{what="reply"}`])
 	if peak >= memoryBudget {
 		return errors.New("the abuses took 400 MB or more")
 	}

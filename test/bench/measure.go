@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"ttftproxy/internal/stats"
 )
 
 type workload struct{ streams, rate int }
@@ -45,7 +43,7 @@ func (l *lab) measureStreams(t *target, w workload, window time.Duration, out re
 			return err
 		}
 		out.add(cpuPerEvent+w.name(bursts), t.name, (t.cpu()-before).Seconds()*1e6/float64(len(delays)))
-		out.add(delayP99+w.name(bursts), t.name, stats.Summarize(delays).P99)
+		out.add(delayP99+w.name(bursts), t.name, summarize(delays).P99)
 	}
 	if w == workloads[1] {
 		out.add(memoryPerStream, t.name, (t.memory("VmRSS")-empty)/float64(w.streams))
@@ -62,7 +60,7 @@ func measureShort(t *target, window time.Duration, out results) error {
 	run, err := sendAtRate(t, request("short"), perSecond, connections, window)
 	if err == nil {
 		out.add(cpuPerRequest, t.name, run.cpu.Seconds()*1e6/float64(len(run.ttfts)))
-		out.add(ttftP50, t.name, stats.Summarize(run.ttfts).P50)
+		out.add(ttftP50, t.name, summarize(run.ttfts).P50)
 	}
 	return err
 }

@@ -15,17 +15,17 @@ import (
 	"strings"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/test/rig"
 	"ttftproxy/test/tape"
-	"ttftproxy/timing"
 )
 
 // repeatSample writes a million copies of the streams in the format's sample, 50 ms apart.
 func repeatSample(out io.Writer) (requests int, err error) {
 	sample, err := os.ReadFile(rig.Root("internal", "store", "testdata", "format-1.jsonl"))
-	var records []timing.Record
+	var records []record.Request
 	for line := range bytes.Lines(sample) {
-		if r := (timing.Record{}); json.Unmarshal(line, &r) == nil && r.TTFT != nil {
+		if r := (record.Request{}); json.Unmarshal(line, &r) == nil && r.TTFT != nil {
 			records = append(records, r)
 		}
 	}

@@ -53,7 +53,7 @@ func (r results) print() error {
 		cells := []string{row.name}
 		for _, target := range targets {
 			cell := "–"
-			if s := stats.Summarize(slices.Clone(r[[2]string{row.name, target}])); s != nil && (target != "direct" || s.Max > 0) {
+			if s := summarize(slices.Clone(r[[2]string{row.name, target}])); s != nil && (target != "direct" || s.Max > 0) {
 				cell = number(s.P50)
 			}
 			cells = append(cells, cell)
@@ -81,7 +81,7 @@ func (r results) judge(row row) (text string, met bool) {
 			own[i], format = own[i]/other[i], "%s× "+row.against
 		}
 	}
-	s := stats.Summarize(own)
+	s := summarize(own)
 	return fmt.Sprintf(format+" (%s to %s)", number(s.P50), number(own[0]), number(s.Max)), s.P50 <= row.required
 }
 
@@ -90,4 +90,13 @@ func number(v float64) string {
 		return fmt.Sprintf("%.1f", v)
 	}
 	return fmt.Sprintf("%.2f", v)
+}
+
+// summarize returns nil for no times.
+func summarize(ms []float64) *stats.Summary {
+	var times stats.Times
+	for _, v := range ms {
+		times.Add(stats.Value(v))
+	}
+	return times.Summary()
 }

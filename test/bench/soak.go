@@ -18,9 +18,9 @@ import (
 	"sync"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/test/rig"
-	"ttftproxy/timing"
 )
 
 // soak runs each scale check on a fresh proxy, and fails if any misses its bound.
@@ -138,24 +138,24 @@ func mixedTraffic(t *target, length time.Duration) error {
 	kinds := []struct {
 		text    string
 		read    int64
-		outcome timing.Outcome
+		outcome record.Outcome
 		weight  int
 	}{
-		{request("tokens"), 1 << 20, timing.OK, 8},
-		{request("short"), 1 << 20, timing.OK, 3},
-		{request("size"), 1 << 20, timing.OK, 1},
-		{request("error"), 1 << 20, timing.HTTPError, 1},
-		{request("hang"), 100, timing.ClientGone, 1},
-		{request("garble"), 1 << 20, timing.Truncated, 1},
-		{request("die"), 1 << 20, timing.Truncated, 1},
-		{request("reset"), 1 << 20, timing.Unreachable, 1},
-		{request("short\r\nContent-Length: 1"), 1 << 20, timing.Refused, 1},
+		{request("tokens"), 1 << 20, record.OK, 8},
+		{request("short"), 1 << 20, record.OK, 3},
+		{request("size"), 1 << 20, record.OK, 1},
+		{request("error"), 1 << 20, record.HTTPError, 1},
+		{request("hang"), 100, record.ClientGone, 1},
+		{request("garble"), 1 << 20, record.Truncated, 1},
+		{request("die"), 1 << 20, record.Truncated, 1},
+		{request("reset"), 1 << 20, record.Unreachable, 1},
+		{request("short\r\nContent-Length: 1"), 1 << 20, record.Refused, 1},
 	}
 	var deck []int
 	for i, kind := range kinds {
 		deck = append(deck, slices.Repeat([]int{i}, kind.weight)...)
 	}
-	sent, total, failures := map[timing.Outcome]int{}, 0, make(chan error, 1)
+	sent, total, failures := map[record.Outcome]int{}, 0, make(chan error, 1)
 	var memory []float64
 	var running sync.WaitGroup
 	random, ticker := rand.New(rand.NewPCG(1, 1)), time.NewTicker(time.Second/150)

@@ -13,8 +13,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"ttftproxy/internal/stats"
 )
 
 var inferencePaths = []string{"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages"}
@@ -106,7 +104,7 @@ func (l *lab) measureWatched(t *target, window time.Duration, out results) error
 	pace := func(i int, length time.Duration) error {
 		delays, err := s.pace(rate, false, length)
 		if err == nil {
-			p99[i] = stats.Summarize(delays).P99
+			p99[i] = summarize(delays).P99
 		}
 		return err
 	}

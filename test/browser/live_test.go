@@ -17,7 +17,8 @@ import (
 
 	"github.com/chromedp/chromedp/kb"
 
-	"ttftproxy/internal/simulated"
+	"ttftproxy/internal/demo"
+	"ttftproxy/internal/record"
 	"ttftproxy/test/rig"
 	"ttftproxy/timing"
 )
@@ -41,7 +42,7 @@ func TestAHungEngineShowsWithinSeconds(t *testing.T) {
 func TestARunOfFailuresShowsAtOnceWithItsStatus(t *testing.T) {
 	s := newScene(t)
 	s.serveInTurn(1000, 5)
-	s.end(s.open(3), timing.HTTPError, http.StatusNotFound)
+	s.end(s.open(3), record.HTTPError, http.StatusNotFound)
 	tab := Open(t, s.URL)
 	tab.AwaitText("#health", "Something is wrong", "The last 3 requests all failed", "(404)")
 	tab.AwaitText("#list tbody tr", "2026-01-31 09:00:25", "Error status (404)")
@@ -167,7 +168,7 @@ func TestNamesStayTextAndWhole(t *testing.T) {
 	const hostile = `<img src=x onerror="window.broken=1">'"</script><!--`
 	s := newScene(t)
 	for _, model := range []string{"meta-llama/Llama-3.1-8B-Instruct", "meta-llama/Llama-3.1-70B-Instruct", hostile + "\u202e"} {
-		s.model, s.sender = model, timing.Sender{Labels: map[string]string{"team": hostile}, RequestID: hostile}
+		s.model, s.sender = model, record.Sender{Labels: map[string]string{"team": hostile}, RequestID: hostile}
 		s.serveInTurn(2, 50)
 	}
 	tab := Open(t, s.URL+"?window=1d")
@@ -208,9 +209,9 @@ func TestTheFirstRunWithTheEngineDownSaysWhereWhyAndWhatToRun(t *testing.T) {
 }
 
 func TestTheFirstRunsCurlLineWorksWhateverTheModelIsCalled(t *testing.T) {
-	options := simulated.Defaults()
+	options := demo.Defaults()
 	options.Model = `it's $(echo broken) "m"`
-	engine := simulated.New(options)
+	engine := demo.New(options)
 	upstream := httptest.NewServer(engine)
 	t.Cleanup(upstream.Close)
 	t.Cleanup(engine.Close)
@@ -244,7 +245,7 @@ func BenchmarkAFullStoreAndTwoThousandStreams(b *testing.B) {
 			streams = append(streams, s.open(1)...)
 		}
 		if s.step(25, streams); len(streams) > 20 {
-			s.end(streams[:1], timing.OK, 0)
+			s.end(streams[:1], record.OK, 0)
 			streams = streams[1:]
 		}
 		s.meter.Expire(s.now())

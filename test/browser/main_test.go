@@ -17,7 +17,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"ttftproxy/export"
-	"ttftproxy/internal/page"
+	"ttftproxy/internal/admin"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/store"
 	"ttftproxy/sse"
 	"ttftproxy/test/rig"
 	"ttftproxy/test/tape"
@@ -85,23 +87,22 @@ type scene struct {
 	meter    *timing.Meter
 	clock    atomic.Int64
 	model    string
-	sender   timing.Sender
+	sender   record.Sender
 	itl      timing.Total // as the engine counts it
 	frontend float64      // how long headers take
 	polls    atomic.Int64
 }
 
 func newScene(t testing.TB) *scene {
-	s := &scene{model: "m", sender: timing.Sender{Labels: map[string]string{"team": "chat"}}}
+	s := &scene{model: "m", sender: record.Sender{Labels: map[string]string{"team": "chat"}}}
 	s.clock.Store(time.Date(2026, 1, 31, 9, 0, 0, 0, time.UTC).UnixNano())
-	exporter := export.New(export.Options{MaxModels: 32, KeepRequests: 10_000, Now: s.now, Labels: []string{"team"}}, prometheus.NewRegistry())
+	memory := store.NewMemory(10_000, 64<<20)
+	exporter := export.New(export.Options{MaxModels: 32, MaxLabelValues: 100, Labels: []string{"team"}}, prometheus.NewRegistry(), memory)
 	s.meter = timing.NewMeter(s.now(), exporter, timing.Options{})
-	exporter.Watch(s.meter)
-	mux := http.NewServeMux()
-	page.Live(exporter.Memory(), []string{"team"}, page.Proxy{
-		Now: s.now, Running: exporter.Running, BaseURL: func(string) string { return "http://proxy" },
-		Engine: func() page.Engine { return page.Engine{State: page.EngineUp} },
-	}).Register(mux)
+	mux := admin.Live(admin.Proxy{
+		Now: s.now, Labels: []string{"team"}, Meter: s.meter, Memory: memory, Exporter: exporter, BaseURL: func(string) string { return "http://proxy" },
+		Engine: func() admin.Engine { return admin.Engine{State: admin.EngineUp} },
+	}).Admin()
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/api/now" {
 			s.polls.Add(1)
@@ -119,8 +120,7 @@ func (s *scene) wait(ms float64) { s.clock.Add(int64(ms * 1e6)) }
 // open starts some streams that have their headers.
 func (s *scene) open(n int) (streams []*timing.Stopwatch) {
 	for range n {
-		w := s.meter.Start(s.now(), "chat", true)
-		w.SentBy(s.sender)
+		w := s.meter.Start(s.now(), "chat", true, s.sender)
 		w.Forwarded(s.now())
 		streams = append(streams, w)
 	}
@@ -141,7 +141,7 @@ func (s *scene) step(ms float64, streams []*timing.Stopwatch) {
 	}
 }
 
-func (s *scene) end(streams []*timing.Stopwatch, outcome timing.Outcome, status int) {
+func (s *scene) end(streams []*timing.Stopwatch, outcome record.Outcome, status int) {
 	for _, w := range streams {
 		w.Finish(timing.Ending{At: s.now(), Outcome: outcome, Status: status})
 	}
@@ -152,7 +152,7 @@ func (s *scene) serve(n int, ttft float64) string {
 	streams := s.open(n)
 	s.step(ttft, streams)
 	s.step(20, streams)
-	s.end(streams, timing.OK, 0)
+	s.end(streams, record.OK, 0)
 	return streams[0].ID()
 }
 

@@ -9,13 +9,13 @@ import (
 	"regexp"
 	"testing"
 
-	"ttftproxy/internal/simulated"
+	"ttftproxy/internal/demo"
 	"ttftproxy/test/rig"
 )
 
 // The page is the one in the manual.
 func TestAPageOnAnAllowedOriginReadsTheTimingTheLookupAndTheErrors(t *testing.T) {
-	engine := simulated.New(simulated.Defaults())
+	engine := demo.New(demo.Defaults())
 	defer engine.Close()
 	upstream := httptest.NewServer(engine)
 	defer upstream.Close()

@@ -19,10 +19,10 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
-	"ttftproxy/internal/load"
 	"ttftproxy/internal/plan"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
-	"ttftproxy/timing"
 )
 
 const (
@@ -78,13 +78,13 @@ func run(dir string, seed uint64) (err error) {
 }
 
 func traffic(url string, seed uint64, count int) error {
-	shared := load.Words(rand.New(rand.NewPCG(seed, 1)), 200)
-	return load.Run(context.Background(), seed, count, perSecond, func(i int, random *rand.Rand) load.Request {
-		r := load.Request{BaseURL: url, Team: "chat", Prompt: load.Words(random, 20+random.IntN(200)), MaxTokens: 20 + random.IntN(60)}
+	shared := replay.Words(rand.New(rand.NewPCG(seed, 1)), 200)
+	return replay.SendChats(context.Background(), seed, count, perSecond, func(i int, random *rand.Rand) replay.Chat {
+		r := replay.Chat{BaseURL: url, Team: "chat", Prompt: replay.Words(random, 20+random.IntN(200)), MaxTokens: 20 + random.IntN(60)}
 		r.Extra = map[string]any{"ignore_eos": true}
 		switch {
 		case i%14 == 7:
-			r.Team, r.Prompt = "rag", load.Words(random, 2000+random.IntN(2000))
+			r.Team, r.Prompt = "rag", replay.Words(random, 2000+random.IntN(2000))
 		case i%7 == 3:
 			r.Team, r.Whole = "batch", true
 		case i%3 == 0:
@@ -176,7 +176,7 @@ func (e *experiment) lasting(load float64) string {
 	var repeated bytes.Buffer
 	for round := range int(math.Ceil(load * time.Minute.Seconds() / period.Seconds())) {
 		for line := range bytes.Lines(original) {
-			var r timing.Record
+			var r record.Request
 			if json.Unmarshal(line, &r) == nil && r.Kind == "request" {
 				r.ID, r.Time = fmt.Sprint(r.ID, round), r.Time.Add(time.Duration(round)*period)
 				err = errors.Join(err, json.NewEncoder(&repeated).Encode(r))

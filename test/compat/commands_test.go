@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 const (
@@ -108,11 +108,11 @@ func (s *survey) writeRun(promptTokens int) string {
 	var text bytes.Buffer
 	for i := range 200 {
 		prefill := float64(promptTokens)/5 + float64(i%7)/10
-		check(s.t, json.NewEncoder(&text).Encode(timing.Record{
+		check(s.t, json.NewEncoder(&text).Encode(record.Request{
 			V: 1, Kind: "request", ID: fmt.Sprintf("%032x", i), Time: time.Date(2026, 6, 1, 0, 0, i, 0, time.UTC),
-			Endpoint: "chat", Model: "m", Stream: true, Status: 200, Outcome: timing.OK, InFlight: 1,
-			TTFT: new(5 + prefill), Duration: new(5 + prefill), Phases: &timing.Phases{Frontend: new(5.0), Engine: &prefill},
-			Tokens: &timing.Tokens{Prompt: &promptTokens, Output: new(1), Source: "usage"},
+			Endpoint: "chat", Model: "m", Stream: true, Status: 200, Outcome: record.OK, InFlight: 1,
+			TTFT: new(5 + prefill), Duration: new(5 + prefill), Phases: &record.Phases{Frontend: new(5.0), Engine: &prefill},
+			Tokens: &record.Tokens{Prompt: &promptTokens, Output: new(1), Source: "usage"},
 		}))
 	}
 	return s.writeFile(text.Bytes())

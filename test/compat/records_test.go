@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"testing"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // everyField has a request line and an engine line, with every field that the release could write.
@@ -13,7 +13,7 @@ const everyField = "testdata/every-field.jsonl"
 
 func TestEveryFieldOfTheReleaseSurvivesARoundTrip(t *testing.T) {
 	lines := readLines(t, everyField)
-	for i, record := range []any{&timing.Record{}, &timing.EngineRecord{}} {
+	for i, record := range []any{&record.Request{}, &record.Engine{}} {
 		check(t, json.Unmarshal([]byte(lines[i]), record))
 		written, err := json.Marshal(record)
 		check(t, err)

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
 )
 
@@ -31,10 +31,10 @@ type scenario struct {
 type traffic func(p *rig.Proxy, seed uint64) error
 
 // poisson sends short chat requests, each changed by vary.
-func poisson(count int, rate float64, output int, vary func(i int, random *rand.Rand, r *load.Request)) traffic {
+func poisson(count int, rate float64, output int, vary func(i int, random *rand.Rand, r *replay.Chat)) traffic {
 	return func(p *rig.Proxy, seed uint64) error {
-		return load.Run(context.Background(), seed, count, rate, func(i int, random *rand.Rand) load.Request {
-			r := load.Request{BaseURL: p.URL, Prompt: load.Words(random, 12), MaxTokens: output}
+		return replay.SendChats(context.Background(), seed, count, rate, func(i int, random *rand.Rand) replay.Chat {
+			r := replay.Chat{BaseURL: p.URL, Prompt: replay.Words(random, 12), MaxTokens: output}
 			if vary != nil {
 				vary(i, random, &r)
 			}
@@ -49,15 +49,15 @@ func scenarios() []scenario {
 		{cause: "cold_start", how: "`cold_ms` 330 on a new engine", flags: tools, knobs: rig.Knobs{"cold_ms": 330}, fresh: true, send: poisson(20, 3, 20, nil)},
 		{cause: healthy, how: "3 short requests/s", flags: tools, send: poisson(45, 3, 60, nil)},
 		{cause: "cold_prefix_cache", how: "ten prompts of 335 tokens, twice", flags: tools, send: func(p *rig.Proxy, seed uint64) error {
-			once := poisson(10, 2, 120, func(_ int, random *rand.Rand, r *load.Request) { r.Prompt = load.Words(random, 335) })
+			once := poisson(10, 2, 120, func(_ int, random *rand.Rand, r *replay.Chat) { r.Prompt = replay.Words(random, 335) })
 			return errors.Join(once(p, seed), once(p, seed))
 		}},
-		{cause: "long_prompts", how: "2,000-token prompts at 0.4/s", flags: tools, send: poisson(8, 0.4, 10, func(_ int, random *rand.Rand, r *load.Request) {
-			r.Prompt = load.Words(random, 2000)
+		{cause: "long_prompts", how: "2,000-token prompts at 0.4/s", flags: tools, send: poisson(8, 0.4, 10, func(_ int, random *rand.Rand, r *replay.Chat) {
+			r.Prompt = replay.Words(random, 2000)
 		})},
-		{cause: "prefill_stalls", how: "8/s, one in 25 with 3,000 tokens", flags: tools, send: poisson(100, 8, 20, func(i int, random *rand.Rand, r *load.Request) {
+		{cause: "prefill_stalls", how: "8/s, one in 25 with 3,000 tokens", flags: tools, send: poisson(100, 8, 20, func(i int, random *rand.Rand, r *replay.Chat) {
 			if i%25 == 10 {
-				r.Prompt = load.Words(random, 3000)
+				r.Prompt = replay.Words(random, 3000)
 			}
 		})},
 		{cause: "slow_decode", how: "`step_ms` 120", flags: tools, knobs: rig.Knobs{"step_ms": 120}, send: poisson(20, 3, 30, nil)},
@@ -65,14 +65,14 @@ func scenarios() []scenario {
 			cause: "api_server", how: "3 ms steps at 400/s", flags: tools, send: poisson(1600, 400, 80, nil),
 			knobs: rig.Knobs{"step_ms": 3, "prefill_us_per_token": 5, "decode_us_per_seq": 0},
 		},
-		{cause: "withheld_output", how: "tool calls, with the hermes parser", flags: tools, send: poisson(20, 3, 60, func(_ int, _ *rand.Rand, r *load.Request) {
+		{cause: "withheld_output", how: "tool calls, with the hermes parser", flags: tools, send: poisson(20, 3, 60, func(_ int, _ *rand.Rand, r *replay.Chat) {
 			r.Prompt = "SAY[[<tool_call>\n{\"name\": \"get_weather\", \"arguments\": {}}\n</tool_call>]]"
 			r.Extra = map[string]any{"tools": []any{map[string]any{"type": "function", "function": map[string]any{"name": "get_weather"}}}}
 		})},
 		{cause: "slow_clients", how: "clients that pause for 6 s without reading", flags: tools, knobs: rig.Knobs{"step_ms": 1}, send: slowReaders},
 		{cause: "proxy_overload", how: "the proxy stopped for 60 ms in every 100, as a CPU limit does", flags: tools, send: throttled(poisson(40, 4, 30, nil))},
 		{cause: "errors", how: "one request in four for an unknown model", flags: tools, send: func(p *rig.Proxy, seed uint64) error {
-			_ = poisson(20, 4, 20, func(i int, _ *rand.Rand, r *load.Request) { // some are meant to fail
+			_ = poisson(20, 4, 20, func(i int, _ *rand.Rand, r *replay.Chat) { // some are meant to fail
 				if i%4 == 0 {
 					r.Extra = map[string]any{"model": "unknown"}
 				}

@@ -32,7 +32,7 @@ var changes = []change{{"none", 1, 1}, {"prefill 15% slower", 1, 1.15}, {"decode
 type way struct {
 	name     string
 	sameLoad bool
-	compare  func(before, after *store.Table, threshold float64) *analysis.Comparison
+	compare  func(before, after *store.Selection, threshold float64) *analysis.Comparison
 }
 
 var ways = []way{{"one load, in pairs", true, analysis.Compare}, {"two loads, `--costs`", false, analysis.CompareCosts}}
@@ -51,10 +51,10 @@ func main() {
 	}
 }
 
-func run(load, noise uint64, c change) (*store.Table, error) {
+func run(load, noise uint64, c change) (*store.Selection, error) {
 	server := tape.UsualServer()
 	server.Costs = server.Costs.Scaled(c.decode, c.prefill)
-	return tape.Simulate("simulated", noise, server, tape.MixedLoad(load, requests, perSecond)).Table(store.Query{})
+	return tape.Simulate("simulated", noise, server, tape.MixedLoad(load, requests, perSecond)).Select(store.Query{})
 }
 
 func (w way) measure(pairs int) (missed error) {

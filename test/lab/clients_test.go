@@ -21,9 +21,9 @@ import (
 	"github.com/openai/openai-go/v3/packages/ssestream"
 	"github.com/openai/openai-go/v3/responses"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
-	"ttftproxy/timing"
 )
 
 // received is what a real client got from one call, and what it made of that.
@@ -71,7 +71,7 @@ func TestOpenAIPythonGetsTheSameBodies(t *testing.T) {
 	records, err := p.Records()
 	check(t, err)
 	for _, r := range records {
-		if (r.Status == http.StatusOK) != (r.Outcome == timing.OK) || r.Stream != (r.TTFT != nil) || r.Unmeasured != "" {
+		if (r.Status == http.StatusOK) != (r.Outcome == record.OK) || r.Stream != (r.TTFT != nil) || r.Unmeasured != "" {
 			t.Errorf("wrong record: %+v", r)
 		}
 	}
@@ -186,7 +186,7 @@ func TestVLLMStopsWhenTheClientLeaves(t *testing.T) {
 		ctx, leave := context.WithCancel(t.Context())
 		left := make(chan error)
 		go func() {
-			left <- load.Send(ctx, http.DefaultClient, load.Request{BaseURL: p.URL, Prompt: "hi", MaxTokens: 5000, Whole: whole})
+			left <- replay.SendChat(ctx, http.DefaultClient, replay.Chat{BaseURL: p.URL, Prompt: "hi", MaxTokens: 5000, Whole: whole})
 		}()
 		running(1)
 		leave()

@@ -11,13 +11,13 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
 )
 
 func TestCheckFindsWhatTheLabHas(t *testing.T) {
 	p := startProxyWithSpans(t)
-	mix(t, p, 1, func(int, *load.Request) {})
+	mix(t, p, 1, func(int, *replay.Chat) {})
 	check(t, rig.Eventually(10*time.Second, func() error {
 		out, err := exec.Command(binary, "check", "--probe", "--upstream", lab.URL, "--admin-listen", strings.TrimPrefix(p.Admin, "http://")).CombinedOutput()
 		for _, want := range []string{"0.10.2 at", "step clock      on", "spans           on", "cached tokens   on", "they need vLLM 0.25.0"} {
@@ -46,10 +46,10 @@ func TestTheDocumentedClientAvoidsAReplicaThatOnlyFails(t *testing.T) {
 	check(t, err)
 	defer func() { _ = failing.Stop() }()
 	for range 3 {
-		_ = load.Send(t.Context(), http.DefaultClient, load.Request{BaseURL: failing.URL, Prompt: "hi", MaxTokens: 5}) // it fails
+		_ = replay.SendChat(t.Context(), http.DefaultClient, replay.Chat{BaseURL: failing.URL, Prompt: "hi", MaxTokens: 5}) // it fails
 	}
 	used := startProxy(t)
-	mix(t, used, 3, func(int, *load.Request) {})
+	mix(t, used, 3, func(int, *replay.Chat) {})
 
 	if out, err := pick(failing.Admin, used.Admin); err != nil || !strings.Contains(out, used.Admin+" (") || !strings.Contains(out, "requests failed") {
 		t.Errorf("%v: %s", err, out)

@@ -20,8 +20,8 @@ import (
 	"github.com/knadh/koanf/parsers/yaml"
 
 	"ttftproxy/internal/analysis"
-	"ttftproxy/internal/load"
-	"ttftproxy/internal/simulated"
+	"ttftproxy/internal/demo"
+	"ttftproxy/internal/replay"
 	"ttftproxy/internal/stats"
 	"ttftproxy/test/rig"
 )
@@ -81,9 +81,9 @@ func fleetQueries(t *testing.T) (queries []string) {
 func startFleet(t *testing.T) (fleet []*rig.Proxy, prometheus *rig.Prometheus) {
 	fleet = append(fleet, startProxy(t))
 	for range 2 {
-		options := simulated.Defaults()
+		options := demo.Defaults()
 		options.Model = "lab"
-		engine := simulated.New(options)
+		engine := demo.New(options)
 		server := httptest.NewServer(engine)
 		t.Cleanup(server.Close)
 		t.Cleanup(engine.Close)
@@ -107,8 +107,8 @@ func startFleet(t *testing.T) (fleet []*rig.Proxy, prometheus *rig.Prometheus) {
 
 func TestAFleetsRulesAndDashboardHaveDataThatMatchesItsRecords(t *testing.T) {
 	fleet, prometheus := startFleet(t)
-	check(t, load.Run(t.Context(), rand.Uint64(), 240, 15, func(i int, random *rand.Rand) load.Request {
-		return load.Request{BaseURL: fleet[i%3].URL, Prompt: load.Words(random, 12), MaxTokens: 30}
+	check(t, replay.SendChats(t.Context(), rand.Uint64(), 240, 15, func(i int, random *rand.Rand) replay.Chat {
+		return replay.Chat{BaseURL: fleet[i%3].URL, Prompt: replay.Words(random, 12), MaxTokens: 30}
 	}))
 	for _, query := range fleetQueries(t) {
 		check(t, rig.Eventually(10*time.Second, func() error {
@@ -170,7 +170,7 @@ func TestThePreStopHookOutlastsAnOpenStream(t *testing.T) {
 	script := strings.NewReplacer("http://127.0.0.1:8081", p.Admin, "sleep(10)", "sleep(1)").Replace(command[2].(string))
 	streamed := make(chan error, 1)
 	go func() {
-		streamed <- load.Send(context.Background(), http.DefaultClient, load.Request{BaseURL: p.URL, Prompt: "hi", MaxTokens: 160})
+		streamed <- replay.SendChat(context.Background(), http.DefaultClient, replay.Chat{BaseURL: p.URL, Prompt: "hi", MaxTokens: 160})
 	}()
 	_, err := rig.LabCommand("python", "-c", script)
 	check(t, err)

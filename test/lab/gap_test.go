@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
-	"ttftproxy/timing"
 )
 
 const (
@@ -61,7 +61,7 @@ func runBenchServe(t testing.TB, p *rig.Proxy, seed int) (run benchRun) {
 	run.series = scrape(t, p.URL).Since(before)
 	records, err := p.Records()
 	check(t, err)
-	slices.SortFunc(records, func(a, b *timing.Record) int { return a.Time.Compare(b.Time) })
+	slices.SortFunc(records, func(a, b *record.Request) int { return a.Time.Compare(b.Time) })
 
 	counted := records[1:]
 	run.requests = len(counted)
@@ -128,10 +128,10 @@ func BenchmarkAgainstVLLMBenchServe(b *testing.B) {
 }
 
 // mix sends chat requests at 10 a second, changed by vary.
-func mix(t *testing.T, p *rig.Proxy, count int, vary func(i int, r *load.Request)) {
+func mix(t *testing.T, p *rig.Proxy, count int, vary func(i int, r *replay.Chat)) {
 	t.Helper()
-	check(t, load.Run(t.Context(), rand.Uint64(), count, 10, func(i int, random *rand.Rand) load.Request {
-		r := load.Request{BaseURL: p.URL, Prompt: load.Words(random, 12), MaxTokens: 12}
+	check(t, replay.SendChats(t.Context(), rand.Uint64(), count, 10, func(i int, random *rand.Rand) replay.Chat {
+		r := replay.Chat{BaseURL: p.URL, Prompt: replay.Words(random, 12), MaxTokens: 12}
 		vary(i, &r)
 		return r
 	}))
@@ -140,9 +140,9 @@ func mix(t *testing.T, p *rig.Proxy, count int, vary func(i int, r *load.Request
 func TestTrafficAroundTheProxyNeverDistortsTheGap(t *testing.T) {
 	p := startProxy(t, "TTFTPROXY_ENGINE_POLL_INTERVAL=200ms")
 	random := rand.New(rand.NewPCG(rand.Uint64(), 0))
-	mix(t, p, 80, func(i int, r *load.Request) {
+	mix(t, p, 80, func(i int, r *replay.Chat) {
 		if i%10 == 5 {
-			r.BaseURL, r.Prompt = lab.URL, load.Words(random, 600) // each is worth 250 ms of TTFT
+			r.BaseURL, r.Prompt = lab.URL, replay.Words(random, 600) // each is worth 250 ms of TTFT
 		}
 	})
 	s := scrape(t, p.URL)
@@ -155,7 +155,7 @@ func TestTrafficAroundTheProxyNeverDistortsTheGap(t *testing.T) {
 	}
 }
 
-func everyFifthWhole(i int, r *load.Request) { r.Whole = i%5 == 0 }
+func everyFifthWhole(i int, r *replay.Chat) { r.Whole = i%5 == 0 }
 
 func TestIterationGapCoversEveryStreamInMixedTraffic(t *testing.T) {
 	p := startProxy(t)
@@ -170,7 +170,7 @@ func TestIterationGapCoversEveryStreamInMixedTraffic(t *testing.T) {
 }
 
 // checkJoins compares each record with the span that started while its request ran.
-func checkJoins(t *testing.T, records []*timing.Record) {
+func checkJoins(t *testing.T, records []*record.Request) {
 	t.Helper()
 	spans := lab.Spans()
 	for _, r := range records {
@@ -188,7 +188,7 @@ func checkJoins(t *testing.T, records []*timing.Record) {
 
 func TestSpansGiveTheGapInAnyMix(t *testing.T) {
 	p := startProxyWithSpans(t)
-	mix(t, p, 50, func(i int, r *load.Request) {
+	mix(t, p, 50, func(i int, r *replay.Chat) {
 		if everyFifthWhole(i, r); i%5 == 1 {
 			r.Extra = map[string]any{"n": 2}
 		}

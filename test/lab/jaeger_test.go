@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
 )
 
@@ -115,7 +115,7 @@ func TestJaegerShowsARequestUnderItsClientsSpanWithItsPhasesItsCulpritAndVLLMsOw
 			_, finishOther := traced(t, p, "chat", "", 100) // it shows the steps
 			_, finishWarmUp := traced(t, p, "chat", "", 20)
 			finishWarmUp()
-			long, finishLong := traced(t, p, "rag", load.Words(rand.New(rand.NewPCG(rand.Uint64(), 0)), 1800), 2)
+			long, finishLong := traced(t, p, "rag", replay.Words(rand.New(rand.NewPCG(rand.Uint64(), 0)), 1800), 2)
 			short, finishShort := traced(t, p, "chat", "", 2)
 			finishShort()
 			finishLong()

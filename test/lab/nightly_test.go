@@ -10,15 +10,15 @@ import (
 	"strings"
 	"testing"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
 )
 
 func TestTheDocumentedNightlyGateWorksAsPasted(t *testing.T) {
 	script, dir := commands(t, "docs/guides/nightly-gate.md", "sh")[0], t.TempDir()
 	p := startProxy(t)
-	check(t, load.Run(t.Context(), 1, 40, 10, func(_ int, random *rand.Rand) load.Request {
-		return load.Request{BaseURL: p.URL, Prompt: load.Words(random, 20), MaxTokens: 10}
+	check(t, replay.SendChats(t.Context(), 1, 40, 10, func(_ int, random *rand.Rand) replay.Chat {
+		return replay.Chat{BaseURL: p.URL, Prompt: replay.Words(random, 20), MaxTokens: 10}
 	}))
 	_, err := p.Records()
 	check(t, errors.Join(err, os.Rename(p.RecordFile, filepath.Join(dir, "load.jsonl"))))

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/browser"
 	"ttftproxy/test/rig"
 )
@@ -19,7 +19,7 @@ func TestTheLivePageExplainsTheLabAndNoticesThatItHangs(t *testing.T) {
 	p := startProxy(t, "TTFTPROXY_LABELS=team=X-Team")
 	tab := browser.Open(t, p.Admin+"/?window=1m")
 	tab.AwaitText("#first-run", "curl -iN "+p.URL, `"model":"lab"`)
-	mix(t, p, 150, func(i int, r *load.Request) {
+	mix(t, p, 150, func(i int, r *replay.Chat) {
 		if r.Team = "chat"; i >= 60 && i < 90 && i%6 == 0 {
 			r.Team, r.Prompt = "rag", strings.Repeat(r.Prompt, 200)
 		}
@@ -40,8 +40,8 @@ func TestTheLivePageExplainsTheLabAndNoticesThatItHangs(t *testing.T) {
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	waiting.Go(func() {
-		if err := load.Run(t.Context(), 1, 20, 100, func(_ int, random *rand.Rand) load.Request {
-			return load.Request{BaseURL: p.URL, Prompt: load.Words(random, 12), MaxTokens: 2}
+		if err := replay.SendChats(t.Context(), 1, 20, 100, func(_ int, random *rand.Rand) replay.Chat {
+			return replay.Chat{BaseURL: p.URL, Prompt: replay.Words(random, 12), MaxTokens: 2}
 		}); err != nil {
 			t.Error(err)
 		}

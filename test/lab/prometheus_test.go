@@ -9,13 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
 )
 
 func TestPrometheusScrapesBothSides(t *testing.T) {
 	p := startProxy(t)
-	mix(t, p, 20, func(int, *load.Request) {})
+	mix(t, p, 20, func(int, *replay.Chat) {})
 	config := fmt.Sprintf("global: {scrape_interval: 1s}\nscrape_configs: [{job_name: p, static_configs: [{targets: ['%s']}]}]",
 		strings.TrimPrefix(p.URL, "http://"))
 	const engine = `histogram_quantile(0.5, sum by (le) (vllm:time_to_first_token_seconds_bucket))`
@@ -58,7 +58,7 @@ func TestPromtoolFindsNothingInTheProxysSeries(t *testing.T) {
 
 func TestAStrictParserReadsTheOpenMetrics(t *testing.T) {
 	p := startProxy(t)
-	mix(t, p, 5, func(int, *load.Request) {})
+	mix(t, p, 5, func(int, *replay.Chat) {})
 	out, err := rig.LabCommand("python", "-c", `
 import sys, urllib.request
 from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse

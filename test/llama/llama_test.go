@@ -21,10 +21,10 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
-	"ttftproxy/internal/costs"
-	"ttftproxy/internal/load"
+	"ttftproxy/internal/model"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/replay"
 	"ttftproxy/test/rig"
-	"ttftproxy/timing"
 )
 
 var binary, serverURL string
@@ -84,7 +84,7 @@ func startProxy(t *testing.T) *rig.Proxy {
 	return p
 }
 
-func report(t *testing.T, p *rig.Proxy) (r analysis.Report, records []*timing.Record) {
+func report(t *testing.T, p *rig.Proxy) (r analysis.Report, records []*record.Request) {
 	records, err := p.Records()
 	check(t, err)
 	out, err := exec.Command(binary, "report", "--format", "json", p.RecordFile).Output()
@@ -113,7 +113,7 @@ func TestThePrefillIsTheRepliesOwn(t *testing.T) {
 		for path, prompt := range map[string]string{
 			"/v1/chat/completions": `"messages":[{"role":"user","content":%q}]`, "/v1/completions": `"prompt":%q`, "/completion": `"prompt":%q`,
 		} {
-			body := fmt.Sprintf(`{"stream":true,"max_tokens":5,"return_progress":%t,`+prompt+"}", progress, load.Words(random, 150))
+			body := fmt.Sprintf(`{"stream":true,"max_tokens":5,"return_progress":%t,`+prompt+"}", progress, replay.Words(random, 150))
 			reply, err := http.Post(p.URL+path, "application/json", strings.NewReader(body))
 			check(t, err)
 			text, err := io.ReadAll(reply.Body)
@@ -129,7 +129,7 @@ func TestThePrefillIsTheRepliesOwn(t *testing.T) {
 	for _, r := range records {
 		own, line := told[r.ID], new(strings.Builder)
 		check(t, json.NewEncoder(line).Encode(r))
-		if r.Outcome != timing.OK || r.Phases == nil || r.Phases.Prefill == nil || r.Phases.Frontend != nil || math.Abs(*r.Phases.Prefill-own.Ms) > 0.001 ||
+		if r.Outcome != record.OK || r.Phases == nil || r.Phases.Prefill == nil || r.Phases.Frontend != nil || math.Abs(*r.Phases.Prefill-own.Ms) > 0.001 ||
 			*r.Phases.Queue > own.Ms || *r.Tokens.Prompt != own.Cached+own.Computed || *r.Tokens.Output != 5 {
 			t.Errorf("it said %+v of %s", own, line)
 		}
@@ -146,8 +146,8 @@ func TestAnOverloadIsQueueing(t *testing.T) {
 	}{"short prompts": {20, false}, "longer prompts": {150, false}, "no streams": {20, true}} {
 		t.Run(name, func(t *testing.T) {
 			p := startProxy(t)
-			check(t, load.Run(t.Context(), 1, 24, 50, func(_ int, random *rand.Rand) load.Request {
-				return load.Request{BaseURL: p.URL, Prompt: load.Words(random, c.words), MaxTokens: 20 + random.IntN(20), Whole: c.whole}
+			check(t, replay.SendChats(t.Context(), 1, 24, 50, func(_ int, random *rand.Rand) replay.Chat {
+				return replay.Chat{BaseURL: p.URL, Prompt: replay.Words(random, c.words), MaxTokens: 20 + random.IntN(20), Whole: c.whole}
 			}))
 			r, _ := report(t, p)
 			blamesFrontend := slices.ContainsFunc(r.Findings, func(f analysis.Finding) bool { return f.Cause == "api_server" })
@@ -166,7 +166,7 @@ func TestTheFittedCostsAreNearItsOwn(t *testing.T) {
 	}
 	p, random := startProxy(t), rand.New(rand.NewPCG(2, 0))
 	send := func(words, tokens int) error {
-		return load.Send(t.Context(), http.DefaultClient, load.Request{BaseURL: p.URL, Prompt: load.Words(rand.New(rand.NewPCG(uint64(words), 1)), words), MaxTokens: tokens})
+		return replay.SendChat(t.Context(), http.DefaultClient, replay.Chat{BaseURL: p.URL, Prompt: replay.Words(rand.New(rand.NewPCG(uint64(words), 1)), words), MaxTokens: tokens})
 	}
 	// One stream shows the steps, and the other prompts come one at a time, so that each has its step to itself.
 	watching := make(chan error, 1)
@@ -189,9 +189,9 @@ func TestTheFittedCostsAreNearItsOwn(t *testing.T) {
 		}
 	}
 	for name, pair := range map[string][2]float64{
-		"a plain step, ms":              {r.Costs.DecodeStep.Value, costs.Median(steps)},
-		"a prompt token, µs":            {r.Costs.PrefillPerToken.Value, costs.Median(prices)},
-		"own_prompt over it, in median": {costs.Median(ratios), 1},
+		"a plain step, ms":              {r.Costs.DecodeStep.Value, model.Median(steps)},
+		"a prompt token, µs":            {r.Costs.PrefillPerToken.Value, model.Median(prices)},
+		"own_prompt over it, in median": {model.Median(ratios), 1},
 	} {
 		t.Logf("%s: %.3f, and by its own account %.3f", name, pair[0], pair[1])
 		if !(math.Abs(pair[0]/pair[1]-1) < 0.25) {

@@ -17,9 +17,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"ttftproxy/internal/demo"
 	"ttftproxy/internal/otlp"
-	"ttftproxy/internal/simulated"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // Lab is a running vllm-lab. It always sends its spans to the rig, which keeps them as the truth
@@ -31,7 +31,7 @@ type Lab struct {
 	tap *httptest.Server
 
 	mu     sync.Mutex
-	spans  []timing.Span
+	spans  []record.Span
 	target string
 }
 
@@ -76,7 +76,7 @@ func (l *Lab) receiveSpans(w http.ResponseWriter, r *http.Request) {
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	otlp.NewReceiver(1<<30, nil, func(spans []timing.Span) { l.spans = append(l.spans, spans...) }, nil, zap.NewNop()).ServeHTTP(w, r)
+	otlp.NewReceiver(1<<30, nil, func(spans []record.Span) { l.spans = append(l.spans, spans...) }, nil, zap.NewNop()).ServeHTTP(w, r)
 	if l.target != "" {
 		forward, _ := http.NewRequest(http.MethodPost, l.target, bytes.NewReader(body))
 		forward.Header = r.Header
@@ -96,7 +96,7 @@ func (l *Lab) SendSpans(to *Proxy) {
 }
 
 // Spans returns all that the lab has sent.
-func (l *Lab) Spans() []timing.Span {
+func (l *Lab) Spans() []record.Span {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.spans)
@@ -115,10 +115,10 @@ func (l *Lab) Turn(knobs Knobs) error {
 }
 
 // Steps returns the engine's steps so far.
-func (l *Lab) Steps() (steps []simulated.Step, err error) {
+func (l *Lab) Steps() (steps []demo.Step, err error) {
 	text, err := os.ReadFile(filepath.Join(l.dir, "steps.jsonl"))
 	for line := range bytes.Lines(text[:bytes.LastIndexByte(text, '\n')+1]) {
-		var s simulated.Step
+		var s demo.Step
 		if err := json.Unmarshal(line, &s); err != nil {
 			return nil, err
 		}

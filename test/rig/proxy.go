@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // Build compiles the proxy into dir, as a release does, and returns its path.
@@ -44,14 +44,14 @@ func StartProxy(binary, upstream, recordFile string, env ...string) (*Proxy, err
 }
 
 // Records stops the proxy and returns the requests in its record file.
-func (p *Proxy) Records() (records []*timing.Record, err error) {
+func (p *Proxy) Records() (records []*record.Request, err error) {
 	if err := p.Stop(); err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, p.Output())
 	}
 	text, err := os.ReadFile(p.RecordFile)
 	for line := range bytes.Lines(text) {
 		if bytes.Contains(line, []byte(`"kind":"request"`)) {
-			r := &timing.Record{}
+			r := &record.Request{}
 			if err := json.Unmarshal(line, r); err != nil {
 				return nil, err
 			}

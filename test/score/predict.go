@@ -15,7 +15,7 @@ const predictingHead = "| Tape | Decode step | Prefill | Simulated TTFT | Simula
 
 // predicting scores the costs, the simulation of the tape as it was, and the forecasts.
 func predicting(t *tape.Tape) (string, error) {
-	table, err := t.Table(store.Query{})
+	table, err := t.Select(store.Query{})
 	if err != nil {
 		return "", err
 	}

@@ -11,22 +11,22 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/plan"
-	"ttftproxy/internal/sim"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
 
-func table(t testing.TB, tape *Tape) *store.Table {
+func table(t testing.TB, tape *Tape) *store.Selection {
 	t.Helper()
-	table, err := tape.Table(store.Query{ByLabels: true})
+	table, err := tape.Select(store.Query{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	return table
 }
 
-func planOf(t testing.TB, table *store.Table, q plan.Question) *plan.Plan {
+func planOf(t testing.TB, table *store.Selection, q plan.Question) *plan.Plan {
 	t.Helper()
 	p, err := plan.Make(table, q)
 	if err != nil {
@@ -96,11 +96,11 @@ func faster(calls []Call, times float64) (scaled []Call) {
 }
 
 func TestAPlanForeseesASimulatedEngine(t *testing.T) {
-	for name, change := range map[string]func(*sim.Server){
-		"as the tapes":    func(*sim.Server) {},
-		"a small budget":  func(s *sim.Server) { s.TokenBudget, s.Async = 1024, false },
-		"a threshold":     func(s *sim.Server) { s.LongPrefill = 512 },
-		"a quick prefill": func(s *sim.Server) { s.Costs = s.Costs.Scaled(0.5, 0.25) },
+	for name, change := range map[string]func(*model.Server){
+		"as the tapes":    func(*model.Server) {},
+		"a small budget":  func(s *model.Server) { s.TokenBudget, s.Async = 1024, false },
+		"a threshold":     func(s *model.Server) { s.LongPrefill = 512 },
+		"a quick prefill": func(s *model.Server) { s.Costs = s.Costs.Scaled(0.5, 0.25) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -196,11 +196,11 @@ func BenchmarkPlanAnHour(b *testing.B) {
 	}
 	targets, _ := plan.ParseTargets("ttft.p99=1s")
 	for b.Loop() {
-		table := store.NewTable(store.Query{ByLabels: true})
+		table := store.NewTable(store.Query{})
 		if err := table.Read("hour", bytes.NewReader(result.File)); err != nil {
 			b.Fatal(err)
 		}
-		p := planOf(b, table.Finish(), plan.Question{Load: 2, Targets: targets})
+		p := planOf(b, table.Finish().Select(table.Scope), plan.Question{Load: 2, Targets: targets})
 		b.ReportMetric(p.Error.TTFT, "%-error")
 		b.ReportMetric(p.MaxLoad, "max-load")
 	}
@@ -216,7 +216,7 @@ func BenchmarkPredict(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	handler := result.Exporter.PredictHandler()
+	handler := result.Admin
 	for i := 0; b.Loop(); i++ {
 		handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, fmt.Sprint("/api/predict?prompt_tokens=", i%4000), nil))
 	}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"net/http"
 	"net/textproto"
 	"slices"
 	"time"
@@ -17,11 +18,13 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/export"
+	"ttftproxy/internal/admin"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/config"
 	"ttftproxy/internal/engine"
-	"ttftproxy/internal/engine/feed"
-	"ttftproxy/internal/label"
-	"ttftproxy/internal/measure"
+	"ttftproxy/internal/feed"
 	"ttftproxy/internal/otlp"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
 )
@@ -30,6 +33,7 @@ import (
 const (
 	spanWait     = 15 * time.Second
 	maxEvent     = 16 << 20
+	keepRequests = 10_000
 	expirePeriod = 100 * time.Millisecond
 )
 
@@ -42,10 +46,10 @@ type Options struct {
 
 // Result is what the proxy made of a tape.
 type Result struct {
-	File     []byte                 // the record file
-	Records  map[int]*timing.Record // read back from it, by the request's number
-	Exporter *export.Exporter       // serves the metrics and the API as they stood at the end
-	Stats    timing.Stats
+	File    []byte                  // the record file
+	Records map[int]*record.Request // read back from it, by the request's number
+	Admin   http.Handler            // serves the metrics and the API as they stood at the end
+	Stats   timing.Stats
 }
 
 // player stands where the relay does. It leaves out only the sockets and the hold on the headers.
@@ -54,8 +58,8 @@ type player struct {
 	options Options
 	now     time.Time
 	meter   *timing.Meter
-	labels  *label.Reader
-	open    map[int]*measure.Request
+	labels  *config.LabelReader
+	open    map[int]*timing.Exchange
 }
 
 type memoryFile struct{ bytes.Buffer }
@@ -64,27 +68,28 @@ func (*memoryFile) Close() error { return nil }
 
 // Play runs a tape in virtual time, as with --label team=X-Team. The same tape always gives the same result.
 func (t *Tape) Play(o Options) (*Result, error) {
-	p := &player{tape: t, options: o, now: t.Start, open: map[int]*measure.Request{}}
-	rules := []label.Rule{{Name: "team", Header: "X-Team"}}
-	p.labels = label.NewReader(rules, "")
+	p := &player{tape: t, options: o, now: t.Start, open: map[int]*timing.Exchange{}}
+	rules := []config.LabelRule{{Name: "team", Header: "X-Team"}}
+	p.labels = config.NewLabelReader(rules, "")
 	var out memoryFile
-	file := export.NewFile(&out, zap.NewNop())
-	exporter := export.New(export.Options{
-		MaxModels: 32, KeepRequests: 10_000, File: file, Now: func() time.Time { return p.now }, Labels: label.Names(rules),
-	}, prometheus.NewRegistry())
+	file, memory := export.NewFile(&out, nil, zap.NewNop()), store.NewMemory(keepRequests, budget.New(budget.Default).HistoryBytes())
+	exporter := export.New(export.Options{MaxModels: 32, MaxLabelValues: 100, Labels: config.LabelNames(rules)}, prometheus.NewRegistry(), memory, file)
 	var seed [32]byte
 	copy(seed[:], t.Name)
 	p.meter = timing.NewMeter(t.Start, exporter, timing.Options{
 		SpanWait: spanWait, ExpectSpans: o.Spans, IDs: rand.NewChaCha8(seed), Instance: t.Name,
 	})
-	exporter.Watch(p.meter)
+	routes := admin.Live(admin.Proxy{
+		Now: func() time.Time { return p.now }, Labels: config.LabelNames(rules), Meter: p.meter, Memory: memory, Exporter: exporter, Log: zap.NewNop(),
+		Fetch: func(context.Context) *feed.Metrics { return nil }, Engine: func() admin.Engine { return admin.Engine{} }, BaseURL: func(string) string { return "" },
+	})
 
 	err := p.playAll()
 	p.meter.Flush()
 	if closing := file.Close(context.Background()); err != nil || closing != nil {
 		return nil, fmt.Errorf("%s: %w", t.Name, cmp.Or(err, closing))
 	}
-	result := &Result{File: out.Bytes(), Exporter: exporter, Stats: p.meter.Stats()}
+	result := &Result{File: out.Bytes(), Admin: routes.Admin(), Stats: p.meter.Stats()}
 	result.Records, err = t.Records(result.File)
 	return result, err
 }
@@ -105,7 +110,7 @@ func (p *player) playAll() error {
 		}
 	}
 	for _, n := range slices.Sorted(maps.Keys(p.open)) {
-		p.finish(n, timing.Shutdown)
+		p.finish(n, record.Shutdown)
 	}
 	return nil
 }
@@ -123,7 +128,7 @@ func (p *player) perform(e *Event) error {
 		p.meter.EndFetch(p.now, metrics.Snapshot(engine.VLLM().Series))
 	case "spans":
 		if p.options.Spans {
-			_, err := otlp.Decode(e.Spans, func(spans []timing.Span) { p.meter.AddSpans(p.now, spans) })
+			_, err := otlp.Decode(e.Spans, func(spans []record.Span) { p.meter.AddSpans(p.now, spans) })
 			return err
 		}
 	default:
@@ -135,52 +140,51 @@ func (p *player) perform(e *Event) error {
 }
 
 func (p *player) start(e *Event) {
-	endpoint, inference := measure.Classify(true, false, []byte(e.Path))
-	r := new(measure.Request)
-	r.Begin(p.meter.Start(p.now, endpoint, inference), maxEvent)
+	endpoint, inference := timing.Classify(true, false, []byte(e.Path))
 	header := func(name string) []byte { return []byte(e.Headers[textproto.CanonicalMIMEHeaderKey(name)]) }
-	sender := measure.Sender(header)
+	sender := timing.SenderOf(header)
 	sender.Labels = p.labels.Read(header)
-	r.Watch.SentBy(sender)
+	r := new(timing.Exchange)
+	r.Begin(p.meter.Start(p.now, endpoint, inference, sender), maxEvent)
 	r.Sending([]byte(e.Body))
 	r.Received(p.now)
 	r.Watch.Forwarded(p.now)
 	p.open[e.N] = r
 }
 
-func (p *player) reply(r *measure.Request, e *Event) {
+func (p *player) reply(r *timing.Exchange, e *Event) {
 	switch {
 	case e.Kind == "head":
-		r.Responded(measure.NewHead(p.now, e.Status, []byte(e.Type), nil))
+		r.Responded(timing.NewHead(p.now, e.Status, []byte(e.Type), nil))
 	case e.Kind == "data":
 		r.Deliver(r.Scan(nil, []byte(e.Text)), timing.Delivery{Read: p.now, Sent: p.now})
 	case e.Kind == "cancel" && !r.SawClosingEvent():
-		p.finish(e.N, timing.ClientGone)
+		p.finish(e.N, record.ClientGone)
 	case e.Kind == "end", e.Kind == "cancel":
 		r.EndBody()
 		p.finish(e.N, r.Outcome())
 	}
 }
 
-func (p *player) finish(n int, outcome timing.Outcome) {
+func (p *player) finish(n int, outcome record.Outcome) {
 	p.open[n].Finish(timing.Ending{At: p.now, Outcome: outcome})
 	delete(p.open, n)
 }
 
 // Records finds the tape's requests in a record file, by their X-Request-Id.
-func (t *Tape) Records(file []byte) (map[int]*timing.Record, error) {
+func (t *Tape) Records(file []byte) (map[int]*record.Request, error) {
 	numbers := map[string]int{}
 	for _, e := range t.Events {
 		if e.Kind == "request" {
 			numbers[e.Headers["X-Request-Id"]] = e.N
 		}
 	}
-	records := map[int]*timing.Record{}
+	records := map[int]*record.Request{}
 	for line := range bytes.Lines(file) {
 		if !bytes.Contains(line, []byte(`"kind":"request"`)) {
 			continue
 		}
-		r := new(timing.Record)
+		r := new(record.Request)
 		if err := json.Unmarshal(line, r); err != nil {
 			return nil, err
 		}
@@ -189,13 +193,13 @@ func (t *Tape) Records(file []byte) (map[int]*timing.Record, error) {
 	return records, nil
 }
 
-// Table plays a tape without spans, and reads its record file as a command would.
-func (t *Tape) Table(q store.Query) (*store.Table, error) {
+// Select plays a tape without spans, and reads its record file as a command would.
+func (t *Tape) Select(q store.Query) (*store.Selection, error) {
 	result, err := t.Play(Options{})
 	if err != nil {
 		return nil, err
 	}
 	table := store.NewTable(q)
 	err = table.Read(t.Name, bytes.NewReader(result.File))
-	return table.Finish(), err
+	return table.Finish().Select(q), err
 }

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/report"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -33,14 +33,14 @@ func golden(t *testing.T, name string, got []byte) {
 	}
 }
 
-func tableOf(t *testing.T, table *store.Table, results ...*Result) *store.Table {
+func tableOf(t *testing.T, table *store.Table, results ...*Result) *store.Selection {
 	t.Helper()
 	for _, result := range results {
 		if err := table.Read("tape", bytes.NewReader(result.File)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	return table.Finish()
+	return table.Finish().Select(table.Scope)
 }
 
 func analyze(t *testing.T, name string, q store.Query) *analysis.Report {
@@ -66,6 +66,7 @@ func TestEachTapeGetsItsDiagnosis(t *testing.T) {
 				t.Errorf("findings %v, incidents %+v", causesOf(r), r.Incidents)
 			}
 			var text bytes.Buffer
+			r.Groups = nil // they have their own test
 			if err := (report.Report{Report: r}).WriteText(&text); err != nil {
 				t.Fatal(err)
 			}
@@ -75,13 +76,13 @@ func TestEachTapeGetsItsDiagnosis(t *testing.T) {
 }
 
 // inOrder returns a tape's records by their start.
-func inOrder(result *Result) []*timing.Record {
-	return slices.SortedFunc(maps.Values(result.Records), func(a, b *timing.Record) int { return a.Time.Compare(b.Time) })
+func inOrder(result *Result) []*record.Request {
+	return slices.SortedFunc(maps.Values(result.Records), func(a, b *record.Request) int { return a.Time.Compare(b.Time) })
 }
 
 func TestABurstIsAnIncidentWithItsSenderEvenWhenFilteredOut(t *testing.T) {
 	records := inOrder(play(t, named(t, "incident"), Options{}))
-	began := records[slices.IndexFunc(records, func(r *timing.Record) bool { return r.Labels["team"] == "rag" })].Time
+	began := records[slices.IndexFunc(records, func(r *record.Request) bool { return r.Labels["team"] == "rag" })].Time
 	for name, q := range map[string]store.Query{
 		"all":             {},
 		"chat alone":      {Where: map[string]string{"team": "chat"}},
@@ -100,10 +101,11 @@ func TestABurstIsAnIncidentWithItsSenderEvenWhenFilteredOut(t *testing.T) {
 func TestAVictimIsExplainedInWords(t *testing.T) {
 	result := play(t, named(t, "incident"), Options{})
 	records := inOrder(result)
-	id := records[slices.IndexFunc(records, func(r *timing.Record) bool { return r.Labels["team"] == "chat" && r.TTFT != nil && *r.TTFT > 1000 })].ID
+	id := records[slices.IndexFunc(records, func(r *record.Request) bool { return r.Labels["team"] == "chat" && r.TTFT != nil && *r.TTFT > 1000 })].ID
 	table := store.NewTable(store.Query{})
 	table.Keep = store.HasID(id[:8])
-	e, err := analysis.Explain(tableOf(t, table, result), id[:8])
+	selected := tableOf(t, table, result)
+	e, err := analysis.Explain(selected, selected.Kept, id[:8])
 	var text bytes.Buffer
 	if err == nil {
 		err = report.Explanation{Explanation: e}.WriteText(&text)

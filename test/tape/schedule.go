@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sort"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
-	"ttftproxy/timing"
 )
 
 // Schedule scores how well the engine's schedule was rebuilt. Errors are in milliseconds.
@@ -36,15 +36,15 @@ func (s *Schedule) Merge(o Schedule) {
 
 // Median is NaN for no errors.
 func Median(errors []float64) float64 {
-	if summary := stats.Summarize(slices.Clone(errors)); summary != nil {
-		return summary.P50
+	if len(errors) == 0 {
+		return math.NaN()
 	}
-	return math.NaN()
+	return stats.Quantile(slices.Sorted(slices.Values(errors)), 0.5)
 }
 
 // ScoreSchedule judges the records of a tape that has the engine's steps. Each miss is described to
 // the function, which may be nil.
-func (t *Tape) ScoreSchedule(truths []*Truth, records map[int]*timing.Record, miss func(string)) (s Schedule) {
+func (t *Tape) ScoreSchedule(truths []*Truth, records map[int]*record.Request, miss func(string)) (s Schedule) {
 	engines := map[int][]Event{}
 	for _, e := range t.Events {
 		if e.Kind == "step" {
@@ -70,7 +70,7 @@ type judge struct {
 	*Schedule
 	steps  []Event
 	truth  *Truth
-	record *timing.Record
+	record *record.Request
 	miss   func(string)
 }
 
@@ -123,10 +123,10 @@ func (j judge) promptWork() map[int]float64 {
 	return work
 }
 
-func (j judge) causes(records map[int]*timing.Record) {
+func (j judge) causes(records map[int]*record.Request) {
 	work, c := j.promptWork(), j.record.Causes
 	if c == nil {
-		c = new(timing.Causes)
+		c = new(record.Causes)
 	}
 	var others float64
 	culprit := -1

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // Share counts how many of some requests came out right.
@@ -38,17 +38,17 @@ type Reading struct {
 }
 
 // ScoreReading judges the records of a tape that was played with its spans.
-func ScoreReading(truths []*Truth, records map[int]*timing.Record) (s Reading) {
+func ScoreReading(truths []*Truth, records map[int]*record.Request) (s Reading) {
 	for _, truth := range truths {
 		r := records[truth.N]
 		if r == nil {
-			r = new(timing.Record)
+			r = new(record.Request)
 		}
 		s.Outcome.add(r.Outcome == truth.Outcome)
 		if truth.Stream {
 			s.TTFT.add(sameTTFT(r, truth))
 		}
-		if truth.Outcome == timing.OK {
+		if truth.Outcome == record.OK {
 			s.scoreTokens(r, truth)
 			s.scoreSpan(r, truth)
 		}
@@ -56,14 +56,14 @@ func ScoreReading(truths []*Truth, records map[int]*timing.Record) (s Reading) {
 	return s
 }
 
-func sameTTFT(r *timing.Record, truth *Truth) bool {
+func sameTTFT(r *record.Request, truth *Truth) bool {
 	if r.TTFT == nil {
 		return truth.FirstToken == 0
 	}
 	return math.Abs(*r.TTFT-(truth.FirstToken-truth.Start)) < 0.0015
 }
 
-func (s *Reading) scoreTokens(r *timing.Record, truth *Truth) {
+func (s *Reading) scoreTokens(r *record.Request, truth *Truth) {
 	tokens := r.Tokens
 	s.Output.add(tokens != nil && tokens.Output != nil && *tokens.Output == truth.Output)
 	if tokens != nil && tokens.Cached != nil && truth.Computed > 0 {
@@ -71,7 +71,7 @@ func (s *Reading) scoreTokens(r *timing.Record, truth *Truth) {
 	}
 }
 
-func (s *Reading) scoreSpan(r *timing.Record, truth *Truth) {
+func (s *Reading) scoreSpan(r *record.Request, truth *Truth) {
 	joined := r.Engine != nil && r.Engine.Source == "span"
 	if truth.Stream && truth.Span != nil {
 		s.Joined.add(joined)

@@ -9,8 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"ttftproxy/internal/costs"
-	"ttftproxy/internal/sim"
+	"ttftproxy/internal/model"
 )
 
 // Call is one request of a simulated load.
@@ -39,17 +38,17 @@ func MixedLoad(seed uint64, count int, rate float64) (calls []Call) {
 }
 
 // UsualServer has about the settings and costs of the recorded tapes.
-func UsualServer() sim.Server {
-	return sim.Server{
-		Settings: sim.Settings{TokenBudget: 4096, MaxSequences: 256, Async: true},
-		Costs:    costs.Rates{Step: 22, Sequence: 0.08, ContextToken: 1e-4, PromptToken: 0.11, Attention: 0.11 / 30_000}.Model(),
+func UsualServer() model.Server {
+	return model.Server{
+		Settings: model.Settings{TokenBudget: 4096, MaxSequences: 256, Async: true},
+		Costs:    model.Rates{Step: 22, Sequence: 0.08, ContextToken: 1e-4, PromptToken: 0.11, Attention: 0.11 / 30_000}.Costs(),
 	}
 }
 
 // simulation writes down what the clients of a simulated engine would see.
 type simulation struct {
 	random *rand.Rand
-	costs  costs.Model
+	costs  model.Costs
 	calls  []Call // in the order in which the engine has them
 	events []Event
 	last   []float64    // each request's latest event
@@ -58,19 +57,19 @@ type simulation struct {
 
 // Simulate makes a tape of a simulated engine. Each step has 3% of noise and is seen 3 ms late, now and
 // then much later. The seed decides only that noise.
-func Simulate(name string, seed uint64, server sim.Server, calls []Call) *Tape {
+func Simulate(name string, seed uint64, server model.Server, calls []Call) *Tape {
 	s := &simulation{random: rand.New(rand.NewPCG(seed, 1)), costs: server.Costs, calls: calls, last: make([]float64, len(calls))}
-	requests := make([]sim.Request, len(calls))
+	requests := make([]model.Request, len(calls))
 	for n, c := range calls {
 		head := c.Ms + 3 + 2*s.random.Float64()
 		if n > 0 {
 			head = max(head, requests[n-1].Arrival)
 		}
-		requests[n] = sim.Request{Arrival: head, Prompt: c.Prompt, Steps: c.Output}
+		requests[n] = model.Request{Arrival: head, Prompt: c.Prompt, Steps: c.Output}
 		s.request(n, c, head)
 	}
 	server.Observe = s.step
-	server.Run(len(requests), func(i int) sim.Request { return requests[i] })
+	server.Run(len(requests), func(i int) model.Request { return requests[i] })
 	s.metrics(max(1, server.Engines))
 	slices.SortStableFunc(s.events, func(a, b Event) int { return cmp.Compare(a.Ms, b.Ms) })
 	return &Tape{Name: name, Start: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), Events: s.events}
@@ -87,7 +86,7 @@ func (s *simulation) request(n int, c Call, head float64) {
 	}
 }
 
-func (s *simulation) step(engine int, start, length float64, step *sim.Step) float64 {
+func (s *simulation) step(engine int, start, length float64, step *model.Step) float64 {
 	noise := 1 + 0.03*s.random.NormFloat64()
 	truth := Event{Kind: "step", Ms: start + noise*length, Step: Step{Engine: engine, StartMs: start}}
 	for _, c := range step.Chunks {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"ttftproxy/internal/otlp"
-	"ttftproxy/timing"
+	"ttftproxy/internal/record"
 )
 
 // Truth is what a tape itself says of one request. It is read with encoding/json and from the
@@ -15,13 +15,13 @@ import (
 type Truth struct {
 	N           int
 	Stream      bool
-	Outcome     timing.Outcome
+	Outcome     record.Outcome
 	Start, Head float64
 	FirstToken  float64 // 0 if the client saw none
 	End         float64
 	Output      int // tokens, if the request ran to its end
 	Computed    int // prompt tokens that the engine computed; 0 on a tape without steps
-	Span        *timing.Span
+	Span        *record.Span
 	Engine      int
 
 	id        string
@@ -35,7 +35,7 @@ type Truth struct {
 func (t *Tape) Truths() []*Truth {
 	var all []*Truth
 	byNumber := map[int]*Truth{}
-	var spans []timing.Span
+	var spans []record.Span
 	for _, e := range t.Events {
 		switch e.Kind {
 		case "request":
@@ -44,14 +44,14 @@ func (t *Tape) Truths() []*Truth {
 		case "head", "data", "end", "cancel":
 			byNumber[e.N].take(e)
 		case "spans":
-			var batch []timing.Span
-			_, _ = otlp.Decode(e.Spans, func(some []timing.Span) { batch = append(batch, some...) }) // playing the tape reports a bad batch
+			var batch []record.Span
+			_, _ = otlp.Decode(e.Spans, func(some []record.Span) { batch = append(batch, some...) }) // playing the tape reports a bad batch
 			spans = append(spans, batch...)
 		}
 	}
 	t.countSteps(byNumber)
 	for _, r := range all {
-		if i := slices.IndexFunc(spans, func(s timing.Span) bool { return r.id != "" && strings.HasPrefix(s.RequestID, r.id) }); i >= 0 {
+		if i := slices.IndexFunc(spans, func(s record.Span) bool { return r.id != "" && strings.HasPrefix(s.RequestID, r.id) }); i >= 0 {
 			r.Span = &spans[i]
 		}
 		r.Output = cmp.Or(r.Output, t.outputWithoutUsage(r))
@@ -65,7 +65,7 @@ func newTruth(e Event) *Truth {
 		MaxTokens int  `json:"max_tokens"`
 	}
 	_ = json.Unmarshal([]byte(e.Body), &body) // a body that is not JSON asks for no stream
-	return &Truth{N: e.N, Stream: body.Stream, Start: e.Ms, maxTokens: body.MaxTokens, Outcome: timing.Shutdown}
+	return &Truth{N: e.N, Stream: body.Stream, Start: e.Ms, maxTokens: body.MaxTokens, Outcome: record.Shutdown}
 }
 
 func (t *Tape) countSteps(byNumber map[int]*Truth) {
@@ -102,7 +102,7 @@ func (r *Truth) take(e Event) {
 	case "head":
 		r.Head = e.Ms
 		if e.Status >= 400 {
-			r.Outcome, r.Stream = timing.HTTPError, false
+			r.Outcome, r.Stream = record.HTTPError, false
 		}
 	case "data":
 		r.pending += e.Text
@@ -114,13 +114,13 @@ func (r *Truth) take(e Event) {
 			}
 		}
 	case "cancel":
-		r.Outcome = timing.ClientGone
+		r.Outcome = record.ClientGone
 	case "end":
 		if !r.Stream {
 			r.read(r.pending, 0)
 		}
-		if r.Outcome == timing.Shutdown {
-			r.Outcome = timing.OK
+		if r.Outcome == record.Shutdown {
+			r.Outcome = record.OK
 		}
 	}
 }
@@ -159,7 +159,7 @@ func (r *Truth) read(data string, ms float64) {
 		r.finish = cmp.Or(c.Finish, r.finish)
 	}
 	if e.Error != nil || r.finish == "abort" || r.finish == "error" {
-		r.Outcome = timing.StreamError
+		r.Outcome = record.StreamError
 	}
 	if r.FirstToken == 0 && e.showsToken() {
 		r.FirstToken = ms

@@ -1,0 +1,188 @@
+// Package admin has every route that the proxy answers itself, and the page. It reads a running proxy, or the records
+// that a command has read, and can save the page of those as one file.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"strings"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	"go.uber.org/zap"
+
+	"ttftproxy/export"
+	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/config"
+	"ttftproxy/internal/feed"
+	"ttftproxy/internal/otlp"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/store"
+	"ttftproxy/timing"
+)
+
+// The default windows: of the page, and of the feed for routers.
+const pageWindow, feedWindow = 15 * time.Minute, 30 * time.Second
+
+// Meter is what the routes ask of a timing.Meter.
+type Meter interface {
+	Running(now time.Time) []*record.Request
+	Lookup(timingID string) *record.Request
+	Stats() timing.Stats
+	Predict(now time.Time, promptTokens int) timing.Prediction
+}
+
+// Proxy is what the routes read of a running proxy.
+type Proxy struct {
+	Now      func() time.Time
+	Labels   []string
+	Meter    Meter
+	Memory   *store.Memory
+	Exporter *export.Exporter
+	File     *export.File // nil if records are not written
+	Budget   *budget.Budget
+	Spans    *otlp.Receiver
+	Log      *zap.Logger
+	// Fetch returns the engine's metrics, or nil. IncludeSeries repeats them in the proxy's.
+	Fetch         func(context.Context) *feed.Metrics
+	IncludeSeries bool
+	Engine        func() Engine
+	// BaseURL is where clients connect, for someone who reached the page by that Host.
+	BaseURL func(host string) string
+}
+
+// Routes answers them, for a proxy or for some files.
+type Routes struct {
+	proxy  *Proxy
+	files  *files
+	memory *store.Memory
+	labels []string
+
+	outbox                  *outbox
+	answers, plans, scrapes *results     // apart, so that one slow kind holds up no other
+	zipper                  *gzip.Writer // for the scrape whose turn it is
+}
+
+// files are the records that a command has read.
+type files struct {
+	table    *store.Table
+	names    []string
+	from, to time.Time
+	targets  analysis.Targets
+}
+
+func newRoutes(memory *store.Memory, labels []string, b *budget.Budget, now func() time.Time) *Routes {
+	room := b.ReplyBytes()
+	return &Routes{
+		memory: memory, labels: labels, outbox: newOutbox(b, now),
+		answers: newResults(now, room/4), plans: newResults(now, room/16), scrapes: newResults(now, room/4),
+	}
+}
+
+// Live returns the routes of a running proxy.
+func Live(proxy Proxy) *Routes {
+	p := newRoutes(proxy.Memory, proxy.Labels, proxy.Budget, proxy.Now)
+	p.proxy = &proxy
+	return p
+}
+
+// OfFiles returns the page of a table's scope. The table was given a Copy as it read the named files.
+func OfFiles(s *store.Selection, names []string, targets analysis.Targets) *Routes {
+	p, total := newRoutes(s.Copy, s.LabelNames(), nil, time.Now), s.Total()
+	p.files = &files{s.Table, names, store.Time(total.From).Truncate(time.Millisecond), store.Time(total.To + 1).Truncate(time.Millisecond), targets}
+	return p
+}
+
+// Admin returns the routes that show everyone's requests. It is to be put behind Guard.
+func (p *Routes) Admin() http.Handler {
+	mux, listing := http.NewServeMux(), []string{"sort", "order", "offset", "limit", "id"}
+	mux.HandleFunc("GET /{$}", serveShell)
+	mux.HandleFunc("GET /assets/{name}", serveAsset)
+	mux.Handle("GET /api/now", p.serve(route{answer: p.status, window: pageWindow}))
+	mux.Handle("GET /api/overview", p.serve(route{answer: func(q question) (any, error) { return p.overview(q), nil }, window: pageWindow}))
+	mux.Handle("GET /api/timeline", p.serve(route{answer: p.timeline, window: pageWindow}))
+	mux.Handle("GET /api/list", p.serve(route{answer: p.lister(25, true), window: pageWindow, own: listing}))
+	mux.Handle("GET /api/explain", p.serve(route{answer: p.explain, own: []string{"id"}}))
+	mux.Handle("GET /api/costs", p.serve(route{answer: func(q question) (any, error) { return p.costs(q), nil }, window: pageWindow, own: []string{"slo"}, simulates: true}))
+	if p.proxy == nil {
+		return mux
+	}
+	mux.Handle("GET /api/summary", p.serve(route{answer: p.summary, window: feedWindow, whileOpen: true, own: []string{"by"}}))
+	mux.Handle("GET /api/requests", p.serve(route{answer: p.lister(100, false), whileOpen: true, own: listing}))
+	mux.HandleFunc("GET /api/predict", p.servePrediction)
+	mux.HandleFunc("GET /api/records", p.serveRecords)
+	mux.HandleFunc("GET /_ttft/requests/{id...}", p.serveAnyRecord)
+	mux.Handle("GET /metrics", p.metrics(export.Operator, true))
+	mux.Handle("GET /metrics/", p.metrics(export.Operator, true))
+	mux.Handle("POST /v1/traces", p.proxy.Spans)
+	mux.HandleFunc("POST "+otlp.ExportPath, p.proxy.Spans.ServeGRPC)
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return mux
+}
+
+// Main returns the handler of each path that the main listener does not proxy, or nil. Any client may ask, so without
+// a token they tell nothing of another client, and nothing that the proxy needed a credential to read.
+func (p *Routes) Main(cfg *config.Config) func(path string) http.Handler {
+	metrics := p.metrics(export.Anyone, !cfg.EngineHasCredential())
+	if !cfg.Metrics.OnMainListener {
+		metrics = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			p.send(w, nil, notFound{errors.New("/metrics is only on the admin listener (metrics.on_main_listener)")})
+		})
+	} else if cfg.Metrics.BearerToken != "" {
+		metrics = require(cfg.Metrics.BearerToken, "metrics.bearer_token", p.metrics(export.Scraper, true))
+	}
+	return func(path string) http.Handler {
+		switch {
+		case path == "/metrics" || strings.HasPrefix(path, "/metrics/"): // vLLM answers all of these alike
+			return metrics
+		case path == "/_ttft/healthz" || path == "/_ttft/healthz/":
+			return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+		case strings.HasPrefix(path, "/_ttft/requests/"):
+			return http.HandlerFunc(p.serveOwnRecord)
+		default:
+			return nil
+		}
+	}
+}
+
+// names returns all that requests can be filtered and grouped by.
+func (p *Routes) names() []string { return append(store.BuiltInNames(), p.labels...) }
+
+// now is the present, or the end of the files.
+func (p *Routes) now() time.Time {
+	if p.files != nil {
+		return p.files.to
+	}
+	return p.proxy.Now().UTC().Add(time.Microsecond) // a window leaves out its last instant
+}
+
+// lines returns the whole lines that are held.
+func (p *Routes) lines() store.Lines {
+	if p.files != nil {
+		return p.memory.Lines(nil)
+	}
+	return p.memory.Lines(p.proxy.Meter.Running(p.proxy.Now()))
+}
+
+// selection answers a query. A proxy leaves out what ended before a time, which may be zero, to save the work.
+func (p *Routes) selection(q store.Query, after time.Time) (*store.Selection, store.Lines) {
+	if p.files != nil {
+		return p.files.table.Select(q), p.lines()
+	}
+	table, lines := p.memory.Table(after, q.Since, p.proxy.Meter.Running(p.proxy.Now()))
+	return table.Select(q), lines
+}
+
+func (p *Routes) targets() analysis.Targets {
+	if p.files != nil {
+		return p.files.targets
+	}
+	return analysis.Targets{}
+}

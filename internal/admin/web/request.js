@@ -1,0 +1,86 @@
+// One request's page.
+
+import { faint, h, heading, joined, refresh, table } from "./dom.js";
+import { duration, iso, millis, number, pace, printable, sender, shortId } from "./format.js";
+import { promptText } from "./list.js";
+import { partsTable } from "./parts.js";
+import { causes, failed, figures, meaning, outcomes, outcomeText, phases, term } from "./terms.js";
+import { requestLink } from "./url.js";
+
+/** Its wait for a first token, with as much again around it. @param {RequestRecord} r @returns {Stretch} */
+export function stretchOfRequest(r) {
+  const [start, wait] = [Date.parse(r.time), Math.max(r.ttft_ms ?? r.duration_ms ?? 0, 150)];
+  return { from: start - 0.6 * wait, to: start + 1.4 * wait };
+}
+
+/** Makes a link of each request that a sentence names. @param {string} text @param {Other[]} others */
+function linked(text, others) {
+  return text.split(/([0-9a-f]{8}…)/).map((piece) => {
+    const named = others.find((other) => other.found && other.id && shortId(other.id) === piece);
+    return named ? requestLink(named.id) : piece;
+  });
+}
+
+/** @param {RequestRecord} r */
+function facts(r) {
+  const output = r.tokens?.output === undefined ? "" : `, ${number(r.tokens.output)} output`;
+  const cached = r.tokens?.cached === undefined ? "" : ` (${number(r.tokens.cached)} cached)`;
+  /** @type {[Child, Child][]} */
+  const all = [
+    ["Start", `${iso(r.time).replace("T", " ").replace("Z", "")} UTC`],
+    ["Outcome", [h("b", { class: failed(r.outcome) && "bad" }, outcomeText(r)), `. ${meaning(outcomes, r.outcome ?? "running")}`]],
+    ["Sender", r.labels && sender(r.labels)],
+    ["Model", printable(r.model ?? "")],
+    ["Endpoint", `${printable(r.endpoint)}, ${r.stream ? "streaming" : "not streaming"}`],
+    ["Tokens", r.tokens && `${promptText(r.tokens)} prompt${cached}${output}`],
+    [term(figures, "ttft"), r.ttft_ms !== undefined && millis(r.ttft_ms)],
+    [term(figures, "tpot"), r.tpot_ms !== undefined && pace(r.tpot_ms, r.tokens?.source === "chunks")],
+    ["Lasted", duration(r.duration_ms)],
+    ["Timing id", printable(r.id)],
+    ["Request id", printable(r.request_id ?? "")],
+    ["Trace id", printable(r.trace_id ?? "")],
+    ["Response id", printable(r.response_id ?? "")],
+    ["Proxy", printable(r.instance ?? "")],
+  ];
+  return h(
+    "dl",
+    {},
+    all.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
+  );
+}
+
+/** @param {string} title @param {Other[]} others @param {string} none */
+function othersSection(title, others, none) {
+  const rows = others.map((o) => [
+    o.found && o.id ? requestLink(o.id) : `${shortId(o.id)} (not ${o.id ? "held" : "in this report"})`,
+    o.found ? sender(o.labels) : "–",
+    promptText(o.estimated ? { prompt_estimate: o.prompt_tokens } : { prompt: o.prompt_tokens }),
+    millis(o.ms),
+  ]);
+  return h("section", {}, heading(title), rows.length > 0 ? table(["Request", "Sender", "Prompt", "Waited"], rows) : faint(none));
+}
+
+/** @param {Explanation} e @param {boolean} asked */
+export function showRequest(e, asked) {
+  const r = e.request;
+  const story = h(
+    "section",
+    { class: "story" },
+    heading(`Request ${shortId(r.id)}`),
+    e.paragraphs.map((text) => h("p", {}, linked(text, [...e.waited_for, ...(e.stalled_for ?? [])]))),
+    e.also_matching?.length ? faint("Earlier requests have that id too: ", joined(e.also_matching.map(requestLink), ", ")) : null,
+    e.warnings.map((warning) => faint(`Note: ${printable(warning)}.`)),
+  );
+  const why = r.causes_ms ? partsTable(causes, "Cause", r.causes_ms) : faint(r.ttft_ms === undefined ? "It has no TTFT." : "They are not known.");
+  const where = r.phases_ms ? partsTable(phases, "Phase", r.phases_ms) : faint("It has no TTFT.");
+  const unplaced = e.step_clock_reason && r.phases_ms?.step_wait === undefined && faint(`Its wait for the running step is not given: ${e.step_clock_reason}.`);
+  refresh("request", asked, h("div", { class: "pair" }, story, h("section", { "aria-label": "Its record" }, facts(r))));
+  refresh(
+    "others",
+    asked,
+    h("section", {}, heading(term(figures, "causes")), why),
+    h("section", {}, heading(term(figures, "phases")), where, unplaced),
+    othersSection("It waited for these prompts", e.waited_for, "None."),
+    othersSection("These waited longest for its prompt", e.delayed ?? [], "None."),
+  );
+}

@@ -1,0 +1,103 @@
+// The words for each code in a reply, and what they mean.
+
+import { byId, h } from "./dom.js";
+import { printable } from "./format.js";
+
+/** @typedef {Record<string, [title: string, meaning: string]>} Terms */
+
+/** @type {Terms} */
+export const figures = {
+  ttft: ["TTFT", "Time to first token: from a request's first byte to its first token being handed to the client."],
+  itl: ["ITL", "Inter-token latency: the time between two pieces of one stream."],
+  tpot: [
+    "TPOT",
+    "Time per output token: a request's time from its first token to its last, over the tokens between. Without usage, chunks are counted, each of which may hold several.",
+  ],
+  p50: ["median", "Half of the values are below this."],
+  p90: ["p90", "Nine values in ten are below this."],
+  p99: ["p99", "99 values in 100 are below this."],
+  kv: ["KV cache", "The engine's memory for the tokens of running requests. When it is full, new requests wait."],
+  incident: ["Incidents", "Stretches of 2 s or more in which many streams waited three times as long as usual."],
+  finding: ["Findings", "The causes that took a real part of the requests' time, the largest first."],
+  causes: ["Causes", "Why the time passed, inferred from the engine's steps. They add up to TTFT."],
+  phases: ["Phases", "Where the request was meanwhile, in order. They add up to TTFT."],
+  delayed: ["Delayed others", "How long other streams waited while the engine worked on these prompts, summed over them."],
+  suffered: ["Was delayed", "How long these streams waited while the engine worked on other prompts, in all."],
+  decode: ["Plain step", "A step gives each running request a token. A plain one works on no prompt."],
+  prefill: ["Prefill", "The engine's work on a prompt, which makes the steps that hold it longer."],
+  load: ["Load", "How many times as fast the same requests are sent."],
+};
+
+/** The parts of TTFT are named by the proxy, as they are in the terminal. @param {string} kind @returns {Terms} */
+function parts(kind) {
+  /** @type {{name: string, title: string, meaning: string}[]} */
+  const terms = JSON.parse(byId("terms").textContent ?? "")[kind];
+  return Object.fromEntries(terms.map((term) => [term.name, [term.title, term.meaning]]));
+}
+
+export const causes = parts("causes");
+export const phases = parts("phases");
+
+/** @type {Terms} */
+export const outcomes = {
+  running: ["Running", "It has not ended."],
+  ok: ["Succeeded", "The whole reply came."],
+  failed: ["Any failure", "Every ending that is known to be neither a success nor a client that left."],
+  http_error: ["Error status", "The engine answered with a status of 400 or more."],
+  stream_error: ["Error in the reply", "The status was good, but the reply said that it failed, or had no output."],
+  truncated: ["Broke off", "The engine's reply stopped before its end."],
+  client_gone: ["Client left", "The client closed the connection first."],
+  unreachable: ["Engine unreachable", "No reply could be had from the engine."],
+  timeout: ["Timed out", "The engine or the client was silent for too long."],
+  refused: ["Refused", "The proxy turned the request down."],
+  unread: ["Not read", "The stream passed whole, but the proxy could not read how it ended."],
+  shutdown: ["Cut by shutdown", "The proxy stopped before the request ended."],
+};
+
+/** @type {Terms} */
+export const problems = {
+  prefill_stalls: ["Waiting for others' prompts", "Prompts make the engine's steps long, and every request that comes meanwhile waits."],
+  long_prompts: ["Long prompts", "Requests spend long on their own prompts."],
+  cold_prefix_cache: ["Cold prefix cache", "Early requests computed the starts of prompts that later ones found cached."],
+  cold_start: ["Cold start", "The first requests after the engine started were slow."],
+  queueing: ["Queueing", "The engine had no room for more requests."],
+  kv_pressure: ["Full KV cache", "The engine's memory for running requests was full."],
+  slow_decode: ["Slow tokens", "Each step took longer than the target for a token."],
+  api_server: ["Busy API server", "Requests waited in the engine's HTTP server before the engine had them."],
+  withheld_output: ["Output held back", "A parser or hidden reasoning kept the first tokens from the stream."],
+  slow_clients: ["Slow clients", "Clients were slow to send or to read."],
+  proxy_overload: ["Overloaded proxy", "This proxy was short of CPU."],
+  errors: ["Failures", "Requests ended without a whole reply."],
+  adapter_load: ["Adapter loading", "The engine stood still to load a LoRA adapter."],
+  low_throughput: ["Underperforming engine", "Steps took longer than their work accounts for."],
+  stuck: ["Stuck", "Requests have had no token for far longer than is usual."],
+  unknown: ["Unknown cause", "No single cause accounts for much of the wait."],
+  engine_down: ["Engine down", "The proxy gets no answer from the engine."],
+  no_metrics: ["No engine metrics", "Without them the engine's own figures and the causes of TTFT are missing."],
+  silence: ["No tokens", "Requests are waiting, and none has had a token lately."],
+};
+
+/** A code from a later release is shown as words too. @param {Terms} terms @param {string} code */
+export function title(terms, code) {
+  return Object.hasOwn(terms, code) ? terms[code][0] : printable(code.replaceAll("_", " "));
+}
+
+/** @param {Terms} terms @param {string} code */
+export function meaning(terms, code) {
+  return Object.hasOwn(terms, code) ? terms[code][1] : "";
+}
+
+/** A term that explains itself on hover, focus or touch. @param {Terms} terms @param {string} code */
+export function term(terms, code) {
+  return h("button", { type: "button", class: "term", "data-tip": meaning(terms, code) }, title(terms, code));
+}
+
+/** How a request ended, with its status if that was an error. @param {{outcome?: string, status?: number}} request */
+export function outcomeText({ outcome = "running", status = 0 }) {
+  return title(outcomes, outcome) + (status >= 400 ? ` (${status})` : "");
+}
+
+/** @param {string | undefined} outcome */
+export function failed(outcome) {
+  return outcome !== undefined && !["ok", "client_gone", "unread"].includes(outcome);
+}

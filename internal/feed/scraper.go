@@ -1,0 +1,163 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
+
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/engine"
+	"ttftproxy/timing"
+)
+
+// Scraper fetches the engine's metrics for scrapes and for the join, one fetch at a time. Unless it was told, it
+// also finds out which engine that is.
+type Scraper struct {
+	client *Client
+	meter  *timing.Meter
+	log    *zap.Logger
+
+	flight  singleflight.Group
+	failure atomic.Pointer[error] // of the last fetch
+
+	// Owned by the fetch:
+	claim     budget.Claim // for the size of its metrics
+	state     string       // only for logging changes
+	dialect   *engine.Dialect
+	fixed     bool // the dialect was given
+	asked     bool // the upstream has been asked what it is, since it was last away
+	drains    bool // reading the metrics empties them
+	version   string
+	versionOf *float64 // the start of the engine that was asked for it; nil until one has been
+}
+
+// NewScraper returns a Scraper that reports each fetch to meter. If that does not know its engine, it is told.
+func NewScraper(client *Client, meter *timing.Meter, log *zap.Logger) *Scraper {
+	kind := meter.Engine()
+	return &Scraper{client: client, meter: meter, log: log, dialect: engine.OfKind(kind), fixed: kind != engine.UnknownKind}
+}
+
+// Fetch returns fresh metrics, or nil if there are none by the end of ctx. Concurrent callers share a fetch.
+func (s *Scraper) Fetch(ctx context.Context) *Metrics {
+	select {
+	case fetched := <-s.flight.DoChan("", func() (any, error) { return s.fetch(context.WithoutCancel(ctx)), nil }):
+		return fetched.Val.(*Metrics)
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+func (s *Scraper) fetch(ctx context.Context) *Metrics {
+	defer func() {
+		if p := recover(); p != nil {
+			s.log.Error("recovered from a panic", zap.Any("panic", p), zap.Stack("stack"))
+		}
+	}()
+	s.meter.BeginFetch(time.Now())
+	metrics, err := s.read(ctx)
+	s.failure.Store(&err)
+	edgeOnly := s.dialect.EdgeOnly() && !away(err)
+	if edgeOnly && s.changed("edge") {
+		s.log.Info("only the edge's figures are given for this engine", zap.String("kind", s.dialect.Kind))
+	}
+	if err != nil {
+		s.version, s.versionOf = "", nil
+		s.meter.EndFetch(time.Now(), nil)
+		if !edgeOnly && s.changed("down") {
+			s.log.Warn("cannot read "+s.dialect.Name+"'s metrics; the gap and the step clock wait for them", zap.Error(err))
+		}
+		return nil
+	}
+	snapshot := metrics.Snapshot(s.dialect.Series)
+	snapshot.Version = s.version
+	s.meter.EndFetch(time.Now(), snapshot)
+	s.learnVersion(ctx, snapshot.Started)
+	s.claim.Set(s.client.Budget, metrics.bytes)
+	if snapshot.Engines == 0 && !metrics.OpenMetrics && !s.dialect.EdgeOnly() && s.changed("bare") {
+		s.log.Warn("the upstream's metrics have no " + s.dialect.Series.Engines[0] + "; " + s.dialect.Advice.Metrics)
+	} else if snapshot.Engines > 0 && s.changed("up") {
+		s.log.Info("reading "+s.dialect.Name+"'s metrics", zap.Strings("models", snapshot.Models), zap.Int("engines", snapshot.Engines))
+	}
+	return metrics
+}
+
+// read asks what the upstream is before it reads any metrics, since one engine's must be left alone.
+func (s *Scraper) read(ctx context.Context) (*Metrics, error) {
+	if s.client.MetricsURL == "" { // with one deadline for both, an engine that is slow to say is not read
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.client.Timeout)
+		defer cancel()
+	}
+	if !s.fixed && !s.asked {
+		id, err := s.client.Identify(ctx)
+		// A gateway may hide the name of an engine that its series have shown.
+		s.asked = err == nil
+		if id.Dialect.Named() || !s.dialect.Named() {
+			s.adopt(id.Dialect.Kind)
+		}
+	}
+	if s.drains {
+		return nil, ErrStatistics
+	}
+	metrics, err := s.client.Metrics(ctx, s.dialect)
+	drains := errors.Is(err, ErrStatistics)
+	if drains && s.dialect.Kind == engine.UnknownKind {
+		s.adopt(engine.OtherKind)
+	}
+	s.asked, s.drains = s.asked && !away(err), drains
+	if err != nil {
+		return nil, err
+	}
+	if d, ok := metrics.Dialect(); ok && !s.fixed {
+		s.adopt(d.Kind)
+		s.asked = true
+	}
+	return metrics, nil
+}
+
+// learnVersion asks vLLM once for each of its starts, so that advice names only the flags that it has.
+func (s *Scraper) learnVersion(ctx context.Context, started float64) {
+	const longest = 64
+	if s.dialect.Kind == engine.VLLMKind && (s.versionOf == nil || math.Abs(started-*s.versionOf) > 0) {
+		server, _ := s.client.Server(ctx) // without it the version is unknown
+		s.version, s.versionOf = fmt.Sprintf("%.*s", longest, server.Version), &started
+	}
+}
+
+func (s *Scraper) adopt(kind string) {
+	if kind == s.dialect.Kind {
+		return
+	}
+	s.dialect, s.drains = engine.OfKind(kind), false
+	s.meter.SetEngine(kind)
+}
+
+// Failure returns why the last fetch failed, or nil.
+func (s *Scraper) Failure() error {
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (s *Scraper) changed(state string) bool {
+	state, s.state = s.state, state
+	return state != s.state
+}
+
+// Poll fetches at once, and then as each period of the clock begins, until ctx ends.
+func (s *Scraper) Poll(ctx context.Context, period time.Duration) {
+	for ctx.Err() == nil {
+		s.Fetch(ctx)
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Until(time.Now().Truncate(period).Add(period))):
+		}
+	}
+}

@@ -1,0 +1,197 @@
+package model
+
+import (
+	"math"
+	"slices"
+
+	"ttftproxy/internal/budget"
+)
+
+// Sample is one step without prompt work, or the steps that some prompts took from their first to their last.
+type Sample struct {
+	Steps []Work
+	Ms    []float64 // for each step
+	// Doubt is a further error in the time that is to be expected, and SizeDoubt one in the prompts' sizes, as a share.
+	Doubt, SizeDoubt float64
+	// Woken says that the engine was idle before. The first step then has the time that it took to wake, which is no step's.
+	Woken bool
+}
+
+// Tokens is the number of prompt tokens in a sample.
+func (s Sample) Tokens() (tokens float64) {
+	for _, w := range s.Steps {
+		tokens += w.Prompt
+	}
+	return tokens
+}
+
+// Of is what a sample's steps take by one of a model's methods.
+func (s Sample) Of(cost func(Work) float64) (ms float64) {
+	for _, w := range s.Steps {
+		ms += cost(w)
+	}
+	return ms
+}
+
+// The fewest samples that a fit needs.
+const (
+	LeastPlain   = 20
+	LeastPrompts = 5
+)
+
+// blocks is how many parts the samples are cut into, to see how much the fit depends on each.
+const blocks = 16
+
+// Fitted is a model, and how well it is known.
+type Fitted struct {
+	Costs
+	// Without are the fits that each leave out one block of the samples.
+	Without []Costs
+	// DecodeError and PrefillError are the median distance of a sample from the fit, as a share of it.
+	DecodeError, PrefillError float64
+}
+
+// FitSteps fits a model to enough samples of each kind, in order of time. Those far from the fit get no
+// say in it: the ledger can miss a prompt, or take a cached one for a long one.
+func FitSteps(plain, prompts []Sample) *Fitted {
+	f := &Fitted{Without: make([]Costs, blocks)}
+	decode := make([]equation, len(plain))
+	for i, s := range plain {
+		decode[i] = equation{amounts: s.Steps[0].decodeAmounts(), ms: s.Ms[0], fixedError: 1, block: i * blocks / len(plain)}
+	}
+	f.decode = terms{perStep: medianOf(decode, func(e equation) float64 { return e.ms })}
+	noise := settle(decode, &f.decode, nil)
+	f.DecodeError = medianOf(decode, f.decode.relativeError)
+
+	// A prompt's samples are dealt out in turn, or a burst of long ones would all be in one block.
+	prefill := make([]equation, len(prompts))
+	for i, s := range prompts {
+		e := equation{ms: -s.Of(f.Decode), fixedError: math.Hypot(noise, s.Doubt), errorShare: math.Hypot(0.03, s.SizeDoubt), block: i % blocks}
+		for step, w := range s.Steps {
+			e.amounts.add(w.promptAmounts())
+			e.ms += s.Ms[step]
+		}
+		if s.Woken {
+			e.amounts[perWaking] = 1
+		}
+		prefill[i] = e
+	}
+	rate := firstRate(prompts, prefill)
+	f.prompt = Rates{PromptToken: rate}.Costs().prompt
+	straight := straightness(rate, noise)
+	settle(prefill, &f.prompt, straight)
+	f.PrefillError = medianOf(prefill, f.prompt.relativeError)
+	for block := range f.Without {
+		f.Without[block] = Costs{solve(decode, block, f.decode), solve(slices.Concat(prefill, straight), block, f.prompt)}
+	}
+	return f
+}
+
+// Variance is that of a figure of the model's, by the jackknife. free is its degrees of freedom.
+func (f *Fitted) Variance(of func(*Costs) float64) (variance, free float64) {
+	n, whole := float64(len(f.Without)), of(&f.Costs)
+	for i := range f.Without {
+		variance += math.Pow(of(&f.Without[i])-whole, 2)
+	}
+	return variance * (n - 1) / n, n - 1
+}
+
+// equation says that some amounts took a time, within an error.
+type equation struct {
+	amounts                terms
+	ms                     float64
+	fixedError, errorShare float64
+	weight                 float64
+	block                  int
+}
+
+func (t *terms) relativeError(e equation) float64 {
+	return math.Abs(e.ms/max(t.times(e.amounts), 1e-6) - 1)
+}
+
+func medianOf(equations []equation, of func(equation) float64) float64 {
+	values := make([]float64, len(equations))
+	for i, e := range equations {
+		values[i] = of(e)
+	}
+	return Median(values)
+}
+
+// firstRate is a first price of a token: the median, among the larger half of the prompts.
+func firstRate(prompts []Sample, equations []equation) float64 {
+	var sizes, rates []float64
+	for _, s := range prompts {
+		sizes = append(sizes, s.Tokens())
+	}
+	middle := Median(sizes)
+	for i, s := range prompts {
+		if s.Tokens() >= middle {
+			rates = append(rates, equations[i].ms/s.Tokens())
+		}
+	}
+	return max(1e-6, Median(rates))
+}
+
+// straightness is what is assumed where the samples say nothing: each piece has the price of the next,
+// and there is no fixed charge and none for attention. A few samples outweigh it.
+func straightness(rate, noise float64) (assumed []equation) {
+	aboutZero := func(amounts terms, within float64) {
+		const inEveryBlock = -1
+		assumed = append(assumed, equation{amounts: amounts, weight: 1 / (within * within), block: inEveryBlock})
+	}
+	for i := firstPiece; i+1 < perAttention; i++ {
+		var difference terms
+		difference[i], difference[i+1] = 1, -1
+		aboutZero(difference, 0.3*rate)
+	}
+	aboutZero(terms{perPromptStep: 1}, 3+noise)
+	aboutZero(terms{perWaking: 1}, 3+noise)
+	aboutZero(terms{perAttention: 1}, rate/20_000)
+	return assumed
+}
+
+// settle fits again and again, each time with less weight on the equations that were far off (Tukey's
+// biweight). It returns how many times their stated error they are off by.
+func settle(equations []equation, fit *terms, assumed []equation) (scale float64) {
+	const rounds, cutOff, sigmasInMedian = 8, 4.685, 1.4826
+	errorOf := func(e equation) float64 { return math.Hypot(e.fixedError, e.errorShare*fit.times(e.amounts)) }
+	off := func(e equation) float64 { return math.Abs(e.ms-fit.times(e.amounts)) / errorOf(e) }
+	for range rounds {
+		scale = max(sigmasInMedian*medianOf(equations, off), 0.05)
+		for i, e := range equations {
+			near := max(0, 1-math.Pow(off(e)/(cutOff*scale), 2))
+			equations[i].weight = math.Pow(near/(scale*errorOf(e)), 2)
+		}
+		*fit = solve(slices.Concat(equations, assumed), blocks, *fit)
+	}
+	return scale
+}
+
+// solve finds the factors, none negative, with the least weighted squared error outside one block. It
+// improves each in turn, from a start that is near.
+func solve(equations []equation, without int, fit terms) terms {
+	var products [len(fit)]terms
+	var targets terms
+	for _, e := range budget.Paced(equations) {
+		if e.block == without {
+			continue
+		}
+		for i, amount := range e.amounts {
+			if amount == 0 {
+				continue
+			}
+			targets[i] += e.weight * amount * e.ms
+			for j, other := range e.amounts {
+				products[i][j] += e.weight * amount * other
+			}
+		}
+	}
+	for range 2000 {
+		for i := range fit {
+			if products[i][i] > 0 {
+				fit[i] = max(0, fit[i]+(targets[i]-fit.times(products[i]))/products[i][i])
+			}
+		}
+	}
+	return fit
+}

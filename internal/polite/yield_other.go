@@ -1,8 +1,0 @@
-//go:build !linux
-
-package polite
-
-import "time"
-
-// newYield sleeps, which leaves the scheduler nothing to do but look at the network.
-func newYield() func() { return func() { time.Sleep(slice) } }

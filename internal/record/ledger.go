@@ -1,0 +1,54 @@
+package record
+
+import "time"
+
+// Ledger is a run of one engine's steps, each beginning where the one before ended. Kinds, Steps
+// and Sequences have an element for each. All of it is inferred.
+type Ledger struct {
+	V        int       `json:"v"`
+	Kind     string    `json:"kind"`
+	Time     time.Time `json:"time"` // the start of the first step
+	Instance string    `json:"instance,omitempty"`
+	Engine   int       `json:"engine"` // numbered as they were found, not by vLLM's ranks
+	// Lag is how long after a step's end the edge saw it. Time has it taken out.
+	Lag float64 `json:"lag_ms"`
+	// Ahead says that each step is planned while the one before runs.
+	Ahead bool `json:"planned_ahead,omitempty"`
+
+	// Kinds has a letter for each: s was seen whole, e was cut from a silence by the usual length,
+	// u is an unknown number of steps, and - is a time with no stream to see by.
+	Kinds     string    `json:"kinds"`
+	Steps     []float64 `json:"steps_ms"`
+	Sequences []int     `json:"sequences"`
+
+	Prompts     []StepPart `json:"prompts,omitempty"`
+	Unexplained []StepPart `json:"unexplained,omitempty"`
+}
+
+// The letters of Ledger.Kinds.
+const (
+	SeenStep      = 's'
+	EstimatedStep = 'e'
+	SeveralSteps  = 'u'
+	NoStream      = '-'
+)
+
+// StepPart is a part of one step's length.
+type StepPart struct {
+	Step int     `json:"step"`         // its place in the record
+	ID   string  `json:"id,omitempty"` // the timing id of the request whose prompt it was
+	Ms   float64 `json:"ms"`
+}
+
+// Why a request lacks a figure of the step clock's. docs/step-clock.md explains each.
+const (
+	Unchecked      = "unchecked"
+	SeveralEngines = "several_engines"
+	Mismatch       = "step_count_mismatch"
+	IdleEngine     = "idle_engine"
+	NoTicks        = "no_running_stream"
+	Blurred        = "blurred_steps"
+	NearBoundary   = "near_boundary"
+	ProxyLate      = "proxy_late"
+	OtherEngine    = "other_engine"
+)

@@ -1,0 +1,42 @@
+package record
+
+// Bytes is at least the memory that a record takes, with its place in an index.
+func (r *Request) Bytes() int {
+	const fixed, choice, wait, labelMap, label = 1500, 96, 80, 340, 48
+	n := fixed + len(r.ID) + len(r.ResponseID) + len(r.Model) + len(r.RequestID) + len(r.FinishReason) + len(r.Instance) +
+		choice*cap(r.Choices) + wait*cap(r.WaitedFor)
+	if r.Stall != nil {
+		n += wait * cap(r.Stall.WaitedFor)
+	}
+	if r.Parent != nil {
+		n += label + len(r.Parent.State)
+	}
+	if r.Labels != nil {
+		n += labelMap
+	}
+	for name, value := range r.Labels {
+		n += label + len(name) + len(value)
+	}
+	return n + gapBytes(r.ITL)
+}
+
+func gapBytes(itl *ITL) int {
+	if itl == nil {
+		return 0
+	}
+	return 16 * cap(itl.Buckets)
+}
+
+// Bytes is the same for an engine line.
+func (r *Engine) Bytes() int {
+	n := 700 + gapBytes(r.EdgeITL)
+	for _, model := range r.Models {
+		n += 32 + len(model)
+	}
+	return n
+}
+
+// Bytes is the same for a ledger line.
+func (r *Ledger) Bytes() int {
+	return 256 + len(r.Kinds) + 8*(cap(r.Steps)+cap(r.Sequences)) + 64*(cap(r.Prompts)+cap(r.Unexplained))
+}

@@ -1,0 +1,112 @@
+package store
+
+import (
+	"encoding/binary"
+	"math"
+	"unique"
+
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/stats"
+)
+
+// brief is all that analysis needs of a request, in a fifth of its record's room. It is not changed.
+type brief struct {
+	Row
+	Kind   unique.Handle[Kind]
+	labels []label
+	waited []Wait
+	packed packedGaps
+}
+
+// Kind is what many requests have in common, apart from their labels.
+type Kind struct {
+	Model, Endpoint, Instance, Dialect string
+	Outcome                            record.Outcome // "" while it runs
+	// StepClock, Unmeasured and TimedBy are the record's reasons, and the source of its engine timings.
+	StepClock, Unmeasured, TimedBy string
+}
+
+type label struct{ name, value string }
+
+func kindOf(r *record.Request) Kind {
+	k := Kind{r.Model, r.Endpoint, r.Instance, r.Dialect, r.Outcome, r.StepClock, r.Unmeasured, ""}
+	if r.Engine != nil {
+		k.TimedBy = r.Engine.Source
+	}
+	return k
+}
+
+func newBrief(r *record.Request) *brief {
+	b := &brief{Row: newRow(r), Kind: unique.Make(kindOf(r)), packed: packGaps(r.ITL), labels: make([]label, 0, len(r.Labels))}
+	for name, value := range r.Labels {
+		b.labels = append(b.labels, label{name, value})
+	}
+	b.waited = make([]Wait, min(len(r.WaitedFor), math.MaxUint8))
+	for i := range b.waited {
+		b.waited[i] = Wait{ParseID(r.WaitedFor[i].ID).key(), stats.Value(r.WaitedFor[i].Ms)}
+	}
+	return b
+}
+
+func (b *brief) Bytes() int {
+	const fixed, perLabel, perWait = 300, 48, 12
+	n := fixed + perLabel*len(b.labels) + perWait*len(b.waited) + cap(b.packed)
+	for _, l := range b.labels {
+		n += len(l.value)
+	}
+	return n
+}
+
+// packedGaps is a histogram in about two bytes a bucket, as varints: the count, the sum and the longest in
+// microseconds, the number of buckets, and each one's distance from the last and its count.
+type packedGaps []byte
+
+func packGaps(itl *record.ITL) packedGaps {
+	var h record.Histogram
+	h.Merge(itl.Histogram()) // which puts the buckets in order, and bounds their number
+	packed := make(packedGaps, 0, 12+2*len(h.Buckets))
+	for _, n := range []int{h.Count, int(math.Round(min(1e3*h.Sum, 1<<62))), int(math.Round(1e3 * h.Max)), len(h.Buckets)} {
+		packed = binary.AppendVarint(packed, int64(n))
+	}
+	last := 0
+	for _, b := range h.Buckets {
+		packed, last = binary.AppendVarint(binary.AppendVarint(packed, int64(b.Index-last)), int64(b.Count)), b.Index
+	}
+	return packed
+}
+
+// addTo ignores whatever follows the histogram's own bytes.
+func (p packedGaps) addTo(sum *record.Histogram) {
+	next := func() int {
+		n, size := binary.Varint(p)
+		p = p[size:]
+		return int(n)
+	}
+	var room [32]record.Bucket
+	h := record.Histogram{Count: next(), Sum: float64(next()) / 1e3, Max: float64(next()) / 1e3, Buckets: room[:0]}
+	index := 0
+	for range next() {
+		index += next()
+		h.Buckets = append(h.Buckets, record.Bucket{Index: index, Count: next()})
+	}
+	sum.Merge(h)
+}
+
+// arena holds many short lists without a pointer to each. Its blocks are small, so growing never takes twice the memory.
+type arena[T any] [][]T
+
+const arenaBlock = 1 << 14
+
+// add returns the place of a list, which must fit a block.
+func (a *arena[T]) add(list []T) uint32 {
+	if n := len(*a); n == 0 || len((*a)[n-1])+len(list) >= arenaBlock {
+		*a = append(*a, nil)
+	}
+	last := len(*a) - 1
+	place := last*arenaBlock + len((*a)[last])
+	(*a)[last] = append((*a)[last], list...)
+	return uint32(place)
+}
+
+// from returns the list at a place, and what follows it in its block.
+func (a arena[T]) from(place uint32) []T { return a[place/arenaBlock][place%arenaBlock:] }
