@@ -43,7 +43,8 @@ func (p *Routes) ask(to route, parameters url.Values) (question, error) {
 			return q, errors.New("since and until must be from 1970 to 2200")
 		}
 	}
-	q.WhileOpen = to.whileOpen && q.Since.IsZero() && q.Until.IsZero()
+	upToNow := q.Since.IsZero() && q.Until.IsZero()
+	q.WhileOpen, q.AndRunning = upToNow && to.whileOpen, upToNow
 	if q.Until = cmp.Or(q.Until, p.now()); q.Since.IsZero() && q.window > 0 {
 		q.Since = q.Until.Add(-q.window)
 	}

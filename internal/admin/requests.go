@@ -62,10 +62,10 @@ func (l *list) encode() []byte {
 }
 
 // lister returns the answer of a route that by default lists so many requests.
-func (p *Routes) lister(defaultLimit int, withRunning bool) func(question) (any, error) {
+func (p *Routes) lister(defaultSort string, defaultLimit int, withRunning bool) func(question) (any, error) {
 	return func(q question) (any, error) {
 		get := q.parameters.Get
-		sort, order := cmp.Or(get("sort"), map[bool]string{true: "time", false: "recent"}[withRunning]), cmp.Or(get("order"), "desc")
+		sort, order := cmp.Or(get("sort"), defaultSort), cmp.Or(get("order"), "desc")
 		offset, badOffset := strconv.Atoi(cmp.Or(get("offset"), "0"))
 		limit, badLimit := strconv.Atoi(cmp.Or(get("limit"), strconv.Itoa(defaultLimit)))
 		switch {

@@ -105,14 +105,14 @@ func (p *Routes) Admin() http.Handler {
 	mux.Handle("GET /api/now", p.serve(route{answer: p.status, window: pageWindow}))
 	mux.Handle("GET /api/overview", p.serve(route{answer: func(q question) (any, error) { return p.overview(q), nil }, window: pageWindow}))
 	mux.Handle("GET /api/timeline", p.serve(route{answer: p.timeline, window: pageWindow}))
-	mux.Handle("GET /api/list", p.serve(route{answer: p.lister(25, true), window: pageWindow, own: listing}))
+	mux.Handle("GET /api/list", p.serve(route{answer: p.lister("time", 25, true), window: pageWindow, own: listing}))
 	mux.Handle("GET /api/explain", p.serve(route{answer: p.explain, own: []string{"id"}}))
 	mux.Handle("GET /api/costs", p.serve(route{answer: func(q question) (any, error) { return p.costs(q), nil }, window: pageWindow, own: []string{"slo"}, simulates: true}))
 	if p.proxy == nil {
 		return mux
 	}
 	mux.Handle("GET /api/summary", p.serve(route{answer: p.summary, window: feedWindow, whileOpen: true, own: []string{"by"}}))
-	mux.Handle("GET /api/requests", p.serve(route{answer: p.lister(100, false), whileOpen: true, own: listing}))
+	mux.Handle("GET /api/requests", p.serve(route{answer: p.lister("recent", 100, false), whileOpen: true, own: listing}))
 	mux.HandleFunc("GET /api/predict", p.servePrediction)
 	mux.HandleFunc("GET /api/records", p.serveRecords)
 	mux.HandleFunc("GET /_ttft/requests/{id...}", p.serveAnyRecord)

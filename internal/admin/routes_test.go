@@ -133,3 +133,15 @@ func TestAWrongQuestionIsAnsweredWithItsCause(t *testing.T) {
 		t.Errorf("%+v", l)
 	}
 }
+
+func TestARequestThatHangsStaysInAWindowThatEndsNow(t *testing.T) {
+	f := newFixture(10)
+	f.open()
+	f.now = f.now.Add(2 * time.Minute)
+	stretch := "since=" + f.now.Add(-time.Minute).UTC().Format(time.RFC3339)
+	for query, want := range map[string]int{"window=1m": 1, stretch: 0} {
+		if r, l := ask[overview](t, f, "/api/overview?"+query, 200).Report, ask[listed](t, f, "/api/list?"+query, 200); r.Running != want || l.Total != want {
+			t.Errorf("%s: %d running, and %d listed", query, r.Running, l.Total)
+		}
+	}
+}

@@ -34,6 +34,8 @@ type Query struct {
 	// WhileOpen is for what goes on at a time, which a long stream is a part of. The window then has every request
 	// that was open in it, and the TTFTs that ended in it.
 	WhileOpen bool
+	// AndRunning adds the requests that are still running, whenever they started, so that none that hangs drops out of view.
+	AndRunning bool
 	// Where holds the value that a request must have for each name.
 	Where map[string]string
 	// Outcome is the one that a request must have had, or "running", or Failed for any failure.
@@ -84,12 +86,12 @@ func (q Query) Takes(r *record.Request) bool {
 
 func (q Query) inWindow(start, end float64, outcome record.Outcome) bool {
 	switch {
-	case !q.WhileOpen:
-		return q.Overlaps(start, start)
-	case outcome == "":
+	case outcome == "" && (q.WhileOpen || q.AndRunning):
 		return q.Overlaps(start, math.Inf(1))
-	default:
+	case q.WhileOpen:
 		return q.Overlaps(start, end)
+	default:
+		return q.Overlaps(start, start)
 	}
 }
 

@@ -53,7 +53,7 @@ func TestLongStreamsCountFromTheirFirstToken(t *testing.T) {
 	s.step(2100, s.open(10))
 	tab := Open(t, s.URL+"?window=1m")
 	tab.AwaitText("#now", "2,100 ms median", "10 running")
-	tab.Press(ttftChart, kb.End)
+	tab.Press(ttftChart, kb.End+kb.ArrowLeft+kb.ArrowLeft) // to the second in which they started
 	tab.AwaitText("#tip", "median: 2,100 ms")
 }
 

@@ -201,12 +201,15 @@ func TestCostsAndHeadroom(t *testing.T) {
 		tab.Click("#views a:nth-child(2)")
 		tab.AwaitText("#costs", "times this load", "Plain step, ms 23.0", "116.9", "Set --long-prefill-token-threshold 128")
 		tab.Inspect(form + "-costs")
-		if form == "served" {
+		if form == "saved" { // it cannot simulate one team's traffic, and does not pass off that of all as it
+			tab.Go(Eval[string](tab, `location.href`) + "&team=chat")
+			tab.AwaitText("#costs", "only for all its requests")
+		} else {
 			Eval[bool](tab, `$("#costs input").value = ""; true`)
 			tab.Press("#costs input", "ttft.p99=10ms"+kb.Enter)
 			tab.AwaitText("#costs", "No load meets the target")
 			tab.Press("#costs input", "x"+kb.Enter)
-			tab.AwaitText("#costs", "Target", "is not like ttft.p99=500ms")
+			tab.AwaitText("#costs", "Target", "is not like ttft=2s or ttft.p99=500ms")
 		}
 	})
 }

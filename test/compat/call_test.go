@@ -41,7 +41,7 @@ func postTo(path string) string {
 // post returns once the request has reached the upstream.
 func (p *proxy) post(path string) *call {
 	p.t.Helper()
-	c := p.send(postTo(path))
+	c := p.send(strings.Replace(postTo(path), "Host:", p.headers+"Host:", 1))
 	select {
 	case c.server = <-p.vllm.posts:
 		p.t.Cleanup(func() { c.server.Close() })

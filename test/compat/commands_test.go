@@ -37,7 +37,7 @@ func (s *survey) run(wantExit int, args ...string) []byte {
 
 func flags(s *survey) {
 	listed := regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)`)
-	for _, command := range []string{"", "check", "compare", "demo", "report"} {
+	for _, command := range []string{"", "check", "compare", "demo", "explain", "plan", "replay", "report"} {
 		help := s.run(0, strings.Fields(command+" --help")...)
 		for _, match := range listed.FindAllStringSubmatch(string(help), -1) {
 			for _, name := range strings.Fields(match[1] + " " + match[2]) {
@@ -59,6 +59,7 @@ func exitCodes(s *survey) {
 		return []string{"check", "--config", config, "--upstream", vllm.URL, "--admin-listen="}
 	}
 	s.run(0, checkWith(releasesConfig)...)
+	s.run(0, checkWith("testdata/config-2.yaml")...)
 	// Accepting the release's file shows that its keys are known only as long as other keys are refused.
 	s.run(2, checkWith(s.writeFile([]byte("no_such_key: 1\n")))...)
 }

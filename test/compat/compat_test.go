@@ -1,9 +1,8 @@
 // Package compat checks that a program written against the release still works. It drives the built
 // binary as a black box, notes every name that it offers, and looks for each line of
-// testdata/offered.txt among them. Of this module it imports only test/rig and the public packages.
+// testdata/offered.txt among them.
 //
-// The files in testdata are frozen. To widen the scenarios, write the list anew from a build of the
-// release, which the apidiff script names:
+// The files in testdata are frozen. To widen the scenarios, write the list anew from a build of the latest release:
 //
 //	go test ./test/compat -binary /path/to/the/release -write
 package compat
@@ -12,10 +11,8 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,7 +30,8 @@ var (
 
 // unsteady matches what a run offers only on some systems, or with some timing. It is kept out of the
 // list, and TestEveryFieldOfTheReleaseSurvivesARoundTrip covers its fields.
-var unsteady = regexp.MustCompile(`\.(client_blocked_ms|client_rtt_ms|proxy_delay_ms|stall\.cause)\b|step_clock_requests_total result=`)
+var unsteady = regexp.MustCompile(`\.(client_blocked_ms|client_rtt_ms|proxy_delay_ms|stall\.cause)\b|step_clock_requests_total result=|` +
+	`(requests/mine|\.labels\.\w+\.chat)\b.*(step_wait|first_step|gap_ms|step_clock)`)
 
 func TestAllThatTheReleaseOfferedIsStillOffered(t *testing.T) {
 	if *write && *binary == "" {
@@ -49,6 +47,7 @@ func TestAllThatTheReleaseOfferedIsStillOffered(t *testing.T) {
 		play func(*survey)
 	}{
 		{"flags", flags}, {"exit codes", exitCodes}, {"the release's records", releasesRecords}, {"analyses", analyses},
+		{"a file with a ledger", withLedger}, {"the page of a file", servedFile}, {"senders", senders},
 		{"routes", routes}, {"replies", replies}, {"endpoints", endpoints}, {"spans", spans}, {"steady steps", steadySteps},
 		{"engine down", engineDown}, {"failures", failures}, {"timeout", timeout}, {"shutdown", shutdown},
 	} {
@@ -69,13 +68,7 @@ func TestAllThatTheReleaseOfferedIsStillOffered(t *testing.T) {
 }
 
 func build(t *testing.T) string {
-	// go test repeats a cached pass unless something that the test itself looked at has changed.
-	check(t, filepath.WalkDir(rig.Root(), func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && entry.Name() == ".git" {
-			return filepath.SkipDir
-		}
-		return err
-	}))
+	rig.DependOnSource()
 	program, err := rig.Build(t.TempDir())
 	check(t, err)
 	return program
@@ -100,12 +93,14 @@ func (s *survey) noteJSON(source string, text []byte) {
 	s.noteValue("json "+source+" ", value)
 }
 
+var keyedByData = regexp.MustCompile(`\.(buckets|evidence)$`)
+
 func (s *survey) noteValue(path string, value any) {
 	switch value := value.(type) {
 	case map[string]any:
 		for key, member := range value {
-			if strings.HasSuffix(path, ".buckets") || strings.HasSuffix(path, ".evidence") {
-				key = "*" // these keys are data
+			if keyedByData.MatchString(path) {
+				key = "*"
 			}
 			s.noteValue(path+"."+key, member)
 		}

@@ -26,6 +26,7 @@ type proxy struct {
 	*survey
 	process *rig.Proxy
 	vllm    *upstream
+	headers string   // further lines of each request
 	ids     []string // the timing ids that replies have had
 }
 
@@ -39,7 +40,9 @@ func (s *survey) startProxy(env ...string) *proxy {
 		"--config", releasesConfig, "--upstream", vllm.URL, "--listen", listen, "--admin-listen", admin, "--record", file)
 	check(s.t, err)
 	s.t.Cleanup(func() { _ = process.Stop() }) // finish checks how it ends
-	check(s.t, process.Ready("http://"+listen+"/metrics", patience))
+	check(s.t, process.Ready("http://"+listen+"/_ttft/healthz", patience))
+	_, err = rig.Get("http://" + admin + "/metrics") // the first fetch
+	check(s.t, err)
 	return &proxy{survey: s, vllm: vllm, process: &rig.Proxy{Process: process, URL: "http://" + listen, Admin: "http://" + admin, RecordFile: file}}
 }
 
@@ -82,11 +85,13 @@ func (p *proxy) awaitRecords() {
 	}))
 }
 
-// noteMetrics scrapes, and notes each series' type, its exact set of labels, and their values.
-func (p *proxy) noteMetrics() {
+func (p *proxy) noteMetrics() { p.noteMetricsAt(p.process.URL) }
+
+// noteMetricsAt scrapes a listener, and notes each series' type, its exact set of labels, and their values.
+func (p *proxy) noteMetricsAt(listener string) {
 	p.t.Helper()
 	parser := expfmt.NewTextParser(model.LegacyValidation)
-	families, err := parser.TextToMetricFamilies(bytes.NewReader(p.get(p.process.URL + "/metrics")))
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(p.get(listener + "/metrics")))
 	check(p.t, err)
 	for name, family := range families {
 		if strings.HasPrefix(name, "ttftproxy_go_") || strings.HasPrefix(name, "ttftproxy_process_") {

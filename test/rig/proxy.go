@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"ttftproxy/internal/record"
@@ -99,3 +101,14 @@ func (s Series) Since(before Series) Series {
 func (s Series) MeanMs(name, label string) float64 {
 	return 1e3 * s.Sum(name+"_sum", label) / s.Sum(name+"_count", label)
 }
+
+// DependOnSource looks at every folder of the checkout, once. go test repeats a cached pass unless something that
+// the test itself looked at has changed, and it knows nothing of a program that the test built.
+var DependOnSource = sync.OnceFunc(func() {
+	_ = filepath.WalkDir(Root(), func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && entry.Name() == ".git" {
+			return filepath.SkipDir
+		}
+		return err
+	})
+})

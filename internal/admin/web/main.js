@@ -72,7 +72,7 @@ async function showOverview(get, asked) {
   showControls(whole, live);
   showCharts(whole, selection);
   showScope(below, selection);
-  byId("charts").hidden = !whole.report;
+  byId("charts").hidden = whole.charts.slots.length === 0;
   for (const id of ["incidents", "findings", "delays", "causes", "groups"]) byId(id).hidden = !below.report;
   if (below.report) {
     showFindings(below.report, asked);

@@ -63,16 +63,18 @@ function viewOf(saved, parameters) {
   return saved.views.find((view) => key(new URLSearchParams(Object.entries(view.parameters).map(([name, [value]]) => [name, value]))) === key(parameters));
 }
 
-/** It has no figures for a selection that was not worked out ahead. @param {Saved} saved @param {URLSearchParams} parameters @returns {Overview} */
+/** A stretch that was not worked out ahead has only its part of the charts. @param {Saved} saved @param {URLSearchParams} parameters @returns {Overview} */
 function overview(saved, parameters) {
-  const whole = saved.views[0].overview;
+  const [whole, { from, to }] = [saved.views[0].overview, windowOf(parameters)];
+  const always = new URLSearchParams([...parameters].filter(([name]) => name !== "since" && name !== "until"));
+  const { slot_ms, slots } = viewOf(saved, always)?.overview.charts ?? { ...whole.charts, slots: [] };
   return (
     viewOf(saved, parameters)?.overview ?? {
       since: parameters.get("since") ?? whole.since,
       until: parameters.get("until") ?? whole.until,
       where: whereOf(saved, parameters),
       values: whole.values,
-      charts: { slot_ms: whole.charts.slot_ms, slots: [] },
+      charts: { slot_ms, slots: slots.filter((slot) => Date.parse(slot.time) + slot_ms > from && Date.parse(slot.time) < to) },
       delays: [],
     }
   );
