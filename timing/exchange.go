@@ -62,7 +62,7 @@ func (r *Exchange) Sending(data []byte) {
 
 // Received notes that the request's last byte was read.
 func (r *Exchange) Received(at time.Time) {
-	r.Watch.Received(at, Body{Bytes: r.bytes, Stream: r.asked.isSet()})
+	r.Watch.Received(at, Body{Bytes: r.bytes, Stream: r.asked.found.Load()})
 }
 
 // Responded takes the reply's headers. Prefill/decode proxies send streams as application/json, so
@@ -70,7 +70,7 @@ func (r *Exchange) Received(at time.Time) {
 func (r *Exchange) Responded(h Head) {
 	success := h.Status >= 200 && h.Status < 300
 	r.head = h
-	r.stream = success && (h.events || r.asked.isSet())
+	r.stream = success && (h.events || r.asked.found.Load())
 	r.Watch.Responded(h.At, h.Status, r.stream)
 	if r.Watch.ID() == "" || !success || (!r.stream && !h.json) {
 		return

@@ -242,8 +242,8 @@ func TestARequestForAStreamIsFoundAtEverySplit(t *testing.T) {
 			var f streamFlag
 			f.scan([]byte(body[:i]))
 			f.scan([]byte(body[i:]))
-			if f.isSet() != want {
-				t.Errorf("%s, cut at %d: %v", body, i, f.isSet())
+			if f.found.Load() != want {
+				t.Errorf("%s, cut at %d: %v", body, i, f.found.Load())
 			}
 		}
 	}

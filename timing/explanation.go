@@ -1,7 +1,6 @@
 package timing
 
 import (
-	"math"
 	"time"
 
 	"ttftproxy/internal/engine"
@@ -59,7 +58,7 @@ func (w *Stopwatch) placement(found *ledger.Explanation) ledger.Placement {
 	case found.Placement != nil:
 		return *found.Placement
 	case w.provisional == nil:
-		w.provisional = new(w.meter.ledger.Place(w.origin+w.arrival(), w.origin+w.chunk.read, w.idle))
+		w.provisional = new(w.meter.ledger.Clock.Place(w.origin+w.arrival(), w.origin+w.chunk.read, w.idle))
 	}
 	return *w.provisional
 }
@@ -121,6 +120,3 @@ func waits(found []ledger.Wait) (waits []record.Wait) {
 	}
 	return waits
 }
-
-// hundredths converts to milliseconds with two decimals, which is finer than anything inferred is known.
-func hundredths(d time.Duration) float64 { return math.Round(float64(d)/1e4) / 100 }

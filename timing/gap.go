@@ -85,14 +85,6 @@ func (j *ttftJoin) firstChunk(read, latency time.Duration) int {
 	return j.edge.chunks.Count
 }
 
-func (j *ttftJoin) beginFetch() { j.next = &cut{edge: j.edge, until: forever} }
-
-// lose gives up the open interval, because vLLM's counters cannot be compared across it.
-func (j *ttftJoin) lose(reason string, bySpan bool) {
-	j.drop(j.next, reason, bySpan)
-	j.base, j.lost = nil, reason
-}
-
 // fetch is what the meter knows when a fetch has ended.
 type fetch struct {
 	began, ended time.Duration

@@ -30,6 +30,7 @@ func openGzip(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
 type inflater struct {
 	next    func() ([]byte, bool)
 	stop    func()
+	yield   func([]byte) bool
 	input   []byte
 	in, out int
 	broken  bool
@@ -38,7 +39,8 @@ type inflater struct {
 func newInflater(open func(io.Reader) (io.Reader, error)) *inflater {
 	f := new(inflater)
 	f.next, f.stop = iter.Pull(func(yield func([]byte) bool) {
-		text, err := open(inflaterInput{f, yield})
+		f.yield = yield
+		text, err := open(f)
 		for buffer := make([]byte, 2<<10); err == nil; {
 			var n int
 			if n, err = text.Read(buffer); n > 0 && !yield(buffer[:n]) {
@@ -62,19 +64,14 @@ func (f *inflater) feed(piece []byte, take func(text []byte)) bool {
 	return !f.broken
 }
 
-// inflaterInput is what the decompressor reads.
-type inflaterInput struct {
-	*inflater
-	yield func([]byte) bool
-}
-
-func (r inflaterInput) Read(p []byte) (int, error) {
-	for len(r.input) == 0 {
-		if !r.yield(nil) {
+// Read gives the decompressor its input.
+func (f *inflater) Read(p []byte) (int, error) {
+	for len(f.input) == 0 {
+		if !f.yield(nil) {
 			return 0, io.ErrClosedPipe
 		}
 	}
-	n := copy(p, r.input)
-	r.input = r.input[n:]
+	n := copy(p, f.input)
+	f.input = f.input[n:]
 	return n, nil
 }

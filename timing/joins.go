@@ -23,11 +23,10 @@ type joins struct {
 }
 
 func newJoins(o Options) *joins {
-	j := &joins{ttft: ttftJoin{dropped: map[string]int{}, lost: dropFetchFailed}}
+	j := &joins{ttft: ttftJoin{dropped: map[string]int{}, lost: dropFetchFailed}, spans: newSpanJoin(o)}
 	for _, reason := range []string{dropNonStreaming, dropBypass, dropClientLeft, dropRestart, dropFetchFailed, dropMismatch, dropNoSpan} {
 		j.ttft.dropped[reason] = 0
 	}
-	j.spans.init(o)
 	return j
 }
 
@@ -90,7 +89,7 @@ func (j *joins) beginFetch(now time.Duration) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.fetchBegan = now
-	j.ttft.beginFetch()
+	j.ttft.next = &cut{edge: j.ttft.edge, until: forever}
 }
 
 // endFetch fills in the engine's record, and reports whether the engine had work that the edge did not see.
@@ -124,9 +123,11 @@ func (j *joins) endFetch(now time.Duration, s *Snapshot, timesTTFT bool, open co
 	return j.ttft.bypasses > bypasses || (edgeIsIdle && s.Running+s.Waiting > 0)
 }
 
+// lose gives up the open interval, because vLLM's counters cannot be compared across it.
 func (j *joins) lose(reason string, timesTTFT bool) {
 	if timesTTFT {
-		j.ttft.lose(reason, j.spans.matching)
+		j.ttft.drop(j.ttft.next, reason, j.spans.matching)
+		j.ttft.base = nil
 	}
 	j.last, j.firstTokens = nil, Total{}
 }

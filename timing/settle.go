@@ -150,11 +150,11 @@ func (m *Meter) AddSpans(at time.Time, spans []record.Span) {
 // times a second.
 func (m *Meter) Expire(now time.Time) {
 	m.wall.observe(now)
-	if !m.budget.Tight() {
-		m.expire(now.Sub(m.epoch), ledger.Due)
-		return
+	urge := ledger.Due
+	if m.budget.Tight() {
+		urge = ledger.Pressed
 	}
-	m.expire(now.Sub(m.epoch), ledger.Pressed)
+	m.expire(now.Sub(m.epoch), urge)
 }
 
 // Flush settles every record that is waiting.

@@ -80,7 +80,6 @@ type earlySpan struct {
 // spanJoin pairs spans with requests, whichever comes first, in bounded time and memory.
 type spanJoin struct {
 	Options
-	responseIDs          func(spanID string) []string
 	arriving, matching   bool // spans come; they also find their requests
 	lastSpan, lastJoined time.Duration
 	held                 int
@@ -92,10 +91,10 @@ type spanJoin struct {
 	results              map[string]int
 }
 
-func (j *spanJoin) init(o Options) {
-	*j = spanJoin{
-		Options: o, responseIDs: engine.VLLM().ResponseIDs,
-		arriving: o.ExpectSpans && o.SpanWait > 0, matching: o.ExpectSpans && o.SpanWait > 0,
+func newSpanJoin(o Options) spanJoin {
+	expected := o.ExpectSpans && o.SpanWait > 0
+	return spanJoin{
+		Options: o, arriving: expected, matching: expected,
 		requests: map[string][]*awaited{}, early: map[string][]*earlySpan{}, seen: map[[24]byte]struct{}{},
 		results: map[string]int{"joined": 0, "duplicate": 0, "unmatched": 0},
 	}
@@ -128,7 +127,7 @@ func (j *spanJoin) add(s record.Span, now time.Duration) *awaited {
 		j.results["duplicate"]++
 		return nil
 	}
-	ids := j.responseIDs(s.RequestID)
+	ids := engine.ResponseIDs(s.RequestID)
 	for _, id := range ids {
 		a := bestFit(j.requests[id], func(a *awaited) time.Duration { return a.misfit(&s) })
 		if a == nil {
@@ -166,7 +165,7 @@ func (j *spanJoin) give(a *awaited, s record.Span, now time.Duration) bool {
 
 func (j *spanJoin) forgetEarly(early *earlySpan) {
 	early.taken = true
-	for _, id := range j.responseIDs(early.RequestID) {
+	for _, id := range engine.ResponseIDs(early.RequestID) {
 		remove(j.early, id, early)
 	}
 }

@@ -15,11 +15,9 @@ type streamFlag struct {
 	found   atomic.Bool
 }
 
-func (f *streamFlag) isSet() bool { return f.found.Load() }
-
 func (f *streamFlag) scan(data []byte) {
 	const pattern = streamKey + ":true"
-	for len(data) > 0 && !f.isSet() {
+	for len(data) > 0 && !f.found.Load() {
 		if f.matched == 0 && len(data) > len(streamKey) {
 			// Skip to the key, or to the last bytes, where it may begin.
 			next := bytes.Index(data, []byte(streamKey))

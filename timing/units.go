@@ -30,3 +30,6 @@ func known(d time.Duration) *float64 {
 func fromMillis(ms float64) time.Duration {
 	return time.Duration(math.Round(ms*1e3)) * time.Microsecond
 }
+
+// hundredths converts to milliseconds with two decimals, which is finer than anything inferred is known.
+func hundredths(d time.Duration) float64 { return math.Round(float64(d)/1e4) / 100 }

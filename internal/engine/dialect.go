@@ -23,9 +23,7 @@ type Dialect struct {
 	Simulated bool
 
 	Series Series
-	// ResponseIDs returns the ids of the replies that a span's request id may belong to, the likeliest first.
-	ResponseIDs func(spanID string) []string
-	Advice      Advice
+	Advice Advice
 }
 
 // The kinds that code tells apart.

@@ -32,7 +32,6 @@ func VLLM() Dialect {
 			CacheTokens:     "kv_cache_size_tokens", CacheBlocks: "num_gpu_blocks", BlockSize: "block_size",
 			NoRoom: "capacity", EngineLabel: "engine", ModelLabel: "model_name",
 		},
-		ResponseIDs: vllmResponseIDs,
 		Advice: Advice{
 			SplitLongPrompts: "Set --long-prefill-token-threshold below --max-num-batched-tokens, so that a long prompt makes shorter steps and leaves room in them.",
 			MoreSequences:    "Raise --max-num-seqs if the number running is at that limit; otherwise add a replica.",
@@ -53,10 +52,10 @@ func VLLM() Dialect {
 	}
 }
 
-// vllmResponseIDs undoes what vLLM adds to a reply's id: "<choice>_" before it (up to 0.13),
-// "-<prompt>" after it for completions, and "_<number>" after it for a turn of Responses or a
-// conversation of a batch.
-func vllmResponseIDs(spanID string) []string {
+// ResponseIDs returns the ids of the replies that a span's request id may belong to, the likeliest first.
+// It undoes what vLLM adds to a reply's id: "<choice>_" before it (up to 0.13), "-<prompt>" after it for
+// completions, and "_<number>" after it for a turn of Responses or a conversation of a batch.
+func ResponseIDs(spanID string) []string {
 	id := spanID
 	if rest, ok := strings.CutPrefix(strings.TrimLeft(id, digits), "_"); ok && id[0] != '_' {
 		id = rest

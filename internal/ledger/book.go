@@ -40,21 +40,10 @@ type book struct {
 	turn      time.Duration // what each older prompt got of that step
 }
 
-// Kind says how a stretch of the ledger is known.
-type Kind byte
-
-// The kinds, as a page spells them.
-const (
-	Seen      Kind = record.SeenStep      // one step, which a stream ticked at both ends of
-	Estimated Kind = record.EstimatedStep // one step, cut from a silence by the length of a plain one
-	Several   Kind = record.SeveralSteps  // an unknown number of steps
-	Dark      Kind = record.NoStream      // no stream was open: the engine was idle, or had only work that does not tick
-)
-
 // step is a stretch of an engine's time. What is neither work nor unexplained is plain.
 type step struct {
 	from, to    time.Duration
-	kind        Kind
+	kind        byte  // one of the letters of record.Ledger.Kinds
 	mark        *Mark // that it ends in, if any
 	work        []share
 	unexplained time.Duration
@@ -139,7 +128,7 @@ func (b *book) sequences(m Mark) int { return max(m.Sequences, len(b.running)) }
 
 // writeSeen writes a step that a stream saw whole. Its time beyond a plain step is prompt work.
 func (l *Ledger) writeSeen(s stretch) {
-	st := step{from: s.end, to: s.mark.End, kind: Seen, mark: &s.mark}
+	st := step{from: s.end, to: s.mark.End, kind: record.SeenStep, mark: &s.mark}
 	if !s.takesTurns(st.to) {
 		l.boundRun(s)
 	}
@@ -179,7 +168,7 @@ func (l *Ledger) writeSilence(s stretch) {
 	case first != nil:
 		l.writeAfterDark(s, first)
 	default:
-		l.post(s, step{from: s.end, to: s.mark.End, kind: Dark, mark: &s.mark})
+		l.post(s, step{from: s.end, to: s.mark.End, kind: record.NoStream, mark: &s.mark})
 	}
 }
 
@@ -192,18 +181,18 @@ func (l *Ledger) writeHidden(s stretch, most int) {
 		count = int(float64(length)/float64(s.plain) + 0.1)
 	}
 	count = min(max(count, 1), most)
-	last := step{to: s.mark.End, kind: Estimated, mark: &s.mark}
+	last := step{to: s.mark.End, kind: record.EstimatedStep, mark: &s.mark}
 	l.findWork(s, &last, length-time.Duration(count)*s.plain, planned)
 	plain := (length - last.promptTime() - last.unexplained) / time.Duration(count)
 	if last.promptTime()+last.unexplained > longPrompt*s.plain {
-		last.kind = Several // a long prompt takes several steps
+		last.kind = record.SeveralSteps // a long prompt takes several steps
 	}
 	start := s.end
 	if count > mostHidden {
-		l.post(s, step{from: start, to: start + time.Duration(count-1)*plain, kind: Several})
+		l.post(s, step{from: start, to: start + time.Duration(count-1)*plain, kind: record.SeveralSteps})
 	} else {
 		for range count - 1 {
-			l.post(s, step{from: s.end, to: s.end + plain, kind: Estimated})
+			l.post(s, step{from: s.end, to: s.end + plain, kind: record.EstimatedStep})
 		}
 	}
 	last.from = s.end
@@ -215,11 +204,11 @@ func (l *Ledger) writeAfterDark(s stretch, first *Request) {
 	start := min(max(s.end, first.Headers+l.habits.Lag), s.mark.End)
 	l.runUnseen(s, start)
 	if s.end != Never && start > s.end {
-		l.post(s, step{from: s.end, to: start, kind: Dark})
+		l.post(s, step{from: s.end, to: start, kind: record.NoStream})
 	}
 	s.dropEnded(start)
 	idle := first.Idle || (len(l.books) > 1 && len(s.running) == 0 && s.present[0] == first)
-	last := step{from: start, to: s.mark.End, kind: Several, mark: &s.mark, onIdle: idle}
+	last := step{from: start, to: s.mark.End, kind: record.SeveralSteps, mark: &s.mark, onIdle: idle}
 	excess := last.length() - s.plain
 	if !idle {
 		// It may also have waited for a running step, and for one that was planned ahead.
@@ -253,10 +242,10 @@ func (l *Ledger) runUnseen(s stretch, until time.Duration) {
 // post enters a step in the book, and charges it to the streams that were waiting.
 func (l *Ledger) post(s stretch, st step) {
 	b := s.book
-	if st.kind != Dark {
+	if st.kind != record.NoStream {
 		l.chargeAll(s, &st)
 	}
-	if st.kind == Seen && !st.mark.Blurred {
+	if st.kind == record.SeenStep && !st.mark.Blurred {
 		l.news.Steps = append(l.news.Steps, st.length())
 	}
 	l.addToPage(b, &st, b.sequences(s.mark))
@@ -266,7 +255,7 @@ func (l *Ledger) post(s stretch, st step) {
 	}
 	b.remember(st)
 	b.planned, b.end = st.from, st.to
-	if st.kind != Seen && st.kind != Estimated {
+	if st.kind != record.SeenStep && st.kind != record.EstimatedStep {
 		b.planned = max(st.from, st.to-s.plain)
 	}
 }

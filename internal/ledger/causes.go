@@ -53,7 +53,7 @@ func (l *Ledger) chargeAll(s stretch, st *step) {
 func (l *Ledger) follow(s stretch, r *Request, st *step) {
 	r.blind = r.blind || s.plain == 0
 	if !r.placed {
-		r.passage.Through(st.from, st.to, st.kind == Seen || st.kind == Estimated, st.mark != nil && st.mark.Blurred)
+		r.passage.Through(st.from, st.to, st.kind == record.SeenStep || st.kind == record.EstimatedStep, st.mark != nil && st.mark.Blurred)
 	}
 	if st.mark == nil {
 		return
@@ -64,7 +64,7 @@ func (l *Ledger) follow(s stretch, r *Request, st *step) {
 	if r.Token <= st.mark.Last {
 		r.explained = true
 		r.sofar.Lag = l.habits.Lag + max(0, r.Token-st.to)
-		if !r.passage.Blurred() && !r.blind {
+		if !r.passage.blurred && !r.blind {
 			r.found.Causes, r.found.WaitedFor = r.sofar, longest(slices.Clone(r.waited), listedWaits)
 		}
 		r.publish()
@@ -83,7 +83,8 @@ func (l *Ledger) split(s stretch, r *Request, b *bill) {
 		return
 	}
 	felt := float64(within-own) / float64(b.length()-own)
-	if b.feltByAll += felt; worked {
+	b.feltByAll += felt
+	if worked {
 		b.felt[r] = felt
 	}
 	part := func(length time.Duration) time.Duration { return time.Duration(float64(length) * felt) }
@@ -103,7 +104,7 @@ func (l *Ledger) split(s stretch, r *Request, b *bill) {
 
 // leftOut reports whether a step could have begun on a request's prompt, had tokens to spare, and did not.
 func (l *Ledger) leftOut(s stretch, r *Request, b *bill) bool {
-	if r.promptDone || b.own[r] > 0 || r.work > 0 || b.kind == Several || (b.mark != nil && r.Chunk <= b.mark.Last) {
+	if r.promptDone || b.own[r] > 0 || r.work > 0 || b.kind == record.SeveralSteps || (b.mark != nil && r.Chunk <= b.mark.Last) {
 		return false
 	}
 	return !b.budgetSpent && r.Headers+l.habits.Lag+earliness < l.plannedAt(s.book, b.from, false)

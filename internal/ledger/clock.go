@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"ttftproxy/internal/record"
@@ -40,11 +41,10 @@ type Tick struct {
 // Clock is the step clock of one server. It is safe for concurrent use. A tick is only noted; it is
 // read when someone asks what it shows.
 type Clock struct {
-	inboxLock sync.Mutex
-	inbox     []Tick
+	inbox  inbox[Tick]
+	habits atomic.Pointer[Habits] // the ledger's, for those who do not wait for it
 
 	mu        sync.Mutex
-	spare     []Tick
 	engines   int // by vLLM's metrics; 0 until they have been read
 	timelines []*timeline
 	sorter    sorter
@@ -59,11 +59,7 @@ func NewClock() *Clock {
 
 // Tick notes a tick.
 func (c *Clock) Tick(t Tick) {
-	c.inboxLock.Lock()
-	c.inbox = append(c.inbox, t)
-	full := len(c.inbox) >= fullInbox
-	c.inboxLock.Unlock()
-	if full && c.mu.TryLock() {
+	if c.inbox.put(t) >= fullInbox && c.mu.TryLock() {
 		defer c.mu.Unlock()
 		c.readInbox()
 	}
@@ -72,11 +68,9 @@ func (c *Clock) Tick(t Tick) {
 // readInbox gives the ticks that have come to their timelines. Streams are read concurrently, so they
 // are not quite in order.
 func (c *Clock) readInbox() {
-	c.inboxLock.Lock()
-	ticks := c.inbox
-	c.inbox = c.spare
-	c.inboxLock.Unlock()
-	slices.SortStableFunc(ticks, byTime)
+	ticks := c.inbox.take()
+	defer clear(ticks)
+	slices.SortStableFunc(ticks, func(a, b Tick) int { return cmp.Compare(a.At, b.At) })
 	for _, t := range ticks {
 		c.stride.add(t)
 		if c.engines > 1 {
@@ -88,11 +82,7 @@ func (c *Clock) readInbox() {
 	if c.engines > 1 && len(ticks) > 0 {
 		c.sorter.release(c.timelines, ticks[len(ticks)-1].At)
 	}
-	clear(ticks)
-	c.spare = ticks[:0]
 }
-
-func byTime(a, b Tick) int { return cmp.Compare(a.At, b.At) }
 
 // Check takes what vLLM's metrics say: the number of engines, or 0 if they could not be read, and the
 // sum and count of the gaps between a sequence's steps since they were last read. It returns how
@@ -161,9 +151,9 @@ func (c *Clock) Take(now time.Duration, all bool) Reading {
 	return r
 }
 
-// place says where a stream's start fell among the steps, from what has been seen by now. With
+// Place says where a stream's start fell among the steps, from what has been seen by now. With
 // several engines that is nothing yet: it takes some ticks to tell which one a stream is on.
-func (c *Clock) place(headers, chunk time.Duration, idle bool, h Habits) Placement {
+func (c *Clock) Place(headers, chunk time.Duration, idle bool) Placement {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -175,7 +165,7 @@ func (c *Clock) place(headers, chunk time.Duration, idle bool, h Habits) Placeme
 		return Unplaced(record.SeveralEngines)
 	}
 	c.readInbox()
-	return c.timelines[0].passage(headers, chunk).Place(h)
+	return c.timelines[0].passage(headers, chunk).Place(*c.habits.Load())
 }
 
 // Backlog is how long before a late read the first of its deltas came, if each of the earlier ones

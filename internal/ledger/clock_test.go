@@ -132,7 +132,7 @@ func TestAClockThatNobodyReadsKeepsLittle(t *testing.T) {
 	for i := range 20 * keptMarks {
 		s.tick(c, milliseconds(10*float64(i)))
 	}
-	if len(c.inbox) > fullInbox || len(c.timelines[0].marks) > 2*keptMarks {
-		t.Errorf("%d ticks and %d marks", len(c.inbox), len(c.timelines[0].marks))
+	if len(c.inbox.items) > fullInbox || len(c.timelines[0].marks) > 2*keptMarks {
+		t.Errorf("%d ticks and %d marks", len(c.inbox.items), len(c.timelines[0].marks))
 	}
 }

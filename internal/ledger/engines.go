@@ -23,7 +23,7 @@ const (
 // Stream is what the clock knows of one request's stream.
 type Stream struct {
 	engine atomic.Int32 // its place plus one; 0 until it is known
-	ended  atomic.Bool
+	ended  atomic.Bool  // it will tick no more
 
 	// These are the sorter's.
 	ticks int
@@ -36,9 +36,6 @@ func (s *Stream) Engine() (engine int, known bool) {
 	n := int(s.engine.Load())
 	return max(0, n-1), n > 0
 }
-
-// End says that the stream will tick no more.
-func (s *Stream) End() { s.ended.Store(true) }
 
 // sorter gives the ticks of data-parallel engines each to its own timeline. Two streams are on one
 // engine if their ticks keep coming together. A timeline must get its ticks in order, so all are held

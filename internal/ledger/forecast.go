@@ -40,13 +40,10 @@ type event struct {
 	facts   Facts
 }
 
-// forecaster is that of one server. It is safe for concurrent use.
-type forecaster struct {
-	outlook *atomic.Pointer[Outlook]
-
-	inboxLock  sync.Mutex
-	inbox      []event
-	spareInbox []event // the one that was read last
+// Forecaster follows one server's queue of prompts. It is safe for concurrent use.
+type Forecaster struct {
+	outlook atomic.Pointer[Outlook]
+	inbox   inbox[event]
 
 	mu          sync.Mutex
 	queue       list.List     // of the requests whose prompts are not done, oldest first
@@ -54,12 +51,19 @@ type forecaster struct {
 	since       time.Duration // when the engine began on the oldest
 	open        int           // requests that the engine has
 	newestBegun time.Duration // the latest arrival of a stream whose prompt is done
-	misses      [kinds]misses
 	wayIn       time.Duration // the usual time from a request's leaving the proxy to its headers
+	// misses are the latest TTFTs, each over its guess. They hold all that a guess leaves out, such as
+	// prompts that come later and share a step with it.
+	misses [kinds][]float64
 }
 
+const keptMisses = 128
+
+// assumedMisses stand in until there are real ones, and count for less with each.
+var assumedMisses = []float64{0.8, 0.9, 0.95, 1, 1, 1, 1.05, 1.15, 1.3, 1.5}
+
 // tell takes all that is known of a request by now. Calls for one request must not overlap.
-func (f *forecaster) tell(r *queued, facts Facts) {
+func (f *Forecaster) tell(r *queued, facts Facts) {
 	if r.told == arrived && r.toldStream && !facts.Stream {
 		f.post(event{r, unseen, facts.End, facts})
 	}
@@ -76,29 +80,22 @@ func (f *forecaster) tell(r *queued, facts Facts) {
 	}
 }
 
-func (f *forecaster) post(e event) {
+func (f *Forecaster) post(e event) {
 	const fullInbox = 1 << 10
-	f.inboxLock.Lock()
-	f.inbox = append(f.inbox, e)
-	full := len(f.inbox) >= fullInbox
-	f.inboxLock.Unlock()
-	if full {
+	if f.inbox.put(e) >= fullInbox {
 		f.advance()
 	}
 }
 
 // advance takes in what has been told, so that the next forecast has little to do.
-func (f *forecaster) advance() {
+func (f *Forecaster) advance() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.readInbox(f.outlook.Load())
 }
 
-func (f *forecaster) readInbox(o *Outlook) {
-	f.inboxLock.Lock()
-	events := f.inbox
-	f.inbox, f.spareInbox = f.spareInbox, events[:0]
-	f.inboxLock.Unlock()
+func (f *Forecaster) readInbox(o *Outlook) {
+	events := f.inbox.take()
 	defer clear(events)
 	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
 	for _, e := range events {
@@ -115,19 +112,20 @@ func (f *forecaster) readInbox(o *Outlook) {
 		case e.stage == ended && r.open:
 			f.open--
 		case e.stage == answered && e.facts.Token != Forever && r.guess.ttft > 0:
-			f.misses[r.guess.kind].add(float64(e.at-e.facts.Forwarded) / float64(r.guess.ttft))
+			miss := float64(e.at-e.facts.Forwarded) / float64(r.guess.ttft)
+			f.misses[r.guess.kind] = keepLatest(f.misses[r.guess.kind], miss, keptMisses)
 		}
 		r.stage = max(r.stage, e.stage)
 	}
 }
 
-func (f *forecaster) arrive(o *Outlook, r *queued, e event) {
+func (f *Forecaster) arrive(o *Outlook, r *queued, e event) {
 	r.stream, r.arrival = e.facts.Stream, e.at
 	if r.stream && e.facts.Forwarded < e.at { // a step towards the median
 		f.wayIn += max(-time.Millisecond/4, min(e.at-e.facts.Forwarded-f.wayIn, time.Millisecond/4))
 	}
 	if o != nil {
-		r.price, r.behind = o.Price(o.Tokens(e.facts.Bytes)), f.work(o)
+		r.price, r.behind = o.Price(tokensIn(o.bytes, float64(e.facts.Bytes))), f.work(o)
 		r.guess = f.guess(o, min(e.facts.Forwarded, e.at), r.price)
 		f.since = max(f.since, e.at+f.takeUp(o)-f.work(o))
 	}
@@ -136,7 +134,7 @@ func (f *forecaster) arrive(o *Outlook, r *queued, e event) {
 }
 
 // begin takes a request out of the queue, with the older ones that do not stream: prompts are served in order.
-func (f *forecaster) begin(r *queued, e event) {
+func (f *Forecaster) begin(r *queued, e event) {
 	if r.place == nil {
 		return
 	}
@@ -155,21 +153,21 @@ func (f *forecaster) begin(r *queued, e event) {
 	f.since = min(f.since+f.remove(r), e.at)
 }
 
-func (f *forecaster) oldest() *queued { return f.queue.Front().Value.(*queued) }
+func (f *Forecaster) oldest() *queued { return f.queue.Front().Value.(*queued) }
 
-func (f *forecaster) remove(r *queued) (price time.Duration) {
+func (f *Forecaster) remove(r *queued) (price time.Duration) {
 	f.queue.Remove(r.place)
 	r.place, f.pending = nil, f.pending-r.price
 	return r.price
 }
 
 // work is what the queue's prompts take each engine.
-func (f *forecaster) work(o *Outlook) time.Duration {
+func (f *Forecaster) work(o *Outlook) time.Duration {
 	return f.pending / time.Duration(o.Engines)
 }
 
 // takeUp is how long a request waits on average for a step that can have it, on an engine without prompt work.
-func (f *forecaster) takeUp(o *Outlook) time.Duration {
+func (f *Forecaster) takeUp(o *Outlook) time.Duration {
 	if f.open < o.Engines {
 		return 0 // one is idle
 	}
@@ -191,7 +189,7 @@ const (
 	kinds
 )
 
-func (f *forecaster) guess(o *Outlook, now, price time.Duration) (g guess) {
+func (f *Forecaster) guess(o *Outlook, now, price time.Duration) (g guess) {
 	f.dropFinished(o, now)
 	start := now + f.wayIn + f.takeUp(o)
 	if f.queue.Len() > 0 {
@@ -205,7 +203,7 @@ func (f *forecaster) guess(o *Outlook, now, price time.Duration) (g guess) {
 }
 
 // dropFinished takes from the head of the queue the requests that hold nobody up, though no first chunk has shown it.
-func (f *forecaster) dropFinished(o *Outlook, now time.Duration) {
+func (f *Forecaster) dropFinished(o *Outlook, now time.Duration) {
 	for f.queue.Len() > 0 {
 		switch r := f.oldest(); {
 		case !r.stream && f.since+r.price < now: // it has had its time
@@ -220,12 +218,12 @@ func (f *forecaster) dropFinished(o *Outlook, now time.Duration) {
 }
 
 // overdue reports whether a stream has waited twice as long as the prompts before and after it take, and a few steps.
-func (f *forecaster) overdue(o *Outlook, r *queued, now time.Duration) bool {
+func (f *Forecaster) overdue(o *Outlook, r *queued, now time.Duration) bool {
 	return now-r.arrival > 2*(f.work(o)+r.behind)+4*o.Step
 }
 
 // ahead is how long the queue holds up a request that could otherwise be taken up at some time.
-func (f *forecaster) ahead(o *Outlook, now, start time.Duration) (wait time.Duration, kind int) {
+func (f *Forecaster) ahead(o *Outlook, now, start time.Duration) (wait time.Duration, kind int) {
 	oldest := f.oldest()
 	// A stream that is long overdue has no room, or a stuck engine. The next will wait as long.
 	if oldest.stream && f.overdue(o, oldest, now) {
@@ -249,8 +247,8 @@ type Forecast struct {
 	Ahead    time.Duration // how long it would wait for them
 }
 
-// at is for a prompt with that many uncached tokens that is sent now.
-func (f *forecaster) at(now time.Duration, tokens int) Forecast {
+// At is for a prompt with that many uncached tokens that is sent now.
+func (f *Forecaster) At(now time.Duration, tokens int) Forecast {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	o := f.outlook.Load()
@@ -259,6 +257,8 @@ func (f *forecaster) at(now time.Duration, tokens int) Forecast {
 		return Forecast{Pending: f.queue.Len()}
 	}
 	g := f.guess(o, now, o.Price(float64(tokens)))
-	p50, p90 := f.misses[g.kind].quantiles()
+	misses := slices.Concat(f.misses[g.kind], assumedMisses)
+	slices.Sort(misses)
+	p50, p90 := misses[len(misses)/2], misses[len(misses)*9/10]
 	return Forecast{true, time.Duration(p50 * float64(g.ttft)), time.Duration(p90 * float64(g.ttft)), f.queue.Len(), g.ahead}
 }

@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -63,10 +65,7 @@ func (l *Learner) weigh(margin time.Duration, missed bool) {
 		}
 		l.evidence[i] = 0.995*l.evidence[i] + math.Log(miss)
 	}
-	best := math.Inf(-1)
-	for _, e := range l.evidence {
-		best = max(best, e)
-	}
+	best := slices.Max(l.evidence[:])
 	for i, e := range l.evidence {
 		lag := float64(time.Duration(i+1) * lagSpacing)
 		doublings := math.Log2(lag / float64(priorLag))
@@ -78,10 +77,7 @@ func (l *Learner) weigh(margin time.Duration, missed bool) {
 
 // Habits returns what has been learnt.
 func (l *Learner) Habits() Habits {
-	h := Habits{Lag: l.lag}
-	if l.lag == 0 {
-		h.Lag = priorLag
-	}
+	h := Habits{Lag: cmp.Or(l.lag, priorLag)}
 	one, two := l.depths[1], l.depths[2]
 	if one+two < 2.5 {
 		return h

@@ -3,7 +3,7 @@
 //   - The Clock finds the steps. Every running sequence gets a delta in each, so together the streams tick them out.
 //   - The Ledger says whose prompts each step worked on, and so what each stream waited for. It writes a step a little
 //     after it happened, when the steps that follow and most prompts' sizes are known.
-//   - The forecaster says what a request would get now. It follows the queue of prompts itself, with the ledger's prices.
+//   - The Forecaster says what a request would get now. It follows the queue of prompts itself, with the ledger's prices.
 //
 // It is pure. Instants are offsets from any one epoch.
 package ledger
@@ -13,7 +13,6 @@ import (
 	"iter"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"ttftproxy/internal/record"
@@ -30,12 +29,9 @@ const (
 // Ledger is that of one server, with a book for each of its engines. It is safe for concurrent use.
 type Ledger struct {
 	Clock      *Clock
-	forecaster *forecaster
-	learnt     atomic.Pointer[Habits] // for those who do not wait for the ledger
-	outlook    atomic.Pointer[Outlook]
+	Forecaster Forecaster
 
-	inboxLock sync.Mutex
-	inbox     []*Request
+	inbox inbox[*Request] // those whose facts have changed
 
 	mu         sync.Mutex
 	books      []*book
@@ -63,19 +59,9 @@ type News struct {
 // New returns a Ledger that has seen nothing.
 func New() *Ledger {
 	l := &Ledger{Clock: NewClock()}
-	l.habits, l.forecaster = l.learner.Habits(), &forecaster{outlook: &l.outlook}
+	l.habits = l.learner.Habits()
 	l.publishOutlook()
 	return l
-}
-
-// Place says where a stream's start fell among the steps, before the ledger has got that far.
-func (l *Ledger) Place(headers, chunk time.Duration, idle bool) Placement {
-	return l.Clock.place(headers, chunk, idle, *l.learnt.Load())
-}
-
-// Forecast is for a prompt with that many uncached tokens that is sent now.
-func (l *Ledger) Forecast(now time.Duration, tokens int) Forecast {
-	return l.forecaster.at(now, tokens)
 }
 
 // Tell gives the ledger all that is known of a request by now. Calls for one request must not overlap.
@@ -85,14 +71,12 @@ func (l *Ledger) Tell(r *Request, f Facts) {
 	queued := r.changed
 	r.changed = true
 	r.mu.Unlock()
-	l.forecaster.tell(&r.queued, f)
+	l.Forecaster.tell(&r.queued, f)
 	if f.End != Forever {
-		r.Ticks.End()
+		r.Ticks.ended.Store(true)
 	}
 	if !queued {
-		l.inboxLock.Lock()
-		defer l.inboxLock.Unlock()
-		l.inbox = append(l.inbox, r)
+		l.inbox.put(r)
 	}
 }
 
@@ -126,7 +110,7 @@ func (l *Ledger) Advance(now time.Duration, urge Urge) News {
 		}
 	}
 	l.publishOutlook()
-	l.forecaster.advance()
+	l.Forecaster.advance()
 	news := l.news
 	l.news = News{}
 	return news
@@ -161,10 +145,8 @@ func (l *Ledger) rebind(engines int) {
 }
 
 func (l *Ledger) readInbox() {
-	l.inboxLock.Lock()
-	changed := l.inbox
-	l.inbox = nil
-	l.inboxLock.Unlock()
+	changed := l.inbox.take()
+	defer clear(changed)
 	for _, r := range changed {
 		r.mu.Lock()
 		facts := r.latest

@@ -20,12 +20,9 @@ type Outlook struct {
 // Price is the time that a prompt with that many uncached tokens takes.
 func (o *Outlook) Price(tokens float64) time.Duration { return time.Duration(o.prompts.At(tokens)) }
 
-// Tokens is the likely length of the prompt in a request of that size.
-func (o *Outlook) Tokens(bytes int64) float64 { return tokensIn(o.bytes, float64(bytes)) }
-
 // publishOutlook publishes none until a step and a prompt have been timed.
 func (l *Ledger) publishOutlook() {
-	l.learnt.Store(new(l.habits))
+	l.Clock.habits.Store(new(l.habits))
 	o := &Outlook{Habits: l.habits, Engines: len(l.books), prompts: l.prices.prompts, bytes: l.prices.bytes}
 	for _, b := range l.books {
 		o.Step = max(o.Step, b.plain.at(len(b.running)))
@@ -34,6 +31,6 @@ func (l *Ledger) publishOutlook() {
 		}
 	}
 	if o.Step > 0 && o.prompts.Known() && l.doubt != record.Unchecked {
-		l.outlook.Store(o)
+		l.Forecaster.outlook.Store(o)
 	}
 }

@@ -1,6 +1,10 @@
 package ledger
 
-import "time"
+import (
+	"time"
+
+	"ttftproxy/internal/record"
+)
 
 // A page is full at this many steps, or after this long.
 const (
@@ -19,7 +23,7 @@ type Page struct {
 
 // Entry is one step of a page, or a stretch whose steps could not be told apart.
 type Entry struct {
-	Kind        Kind
+	Kind        byte
 	Length      time.Duration
 	Sequences   int
 	Prompts     []Wait
@@ -28,13 +32,13 @@ type Entry struct {
 
 func (l *Ledger) addToPage(b *book, st *step, sequences int) {
 	if b.page == nil {
-		if st.kind == Dark {
+		if st.kind == record.NoStream {
 			return
 		}
 		b.page = &Page{Engine: b.engine, Start: st.from}
 	}
 	entry := Entry{Kind: st.kind, Length: st.length(), Unexplained: st.unexplained}
-	if st.kind != Dark {
+	if st.kind != record.NoStream {
 		entry.Sequences = sequences
 	}
 	for _, w := range st.work {

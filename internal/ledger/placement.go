@@ -57,7 +57,7 @@ type Passage struct {
 	last    time.Duration    // the length of the latest step, if it is known to be one
 	steps   int
 	inexact bool // some stretch was an unknown number of steps
-	blurred bool
+	blurred bool // the API server, and not the engine, set the pace of some steps
 }
 
 // NewPassage begins at a stream's headers.
@@ -78,9 +78,6 @@ func (p *Passage) Through(from, to time.Duration, single, blurred bool) {
 	p.steps++
 	p.blurred = p.blurred || blurred
 }
-
-// Blurred reports whether the API server, and not the engine, set the pace of some of its steps.
-func (p Passage) Blurred() bool { return p.blurred }
 
 // depth is the number of steps after the first boundary, its own included.
 func (p Passage) depth() int { return p.steps - 1 }

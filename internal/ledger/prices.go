@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"math"
-	"slices"
 	"time"
 
 	"ttftproxy/internal/model"
@@ -35,19 +34,12 @@ type prices struct {
 	bytes   model.Curve // tokens, by a request's bytes
 }
 
-func keepLatest(sizes []*size, s *size) []*size {
-	if len(sizes) == keptSamples {
-		sizes = slices.Delete(sizes, 0, 1)
-	}
-	return append(sizes, s)
-}
-
 // measure takes what is known by now of a prompt's size.
 func (p *prices) measure(s *size, f Facts) {
 	newCount := f.Prompt > 0 && s.prompt <= 0
 	s.bytes, s.prompt, s.cached = float64(f.Bytes), f.Prompt, f.Cached
 	if newCount {
-		p.counted = keepLatest(p.counted, s)
+		p.counted = keepLatest(p.counted, s, keptSamples)
 		p.changed()
 	}
 }
@@ -55,7 +47,7 @@ func (p *prices) measure(s *size, f Facts) {
 func (p *prices) add(s *size, cost time.Duration) {
 	s.cost = cost
 	if !s.sampled {
-		s.sampled, p.timed = true, keepLatest(p.timed, s)
+		s.sampled, p.timed = true, keepLatest(p.timed, s, keptSamples)
 		p.changed()
 	}
 }
@@ -182,10 +174,7 @@ func (p *plainStep) add(length time.Duration, sequences int) {
 	} else {
 		p.spread /= 1.05
 	}
-	if len(p.recent) == keptPlain {
-		p.recent = slices.Delete(p.recent, 0, 1)
-	}
-	p.recent = append(p.recent, point)
+	p.recent = keepLatest(p.recent, point, keptPlain)
 }
 
 // at is 0 if no step has been seen at all.

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"ttftproxy/internal/record"
 )
 
 // run is a series of steps that each leave a stream's prompt unfinished, as in a burst of long prompts.
@@ -101,10 +103,10 @@ func (l *Ledger) extendRun(s stretch, st *step) {
 			r.carried = w.request
 		}
 	}
-	if r.carried != nil && st.kind == Seen && !s.takesTurns(st.to) && len(r.finished) < keptSamples {
+	if r.carried != nil && st.kind == record.SeenStep && !s.takesTurns(st.to) && len(r.finished) < keptSamples {
 		return
 	}
-	if r.carried == nil && st.kind == Seen && r.work > longRun*s.plain && r.price > 0 {
+	if r.carried == nil && st.kind == record.SeenStep && r.work > longRun*s.plain && r.price > 0 {
 		l.sampleRun(r)
 	}
 	*r = run{}

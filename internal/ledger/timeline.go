@@ -66,10 +66,7 @@ func (t *timeline) add(tick Tick) {
 		t.open(tick)
 		return
 	}
-	step := t.typical()
-	if step == 0 {
-		step = firstGuess
-	}
+	step := cmp.Or(t.typical(), firstGuess)
 	first, last := t.burst[0].At, t.burst[len(t.burst)-1].At
 	leastGap := shortestStep
 	if tick.Kind != Steady {
@@ -152,10 +149,7 @@ func (t *timeline) markOf(burst []Tick) Mark {
 }
 
 func (t *timeline) noteGap(gap time.Duration) {
-	if len(t.gaps) == keptGaps {
-		t.gaps = slices.Delete(t.gaps, 0, 1)
-	}
-	t.gaps = append(t.gaps, gap)
+	t.gaps = keepLatest(t.gaps, gap, keptGaps)
 	var sorted [keptGaps]time.Duration
 	n := copy(sorted[:], t.gaps)
 	slices.Sort(sorted[:n])

@@ -3,6 +3,8 @@ package ledger
 import (
 	"math"
 	"time"
+
+	"ttftproxy/internal/record"
 )
 
 const (
@@ -81,8 +83,10 @@ func (l *Ledger) giveInOrder(s stretch, d *sharing, waiting []*Request) {
 			turn /= time.Duration(len(waiting) - i)
 		}
 		switch {
-		case d.rest <= d.noise, d.rest <= d.tolerance && (r.startsUnseen() && remaining > 2*d.rest):
+		case d.rest <= d.noise:
 			return
+		case d.rest <= d.tolerance && r.startsUnseen() && remaining > 2*d.rest:
+			return // likelier an error in the prices than the start of a prompt that nothing else shows
 		case r.startsUnseen() || inTurns:
 			l.give(d, r, min(turn, max(remaining, d.noise)))
 		case turn < 2*remaining || !l.prices.covers(r.size):
@@ -205,7 +209,7 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 		inStep[r] = true
 		r.engine, r.work = s.engine, r.work+w.length
 		r.measured += w.length + st.unexplained
-		guessed := (st.kind == Several && !st.onIdle) || 4*(all-st.unexplained-w.length) > w.length
+		guessed := (st.kind == record.SeveralSteps && !st.onIdle) || 4*(all-st.unexplained-w.length) > w.length
 		r.shared = r.shared || guessed
 	}
 	newest := Never

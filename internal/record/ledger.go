@@ -15,8 +15,6 @@ type Ledger struct {
 	// Ahead says that each step is planned while the one before runs.
 	Ahead bool `json:"planned_ahead,omitempty"`
 
-	// Kinds has a letter for each: s was seen whole, e was cut from a silence by the usual length,
-	// u is an unknown number of steps, and - is a time with no stream to see by.
 	Kinds     string    `json:"kinds"`
 	Steps     []float64 `json:"steps_ms"`
 	Sequences []int     `json:"sequences"`
@@ -25,12 +23,12 @@ type Ledger struct {
 	Unexplained []StepPart `json:"unexplained,omitempty"`
 }
 
-// The letters of Ledger.Kinds.
+// The letters of Ledger.Kinds, which say how each step is known.
 const (
-	SeenStep      = 's'
-	EstimatedStep = 'e'
-	SeveralSteps  = 'u'
-	NoStream      = '-'
+	SeenStep      = 's' // one step, which a stream ticked at both ends of
+	EstimatedStep = 'e' // one step, cut from a silence by the length of a plain one
+	SeveralSteps  = 'u' // an unknown number of steps
+	NoStream      = '-' // no stream was open: the engine was idle, or had only work that does not tick
 )
 
 // StepPart is a part of one step's length.

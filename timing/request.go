@@ -1,6 +1,13 @@
 package timing
 
-import "bytes"
+import (
+	"bytes"
+	"encoding/hex"
+	"slices"
+	"unicode/utf8"
+
+	"ttftproxy/internal/record"
+)
 
 // OtherEndpoint is that of every request that does not run the model.
 const OtherEndpoint = "other"
@@ -41,4 +48,34 @@ func Classify(post, upgrade bool, path []byte) (endpoint string, inference bool)
 		}
 	}
 	return OtherEndpoint, false
+}
+
+const maxRequestID, maxTraceState = 128, 512
+
+// SenderOf reads a request's own ids, given a way to get the value of a header.
+func SenderOf(header func(name string) []byte) record.Sender {
+	traceparent := header("traceparent")
+	s := record.Sender{RequestID: record.Text(header("x-request-id"), maxRequestID), TraceID: record.TraceID(traceparent)}
+	if s.TraceID != "" {
+		s.Parent = parent(traceparent, header("tracestate"))
+	}
+	return s
+}
+
+// parent reads the rest of a traceparent that has a trace's id. It returns nil if that is not valid.
+func parent(traceparent, state []byte) *record.Parent {
+	parts := bytes.SplitN(traceparent, []byte("-"), 5)
+	if len(parts) < 4 || len(parts[2]) != 16 || len(parts[3]) != 2 {
+		return nil
+	}
+	// The version, the span's id and the flags. A later version may add parts.
+	fields, err := hex.DecodeString(string(slices.Concat(parts[0], parts[2], parts[3])))
+	if err != nil || len(fields) != 10 || fields[0] == 0xff || (fields[0] == 0 && len(parts) > 4) || [8]byte(fields[1:]) == [8]byte{} {
+		return nil
+	}
+	p := &record.Parent{SpanID: [8]byte(fields[1:]), Sampled: fields[9]&1 != 0}
+	if len(state) <= maxTraceState && utf8.Valid(state) {
+		p.State = string(state)
+	}
+	return p
 }
