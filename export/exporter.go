@@ -32,7 +32,7 @@ type Exporter struct {
 	series    *series
 	health    *health
 	lastFetch atomic.Pointer[record.Engine]
-	intervals intervals
+	intervals
 }
 
 // New returns an Exporter whose series are in registry.
@@ -58,11 +58,5 @@ func (e *Exporter) Flush() {
 	}
 }
 
-// Unfinished returns that line, if anything has happened in it, and leaves it open.
-func (e *Exporter) Unfinished() []*record.Engine { return e.intervals.unfinished() }
-
 // LastFetch returns what the latest fetch of the engine's metrics said, or nil before the first.
 func (e *Exporter) LastFetch() *record.Engine { return e.lastFetch.Load() }
-
-// RecentTokens returns how many tokens the engine has counted since the last period but one, or nil if that is unknown.
-func (e *Exporter) RecentTokens(now time.Time) *float64 { return e.intervals.recentTokens(now) }

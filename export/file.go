@@ -78,19 +78,11 @@ func (f *File) write(l line) {
 	}
 }
 
-// Reopen has the file opened again by its name, if its writer has a method Reopen() error.
+// Reopen has the file opened again by its name, if it is a RotatingFile.
 func (f *File) Reopen() {
 	select {
 	case f.reopen <- struct{}{}:
 	default:
-	}
-}
-
-func (f *File) openAgain() {
-	if out, ok := f.out.(interface{ Reopen() error }); ok {
-		if err := out.Reopen(); err != nil {
-			f.log.Error("cannot reopen the record file; trying again at each record", zap.Error(err))
-		}
 	}
 }
 
@@ -102,7 +94,11 @@ func (f *File) run() {
 		select {
 		case first = <-f.queue:
 		case <-f.reopen:
-			f.openAgain()
+			if file, ok := f.out.(*RotatingFile); ok {
+				if err := file.follow(); err != nil {
+					f.log.Error("cannot reopen the record file; trying again at each record", zap.Error(err))
+				}
+			}
 			continue
 		case <-f.stop:
 			if len(f.queue) == 0 {

@@ -39,8 +39,8 @@ func (in *intervals) flush() []*record.Engine {
 	return in.complete(nil)
 }
 
-// unfinished returns that line too, and leaves it open.
-func (in *intervals) unfinished() []*record.Engine {
+// Unfinished returns that line too, and leaves it open.
+func (in *intervals) Unfinished() []*record.Engine {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.pending == nil || !busy(in.pending) {
@@ -49,7 +49,8 @@ func (in *intervals) unfinished() []*record.Engine {
 	return []*record.Engine{in.pending}
 }
 
-func (in *intervals) recentTokens(now time.Time) *float64 {
+// RecentTokens returns how many tokens the engine has counted since the last period but one, or nil if that is unknown.
+func (in *intervals) RecentTokens(now time.Time) *float64 {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	recent := in.last

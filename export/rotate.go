@@ -126,9 +126,6 @@ func (f *RotatingFile) fitting(lines []byte) []byte {
 	return lines[:min(len(first)+1, len(lines))]
 }
 
-// Reopen opens the path anew if something else has moved or removed the file.
-func (f *RotatingFile) Reopen() error { return f.follow() }
-
 // rotate moves the file that a symbolic link leads to, and leaves the link as it is.
 func (f *RotatingFile) rotate() error {
 	path, err := filepath.EvalSymlinks(f.path)

@@ -179,7 +179,8 @@ func (s *series) Settled(r *record.Request) {
 }
 
 func (s *series) observeTPOT(l *labelSet, ms float64, inChunks bool) {
-	if l.tpot().observe(ms / 1e3); inChunks {
+	l.tpot().observe(ms / 1e3)
+	if inChunks {
 		l.counter(s.inChunks).Inc()
 	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -84,6 +85,8 @@ func checkAddress(address string) error {
 	return nil
 }
 
+var usualPorts = map[string]string{"http": "80", "https": "443"}
+
 func parseTarget(text string) (Target, error) {
 	if path, ok := strings.CutPrefix(text, "unix://"); ok && path != "" {
 		return Target{Network: "unix", Address: path, Host: "localhost"}, nil
@@ -103,10 +106,41 @@ func parseTarget(text string) (Target, error) {
 	}
 	t := Target{Network: "tcp", TLS: u.Scheme == "https", Host: u.Host}
 	t.Prefix = strings.TrimSuffix(strings.TrimRight(u.EscapedPath(), "/"), "/v1")
-	port := u.Port()
-	if port == "" {
-		port = map[bool]string{false: "80", true: "443"}[t.TLS]
-	}
-	t.Address = net.JoinHostPort(u.Hostname(), port)
+	t.Address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), usualPorts[u.Scheme]))
 	return t, checkAddress(t.Address)
+}
+
+// Origins returns cors.origins as browsers spell them. Load has checked it.
+func (c *Config) Origins() []string {
+	origins, _ := parseOrigins(c.CORS.Origins)
+	return origins
+}
+
+func parseOrigins(text string) (origins []string, _ error) {
+	for _, given := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }) {
+		u, err := url.Parse(strings.TrimSuffix(strings.ToLower(given), "/"))
+		switch {
+		case given == "*":
+			origins = append(origins, given)
+		case err != nil || strings.Contains(given, "*") || !isOrigin(u):
+			return nil, fmt.Errorf("%q is not an origin, such as https://app.example.com or http://localhost:3000, nor *", given)
+		default:
+			origins = append(origins, strings.TrimSuffix(u.String(), ":"+usualPorts[u.Scheme]))
+		}
+	}
+	return origins, nil
+}
+
+// isOrigin reports whether u is a scheme, a host and at most one port, and nothing else.
+func isOrigin(u *url.URL) bool {
+	host := u.Hostname()
+	if strings.HasPrefix(u.Host, "[") {
+		host = "[" + host + "]"
+	} else if strings.Contains(host, ":") {
+		return false
+	}
+	if u.Port() != "" {
+		host += ":" + u.Port()
+	}
+	return u.Hostname() != "" && u.String() == u.Scheme+"://"+host
 }

@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -74,8 +73,3 @@ func (m *Metrics) Dialect() (engine.Dialect, bool) {
 	}
 	return engine.Dialect{}, false
 }
-
-// ErrStatistics is the error of metrics that are a JSON list.
-var ErrStatistics = errors.New("the reply is a JSON list, like TensorRT-LLM's statistics, which reading empties; it is not read again")
-
-func isStatistics(text []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(text), []byte("[")) }

@@ -146,9 +146,11 @@ func (s *Scraper) Failure() error {
 	return nil
 }
 
+// changed notes a state, and reports whether it is a new one.
 func (s *Scraper) changed(state string) bool {
-	state, s.state = s.state, state
-	return state != s.state
+	before := s.state
+	s.state = state
+	return state != before
 }
 
 // Poll fetches at once, and then as each period of the clock begins, until ctx ends.

@@ -14,49 +14,45 @@ import (
 	"ttftproxy/timing"
 )
 
-// Snapshot adds up the series over engines.
-func (m *Metrics) Snapshot(names engine.Series) *timing.Snapshot {
-	return reading{m, names}.snapshot()
-}
-
 // reading is some metrics, read in one dialect.
 type reading struct {
 	*Metrics
 	names engine.Series
 }
 
-func (m reading) snapshot() *timing.Snapshot {
-	names := m.names
+// Snapshot adds up the series over engines.
+func (m *Metrics) Snapshot(names engine.Series) *timing.Snapshot {
+	r := reading{m, names}
 	s := &timing.Snapshot{
-		Started: m.sum("process_start_time_seconds"),
-		TTFT:    total(m.streaming(m.series(names.TTFT...))), ITL: m.total(names.ITL...), Queue: m.total(names.Queue...),
-		Prefill: m.total(names.Prefill...), TPOT: m.total(names.TPOT...), E2E: m.total(names.E2E...),
+		Started: r.sum("process_start_time_seconds"),
+		TTFT:    total(r.streaming(r.series(names.TTFT...))), ITL: r.total(names.ITL...), Queue: r.total(names.Queue...),
+		Prefill: r.total(names.Prefill...), TPOT: r.total(names.TPOT...), E2E: r.total(names.E2E...),
 
-		PrefixQueries: m.sum(names.PrefixQueries...), PrefixHits: m.sum(names.PrefixHits...),
-		ExternalQueries: m.sum(names.ExternalQueries...), ExternalHits: m.sum(names.ExternalHits...),
-		PromptTokens: m.sum(names.PromptTokens...), OutputTokens: m.sum(names.OutputTokens...),
-		Running: m.sum(names.Running...), Waiting: m.sum(names.Waiting...), Preemptions: m.sum(names.Preemptions...),
+		PrefixQueries: r.sum(names.PrefixQueries...), PrefixHits: r.sum(names.PrefixHits...),
+		ExternalQueries: r.sum(names.ExternalQueries...), ExternalHits: r.sum(names.ExternalHits...),
+		PromptTokens: r.sum(names.PromptTokens...), OutputTokens: r.sum(names.OutputTokens...),
+		Running: r.sum(names.Running...), Waiting: r.sum(names.Waiting...), Preemptions: r.sum(names.Preemptions...),
 
-		KVUsage: m.sum(names.KVUsage...) / float64(len(m.series(names.KVUsage...))),
-		Steps:   m.sum(names.StepCount...),
+		KVUsage: r.sum(names.KVUsage...) / float64(len(r.series(names.KVUsage...))),
+		Steps:   r.sum(names.StepCount...),
 	}
-	if m.series(names.CachedPromptTokens...) != nil {
-		s.PrefixHits = m.sum(names.CachedPromptTokens...)
+	if r.series(names.CachedPromptTokens...) != nil {
+		s.PrefixHits = r.sum(names.CachedPromptTokens...)
 		s.PromptTokens += s.PrefixHits
 		s.PrefixQueries = s.PromptTokens
 	}
-	if m.series(names.Steps...) != nil {
-		s.Steps = float64(m.total(names.Steps...).Count)
+	if r.series(names.Steps...) != nil {
+		s.Steps = float64(r.total(names.Steps...).Count)
 	}
-	if seconds := m.sum(names.DecodeSeconds...); seconds >= 0 && s.OutputTokens >= 0 {
+	if seconds := r.sum(names.DecodeSeconds...); seconds >= 0 && s.OutputTokens >= 0 {
 		s.ITL = timing.Total{Sum: seconds, Count: int(s.OutputTokens)}
 	}
-	for _, series := range m.series(names.WaitingByReason...) {
+	for _, series := range r.series(names.WaitingByReason...) {
 		if label(series, "reason") != names.NoRoom {
 			s.Deferred += valueOf(series)
 		}
 	}
-	if info := m.series(names.CacheInfo...); len(info) > 0 {
+	if info := r.series(names.CacheInfo...); len(info) > 0 {
 		number := func(name string) int {
 			n, _ := strconv.ParseUint(label(info[0], name), 10, 31) // vLLM writes None for what it does not know
 			return int(n)
@@ -64,19 +60,19 @@ func (m reading) snapshot() *timing.Snapshot {
 		s.KVTokens = cmp.Or(number(names.CacheTokens), number(names.CacheBlocks)*number(names.BlockSize))
 	}
 	if sum := s.TTFT.Sum + s.ITL.Sum; !math.IsNaN(sum) && !math.IsInf(sum, 0) {
-		s.Engines, s.Models = m.enginesAndModels()
+		s.Engines, s.Models = r.enginesAndModels()
 	}
 	return s
 }
 
-func (m reading) enginesAndModels() (int, []string) {
-	names := m.names
-	all := slices.Clone(m.series(names.Engines...))
+func (r reading) enginesAndModels() (int, []string) {
+	names := r.names
+	all := slices.Clone(r.series(names.Engines...))
 	if slices.Equal(names.Engines, names.TTFT) {
 		all = slices.DeleteFunc(all, func(s *dto.Metric) bool { return s.Histogram == nil })
 	}
-	if m.OpenMetrics { // an engine that has served nothing has no TTFT series yet
-		all = append(all, m.series(names.Running...)...)
+	if r.OpenMetrics { // an engine that has served nothing has no TTFT series yet
+		all = append(all, r.series(names.Running...)...)
 	}
 	engines, models := map[string]bool{}, map[string]bool{}
 	for _, series := range all {
@@ -87,10 +83,10 @@ func (m reading) enginesAndModels() (int, []string) {
 }
 
 // series returns those of the first name that has any.
-func (m reading) series(names ...string) []*dto.Metric {
+func (r reading) series(names ...string) []*dto.Metric {
 	for _, name := range names {
-		if series := m.totals[name].GetMetric(); len(series) > 0 {
-			return m.oneOfEachEngine(m.withoutParts(series))
+		if series := r.totals[name].GetMetric(); len(series) > 0 {
+			return r.oneOfEachEngine(r.withoutParts(series))
 		}
 	}
 	return nil
@@ -98,9 +94,9 @@ func (m reading) series(names ...string) []*dto.Metric {
 
 // withoutParts leaves out the parts of a gauge that has their total too. A counter has no such total: there, the
 // label is empty for the requests that have none.
-func (m reading) withoutParts(all []*dto.Metric) []*dto.Metric {
-	isPart := func(series *dto.Metric) bool { return label(series, m.names.PartLabel) != "" }
-	if m.names.PartLabel == "" || all[0].Counter != nil || all[0].Histogram != nil {
+func (r reading) withoutParts(all []*dto.Metric) []*dto.Metric {
+	isPart := func(series *dto.Metric) bool { return label(series, r.names.PartLabel) != "" }
+	if r.names.PartLabel == "" || all[0].Counter != nil || all[0].Histogram != nil {
 		return all
 	}
 	if totals := slices.DeleteFunc(slices.Clone(all), isPart); len(totals) > 0 {
@@ -110,15 +106,15 @@ func (m reading) withoutParts(all []*dto.Metric) []*dto.Metric {
 }
 
 // oneOfEachEngine leaves out the series that differ from an earlier one only in their ranks.
-func (m reading) oneOfEachEngine(all []*dto.Metric) []*dto.Metric {
-	if m.names.RankLabels == nil {
+func (r reading) oneOfEachEngine(all []*dto.Metric) []*dto.Metric {
+	if r.names.RankLabels == nil {
 		return all
 	}
 	seen := map[string]bool{}
 	return slices.DeleteFunc(slices.Clone(all), func(series *dto.Metric) bool {
 		var key strings.Builder
 		for _, pair := range series.GetLabel() {
-			if !slices.Contains(m.names.RankLabels, pair.GetName()) {
+			if !slices.Contains(r.names.RankLabels, pair.GetName()) {
 				key.WriteString(pair.GetName() + "=" + pair.GetValue() + "\x00")
 			}
 		}
@@ -129,12 +125,12 @@ func (m reading) oneOfEachEngine(all []*dto.Metric) []*dto.Metric {
 }
 
 // streaming leaves out the series of requests that did not stream, of which the edge sees no first token.
-func (m reading) streaming(all []*dto.Metric) []*dto.Metric {
-	return slices.DeleteFunc(slices.Clone(all), func(s *dto.Metric) bool { return strings.EqualFold(label(s, m.names.StreamingLabel), "false") })
+func (r reading) streaming(all []*dto.Metric) []*dto.Metric {
+	return slices.DeleteFunc(slices.Clone(all), func(s *dto.Metric) bool { return strings.EqualFold(label(s, r.names.StreamingLabel), "false") })
 }
 
-func (m reading) sum(names ...string) float64 {
-	all := m.series(names...)
+func (r reading) sum(names ...string) float64 {
+	all := r.series(names...)
 	if all == nil {
 		return math.NaN()
 	}
@@ -149,7 +145,7 @@ func valueOf(series *dto.Metric) float64 {
 	return series.GetGauge().GetValue() + series.GetCounter().GetValue() + series.GetUntyped().GetValue()
 }
 
-func (m reading) total(names ...string) timing.Total { return total(m.series(names...)) }
+func (r reading) total(names ...string) timing.Total { return total(r.series(names...)) }
 
 func total(histograms []*dto.Metric) (t timing.Total) {
 	for _, series := range histograms {

@@ -22,14 +22,6 @@ const grpcType = "application/grpc"
 // frameHead is whether a message is compressed, and then its length.
 type frameHead [5]byte
 
-func newFrameHead(length int, compressed bool) (h frameHead) {
-	if compressed {
-		h[0] = 1
-	}
-	binary.BigEndian.PutUint32(h[1:], uint32(length))
-	return h
-}
-
 // ServeGRPC serves ExportPath.
 func (rc *Receiver) ServeGRPC(w http.ResponseWriter, r *http.Request) {
 	if !strings.HasPrefix(r.Header.Get("Content-Type"), grpcType) {

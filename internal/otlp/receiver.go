@@ -35,6 +35,16 @@ func badBatch(err error) *refusal {
 	return &refusal{http.StatusBadRequest, invalidArgument, err.Error()}
 }
 
+// encode returns the refusal as a google.rpc.Status.
+func (r *refusal) encode(contentType string) (body []byte) {
+	if contentType == jsonType {
+		body, _ = json.Marshal(map[string]any{"code": r.code, "message": r.message})
+		return body
+	}
+	body = protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), uint64(r.code))
+	return protowire.AppendString(protowire.AppendTag(body, 2, protowire.BytesType), strings.ToValidUTF8(r.message, "?"))
+}
+
 // Receiver takes batches of spans.
 type Receiver struct {
 	maxBytes int
@@ -58,31 +68,19 @@ func (rc *Receiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if kind == protobufType || kind == "application/protobuf" || kind == jsonType {
 		refused = rc.take(r, r.Body, r.Header.Get("Content-Encoding"), kind == jsonType)
 	}
-	// An empty message is success, and a google.rpc.Status a refusal.
-	var reply []byte
-	status := http.StatusOK
-	switch {
-	case refused == nil && kind == jsonType:
-		reply = []byte("{}")
-	case refused == nil:
-	case kind == jsonType:
-		reply, _ = json.Marshal(map[string]any{"code": refused.code, "message": refused.message})
-	default:
-		reply = protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), uint64(refused.code))
-		reply = protowire.AppendString(protowire.AppendTag(reply, 2, protowire.BytesType), strings.ToValidUTF8(refused.message, "?"))
+	replyType, reply := protobufType, []byte(nil) // an empty message is success
+	if kind == jsonType {
+		replyType, reply = jsonType, []byte("{}")
 	}
-	if kind != jsonType {
-		kind = protobufType
-	}
-	w.Header().Set("Content-Type", kind)
+	w.Header().Set("Content-Type", replyType)
 	if refused != nil {
-		status = refused.status
 		rc.log.Warn("refused a batch of spans", zap.String("cause", refused.message))
+		if refused == noRoom {
+			w.Header().Set("Retry-After", "1")
+		}
+		w.WriteHeader(refused.status)
+		reply = refused.encode(replyType)
 	}
-	if status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "1")
-	}
-	w.WriteHeader(status)
 	_, _ = w.Write(reply) // fails only if the sender has gone
 }
 

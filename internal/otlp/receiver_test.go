@@ -3,6 +3,7 @@ package otlp
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/binary"
 	"encoding/json"
 	"math"
 	"net/http"
@@ -120,7 +121,11 @@ func TestBatchesOverHTTP(t *testing.T) {
 }
 
 func framed(body []byte, compressed bool) []byte {
-	head := newFrameHead(len(body), compressed)
+	var head frameHead
+	if compressed {
+		head[0] = 1
+	}
+	binary.BigEndian.PutUint32(head[1:], uint32(len(body)))
 	return append(head[:], body...)
 }
 

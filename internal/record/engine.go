@@ -67,28 +67,16 @@ func (r *Engine) After(before *Engine) *Engine {
 	gaps.Merge(r.EdgeITL.Histogram())
 	gaps.Merge(before.EdgeITL.Histogram())
 	both.EdgeITL = gaps.ITL()
-	earlier := before.counts()
-	for i, count := range both.counts() {
-		*count = added(*count, *earlier[i])
-	}
-	earlierMeans := before.means()
-	for i, mean := range both.means() {
-		*mean = (*mean).with(*earlierMeans[i])
-	}
+	both.Interval, both.Steps, both.Preemptions = added(r.Interval, before.Interval), added(r.Steps, before.Steps), added(r.Preemptions, before.Preemptions)
+	both.PrefixQueries, both.PrefixHits = added(r.PrefixQueries, before.PrefixQueries), added(r.PrefixHits, before.PrefixHits)
+	both.ExternalQueries, both.ExternalHits = added(r.ExternalQueries, before.ExternalQueries), added(r.ExternalHits, before.ExternalHits)
+	both.PromptTokens, both.OutputTokens = added(r.PromptTokens, before.PromptTokens), added(r.OutputTokens, before.OutputTokens)
+	both.TTFT, both.ITL, both.Queue = r.TTFT.with(before.TTFT), r.ITL.with(before.ITL), r.Queue.with(before.Queue)
+	both.Prefill, both.TPOT, both.E2E = r.Prefill.with(before.Prefill), r.TPOT.with(before.TPOT), r.E2E.with(before.E2E)
 	if both.Interval != nil {
 		both.Interval = new(round(*both.Interval))
 	}
 	return &both
-}
-
-func (r *Engine) counts() []**float64 {
-	return []**float64{
-		&r.Interval, &r.Steps, &r.PrefixQueries, &r.PrefixHits, &r.ExternalQueries, &r.ExternalHits, &r.Preemptions, &r.PromptTokens, &r.OutputTokens,
-	}
-}
-
-func (r *Engine) means() []**Mean {
-	return []**Mean{&r.TTFT, &r.ITL, &r.Queue, &r.Prefill, &r.TPOT, &r.E2E}
 }
 
 func added[T int | float64](a, b *T) *T {
