@@ -8,7 +8,7 @@ import { hideTip, showTip } from "./tip.js";
 import { go, narrowing } from "./url.js";
 
 /** @typedef {{name: string, look: string, value: (slot: Slot, seconds: number) => number | undefined}} Line look is a class */
-/** @typedef {{title: () => Child, name: string, unit: string, leastTop: number, tall?: boolean, lines: Line[]}} Kind */
+/** @typedef {{name: string, title?: Child, unit: string, leastTop: number, tall?: boolean, lines: Line[]}} Kind */
 
 const margin = { left: 46, right: 8, top: 18, bottom: 20 };
 
@@ -35,7 +35,7 @@ export class Chart {
     const help = "Left and right read the values. With Shift they select a stretch, and Enter narrows the page to it.";
     this.plot = h("div", { class: "plot", tabindex: 0, role: "application", "aria-label": `${kind.name}. ${help}` });
     this.legend = h("div", { class: "legend" });
-    this.element = h("section", { class: kind.tall ? "chart tall" : "chart" }, h("h2", {}, kind.title()), this.legend, this.plot);
+    this.element = h("section", { class: kind.tall ? "chart tall" : "chart" }, h("h2", {}, kind.title ?? kind.name), this.legend, this.plot);
     this.listen(/** @type {HTMLElement} */ (this.plot));
     new ResizeObserver(() => this.draw()).observe(this.plot);
   }
@@ -202,18 +202,9 @@ export class Chart {
       lines.map((line) => this.path(line, y)),
       lines.length === 0 && h("text", { x: (margin.left + right) / 2, y: (margin.top + bottom) / 2 - 6, "text-anchor": "middle" }, "Nothing was measured"),
     ];
-    update(
-      this.plot,
-      h(
-        "svg",
-        { "aria-hidden": "true" },
-        layers.map((layer) => h("g", {}, layer)),
-      ),
-    );
-    const key = (/** @type {Line} */ line) => h("svg", { class: `line ${line.look}`, "aria-hidden": "true" }, h("path", { d: "M1 5h18" }));
-    update(
-      this.legend,
-      lines.map((line) => h("span", {}, key(line), line.name)),
-    );
+    const groups = layers.map((layer) => h("g", {}, layer));
+    update(this.plot, h("svg", { "aria-hidden": "true" }, groups));
+    const keys = lines.map((line) => h("span", {}, h("svg", { class: `line ${line.look}`, "aria-hidden": "true" }, h("path", { d: "M1 5h18" })), line.name));
+    update(this.legend, keys);
   }
 }

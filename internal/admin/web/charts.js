@@ -10,7 +10,7 @@ const chunkMark = h("span", {}, " (chunks)");
 const kinds = [
   {
     name: "Time to first token",
-    title: () => [term(figures, "ttft"), ", ms"],
+    title: [term(figures, "ttft"), ", ms"],
     unit: " ms",
     leastTop: 10,
     tall: true,
@@ -24,7 +24,7 @@ const kinds = [
   },
   {
     name: "Inter-token latency of all streams",
-    title: () => [term(figures, "itl"), " of all streams, ms"],
+    title: [term(figures, "itl"), " of all streams, ms"],
     unit: " ms",
     leastTop: 10,
     tall: true,
@@ -37,7 +37,7 @@ const kinds = [
   },
   {
     name: "Time per output token",
-    title: () => [term(figures, "tpot"), ", ms", chunkMark],
+    title: [term(figures, "tpot"), ", ms", chunkMark],
     unit: " ms",
     leastTop: 10,
     lines: [
@@ -48,7 +48,6 @@ const kinds = [
   },
   {
     name: "Requests a second",
-    title: () => "Requests a second",
     unit: " a second",
     leastTop: 1,
     lines: [
@@ -58,7 +57,6 @@ const kinds = [
   },
   {
     name: "Requests in the engine",
-    title: () => "Requests in the engine",
     unit: "",
     leastTop: 2,
     lines: [
@@ -68,7 +66,7 @@ const kinds = [
   },
   {
     name: "KV cache in use",
-    title: () => [term(figures, "kv"), ", %"],
+    title: [term(figures, "kv"), ", %"],
     unit: "%",
     leastTop: 100,
     lines: [{ name: "in use", look: "main", value: (s) => s.engine.kv_usage && 100 * s.engine.kv_usage }],

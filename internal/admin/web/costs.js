@@ -2,7 +2,7 @@
 
 import { isSaved } from "./api.js";
 import { valueTicks } from "./axes.js";
-import { byId, faint, h, heading, table, update } from "./dom.js";
+import { byId, faint, h, heading, section, table, update } from "./dom.js";
 import { findingItem } from "./findings.js";
 import { millis, number, pace, printable } from "./format.js";
 import { figures, term } from "./terms.js";
@@ -33,7 +33,7 @@ function scatter(title, unit, steps) {
     h("g", { class: "line main" }, h("path", { class: "dots", d: steps.map((s) => `M${x(s.work).toFixed(1)} ${y(s.ms).toFixed(1)}h0`).join("") })),
     h("g", { class: "line tail" }, h("path", { d: `M${fit.join("L")}` })),
   );
-  return h("section", {}, heading(title), svg);
+  return section(title, svg);
 }
 
 /** @param {Plan} plan */
@@ -85,23 +85,13 @@ export function showCosts({ costs, prompt_steps = [], plain_steps = [], advice, 
     advice.length > 0
       ? h("ul", {}, advice.map(findingItem))
       : faint("No finding calls for one of the engine's flags, or the traffic cannot be simulated closely enough.");
+  const simulated = slo_error ? h("p", { class: "bad", role: "alert" }, printable(slo_error)) : plan ? headroom(plan) : lack;
+  const sections = [
+    h("section", {}, heading("Headroom (simulated)", target), simulated),
+    section("The engine's costs (inferred)", costs ? costsTable(costs) : lack, heading("What to set (simulated)"), values),
+    costs && scatter("A step's length by its prompt tokens, ms", "prompt tokens", prompt_steps),
+    costs && scatter("A plain step's length, ms", "running requests", plain_steps),
+  ];
   byId("costs").removeAttribute("aria-busy");
-  update(
-    byId("costs"),
-    h(
-      "div",
-      { class: "pair" },
-      h(
-        "section",
-        {},
-        heading("Headroom (simulated)", target),
-        slo_error ? h("p", { class: "bad", role: "alert" }, printable(slo_error)) : plan ? headroom(plan) : lack,
-      ),
-      h("section", {}, heading("The engine's costs (inferred)"), costs ? costsTable(costs) : lack, heading("What to set (simulated)"), values),
-      costs && [
-        scatter("A step's length by its prompt tokens, ms", "prompt tokens", prompt_steps),
-        scatter("A plain step's length, ms", "running requests", plain_steps),
-      ],
-    ),
-  );
+  update(byId("costs"), h("div", { class: "pair" }, sections));
 }

@@ -66,18 +66,28 @@ function updateElement(element, next) {
  * @param {Child[]} children
  */
 export function refresh(id, asked, ...children) {
-  const section = byId(id);
+  const element = byId(id);
   const selection = getSelection();
-  const selected = selection !== null && !selection.isCollapsed && selection.containsNode(section, true);
-  const paused = !asked && (selected || section.querySelector(".scroll :is(a:focus-visible, a:hover, tbody tr:hover)") !== null);
-  if (!paused) update(section, children);
-  const badge = section.querySelector(".paused");
+  const selected = selection !== null && !selection.isCollapsed && selection.containsNode(element, true);
+  const paused = !asked && (selected || element.querySelector(".scroll :is(a:focus-visible, a:hover, tbody tr:hover)") !== null);
+  if (!paused) update(element, children);
+  markPaused(element, paused);
+}
+
+/** @param {Element} element @param {boolean} paused */
+export function markPaused(element, paused) {
+  const badge = element.querySelector(".paused");
   if (badge) badge.textContent = paused ? "Paused while you are here" : "";
 }
 
 /** @param {Child} title @param {Child[]} further */
 export function heading(title, ...further) {
   return h("div", { class: "heading" }, h("h2", {}, title), h("span", { class: "paused" }), further);
+}
+
+/** @param {Child} title @param {Child[]} children */
+export function section(title, ...children) {
+  return h("section", {}, heading(title), children);
 }
 
 /** A box that scrolls, so that what it holds can grow without moving the page. @param {string} name @param {Child[]} children */
@@ -95,16 +105,8 @@ export function table(titles, rows, kind) {
   const heads = titles.map((title) => (title instanceof HTMLTableCellElement ? title : h("th", { scope: "col" }, title)));
   /** @param {Child} cell @param {number} i */
   const toCell = (cell, i) => (i === 0 ? h("th", { scope: "row" }, cell) : h("td", { "data-title": heads[i].textContent ?? "" }, cell));
-  return h(
-    "table",
-    { class: kind },
-    h("thead", {}, h("tr", {}, heads)),
-    h(
-      "tbody",
-      {},
-      rows.map((cells) => h("tr", {}, cells.map(toCell))),
-    ),
-  );
+  const body = rows.map((cells) => h("tr", {}, cells.map(toCell)));
+  return h("table", { class: kind }, h("thead", {}, h("tr", {}, heads)), h("tbody", {}, body));
 }
 
 /** @param {Child[]} children */

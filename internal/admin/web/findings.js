@@ -44,22 +44,9 @@ export function findingItem(finding) {
 /** @param {Analysis} report @param {boolean} asked */
 export function showFindings(report, asked) {
   const none = report.requests + (report.running ?? 0) === 0 ? "No request is in this selection." : "None.";
-  refresh(
-    "incidents",
-    asked,
-    heading([term(figures, "incident"), ", the worst first"]),
-    scroller("Incidents", h("ul", {}, report.incidents.map(incidentItem)), report.incidents.length === 0 && faint(none)),
-  );
-  refresh(
-    "findings",
-    asked,
-    heading(term(figures, "finding")),
-    scroller(
-      "Findings",
-      h("ul", {}, report.findings.map(findingItem)),
-      report.findings.length === 0 && faint(none),
-      report.warnings.map((warning) => faint(`Note: ${printable(warning)}.`)),
-      report.missing.map(({ what, fix }) => faint(`Not in these records: ${what}. To get it, ${fix}.`)),
-    ),
-  );
+  const list = (/** @type {Child[]} */ items) => [h("ul", {}, items), items.length === 0 && faint(none)];
+  refresh("incidents", asked, heading([term(figures, "incident"), ", the worst first"]), scroller("Incidents", list(report.incidents.map(incidentItem))));
+  const notes = report.warnings.map((warning) => faint(`Note: ${printable(warning)}.`));
+  const missing = report.missing.map(({ what, fix }) => faint(`Not in these records: ${what}. To get it, ${fix}.`));
+  refresh("findings", asked, heading(term(figures, "finding")), scroller("Findings", list(report.findings.map(findingItem)), notes, missing));
 }

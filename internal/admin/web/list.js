@@ -84,18 +84,7 @@ export function showList(list, asked) {
     placeholder: "Only this id",
     "aria-label": "List only the requests with this id",
   });
-  refresh(
-    "list",
-    asked,
-    heading("Requests", h("form", {}, byId), pager(list)),
-    scroller(
-      "Requests",
-      table(
-        titles,
-        list.requests.map((r) => row(r, longest)),
-        "cards sortable",
-      ),
-      list.total === 0 && faint("No request is in this selection."),
-    ),
-  );
+  const rows = list.requests.map((r) => row(r, longest));
+  const content = [table(titles, rows, "cards sortable"), list.total === 0 && faint("No request is in this selection.")];
+  refresh("list", asked, heading("Requests", h("form", {}, byId), pager(list)), scroller("Requests", content));
 }

@@ -1,6 +1,6 @@
 // The top of the page: the TTFT now, what takes most of it, and what is wrong.
 
-import { faint, h, heading, refresh, scroller } from "./dom.js";
+import { faint, h, heading, refresh, scroller, section } from "./dom.js";
 import { counted, duration, millis, number, percent, printable } from "./format.js";
 import { largest, partsBar } from "./parts.js";
 import { causes, figures, meaning, phases, problems, term, title } from "./terms.js";
@@ -15,10 +15,8 @@ const engineStates = {
 function ttftCard({ live, window_ms, ttft_ms, running, requests, waiting }) {
   const open = waiting.count + waiting.unanswered;
   const longest = waiting.longest_ms === undefined ? "" : `, the longest for ${duration(waiting.longest_ms)}`;
-  return h(
-    "section",
-    {},
-    heading([term(figures, "ttft"), live ? ` in the last ${duration(window_ms)}` : ` in ${duration(window_ms)} of records`]),
+  return section(
+    [term(figures, "ttft"), live ? ` in the last ${duration(window_ms)}` : ` in ${duration(window_ms)} of records`],
     h("p", {}, h("b", { class: "large" }, ttft_ms ? millis(ttft_ms.p50) : "No first token"), ttft_ms && [" ", term(figures, "p50")]),
     h("p", {}, ttft_ms && [term(figures, "p99"), ` ${millis(ttft_ms.p99)}, of ${counted(ttft_ms.count, "stream")}`]),
     faint(live ? `${number(running)} running; ${number(open)} waiting for output${longest}` : counted(requests + running, "request")),
@@ -29,15 +27,10 @@ function ttftCard({ live, window_ms, ttft_ms, running, requests, waiting }) {
 function causeCard(status) {
   const [terms, parts] = status.causes ? [causes, status.causes.causes_ms] : [phases, status.phases_ms ?? {}];
   const most = largest(parts);
-  const words = most?.code === "own_prompt" ? "Their own prompts" : most && title(terms, most.code);
-  return h(
-    "section",
-    {},
-    heading("What takes most of it"),
-    most
-      ? [h("p", {}, h("b", { class: "large" }, words), ` ${percent(most.share)}`), partsBar(terms, parts), faint(meaning(terms, most.code))]
-      : faint("That shows once a stream has had a token."),
-  );
+  const name = "What takes most of it";
+  if (!most) return section(name, faint("That shows once a stream has had a token."));
+  const words = most.code === "own_prompt" ? "Their own prompts" : title(terms, most.code);
+  return section(name, h("p", {}, h("b", { class: "large" }, words), ` ${percent(most.share)}`), partsBar(terms, parts), faint(meaning(terms, most.code)));
 }
 
 /** @param {Status} status */
@@ -63,20 +56,7 @@ export function showNow(status, asked) {
 
 /** @param {NonNullable<Status["first_run"]>} firstRun @param {boolean} asked */
 export function showFirstRun({ base_url, curl }, asked) {
-  refresh(
-    "first-run",
-    asked,
-    heading("No request has come yet"),
-    h(
-      "p",
-      {},
-      curl ? "Point" : "Once the engine answers, point",
-      " a client's ",
-      h("code", {}, "base_url"),
-      " at ",
-      h("code", {}, base_url),
-      curl ? ", or send one now:" : ".",
-    ),
-    curl && h("pre", {}, curl),
-  );
+  const [opening, ending] = curl ? ["Point", ", or send one now:"] : ["Once the engine answers, point", "."];
+  const advice = h("p", {}, opening, " a client's ", h("code", {}, "base_url"), " at ", h("code", {}, base_url), ending);
+  refresh("first-run", asked, heading("No request has come yet"), advice, curl && h("pre", {}, curl));
 }

@@ -2,7 +2,7 @@
 
 import { timeTicks } from "./axes.js";
 import { duration, shortId } from "./format.js";
-import { endOf, mostLanes, stepAfter } from "./scene.js";
+import { endOf, inView, mostLanes, stepAfter } from "./scene.js";
 import { failed } from "./terms.js";
 
 const axisHeight = 20;
@@ -99,9 +99,9 @@ export class Picture {
       if (this.scene.engines.length > 1) this.label(name, 2, axisHeight + i * this.strip + 8);
     });
     if (this.scene.engines.length === 0) this.label("No steps were seen, or are still held, in this stretch.", 4, axisHeight + this.strip / 2);
-    const inView = this.scene.lives.filter((life) => life.start < this.view.to && endOf(life) > this.view.from);
-    for (const life of inView) this.drawLife(life);
-    for (const life of inView) if (marked.includes(life.id)) this.mark(life, life.id === marked[0]);
+    const lives = this.scene.lives.filter((life) => inView(life, this.view));
+    for (const life of lives) this.drawLife(life);
+    for (const life of lives) if (marked.includes(life.id)) this.mark(life, life.id === marked[0]);
   }
 
   /** @param {string} text @param {number} x @param {number} y */

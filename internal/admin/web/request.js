@@ -1,6 +1,6 @@
 // One request's page.
 
-import { faint, h, heading, joined, refresh, table } from "./dom.js";
+import { faint, h, heading, joined, refresh, section, table } from "./dom.js";
 import { duration, iso, millis, number, pace, printable, sender, shortId } from "./format.js";
 import { promptText } from "./list.js";
 import { partsTable } from "./parts.js";
@@ -42,11 +42,8 @@ function facts(r) {
     ["Response id", printable(r.response_id ?? "")],
     ["Proxy", printable(r.instance ?? "")],
   ];
-  return h(
-    "dl",
-    {},
-    all.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]),
-  );
+  const known = all.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]);
+  return h("dl", {}, known);
 }
 
 /** @param {string} title @param {Other[]} others @param {string} none */
@@ -57,7 +54,7 @@ function othersSection(title, others, none) {
     promptText(o.estimated ? { prompt_estimate: o.prompt_tokens } : { prompt: o.prompt_tokens }),
     millis(o.ms),
   ]);
-  return h("section", {}, heading(title), rows.length > 0 ? table(["Request", "Sender", "Prompt", "Waited"], rows) : faint(none));
+  return section(title, rows.length > 0 ? table(["Request", "Sender", "Prompt", "Waited"], rows) : faint(none));
 }
 
 /** @param {Explanation} e @param {boolean} asked */
@@ -78,8 +75,8 @@ export function showRequest(e, asked) {
   refresh(
     "others",
     asked,
-    h("section", {}, heading(term(figures, "causes")), why),
-    h("section", {}, heading(term(figures, "phases")), where, unplaced),
+    section(term(figures, "causes"), why),
+    section(term(figures, "phases"), where, unplaced),
     othersSection("It waited for these prompts", e.waited_for, "None."),
     othersSection("These waited longest for its prompt", e.delayed ?? [], "None."),
   );

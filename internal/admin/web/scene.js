@@ -36,9 +36,14 @@ export function endOf(life) {
   return life.start + life.duration_ms;
 }
 
+/** @param {Life} life @param {Stretch} view */
+export function inView(life, view) {
+  return life.start < view.to && endOf(life) > view.from;
+}
+
 /** As many as fit in the lanes: the related ones, then those in view, each by weight. @param {Life[]} lives @param {Stretch} view @param {string[]} related */
 function choose(lives, view, related) {
-  const rank = (/** @type {Life} */ life) => (related.includes(life.id) ? 2 : Number(life.start < view.to && endOf(life) > view.from));
+  const rank = (/** @type {Life} */ life) => (related.includes(life.id) ? 2 : Number(inView(life, view)));
   /** @type {Life[][]} */
   const lanes = Array.from({ length: mostLanes }, () => []);
   for (const life of lives.toSorted((a, b) => rank(b) - rank(a) || b.weight_ms - a.weight_ms)) {

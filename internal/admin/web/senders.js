@@ -46,22 +46,15 @@ function groupTable(name, groups) {
     ["TTFT ", term(figures, "p99")],
     [term(figures, "tpot"), " median"],
   ];
-  return table(
-    [printable(name), "Requests", ...latencies, term(figures, "delayed"), term(figures, "suffered"), ...(judged ? ["Met targets"] : [])],
-    rows,
-    "cards",
-  );
+  const titles = [printable(name), "Requests", ...latencies, term(figures, "delayed"), term(figures, "suffered"), ...(judged ? ["Met targets"] : [])];
+  return table(titles, rows, "cards");
 }
 
 /** @param {Analysis} report @param {Overview["delays"]} delays @param {boolean} asked */
 export function showSenders(report, delays, asked) {
   refresh("delays", asked, heading("Who delays whom"), scroller("Who delays whom", delaysTable(delays)));
-  refresh(
-    "causes",
-    asked,
-    heading([term(figures, "causes"), " and ", term(figures, "phases"), " of the mean TTFT"]),
-    scroller("The mean TTFT", meanParts(report)),
-  );
+  const parts = [term(figures, "causes"), " and ", term(figures, "phases"), " of the mean TTFT"];
+  refresh("causes", asked, heading(parts), scroller("The mean TTFT", meanParts(report)));
   const groups = Object.entries(report.groups ?? {}).map(([name, list]) => groupTable(name, list));
   refresh("groups", asked, heading("By sender"), scroller("By sender", groups));
 }

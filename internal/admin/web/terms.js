@@ -14,7 +14,6 @@ export const figures = {
     "Time per output token: a request's time from its first token to its last, over the tokens between. Without usage, chunks are counted, each of which may hold several.",
   ],
   p50: ["median", "Half of the values are below this."],
-  p90: ["p90", "Nine values in ten are below this."],
   p99: ["p99", "99 values in 100 are below this."],
   kv: ["KV cache", "The engine's memory for the tokens of running requests. When it is full, new requests wait."],
   incident: ["Incidents", "Stretches of 2 s or more in which many streams waited three times as long as usual."],

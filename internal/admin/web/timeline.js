@@ -1,10 +1,10 @@
 // The timeline's controls. It holds three times what is in view, so that panning and zooming wait for no answer.
 
 import { ask } from "./api.js";
-import { byId, h, update } from "./dom.js";
+import { byId, h, markPaused, update } from "./dom.js";
 import { counted, dated, duration, iso, millis, number, shortId } from "./format.js";
 import { lookCount, Picture } from "./picture.js";
-import { endOf, sceneOf, stepAfter } from "./scene.js";
+import { inView, sceneOf, stepAfter } from "./scene.js";
 import { outcomeText } from "./terms.js";
 import { hideTip, showTip } from "./tip.js";
 import { between, filters, go, note, opening, stretchIn } from "./url.js";
@@ -120,11 +120,8 @@ function point(thing, x, y) {
   pointed = thing;
   const lines = thing.life ? lifeLines(thing.life) : thing.step ? stepLines(thing.step) : [];
   const box = canvas.getBoundingClientRect();
-  showTip(
-    box.left + x,
-    box.top + y,
-    lines.map((line) => line && h("div", {}, line)),
-  );
+  const rows = lines.map((line) => line && h("div", {}, line));
+  showTip(box.left + x, box.top + y, rows);
   canvas.classList.toggle("pointing", pointedId() !== undefined);
   draw();
 }
@@ -141,9 +138,9 @@ function open(id = pointedId()) {
 
 /** @param {number} by */
 function pointAtNextLife(by) {
-  const inView = scene.lives.filter((life) => life.start < view.to && endOf(life) > view.from);
-  const place = inView.findIndex((life) => life.id === pointed.life?.id);
-  const life = inView.at(place < 0 ? Math.min(by, 0) : (place + by) % inView.length);
+  const lives = scene.lives.filter((life) => inView(life, view));
+  const place = lives.findIndex((life) => life.id === pointed.life?.id);
+  const life = lives.at(place < 0 ? Math.min(by, 0) : (place + by) % lives.length);
   if (life) point({ life }, picture().x(life.start), picture().y(life));
 }
 
@@ -233,8 +230,7 @@ export function useTimeline() {
 export async function showTimeline(stretch, asked, ids = [], instance) {
   home = stretch;
   const inUse = drag !== undefined || settling !== 0 || pointed.life !== undefined || pointed.step !== undefined;
-  const paused = byId("timeline").querySelector(".paused");
-  if (paused) paused.textContent = inUse && !asked ? "Paused while you are here" : "";
+  markPaused(byId("timeline"), inUse && !asked);
   if (inUse && !asked) return;
   clearTimeout(settling);
   settling = 0;

@@ -237,7 +237,6 @@ interface Plan {
   error_percent: { ttft: number };
   declined?: string;
   max_load?: number;
-  max_sustained_load?: number;
   max_load_range?: { low: number; high: number };
   loads?: { load: number; ttft_ms?: Summary; tpot_ms?: Summary; meets: boolean }[];
   warnings: string[];
