@@ -46,14 +46,14 @@ func New(o Options, registry *prometheus.Registry, further ...record.Sink) *Expo
 func (e *Exporter) Engine(r *record.Engine) {
 	e.lastFetch.Store(r)
 	e.series.sets.admitServed(r.Models)
-	for _, line := range e.intervals.add(r) {
+	for _, line := range e.addFetch(r) {
 		e.Sinks.Engine(line)
 	}
 }
 
 // Flush passes on the engine line of a period that is not over. It is called before the record file is closed.
 func (e *Exporter) Flush() {
-	for _, line := range e.intervals.flush() {
+	for _, line := range e.endPeriod() {
 		e.Sinks.Engine(line)
 	}
 }

@@ -18,8 +18,8 @@ type intervals struct {
 	pending *record.Engine
 }
 
-// add takes a fetch, and returns the lines that it completes. One in which nothing happened is left out.
-func (in *intervals) add(r *record.Engine) (complete []*record.Engine) {
+// addFetch takes a fetch, and returns the lines that it completes. One in which nothing happened is left out.
+func (in *intervals) addFetch(r *record.Engine) (complete []*record.Engine) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.pending != nil && (r.Restarted || r.Up != in.pending.Up) {
@@ -32,8 +32,8 @@ func (in *intervals) add(r *record.Engine) (complete []*record.Engine) {
 	return complete
 }
 
-// flush returns the line of a period that is not over, if anything happened in it.
-func (in *intervals) flush() []*record.Engine {
+// endPeriod returns the line of a period that is not over, if anything happened in it.
+func (in *intervals) endPeriod() []*record.Engine {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return in.complete(nil)

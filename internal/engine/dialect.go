@@ -19,7 +19,7 @@ type Dialect struct {
 	// Slots says that a request waits for one of a fixed number of slots. The engine times the prompt from
 	// when it has one, so the time before that is its queue.
 	Slots bool
-	// Simulated says that internal/sim follows its scheduler.
+	// Simulated says that the simulator follows its scheduler.
 	Simulated bool
 
 	Series Series

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
@@ -100,10 +101,10 @@ func (s *Sender) newProvider(exporter sdk.SpanExporter) *sdk.TracerProvider {
 }
 
 func (s *Sender) register() {
-	s.sent = prometheus.NewCounterVec(prometheus.CounterOpts{
+	s.sent = promauto.With(s.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "ttftproxy_otlp_spans_sent_total", Help: "Spans that otlp.endpoint has taken: the proxy's own, and the engine's.",
 	}, []string{"origin"})
-	s.dropped = prometheus.NewCounterVec(prometheus.CounterOpts{
+	s.dropped = promauto.With(s.Registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "ttftproxy_otlp_spans_dropped_total", Help: "Spans that did not reach otlp.endpoint.",
 	}, []string{"origin", "reason"})
 	for _, origin := range []string{ofProxy, ofEngine} {
@@ -111,7 +112,6 @@ func (s *Sender) register() {
 		s.dropped.WithLabelValues(origin, queueFull)
 		s.dropped.WithLabelValues(origin, sendFailed)
 	}
-	s.Registry.MustRegister(s.sent, s.dropped)
 }
 
 // Settled implements record.Sink.

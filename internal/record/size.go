@@ -17,19 +17,14 @@ func (r *Request) Bytes() int {
 	for name, value := range r.Labels {
 		n += label + len(name) + len(value)
 	}
-	return n + gapBytes(r.ITL)
-}
-
-func gapBytes(itl *ITL) int {
-	if itl == nil {
-		return 0
-	}
-	return 16 * cap(itl.Buckets)
+	gaps := r.ITL.Histogram()
+	return n + gaps.Bytes()
 }
 
 // Bytes is the same for an engine line.
 func (r *Engine) Bytes() int {
-	n := 700 + gapBytes(r.EdgeITL)
+	gaps := r.EdgeITL.Histogram()
+	n := 700 + gaps.Bytes()
 	for _, model := range r.Models {
 		n += 32 + len(model)
 	}

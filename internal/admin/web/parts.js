@@ -7,7 +7,7 @@ import { meaning, title } from "./terms.js";
 /** @typedef {import("./terms.js").Terms} Terms */
 
 /** @param {Amounts} parts */
-export function sum(parts) {
+function sum(parts) {
   return Object.values(parts).reduce((total, ms) => total + ms, 0);
 }
 

@@ -18,8 +18,6 @@ interface Summary {
   in_chunks?: number;
 }
 interface Causes {
-  requests: number;
-  ttft_ms: number;
   causes_ms: Amounts;
 }
 interface Party {
@@ -42,7 +40,7 @@ interface Status {
   causes?: Causes;
   phases_ms?: Amounts;
   problems: { cause: string; severe: boolean; text: string; command?: string }[];
-  engine?: { state: string; address: string };
+  engine?: { state: string };
   /** A saved report does not have this for the filters that are set. */
   unknown?: boolean;
   first_run?: { base_url: string; curl?: string };
