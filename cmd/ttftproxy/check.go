@@ -116,7 +116,12 @@ func (c *checker) probe(ctx context.Context, models []string) (sse.Reply, error)
 	return reply, err
 }
 
-func onOrOff(on bool) string { return map[bool]string{false: "off", true: "on"}[on] }
+func onOrOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
+}
 
 // unquoted writes out the control characters of what the upstream said.
 func unquoted(text string) string { return strings.Trim(strconv.Quote(text), `"`) }

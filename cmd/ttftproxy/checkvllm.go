@@ -138,7 +138,7 @@ func (c *checker) advise() {
 	fmt.Fprintln(c.out, "\nTo sharpen the answer, start vLLM with these, if it lacks them:")
 	fmt.Fprintln(c.out, "  "+strings.Join(c.flags, " "))
 	if strings.HasPrefix(c.flags[0], "--otlp") {
-		fmt.Fprintln(c.out, "and in its environment:\n  "+"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf")
+		fmt.Fprintln(c.out, "and in its environment:\n  OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf")
 		if c.cfg.Admin.BearerToken != "" {
 			fmt.Fprintln(c.out, "  OTEL_EXPORTER_OTLP_TRACES_HEADERS=authorization=Bearer%20<admin.bearer_token>")
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/demo"
+	"ttftproxy/internal/replay"
 	"ttftproxy/internal/report"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -68,10 +70,7 @@ func runEngine(cmd *cobra.Command, address string, duration time.Duration) error
 	}
 	defer stop()
 	fmt.Fprintf(cmd.OutOrStdout(), "A simulated engine is at %s, with the model \"simulated\". No model runs, and its step costs are made up.\n", localURL(ln))
-	select {
-	case <-serving.Done():
-	case <-time.After(cmp.Or(duration, math.MaxInt64)):
-	}
+	replay.Sleep(serving, cmp.Or(duration, math.MaxInt64))
 	return nil
 }
 
@@ -194,6 +193,37 @@ func (s *service) printDemo(out io.Writer) {
 	}{{"inter-token latency", totals.GapIteration}, {"own TTFT", totals.GapTTFT}} {
 		if gap.Count > 0 {
 			fmt.Fprintf(out, "gap to the engine's %s: %.1f ms\n", gap.versus, 1e3*gap.Sum/float64(gap.Count))
+		}
+	}
+}
+
+const firstBurst, betweenBursts = 10 * time.Second, 40 * time.Second
+
+// demoTraffic sends three teams' steady requests, and a fourth's bursts of long prompts, until ctx ends.
+func demoTraffic(ctx context.Context, baseURL string) {
+	shared := replay.Words(rand.New(rand.NewPCG(1, 1)), 48)
+	var teams sync.WaitGroup
+	defer teams.Wait()
+	send := func(seed uint64, team string, count int, perSecond float64, words, tokens int) {
+		teams.Go(func() {
+			// Requests fail when the demo ends, and any other failure shows in its figures.
+			_ = replay.SendChats(ctx, seed, count, perSecond, func(_ int, random *rand.Rand) replay.Chat {
+				return replay.Chat{
+					BaseURL: baseURL, Team: team, Whole: team == "batch",
+					Prompt: shared + replay.Words(random, words+random.IntN(words)), MaxTokens: tokens + random.IntN(tokens),
+				}
+			})
+		})
+	}
+	send(1, "chat", math.MaxInt, 3, 15, 30)
+	send(2, "agent", math.MaxInt, 0.7, 60, 50)
+	send(3, "batch", math.MaxInt, 0.3, 40, 60)
+	for seed, wait := uint64(4), firstBurst; ; seed, wait = seed+1, betweenBursts {
+		select {
+		case <-time.After(wait):
+			send(seed, "rag", 7, 2, 1200, 20)
+		case <-ctx.Done():
+			return
 		}
 	}
 }

@@ -11,10 +11,10 @@ import (
 	"ttftproxy/internal/record"
 )
 
-func TestEveryCodeHasItsWords(t *testing.T) {
+func TestEveryOutcomeHasItsWords(t *testing.T) {
 	terms, _ := web.ReadFile("web/terms.js")
 	outcomes := []string{"ok", "http_error", "stream_error", "truncated", "client_gone", "unreachable", "timeout", "refused", "shutdown", "unread"}
-	for _, code := range slices.Concat(analysis.FindingCauses(), outcomes) {
+	for _, code := range outcomes {
 		if !strings.Contains(string(terms), "\n  "+code+": [") {
 			t.Errorf("terms.js lacks %s", code)
 		}

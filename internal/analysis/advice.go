@@ -6,26 +6,27 @@ import (
 	"slices"
 
 	"ttftproxy/internal/plan"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
 )
 
 // addValues replaces advice that names a flag by a value for it, with its gain and its price, where the
 // traffic can be simulated.
 func (g *diagnosis) addValues(findings []Finding, costs *plan.Costs) {
-	namesFlag := func(f Finding) bool { return f.flag != "" }
-	if !slices.ContainsFunc(findings, namesFlag) {
+	if !slices.ContainsFunc(findings, func(f Finding) bool { return f.flag != "" }) {
 		return
 	}
 	advisor := plan.NewAdvisor(g.Selection, costs)
+	if advisor == nil {
+		return
+	}
 	for i := range findings {
 		f := &findings[i]
-		switch everyone := (plan.Party{Name: "all requests", Has: func(*store.Row) bool { return true }}); {
-		case advisor == nil || !namesFlag(*f):
-			continue
-		case f.flag == plan.LongPrefill:
+		switch f.flag {
+		case plan.LongPrefill:
 			f.Advice = advisor.ShorterSteps(g.victimsAndSenders(f))
-		default:
-			f.Advice = advisor.MoreSequences(everyone, everyone)
+		case plan.MaxSequences:
+			f.Advice = advisor.MoreSequences()
 		}
 		if f.Advice != nil {
 			f.Try = adviceText(f.Advice)
@@ -68,4 +69,73 @@ func adviceText(a *plan.Advice) string {
 		text += ", and " + effect(a.Price)
 	}
 	return text + "."
+}
+
+// flagFor returns the flag that a cause's advice is to set, if a value for it can be simulated.
+func (g *diagnosis) flagFor(c cause) string {
+	switch t := &g.causes[c]; {
+	case c == prefillStalls && t.shortPrompts <= t.total()/2:
+		return plan.LongPrefill
+	case c == queueing && !(g.deferredShare() > 0.5) && !g.matters(slowDecode) && !g.matters(kvPressure):
+		return plan.MaxSequences
+	default:
+		return ""
+	}
+}
+
+// advise says what to try. It knows of the other findings, so that no advice undoes another.
+func (g *diagnosis) advise(c cause) string {
+	const addReplica = "Add a replica: "
+	needsRoom := g.matters(queueing) || g.matters(kvPressure)
+	switch c {
+	case coldPrefixCache:
+		return "Send the common prefixes once before taking traffic. In a benchmark, give each run its own --seed, or the second only measures the cache."
+	case coldStart:
+		return "Send a warm-up request before the replica is marked ready."
+	case longPrompts:
+		return "Put what prompts share at their start, so that the prefix cache serves it."
+	case prefillStalls:
+		if g.flagFor(c) != plan.LongPrefill {
+			return addReplica + "the prompts are short, and too many at once."
+		}
+		return g.dialect.Advice.SplitLongPrompts
+	case queueing:
+		switch {
+		case g.deferredShare() > 0.5:
+			return g.dialect.Advice.DeferredWaits
+		case g.flagFor(c) != plan.MaxSequences:
+			return addReplica + "this one has no room for more sequences."
+		}
+		return g.dialect.Advice.MoreSequences
+	case kvPressure:
+		return g.dialect.Advice.MoreKV
+	case slowDecode:
+		const orAccept = " If this pace is fine for you, say so with --slo tpot=."
+		if needsRoom {
+			return addReplica + "smaller steps would lengthen the queue." + orAccept
+		}
+		return g.dialect.Advice.FewerSequences + orAccept
+	case apiServer:
+		return g.dialect.Advice.MoreAPIServers
+	case withheldOutput:
+		if g.reasoningWasHidden() {
+			return g.dialect.Advice.HiddenReasoning
+		}
+		return "Send tools only in the requests that need them: the tool parser holds a call until it has read the name."
+	case slowClients:
+		return "Look at those clients and what lies between: their records say how long each blocked, and its round trip."
+	case proxyOverload:
+		return "Give the proxy more CPU, and remove any CPU limit that throttles it."
+	case adapterLoad:
+		return g.dialect.Advice.LoadAdapters
+	case lowThroughput:
+		return "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled."
+	case stuck:
+		return "Look at " + g.dialect.Name + "'s log, and at whether its counters still move. If they do not, restart it."
+	default:
+		if 2*g.failed[record.ClientGone] > g.causes[c].requests {
+			return "Most clients left before any token: see whether their timeout is shorter than these requests take."
+		}
+		return "Look up their status in the records, and their time in " + g.dialect.Name + "'s log."
+	}
 }

@@ -233,19 +233,3 @@ func (c *Comparison) needs(times float64) {
 		c.Explanation += " Far fewer do if both runs replay one file, or with --costs."
 	}
 }
-
-// explainPhase says where in a request the change is.
-func (c *Comparison) explainPhase(moved *Metric) {
-	if len(c.Phases) > 0 {
-		c.Phase = c.Phases[0].Name
-	}
-	switch ttft := find(c.Metrics, "ttft"); {
-	case moved == nil || ttft == nil:
-	case math.Abs(ttft.Change) > c.Threshold && ttft.Change*moved.Change > 0 && len(c.Phases) > 0:
-		phase := c.Phases[max(0, slices.IndexFunc(c.Phases, func(p PhaseChange) bool { return p.Change*moved.Change > 0 }))]
-		c.Phase = phase.Name
-		c.Explanation += fmt.Sprintf(" The phase of TTFT that moved most is %s, by %+.1f ms.", phase.Name, phase.Change)
-	case moved.Name != "ttft" && moved.Name != "ttft_p99":
-		c.Phase = "decode"
-	}
-}

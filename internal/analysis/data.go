@@ -14,12 +14,10 @@ type data struct {
 	*store.Selection
 	intervals store.Intervals // those of the selected requests
 	dialect   *engine.Dialect // of all its servers, or else Other
-	advice    engine.Advice
 }
 
 func newData(t *store.Selection) *data {
-	dialect := commonDialect(t.SelectedServers())
-	return &data{Selection: t, intervals: t.Intervals(), dialect: dialect, advice: dialect.Advice}
+	return &data{Selection: t, intervals: t.Intervals(), dialect: commonDialect(t.SelectedServers())}
 }
 
 func commonDialect(servers []*store.Server) *engine.Dialect {
@@ -34,11 +32,6 @@ func commonDialect(servers []*store.Server) *engine.Dialect {
 	return common
 }
 
-// intervalAt returns what a request's engine said of the time, or nil.
-func (d *data) intervalAt(r *store.Row, at float64) *store.Interval {
-	return d.Server(r).IntervalAt(at)
-}
-
 // byServer splits requests by the server that they went to.
 func (d *data) byServer(rows store.Rows) map[*store.Server]store.Rows {
 	if len(d.Servers) == 1 {
@@ -51,16 +44,20 @@ func (d *data) byServer(rows store.Rows) map[*store.Server]store.Rows {
 	return split
 }
 
+// ended includes the requests that have no rows any more.
+func (d *data) ended() int { return len(d.Rows) + d.Older.Ended }
+
 // share is the part of the streams that have a figure.
 func (d *data) share(of func(*store.Row) stats.Value) float64 {
-	var have, streams float64
-	for _, r := range d.Rows {
-		if r.TTFT.Known() {
-			streams++
-			if of(r).Known() {
-				have++
-			}
+	return d.count(func(r *store.Row) bool { return r.TTFT.Known() && of(r).Known() }) / d.Rows.Average(store.TTFT).Weight
+}
+
+// count is how many of the requests that have ended are of some sort.
+func (d *data) count(is func(*store.Row) bool) (n float64) {
+	for _, r := range d.Rows.Each() {
+		if is(r) {
+			n++
 		}
 	}
-	return have / streams
+	return n
 }

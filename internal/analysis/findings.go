@@ -67,15 +67,13 @@ func newDiagnosis(d *data, targets Targets) *diagnosis {
 		meanPrompt: d.promptTokens().Mean(), longDuration: d.All.Quantile(0.99, store.EndToEnd),
 		tokenPrice: d.All.Quantile(0.5, func(r *store.Row) stats.Value { return r.Causes.Own / max(1, d.Uncached(r)) }),
 	}
+	for c := range g.causes {
+		g.causes[c].blame = newBlame()
+	}
 	for _, r := range d.All {
 		g.longest = max(g.longest, r.Duration.Or(0))
 	}
 	return g
-}
-
-// openBetween returns requests among which are all that were open between two times.
-func (g *diagnosis) openBetween(from, to float64) store.Rows {
-	return g.All.StartedBetween(from-g.longest-1, to)
 }
 
 // findings ranks the causes that matter. tailFrom is the TTFT from which a request is among the slowest.
@@ -114,8 +112,6 @@ func (g *diagnosis) addOlder() {
 		}
 	}
 }
-
-func (g *diagnosis) ended() int { return len(g.Rows) + g.Older.Ended }
 
 func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 	g.ttft.Add(r.TTFT)
@@ -180,4 +176,30 @@ func (g *diagnosis) matters(c cause) bool {
 	return t.ttft >= max(0.15*g.ttft.Sum, 15*g.ttft.Weight, 1) ||
 		t.tail >= max(g.tail.Sum/3, 250*g.tail.Weight, 1) ||
 		t.later >= max(0.05*g.duration.Sum, 1)
+}
+
+// Explained counts the streams of whose TTFT the ledger left no more than a tenth, or 10 ms, unexplained.
+// The loading of an adapter is an explanation.
+type Explained struct {
+	Requests int     `json:"requests"`
+	Streams  int     `json:"streams"` // that have a TTFT
+	Share    float64 `json:"share"`
+}
+
+func (g *diagnosis) explained() *Explained {
+	var e Explained
+	for _, r := range g.Rows.Each() {
+		if r.TTFT.Known() {
+			e.Streams++
+		}
+		loading := stats.Value(g.norms[g.Server(r)].adapterLoads.between(r.Headers(), r.Chunk()))
+		if r.Explained() && r.Causes.Unexplained-loading <= max(10, r.TTFT/10) {
+			e.Requests++
+		}
+	}
+	if e.Streams == 0 {
+		return nil
+	}
+	e.Share = stats.Round(float64(e.Requests) / float64(e.Streams))
+	return &e
 }

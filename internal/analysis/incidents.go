@@ -134,8 +134,7 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 		until = max(until, firstTokenOrEnd(r))
 	}
 	main := cause(slices.Index(totals[:], slices.Max(totals[:])))
-	var b blame
-	var sufferers parties
+	b, sufferers := newBlame(), parties{}
 	for i, r := range victims {
 		sufferers.add(g.senders, r, float64(g.waited(r)))
 		if ms := losses[i].ttft[main]; ms > 0 {
@@ -148,7 +147,7 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 		Victims: len(victims), SufferedBy: sufferers.list(), TTFT: *ttfts.Summary(), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
 	}
 	if totals[main] < victims.Average(g.waited).Sum/5 {
-		in.Cause, in.CausedBy, in.Culprits = unknownCause, []Party{}, nil
+		in.Cause, in.CausedBy, in.Culprits = "unknown", []Party{}, nil
 	}
 	if len(g.Servers) > 1 {
 		in.Instance = n.Instance

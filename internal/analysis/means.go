@@ -26,11 +26,11 @@ var figures = []figure{
 // speculative decoding and --stream-interval lengthen them, and slow nothing down.
 func (r runs) metrics(threshold, alpha float64) []Metric {
 	metrics := []Metric{}
+	change := r.changeByKind
+	if r.paired {
+		change = r.changeOfPairs
+	}
 	for _, f := range figures {
-		change := r.changeByKind
-		if r.paired {
-			change = r.changeOfPairs
-		}
 		if before, after, low, high := change(f, alpha); before > 0 && after > 0 {
 			m := judge(f.name, before, after, low, high, threshold)
 			m.ForInformation = f.name == "itl" || (f.name == "tpot" && r.chunksChanged())
@@ -50,14 +50,9 @@ func (r runs) metrics(threshold, alpha float64) []Metric {
 // chunksChanged reports whether TPOT is mostly the gap between chunks, of which a reply now has more or fewer.
 func (r runs) chunksChanged() bool {
 	chunks := func(r *store.Row) stats.Value { return r.ITLCount.If(r.TPOT) }
-	uncounted := func(r *store.Row) stats.Value {
-		if r.CountedInChunks {
-			return stats.Value(1).If(r.TPOT)
-		}
-		return stats.Value(0).If(r.TPOT)
-	}
+	uncounted := func(rows store.Rows) float64 { return float64(rows.InChunks()) / rows.Average(store.TPOT).Weight }
 	before, after := r.rows[0].Average(chunks).Mean(), r.rows[1].Average(chunks).Mean()
-	return max(r.rows[0].Average(uncounted).Mean(), r.rows[1].Average(uncounted).Mean()) > 0.25 && max(before, after) > 1.25*min(before, after)
+	return max(uncounted(r.rows[0]), uncounted(r.rows[1])) > 0.25 && max(before, after) > 1.25*min(before, after)
 }
 
 // changeOfPairs is free of all that the two requests of a pair have in common: their size, and who came before them.
@@ -104,7 +99,7 @@ func (r runs) changeByKind(f figure, alpha float64) (before, after, low, high fl
 	}
 	low, high = math.NaN(), math.NaN()
 	if min(estimates[0].Count, estimates[1].Count) >= leastToJudge {
-		_, low, high = stats.Change(estimates[0], estimates[1], alpha)
+		low, high = stats.Change(estimates[0], estimates[1], alpha)
 	}
 	return means[0].Mean(), means[1].Mean(), low, high
 }

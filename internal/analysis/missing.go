@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -37,13 +38,13 @@ func (d *data) missing() (missing []Missing) {
 	add(d.dialect.Ledger && ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
 		"whose prompt each request waited for", "let the proxy read the engine's metrics, and give it a few seconds of streams; the first release kept no ledger")
 	add(ledger >= 0.5 && len(d.LabelNames()) == 0, "who sent each request", "start the proxy with a label, such as --label team=X-Team")
-	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[record.Prefill] }) < 0.5, "each request's queue and prefill time", d.how(d.advice.RequestTimings))
+	add(ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Phases[record.Prefill] }) < 0.5, "each request's queue and prefill time", d.how(d.dialect.Advice.RequestTimings))
 	usage := d.share(func(r *store.Row) stats.Value { return r.Prompt })
-	add(usage < 0.5, "token counts; output was counted in chunks", d.how(d.advice.TokenCounts))
+	add(usage < 0.5, "token counts; output was counted in chunks", d.how(d.dialect.Advice.TokenCounts))
 	// vLLM may leave out a count of zero, so none is missing if nothing was cached. Without usage, nothing shows whether the flag is set.
 	noneCached := d.All.Average(func(r *store.Row) stats.Value { return r.Cached }).Weight == 0
-	add(usage > 0 && noneCached && d.engineHits().Mean() != 0, "each request's cached tokens", d.advice.CachedTokenCounts)
-	add(len(d.intervals) == 0, d.dialect.Name+"'s queue, cache and means", d.advice.Metrics)
+	add(usage > 0 && noneCached && d.engineHits().Mean() != 0, "each request's cached tokens", d.dialect.Advice.CachedTokenCounts)
+	add(len(d.intervals) == 0, d.dialect.Name+"'s queue, cache and means", d.dialect.Advice.Metrics)
 	if len(doubts) > 0 && d.dialect.Ledger {
 		reason := slices.MaxFunc(slices.Sorted(maps.Keys(doubts)), func(a, b string) int { return doubts[a] - doubts[b] })
 		add(d.share(func(r *store.Row) stats.Value { return r.Phases[record.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/step-clock.md")
@@ -59,4 +60,30 @@ func (d *data) how(ways engine.Ways) (shortest string) {
 		}
 	}
 	return shortest
+}
+
+// ClockReason says why the step clock has no figure for a request.
+func ClockReason(code string) string {
+	return cmp.Or(map[string]string{
+		record.Unchecked:      "the engine's metrics could not be read, so it is not known how many engines there are",
+		record.SeveralEngines: "it could not be told which engine it ran on",
+		record.Mismatch:       "the engine counted other steps than the streams showed",
+		record.IdleEngine:     "the engine was idle, with no step to wait for",
+		record.Blurred:        "the API server was too busy for the steps to be told apart",
+		record.NoTicks:        "no other stream was there to show the steps",
+		record.NearBoundary:   "it came too near the end of a step to tell which one it caught",
+		record.ProxyLate:      "the proxy itself was behind",
+		record.OtherEngine:    "steps are read only from the streams of vLLM and llama.cpp",
+	}[code], "its steps were not seen")
+}
+
+// UnreadReason says why a reply was not read, and how to have it read.
+func UnreadReason(code string) Missing {
+	return cmp.Or(map[string]Missing{
+		"compressed":       {"it was compressed in a way that the proxy cannot undo", "have the upstream send it plain, or in gzip"},
+		"memory":           {"the proxy was short of memory", "raise limits.memory"},
+		"event_too_large":  {"an event was too large", "raise limits.event_size"},
+		"bad_event":        {"an event was not JSON", "see what the upstream sends"},
+		"too_many_choices": {"it had over 4,096 choices", "ask for fewer"},
+	}[code], Missing{"measuring it failed", "see the proxy's log"})
 }

@@ -60,15 +60,12 @@ func (d *data) findNorms() map[*store.Server]*norms {
 // usualStep asks the ledger first. Without one, a gap between deltas may be several steps, and vLLM's
 // own mean includes prompt work, so the shorter is nearer.
 func usualStep(server *store.Server, rows store.Rows) float64 {
-	var plain []float64
+	var plain stats.Times
 	for _, p := range server.Pages {
-		if p.Plain.Known() {
-			plain = append(plain, float64(p.Plain))
-		}
+		plain.Add(p.Plain)
 	}
-	if len(plain) > 0 {
-		slices.Sort(plain)
-		return stats.Quantile(plain, 0.5)
+	if median := plain.Quantile(0.5); !math.IsNaN(median) {
+		return median
 	}
 	edge := stats.Value(rows.Quantile(0.5, func(r *store.Row) stats.Value { return r.ITLMedian }))
 	own := stats.Value(server.Between(math.Inf(-1), math.Inf(1)).Average(func(in *store.Interval) stats.Average { return in.ITL }).Mean())
@@ -165,18 +162,17 @@ func (n *norms) firstOfEachAdapter(d *data, rows store.Rows) (firsts store.Rows)
 // needs for as many sequences, or more.
 func (n *norms) findSlowSteps() {
 	class := func(p store.Page) int { return int(2 * math.Log2(max(1, p.Sequences.Or(1)))) }
-	var byClass [64][]float64
+	var byClass [64]stats.Times
 	for _, p := range n.Pages {
 		if p.Plain.Known() && class(p) < len(byClass) {
-			byClass[class(p)] = append(byClass[class(p)], float64(p.Plain))
+			byClass[class(p)].Add(p.Plain)
 		}
 	}
 	var usual [len(byClass)]float64
 	least := math.Inf(1)
 	for c, lengths := range slices.Backward(byClass[:]) {
-		if len(lengths) >= 3 {
-			slices.Sort(lengths)
-			least = min(least, stats.Quantile(lengths, 0.25))
+		if lengths.Average().Weight >= 3 {
+			least = min(least, lengths.Quantile(0.25))
 		}
 		usual[c] = least
 	}

@@ -29,15 +29,12 @@ type Culprit struct {
 type parties map[string]*Party
 
 // add takes a request, or nil for one that is not in the records.
-func (p *parties) add(senders store.Senders, r *store.Row, ms float64) {
-	if *p == nil {
-		*p = parties{}
-	}
+func (p parties) add(senders store.Senders, r *store.Row, ms float64) {
 	key := senders.Key(r)
-	if (*p)[key] == nil {
-		(*p)[key] = &Party{Labels: senders.Of(r)}
+	if p[key] == nil {
+		p[key] = &Party{Labels: senders.Of(r)}
 	}
-	(*p)[key].Share += ms
+	p[key].Share += ms
 }
 
 // list returns the largest parties first.
@@ -64,6 +61,10 @@ type blame struct {
 	loads            map[loader]bool             // of adapters, that held a victim up
 }
 
+func newBlame() blame {
+	return blame{parties{}, parties{}, map[*store.Row]float64{}, map[*store.Server]*timeline{}, map[loader]bool{}}
+}
+
 // add takes a request's loss to a cause.
 func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	b.victims.add(g.senders, r, ms)
@@ -73,9 +74,6 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	case adapterLoad:
 		b.addLoads(g, r)
 	case queueing, kvPressure, slowDecode:
-		if b.waiting == nil {
-			b.waiting = map[*store.Server]*timeline{}
-		}
 		server := g.Server(r)
 		b.waiting[server] = cmp.Or(b.waiting[server], new(timeline))
 		if c == slowDecode || !r.TTFT.Known() {
@@ -90,9 +88,6 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 }
 
 func (b *blame) addLoads(g *diagnosis, r *store.Row) {
-	if b.loads == nil {
-		b.loads = map[loader]bool{}
-	}
 	for _, l := range g.norms[g.Server(r)].loaders {
 		if overlap := min(l.To, r.End()) - max(l.From, r.Start); overlap > 0 {
 			b.loads[l] = true
@@ -120,9 +115,6 @@ func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 // addCulprit keeps to bounded memory by dropping the lesser half. One prompt's victims come together.
 func (b *blame) addCulprit(culprit *store.Row, ms float64) {
 	const kept = 1 << 12
-	if b.culprits == nil {
-		b.culprits = map[*store.Row]float64{}
-	}
 	if len(b.culprits) >= kept {
 		middle := slices.Sorted(maps.Values(b.culprits))[kept/2]
 		maps.DeleteFunc(b.culprits, func(_ *store.Row, ms float64) bool { return ms <= middle })
@@ -134,7 +126,7 @@ func (b *blame) addCulprit(culprit *store.Row, ms float64) {
 func (b *blame) causedBy(g *diagnosis) []Party {
 	for server, waiting := range b.waiting {
 		from, to := waiting.span()
-		for _, r := range g.openBetween(from, to).Each() {
+		for _, r := range g.All.StartedBetween(from-g.longest-1, to).Each() { // among them are all that were open then
 			if g.Server(r) == server {
 				b.causers.add(g.senders, r, waiting.between(r.Chunk(), r.End()))
 			}
@@ -149,4 +141,59 @@ func (b *blame) worstCulprits() (worst []Culprit) {
 	}
 	slices.SortFunc(worst, func(a, b Culprit) int { return cmp.Or(cmp.Compare(b.Ms, a.Ms), cmp.Compare(a.ID, b.ID)) })
 	return worst[:min(len(worst), listedCulprits)]
+}
+
+const listedDelays = 20
+
+// Delay is how long one sender's streams waited for another's prompts, which may be its own.
+type Delay struct {
+	// By and To are as in a Party. By is nil for prompts that are not in the records.
+	By      map[string]string `json:"by"`
+	To      map[string]string `json:"to"`
+	Ms      float64           `json:"ms"`
+	Streams int               `json:"streams"`
+	Worst   string            `json:"worst,omitempty"` // the timing id of the prompt that one of them waited for longest
+
+	longest stats.Value
+	last    *store.Row
+}
+
+// Delays says who delays whom among the selected streams, the longest first. Each names only the five
+// prompts that it waited for longest.
+func Delays(t *store.Selection) []Delay {
+	type pair struct {
+		by, to  string
+		unknown bool
+	}
+	senders := t.Senders()
+	places, delays := map[pair]int{}, []Delay{}
+	for _, victim := range t.WithRunning().Each() {
+		for _, w := range t.Waits(victim) {
+			culprit := t.Culprit(w)
+			pair := pair{senders.Key(culprit), senders.Key(victim), culprit == nil}
+			if _, known := places[pair]; !known {
+				d := Delay{To: senders.Of(victim)}
+				if culprit != nil {
+					d.By = senders.Of(culprit)
+				}
+				places[pair], delays = len(delays), append(delays, d)
+			}
+			if !t.Shows(culprit) {
+				culprit = nil
+			}
+			delays[places[pair]].add(victim, culprit, w.Ms)
+		}
+	}
+	slices.SortStableFunc(delays, func(a, b Delay) int { return cmp.Compare(b.Ms, a.Ms) })
+	return delays[:min(len(delays), listedDelays)]
+}
+
+func (d *Delay) add(victim, culprit *store.Row, ms stats.Value) {
+	d.Ms = stats.Round(d.Ms + float64(ms))
+	if victim != d.last {
+		d.last, d.Streams = victim, d.Streams+1
+	}
+	if culprit != nil && ms > d.longest {
+		d.longest, d.Worst = ms, culprit.ID.String()
+	}
 }

@@ -33,7 +33,7 @@ func CompareCosts(first, second *store.Selection, threshold float64) *Comparison
 			return plan.Price(work, func(w model.Work) float64 { return cost(m, w) }) / float64(len(work))
 		}
 		a, b := before.Estimate(mean), after.Estimate(mean)
-		_, low, high := stats.Change(a, b, alpha)
+		low, high := stats.Change(a, b, alpha)
 		return judge(name, a.Mean, b.Mean, low, high, threshold)
 	}
 	c.Metrics = []Metric{
@@ -64,7 +64,7 @@ func sorted(samples []model.Sample, by func(model.Sample) float64) (values []flo
 // warnOfLoads is for loads that are far apart. On a GPU, what a prompt adds to a step depends on what else is in it.
 func (c *Comparison) warnOfLoads(before, after *plan.Costs) {
 	const farApart = 24 // sequences
-	if a, b := model.Median(sorted(before.Prompts, sequences)), model.Median(sorted(after.Prompts, sequences)); math.Abs(a-b) >= farApart {
+	if a, b := model.MedianOf(before.Prompts, sequences), model.MedianOf(after.Prompts, sequences); math.Abs(a-b) >= farApart {
 		c.warn("prompts ran beside %.0f sequences before and %.0f after, which on a GPU can itself change their cost by 20%%", a, b)
 	}
 }

@@ -24,9 +24,9 @@ func (r runs) tail(name string, of func(*store.Row) stats.Value, threshold, alph
 		return m, false
 	}
 	m = judge(name, before, after, math.NaN(), math.NaN(), threshold)
-	slow := r.slowEvents(of, stats.Value(math.Sqrt(before*after)))
+	level := stats.Value(math.Sqrt(before * after))
+	slow, chance := r.slowEvents(of, level), r.chanceOfAfter(of, level, counts)
 	all, limit := slow[0]+slow[1], 1+tailFactor*threshold/100
-	chance := r.chanceOfAfter(of, stats.Value(math.Sqrt(before*after)), counts)
 	switch {
 	case after > limit*before && stats.AtLeast(slow[1], all, chance) < alpha/2:
 		m.Verdict = Regression
@@ -49,7 +49,8 @@ func (r runs) chanceOfAfter(of func(*store.Row) stats.Value, level stats.Value, 
 	kinds := map[string]tally{}
 	r.each(figure{of: of, weight: unweighted}, func(side int, kind string, value, _ float64) {
 		t := kinds[kind]
-		if t.all, t.after = t.all+1, t.after+float64(side); stats.Value(value) > level {
+		t.all, t.after = t.all+1, t.after+float64(side)
+		if stats.Value(value) > level {
 			t.slow++
 		}
 		kinds[kind] = t
@@ -89,26 +90,24 @@ type Failures struct {
 	Verdict string  `json:"verdict"`
 }
 
+func endedEarly(r *store.Row) bool { return r.Failed || r.Aborted }
+
+func failed(r *store.Row) bool {
+	return r.Failed || (r.Aborted && r.Stream && !r.HadChunk && !r.Opaque && r.Duration >= patientClient)
+}
+
 func compareFailures(before, after *data) Failures {
-	var failed, ended [2]int
-	for side, d := range []*data{before, after} {
-		for _, r := range d.Rows {
-			if r.Failed || r.Aborted {
-				ended[side]++
-			}
-			if r.Failed || (r.Aborted && r.Stream && !r.HadChunk && !r.Opaque && r.Duration >= patientClient) {
-				failed[side]++
-			}
-		}
-	}
 	a, b := float64(len(before.Rows)), float64(len(after.Rows))
-	f := Failures{Before: stats.Round(float64(failed[0]) / a), After: stats.Round(float64(failed[1]) / b), Verdict: NoChange}
-	rose := func(counts [2]int) float64 { return stats.AtLeast(counts[1], counts[0]+counts[1], b/(a+b)) }
+	f := Failures{Before: stats.Round(before.count(failed) / a), After: stats.Round(after.count(failed) / b), Verdict: NoChange}
+	// byChance is how likely so many of a sort of request are to be on the second side if nothing has changed.
+	byChance := func(is func(*store.Row) bool) float64 {
+		return stats.AtLeast(int(after.count(is)), int(before.count(is)+after.count(is)), b/(a+b))
+	}
 	switch {
-	case f.After-f.Before >= leastFailures && rose(failed) < alpha:
+	case f.After-f.Before >= leastFailures && byChance(failed) < alpha:
 		f.Verdict = Regression
-	case f.After-f.Before > 0.05, f.After-f.Before >= leastFailures && rose(failed) < 6*alpha,
-		float64(ended[1])/b-float64(ended[0])/a > 0.05 && rose(ended) < alpha:
+	case f.After-f.Before > 0.05, f.After-f.Before >= leastFailures && byChance(failed) < 6*alpha,
+		after.count(endedEarly)/b-before.count(endedEarly)/a > 0.05 && byChance(endedEarly) < alpha:
 		f.Verdict = Inconclusive
 	}
 	return f

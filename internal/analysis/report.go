@@ -123,19 +123,16 @@ func (r *Report) addParts(d *data, all Summary, tail float64) {
 // addLatencies sets vLLM's own means beside the edge's, and says when they are of other requests.
 func (r *Report) addLatencies(d *data, summary Summary) {
 	own, name := d.intervals, d.dialect.Name
-	covered := d.Rows.Average(func(row *store.Row) stats.Value {
-		if d.intervalAt(row, row.Chunk()) == nil && d.intervalAt(row, row.End()) == nil {
-			return 0
-		}
-		return 1
+	ended := float64(d.ended())
+	covered := d.count(func(row *store.Row) bool {
+		return d.Server(row).IntervalAt(row.Chunk()) != nil || d.Server(row).IntervalAt(row.End()) != nil
 	})
-	covered.Weight += float64(d.Older.Ended)
 	counted := own.Average(func(in *store.Interval) stats.Average { return in.TTFT }).Weight
 	switch ours := float64(summary.Requests); {
 	case counted == 0:
-	case covered.Mean() < 0.8 && covered.Weight-covered.Sum > 20:
+	case covered/ended < 0.8 && ended-covered > 20:
 		own = nil
-		r.warn("%s's means are left out: its figures cover the time of only %.0f%% of these requests", name, 100*covered.Mean())
+		r.warn("%s's means are left out: its figures cover the time of only %.0f%% of these requests", name, 100*(covered/ended))
 	case (len(d.Query.Where) > 0 || d.Query.Outcome != "") && len(d.Rows) < len(d.All) && d.Query.Where[store.ByInstance] == "":
 		r.warn("%s's own figures are for all models and labels: its metrics do not tell them apart", name)
 	case counted > 1.25*ours+10 && !d.Query.Until.IsZero() && len(d.All.StartedBetween(store.Millis(d.Query.Until), math.Inf(1))) > 0:

@@ -3,6 +3,7 @@ package analysis
 import (
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -171,5 +172,17 @@ func TestHiddenReasoningIsNotBlamedOnTools(t *testing.T) {
 	d := run(1, 100, func(_ int, m *made) { m.phases["withheld"], m.hidden = 1000, new(50) })
 	if f := Analyze(d, Targets{}).Findings[0]; !strings.Contains(f.Summary, "hidden reasoning") || strings.Contains(f.Try, "tool") {
 		t.Errorf("%+v", f)
+	}
+}
+
+func TestThePageHasWordsForEveryCause(t *testing.T) {
+	terms, err := os.ReadFile("../admin/web/terms.js")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, code := range append(causeNames[:], "unknown") {
+		if !strings.Contains(string(terms), "\n  "+code+": [") {
+			t.Errorf("terms.js lacks %s", code)
+		}
 	}
 }

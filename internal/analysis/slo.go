@@ -41,7 +41,14 @@ func NewTargets(given []plan.Target) Targets {
 			}
 			slo = &t.Exceptions[len(t.Exceptions)-1].SLO
 		}
-		*slo = slo.with(map[plan.Latency]SLO{plan.TTFT: {TTFT: target.Limit}, plan.TPOT: {TPOT: target.Limit}, plan.E2E: {E2E: target.Limit}}[target.Latency])
+		switch target.Latency {
+		case plan.TTFT:
+			slo.TTFT = target.Limit
+		case plan.TPOT:
+			slo.TPOT = target.Limit
+		case plan.E2E:
+			slo.E2E = target.Limit
+		}
 	}
 	return t
 }
@@ -83,10 +90,11 @@ func (d *data) goodput(targets Targets, seconds float64, groupOf func(*store.Row
 		if groups[group] == nil {
 			groups[group] = &Goodput{SLO: targets.All, Exceptions: targets.Exceptions}
 		}
-		if judged, met := targets.of(d.Table, r).judge(r); judged && met {
-			groups[group].Judged, groups[group].Met = groups[group].Judged+1, groups[group].Met+1
-		} else if judged {
+		if judged, met := targets.of(d.Table, r).judge(r); judged {
 			groups[group].Judged++
+			if met {
+				groups[group].Met++
+			}
 		}
 	}
 	for _, g := range groups {

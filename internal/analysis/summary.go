@@ -108,3 +108,22 @@ func WaitingOf(running []*record.Request, q store.Query) (w Waiting) {
 	}
 	return w
 }
+
+// Group is the requests with one value of a label. The value is empty for those that have none.
+type Group struct {
+	Value string `json:"value"`
+	Summary
+	Goodput *Goodput `json:"goodput,omitempty"`
+}
+
+func (d *data) groups(targets Targets, seconds float64) map[string][]Group {
+	all := map[string][]Group{}
+	for _, name := range d.GroupNames() {
+		groups := d.By(name)
+		goodput := d.goodput(targets, seconds, func(r *store.Row) string { return groups.Of(d.Value(r, name)) })
+		for _, value := range groups.Values {
+			all[name] = append(all[name], Group{value, Summarize(groups.Tallies[value]), goodput[value]})
+		}
+	}
+	return all
+}

@@ -25,6 +25,9 @@ func (t *timeline) add(from, to, share float64) {
 }
 
 func (t *timeline) seal() {
+	if t.sealed {
+		return
+	}
 	budget.SortFunc(t.changes, func(a, b change) int { return cmp.Compare(a.at, b.at) })
 	var sum float64
 	for i := range t.changes {
@@ -44,9 +47,7 @@ func (t *timeline) seal() {
 
 // between is the time that counts between two instants.
 func (t *timeline) between(from, to float64) float64 {
-	if !t.sealed {
-		t.seal()
-	}
+	t.seal()
 	upTo := func(at float64) float64 {
 		i := sort.Search(len(t.changes), func(i int) bool { return t.changes[i].at > at }) - 1
 		if i < 0 {
@@ -59,9 +60,7 @@ func (t *timeline) between(from, to float64) float64 {
 
 // span is from the first stretch's start to the last one's end.
 func (t *timeline) span() (from, to float64) {
-	if !t.sealed {
-		t.seal()
-	}
+	t.seal()
 	if len(t.changes) == 0 {
 		return 0, 0
 	}

@@ -1,13 +1,13 @@
 package analysis
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strings"
 
-	"ttftproxy/internal/plan"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -127,7 +127,10 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		s.say("%.0f requests each lost %.0f ms of TTFT inside the proxy.", requests, each("lost_ms"))
 		s.say("Their events waited %.1f ms for it on average.", number{"proxy_delay_ms", t.proxyLag.Mean()})
 	case adapterLoad:
-		loads := g.adapterLoads()
+		var loads stats.Average
+		for l := range t.loads {
+			loads.Add(stats.Value(l.Unexplained))
+		}
 		s.say("The engine stood still %.0f times, for %.0f ms each, at the first request to an adapter. That held up %.0f requests.",
 			number{"loads", loads.Weight}, number{"load_ms", loads.Mean()}, requests)
 	case lowThroughput:
@@ -155,13 +158,6 @@ func (g *diagnosis) reasoningWasHidden() bool {
 	return 2*t.hiddenReasoning > t.requests
 }
 
-func (g *diagnosis) adapterLoads() (loads stats.Average) {
-	for l := range g.causes[adapterLoad].loads {
-		loads.Add(stats.Value(l.Unexplained))
-	}
-	return loads
-}
-
 func (g *diagnosis) describeFailures(s *statement) {
 	s.say("%.0f of %.0f requests failed:", number{"requests", float64(g.causes[failures].requests)}, number{"all_requests", float64(g.ended())})
 	for _, outcome := range slices.Sorted(maps.Keys(g.failed)) {
@@ -170,71 +166,16 @@ func (g *diagnosis) describeFailures(s *statement) {
 	s.text = strings.TrimSuffix(s.text, ",") + "."
 }
 
-// flagFor returns the flag that a cause's advice is to set, if a value for it can be simulated.
-func (g *diagnosis) flagFor(c cause) string {
-	switch t := &g.causes[c]; {
-	case c == prefillStalls && t.shortPrompts <= t.total()/2:
-		return plan.LongPrefill
-	case c == queueing && !(g.deferredShare() > 0.5) && !g.matters(slowDecode) && !g.matters(kvPressure):
-		return plan.MaxSequences
-	default:
-		return ""
-	}
-}
-
-// advise says what to try. It knows of the other findings, so that no advice undoes another.
-func (g *diagnosis) advise(c cause) string {
-	const addReplica = "Add a replica: "
-	needsRoom := g.matters(queueing) || g.matters(kvPressure)
-	switch c {
-	case coldPrefixCache:
-		return "Send the common prefixes once before taking traffic. In a benchmark, give each run its own --seed, or the second only measures the cache."
-	case coldStart:
-		return "Send a warm-up request before the replica is marked ready."
-	case longPrompts:
-		return "Put what prompts share at their start, so that the prefix cache serves it."
-	case prefillStalls:
-		if g.flagFor(c) != plan.LongPrefill {
-			return addReplica + "the prompts are short, and too many at once."
-		}
-		return g.advice.SplitLongPrompts
-	case queueing:
-		switch {
-		case g.deferredShare() > 0.5:
-			return g.advice.DeferredWaits
-		case g.flagFor(c) != plan.MaxSequences:
-			return addReplica + "this one has no room for more sequences."
-		}
-		return g.advice.MoreSequences
-	case kvPressure:
-		return g.advice.MoreKV
-	case slowDecode:
-		const orAccept = " If this pace is fine for you, say so with --slo tpot=."
-		if needsRoom {
-			return addReplica + "smaller steps would lengthen the queue." + orAccept
-		}
-		return g.advice.FewerSequences + orAccept
-	case apiServer:
-		return g.advice.MoreAPIServers
-	case withheldOutput:
-		if g.reasoningWasHidden() {
-			return g.advice.HiddenReasoning
-		}
-		return "Send tools only in the requests that need them: the tool parser holds a call until it has read the name."
-	case slowClients:
-		return "Look at those clients and what lies between: their records say how long each blocked, and its round trip."
-	case proxyOverload:
-		return "Give the proxy more CPU, and remove any CPU limit that throttles it."
-	case adapterLoad:
-		return g.advice.LoadAdapters
-	case lowThroughput:
-		return "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled."
-	case stuck:
-		return "Look at " + g.dialect.Name + "'s log, and at whether its counters still move. If they do not, restart it."
-	default:
-		if 2*g.failed[record.ClientGone] > g.causes[c].requests {
-			return "Most clients left before any token: see whether their timeout is shorter than these requests take."
-		}
-		return "Look up their status in the records, and their time in " + g.dialect.Name + "'s log."
-	}
+// FailureText says what became of requests, as in "3 timed out".
+func FailureText(o record.Outcome) string {
+	return cmp.Or(map[record.Outcome]string{
+		record.HTTPError:   "got an error status",
+		record.StreamError: "ended in an error",
+		record.Truncated:   "broke off",
+		record.ClientGone:  "lost their client",
+		record.Unreachable: "could not reach the engine",
+		record.Timeout:     "timed out",
+		record.Refused:     "were refused by the proxy",
+		record.Shutdown:    "were cut by a shutdown",
+	}[o], string(o))
 }

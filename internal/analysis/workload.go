@@ -26,17 +26,12 @@ func (d *data) workload() Workload {
 	}
 	// vLLM's counters come first: 0.10.2 reports a request's cached tokens only when there are some.
 	hits := d.engineHits()
-	if hits.Weight == 0 && d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }).Weight > 0 {
-		hits = stats.Average{Sum: d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }).Sum, Weight: prompt.Sum}
+	if cached := d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }); hits.Weight == 0 && cached.Weight > 0 {
+		hits = stats.Average{Sum: cached.Sum, Weight: prompt.Sum}
 	}
-	succeeded := d.Rows.Average(func(r *store.Row) stats.Value {
-		if r.Failed || r.Aborted {
-			return 0
-		}
-		return 1
-	})
+	succeeded := float64(len(d.Rows)) - d.count(endedEarly)
 	return Workload{
-		Requests: len(d.Rows), Failed: stats.Round(1 - succeeded.Mean()),
+		Requests: len(d.Rows), Failed: stats.Round(1 - succeeded/float64(len(d.Rows))),
 		PromptTokens: stats.Figure(prompt.Mean()), CacheHitRate: stats.Figure(hits.Mean()),
 		OutputTokens: stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.Output }).Mean()),
 		Concurrency:  stats.Figure(d.Rows.Average(func(r *store.Row) stats.Value { return r.InFlight }).Mean()),

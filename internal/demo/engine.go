@@ -22,7 +22,6 @@ type Options struct {
 	Engines         int // data-parallel ranks
 	MaxSequences    int
 	KVTokens        int
-	Async           bool
 	Step            time.Duration // the fixed part of a step
 	PrefillPerToken time.Duration
 	DecodePerSeq    time.Duration
@@ -84,10 +83,9 @@ type engine struct {
 }
 
 func newEngine(o Options, rank int, m *metrics) *engine {
-	ms := func(d time.Duration) float64 { return d.Seconds() * 1e3 }
 	return &engine{
 		opts: o, rank: rank, metrics: m, seed: maphash.MakeSeed(), cache: map[uint64]bool{}, open: map[int]*sequence{}, wake: make(chan struct{}, 1),
-		scheduler: model.Scheduler{Settings: model.Settings{TokenBudget: stepTokens, MaxSequences: o.MaxSequences, KVTokens: o.KVTokens, Async: o.Async}},
+		scheduler: model.Scheduler{Settings: model.Settings{TokenBudget: stepTokens, MaxSequences: o.MaxSequences, KVTokens: o.KVTokens}},
 		costs:     model.Rates{Step: ms(o.Step), Sequence: ms(o.DecodePerSeq), PromptToken: ms(o.PrefillPerToken)}.Costs(),
 	}
 }
@@ -229,5 +227,7 @@ func (e *engine) produce(s *sequence, now time.Time) {
 		m.successes.Inc()
 	}
 }
+
+func ms(d time.Duration) float64 { return d.Seconds() * 1e3 }
 
 func unix(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }

@@ -14,8 +14,9 @@ const (
 	maxRequestBytes  = 16 << 20
 	maxOutputTokens  = 100_000
 	defaultMaxTokens = 32
-	sentence         = "These words come from a simulated engine, one for each of its steps."
 )
+
+var words = strings.Fields("These words come from a simulated engine, one for each of its steps.")
 
 type generation struct {
 	Model    string `json:"model"`
@@ -38,7 +39,6 @@ type reply struct {
 	w      http.ResponseWriter
 	chat   bool
 	id     string
-	words  []string
 	seqs   []*sequence
 	tokens chan token
 }
@@ -65,7 +65,7 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	}
 	time.Sleep(s.opts.Frontend)
 
-	p := &reply{server: s, w: w, chat: chat, words: strings.Fields(sentence), tokens: make(chan token, n*maxTokens)}
+	p := &reply{server: s, w: w, chat: chat, tokens: make(chan token, n*maxTokens)}
 	if p.id = "cmpl-" + cmp.Or(r.Header.Get("X-Request-Id"), strings.ToLower(rand.Text())); chat {
 		p.id = "chat" + p.id
 	}
@@ -102,7 +102,7 @@ func (p *reply) all(yield func(i int, t token) bool) {
 	}
 }
 
-func (p *reply) text(t token) string { return " " + p.words[(t.n-1)%len(p.words)] }
+func (p *reply) text(t token) string { return " " + words[(t.n-1)%len(words)] }
 
 func (p *reply) stream(usage bool) {
 	for i, t := range p.all {
@@ -159,9 +159,9 @@ func (p *reply) withUsage(body object) object {
 		"prompt_tokens": len(s.prompt), "completion_tokens": cap(p.tokens), "total_tokens": len(s.prompt) + cap(p.tokens),
 		"prompt_tokens_details": object{"cached_tokens": s.inEngine.Cached},
 	}
-	if ms := func(from, to time.Time) float64 { return to.Sub(from).Seconds() * 1e3 }; p.server.opts.BodyMetrics && len(p.seqs) == 1 {
+	if p.server.opts.BodyMetrics && len(p.seqs) == 1 {
 		body["metrics"] = object{
-			"queue_time_ms": ms(s.queued, s.scheduled), "time_to_first_token_ms": ms(s.scheduled, s.first), "generation_time_ms": ms(s.first, s.last),
+			"queue_time_ms": ms(s.scheduled.Sub(s.queued)), "time_to_first_token_ms": ms(s.first.Sub(s.scheduled)), "generation_time_ms": ms(s.last.Sub(s.first)),
 		}
 	}
 	return body

@@ -62,18 +62,23 @@ func pieceLength(points []Point) int {
 }
 
 func knotOf(piece []Point) Point {
-	rates := make([]float64, len(piece))
-	for i, p := range piece {
-		rates[i] = p.Y / p.X
-	}
-	x := piece[len(piece)/2].X
-	return Point{x, max(0, x*Median(rates))}
+	x, rate := piece[len(piece)/2].X, MedianOf(piece, func(p Point) float64 { return p.Y / p.X })
+	return Point{x, max(0, x*rate)}
 }
 
 // Median sorts values, of which there must be some.
 func Median(values []float64) float64 {
 	slices.Sort(values)
 	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
+}
+
+// MedianOf is the median of a figure of each item.
+func MedianOf[T any](items []T, figure func(T) float64) float64 {
+	values := make([]float64, len(items))
+	for i, item := range items {
+		values[i] = figure(item)
+	}
+	return Median(values)
 }
 
 // Known reports whether the curve was fitted to anything.
@@ -98,3 +103,21 @@ func (c Curve) High(x float64) float64 { return c.high * c.At(x) }
 
 // Covers reports whether an amount is within the range that was seen, or not far beyond.
 func (c Curve) Covers(x float64) bool { return c.Known() && x <= 2*c.most }
+
+// Slope is a running least-squares slope, in which the latest few thousand points count.
+type Slope struct{ weight, x, y, xx, xy float64 }
+
+// Add takes a point.
+func (s *Slope) Add(p Point) {
+	const fading = 0.999
+	*s = Slope{fading*s.weight + 1, fading*s.x + p.X, fading*s.y + p.Y, fading*s.xx + p.X*p.X, fading*s.xy + p.X*p.Y}
+}
+
+// Value is never negative, and 0 until the points have spread enough to show one.
+func (s *Slope) Value() float64 {
+	spread := s.xx - s.x*s.x/s.weight
+	if !(spread > 200) {
+		return 0
+	}
+	return max(0, (s.xy-s.x*s.y/s.weight)/spread)
+}

@@ -18,19 +18,14 @@ type Sample struct {
 }
 
 // Tokens is the number of prompt tokens in a sample.
-func (s Sample) Tokens() (tokens float64) {
-	for _, w := range s.Steps {
-		tokens += w.Prompt
-	}
-	return tokens
-}
+func (s Sample) Tokens() float64 { return s.Of(func(w Work) float64 { return w.Prompt }) }
 
-// Of is what a sample's steps take by one of a model's methods.
-func (s Sample) Of(cost func(Work) float64) (ms float64) {
+// Of adds up a figure of each step, such as what it takes by one of a model's methods.
+func (s Sample) Of(figure func(Work) float64) (sum float64) {
 	for _, w := range s.Steps {
-		ms += cost(w)
+		sum += figure(w)
 	}
-	return ms
+	return sum
 }
 
 // The fewest samples that a fit needs.
@@ -59,9 +54,9 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 	for i, s := range plain {
 		decode[i] = equation{amounts: s.Steps[0].decodeAmounts(), ms: s.Ms[0], fixedError: 1, block: i * blocks / len(plain)}
 	}
-	f.decode = terms{perStep: medianOf(decode, func(e equation) float64 { return e.ms })}
+	f.decode = terms{perStep: MedianOf(decode, func(e equation) float64 { return e.ms })}
 	noise := settle(decode, &f.decode, nil)
-	f.DecodeError = medianOf(decode, f.decode.relativeError)
+	f.DecodeError = MedianOf(decode, f.decode.relativeError)
 
 	// A prompt's samples are dealt out in turn, or a burst of long ones would all be in one block.
 	prefill := make([]equation, len(prompts))
@@ -80,7 +75,7 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 	f.prompt = Rates{PromptToken: rate}.Costs().prompt
 	straight := straightness(rate, noise)
 	settle(prefill, &f.prompt, straight)
-	f.PrefillError = medianOf(prefill, f.prompt.relativeError)
+	f.PrefillError = MedianOf(prefill, f.prompt.relativeError)
 	for block := range f.Without {
 		f.Without[block] = Costs{solve(decode, block, f.decode), solve(slices.Concat(prefill, straight), block, f.prompt)}
 	}
@@ -109,21 +104,10 @@ func (t *terms) relativeError(e equation) float64 {
 	return math.Abs(e.ms/max(t.times(e.amounts), 1e-6) - 1)
 }
 
-func medianOf(equations []equation, of func(equation) float64) float64 {
-	values := make([]float64, len(equations))
-	for i, e := range equations {
-		values[i] = of(e)
-	}
-	return Median(values)
-}
-
 // firstRate is a first price of a token: the median, among the larger half of the prompts.
 func firstRate(prompts []Sample, equations []equation) float64 {
-	var sizes, rates []float64
-	for _, s := range prompts {
-		sizes = append(sizes, s.Tokens())
-	}
-	middle := Median(sizes)
+	var rates []float64
+	middle := MedianOf(prompts, Sample.Tokens)
 	for i, s := range prompts {
 		if s.Tokens() >= middle {
 			rates = append(rates, equations[i].ms/s.Tokens())
@@ -157,7 +141,7 @@ func settle(equations []equation, fit *terms, assumed []equation) (scale float64
 	errorOf := func(e equation) float64 { return math.Hypot(e.fixedError, e.errorShare*fit.times(e.amounts)) }
 	off := func(e equation) float64 { return math.Abs(e.ms-fit.times(e.amounts)) / errorOf(e) }
 	for range rounds {
-		scale = max(sigmasInMedian*medianOf(equations, off), 0.05)
+		scale = max(sigmasInMedian*MedianOf(equations, off), 0.05)
 		for i, e := range equations {
 			near := max(0, 1-math.Pow(off(e)/(cutOff*scale), 2))
 			equations[i].weight = math.Pow(near/(scale*errorOf(e)), 2)

@@ -1,8 +1,6 @@
 package model
 
-import (
-	"slices"
-)
+import "slices"
 
 // Settings are vLLM's flags that shape the schedule.
 type Settings struct {

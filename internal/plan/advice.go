@@ -15,6 +15,8 @@ const (
 	leastGain, enoughOfBest = 0.2, 0.9
 )
 
+var tailTTFT = Figure{TTFT, P99}
+
 // Advisor tries values of a flag on the traffic around a table's slowest request.
 type Advisor struct{ *simulation }
 
@@ -74,41 +76,34 @@ func (a *Advisor) ShorterSteps(victims, senders Party) *Advice {
 	values := slices.DeleteFunc([]int{8192, 4096, 2048, 1024, 512, 256, 128}, func(v int) bool {
 		return v >= a.settings.Get(TokenBudget) || (was > 0 && v >= was)
 	})
-	advice, predicted := a.best(LongPrefill, values, victims)
-	if predicted != nil {
-		advice.Price = a.effect(senders, Figure{TTFT, P99}, predicted)
-	}
-	return advice
+	return a.best(LongPrefill, values, victims, senders, tailTTFT)
 }
 
 // MoreSequences tries higher limits, if the engine was seen at its own. Every token pays. It is nil otherwise.
-func (a *Advisor) MoreSequences(victims, all Party) *Advice {
-	if a.settings[slices.Index(flags, MaxSequences)].Source == assumed {
+func (a *Advisor) MoreSequences() *Advice {
+	if a.settings.find(MaxSequences).Source == assumed {
 		return nil
 	}
-	was := a.settings.Get(MaxSequences)
-	advice, predicted := a.best(MaxSequences, []int{(3*was + 1) / 2, 2 * was, 4 * was, 8 * was}, victims)
-	if predicted != nil {
-		advice.Price = a.effect(all, Figure{TPOT, Mean}, predicted)
-	}
-	return advice
+	was, all := a.settings.Get(MaxSequences), Party{"all requests", everyone}
+	return a.best(MaxSequences, []int{(3*was + 1) / 2, 2 * was, 4 * was, 8 * was}, all, all, Figure{TPOT, Mean})
 }
 
-// best takes values from the mildest on, and returns the chosen one's latencies too, if one helps.
-func (a *Advisor) best(flag string, values []int, victims Party) (*Advice, []latency) {
-	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(victims, Figure{TTFT, P99}, a.asItWas)
+// best takes values from the mildest on. The gain is in the victims' p99 TTFT, and the price in a figure of the payers'.
+func (a *Advisor) best(flag string, values []int, victims, payers Party, price Figure) *Advice {
+	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(victims, tailTTFT, a.asItWas)
 	runs, gains, most := make([][]latency, len(values)), make([]float64, len(values)), 0.0
 	for i, value := range values {
 		runs[i] = a.run(a.settings.with(flag, value, given), 1)
-		gains[i] = stats.Value(1 - a.figure(victims, Figure{TTFT, P99}, runs[i])/before).Or(0)
+		gains[i] = stats.Value(1 - a.figure(victims, tailTTFT, runs[i])/before).Or(0)
 		most = max(most, gains[i])
 	}
 	if most < leastGain {
-		return advice, nil
+		return advice
 	}
 	i := slices.IndexFunc(gains, func(gain float64) bool { return gain >= enoughOfBest*most })
-	advice.Value, advice.Gain = values[i], a.effect(victims, Figure{TTFT, P99}, runs[i])
-	return advice, runs[i]
+	advice.Value, advice.Gain = values[i], a.effect(victims, tailTTFT, runs[i])
+	advice.Price = a.effect(payers, price, runs[i])
+	return advice
 }
 
 // effect corrects the prediction by the recording. It is nil if the party has no such figure.

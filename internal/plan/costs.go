@@ -99,10 +99,10 @@ func (c *Costs) describe() {
 		tokens += s.Tokens()
 		for _, w := range s.Steps {
 			c.MostSequences, c.MostPromptTokens = max(c.MostSequences, w.Sequences), max(c.MostPromptTokens, math.Round(w.Prompt))
+			if w.Prompt != 0 {
+				c.PromptSteps++
+			}
 		}
-	}
-	for _, s := range c.Prompts {
-		c.PromptSteps += len(slices.DeleteFunc(slices.Clone(s.Steps), func(w model.Work) bool { return w.Prompt == 0 }))
 	}
 	c.Steps, c.Error.Decode, c.Error.Prefill = len(c.Plain), stats.Round(100*c.DecodeError), stats.Round(100*c.PrefillError)
 	c.DecodeStep = newInterval(medianStep(c.Plain))
@@ -112,7 +112,7 @@ func (c *Costs) describe() {
 // Estimate returns a figure of the model's, with how well it is known.
 func (c *Costs) Estimate(of func(*model.Costs) float64) stats.Estimate {
 	variance, free := c.Variance(of)
-	return stats.NewEstimate(len(c.Prompts), of(&c.Costs), variance, free)
+	return stats.Estimate{Count: len(c.Prompts), Mean: of(&c.Costs), Variance: variance, Free: free}
 }
 
 // Price is what all of some samples take by one of a model's methods.
@@ -126,15 +126,12 @@ func Price(samples []model.Sample, cost func(model.Work) float64) (ms float64) {
 // medianStep takes its spread from the medians of consecutive parts, since the load drifts.
 func medianStep(plain []model.Sample) stats.Estimate {
 	const parts = 10
-	lengths := make([]float64, len(plain))
-	for i, s := range plain {
-		lengths[i] = s.Ms[0]
-	}
+	length := func(s model.Sample) float64 { return s.Ms[0] }
 	var medians []float64
 	for i := range parts {
-		medians = append(medians, model.Median(lengths[i*len(lengths)/parts:(i+1)*len(lengths)/parts]))
+		medians = append(medians, model.MedianOf(plain[i*len(plain)/parts:(i+1)*len(plain)/parts], length))
 	}
 	e := stats.EstimateMean(medians, slices.Repeat([]float64{1}, parts))
-	e.Mean = model.Median(lengths)
+	e.Mean = model.MedianOf(plain, length)
 	return e
 }

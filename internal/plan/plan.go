@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/model"
@@ -16,6 +15,7 @@ const (
 	// mostError is how far, in percent, the simulation of a recording as it was may be from its mean TTFT or TPOT.
 	mostError    = 20
 	leastStreams = 20
+	listedGroups = 32
 )
 
 // Question is what a plan is asked.
@@ -117,14 +117,9 @@ func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool)
 
 // errors returns how far the simulation of the recording is from its means, in percent.
 func (m *simulation) errors() (ttft, tpot float64) {
-	off := func(recorded, simulated *stats.Summary) float64 {
-		if recorded == nil || simulated == nil {
-			return math.NaN()
-		}
-		return 100 * (simulated.Mean/recorded.Mean - 1)
-	}
 	recorded, simulated := m.summarizeIf(m.recorded(), everyone), m.summarizeIf(m.asItWas, everyone)
-	return off(recorded.TTFT, simulated.TTFT), off(recorded.TPOT, simulated.TPOT)
+	off := func(f Figure) float64 { return 100 * (f.Of(simulated)/f.Of(recorded) - 1) }
+	return off(Figure{TTFT, Mean}), off(Figure{TPOT, Mean})
 }
 
 func (m *simulation) faithful() bool {
@@ -184,9 +179,6 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
 			"Something that it does not model took the time; report may say what.", mostError)
 	}
-	if p.Declined != "" {
-		predicted = nil
-	}
 	p.describe(m, predicted)
 	return p, err
 }
@@ -197,7 +189,7 @@ func (p *Plan) warn(format string, args ...any) {
 
 // checkRoom refuses a KV cache that was set too small for some request, as vLLM would.
 func (m *simulation) checkRoom(s Settings) error {
-	setting := s[slices.Index(flags, KVTokens)]
+	setting := s.find(KVTokens)
 	if setting.Source != given || setting.Value == 0 {
 		return nil
 	}
@@ -214,7 +206,8 @@ func (p *Plan) predict(m *simulation, load float64) []latency {
 	server := p.Settings.server(m.costs.Costs)
 	var all, beyond float64
 	server.Observe = func(_ int, _, length float64, step *model.Step) float64 {
-		if all += length; step.Work.Sequences > 1.25*m.costs.MostSequences+1 || step.Work.Prompt > 1.25*m.costs.MostPromptTokens {
+		all += length
+		if step.Work.Sequences > 1.25*m.costs.MostSequences+1 || step.Work.Prompt > 1.25*m.costs.MostPromptTokens {
 			beyond += length
 		}
 		return length
@@ -234,7 +227,7 @@ func (p *Plan) describe(m *simulation, predicted []latency) {
 	recorded := m.recorded()
 	figures := func(where map[string]string) Figures {
 		f := Figures{Recorded: m.summarize(recorded, where), Simulated: m.summarize(m.asItWas, where)}
-		if predicted != nil {
+		if p.Declined == "" {
 			f.Predicted = new(m.summarize(predicted, where))
 		}
 		return f
@@ -246,5 +239,3 @@ func (p *Plan) describe(m *simulation, predicted []latency) {
 		}
 	}
 }
-
-const listedGroups = 32

@@ -50,11 +50,13 @@ type Setting struct {
 type Settings []Setting
 
 // Get returns a flag's value.
-func (s Settings) Get(flag string) int { return s[slices.Index(flags, flag)].Value }
+func (s Settings) Get(flag string) int { return s.find(flag).Value }
+
+func (s Settings) find(flag string) *Setting { return &s[slices.Index(flags, flag)] }
 
 func (s Settings) with(flag string, value int, source string) Settings {
 	s = slices.Clone(s)
-	setting := &s[slices.Index(flags, flag)]
+	setting := s.find(flag)
 	if source == given && setting.Was == nil {
 		setting.Was = new(setting.Value)
 	}
@@ -81,8 +83,9 @@ func ParseSetting(text string) (Setting, error) {
 		return s, fmt.Errorf("%q cannot be simulated; these can: %s", name, strings.Join(flags, ", "))
 	}
 	if s.Flag == Async {
-		place := slices.Index([]string{"false", "true", "off", "on", "0", "1", "no", "yes", "none", ""}, value)
-		if s.Value = place % 2; place < 0 {
+		if slices.Contains([]string{"true", "on", "1", "yes", ""}, value) {
+			s.Value = 1
+		} else if !slices.Contains([]string{"false", "off", "0", "no", "none"}, value) {
 			return s, fmt.Errorf("%s takes true or false, not %q", s.Flag, value)
 		}
 		return s, nil

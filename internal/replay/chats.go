@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"strings"
@@ -26,14 +27,13 @@ type Chat struct {
 // common are words that are each one token for the simulator, the lab and the usual tokenizers.
 var common = strings.Fields("the of a is to in and for be an by or as it if not are that with on from this can name type class object value function method")
 
-// Word returns a random word of one token.
-func Word(random *rand.Rand) string { return common[random.IntN(len(common))] }
+func word(random *rand.Rand) string { return common[random.IntN(len(common))] }
 
 // Words returns n random words, each after a space.
 func Words(random *rand.Rand, n int) string {
 	var text strings.Builder
 	for range n {
-		text.WriteString(" " + Word(random))
+		text.WriteString(" " + word(random))
 	}
 	return text.String()
 }
@@ -56,10 +56,7 @@ func SendChats(ctx context.Context, seed uint64, count int, perSecond float64, n
 			}
 		})
 		at = at.Add(time.Duration(random.ExpFloat64() / perSecond * float64(time.Second)))
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Until(at)):
-		}
+		Sleep(ctx, time.Until(at))
 	}
 	running.Wait()
 	return failure
@@ -67,13 +64,11 @@ func SendChats(ctx context.Context, seed uint64, count int, perSecond float64, n
 
 // SendChat makes one request and reads its reply to the end.
 func SendChat(ctx context.Context, client *http.Client, r Chat) error {
-	fields := map[string]any{"messages": []any{map[string]any{"role": "user", "content": r.Prompt}}, "max_tokens": r.MaxTokens}
+	fields := object{"messages": asUser(r.Prompt), "max_tokens": r.MaxTokens}
 	if !r.Whole {
-		fields["stream"], fields["stream_options"] = true, map[string]any{"include_usage": true}
+		fields["stream"], fields["stream_options"] = true, object{"include_usage": true}
 	}
-	for key, value := range r.Extra {
-		fields[key] = value
-	}
+	maps.Copy(fields, r.Extra)
 	body, err := json.Marshal(fields)
 	if err != nil {
 		return err

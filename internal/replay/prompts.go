@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -21,7 +22,7 @@ type author struct {
 	earlier []prompt
 
 	mu     sync.Mutex
-	counts map[string]*wordCount // by endpoint
+	counts map[string]wordCount // by endpoint
 }
 
 type prompt struct {
@@ -34,8 +35,8 @@ type prompt struct {
 // find out. A template adds some, and a tokenizer may split a word.
 type wordCount struct{ n, words, tokens, wordsSquared, product float64 }
 
-func (c *wordCount) line() (template, perWord float64) {
-	if c == nil {
+func (c wordCount) line() (template, perWord float64) {
+	if c.n == 0 {
 		return 0, 1
 	}
 	perWord = 1
@@ -49,10 +50,7 @@ func (a *author) learn(endpoint string, words, tokens int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	c, w, t := a.counts[endpoint], float64(words), float64(tokens)
-	if c == nil {
-		c = new(wordCount)
-	}
-	a.counts[endpoint] = &wordCount{c.n + 1, c.words + w, c.tokens + t, c.wordsSquared + w*w, c.product + w*t}
+	a.counts[endpoint] = wordCount{c.n + 1, c.words + w, c.tokens + t, c.wordsSquared + w*w, c.product + w*t}
 }
 
 // write returns a request's prompt. Calls must be in the order of the requests.
@@ -85,4 +83,65 @@ func (a *author) start(r Request, count int) text {
 		}
 	}
 	return best.first(have)
+}
+
+// text is a recipe for a prompt. The words are made as they are sent, so a prompt of any length takes next to no memory.
+type text []passage
+
+// passage is some words that follow from a seed.
+type passage struct {
+	seed  uint64
+	words int
+}
+
+func (t text) words() (n int) {
+	for _, p := range t {
+		n += p.words
+	}
+	return n
+}
+
+// first returns a new text of the first words.
+func (t text) first(words int) (start text) {
+	for _, p := range t {
+		if p.words = min(p.words, words); p.words > 0 {
+			start, words = append(start, p), words-p.words
+		}
+	}
+	return start
+}
+
+// reader returns the words, each after a space.
+func (t text) reader() io.Reader {
+	readers := make([]io.Reader, len(t))
+	for i, p := range t {
+		readers[i] = &wordReader{random: rand.New(rand.NewPCG(p.seed, 0)), left: p.words}
+	}
+	return io.MultiReader(readers...)
+}
+
+func (t text) bytes() int64 {
+	n, _ := io.Copy(io.Discard, t.reader()) // neither end can fail
+	return n
+}
+
+type wordReader struct {
+	random *rand.Rand
+	left   int
+	unread string // of the current word
+}
+
+func (r *wordReader) Read(p []byte) (n int, _ error) {
+	for n < len(p) {
+		if r.unread == "" {
+			if r.left == 0 {
+				return n, io.EOF
+			}
+			r.unread, r.left = word(r.random), r.left-1
+			p[n], n = ' ', n+1
+		}
+		copied := copy(p[n:], r.unread)
+		r.unread, n = r.unread[copied:], n+copied
+	}
+	return n, nil
 }

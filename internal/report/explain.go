@@ -36,9 +36,7 @@ func (e Explanation) WriteText(w io.Writer) error {
 	for name, ms := range r.Phases.All {
 		phases = append(phases, []string{phaseTitle(name), show("%.1f", &ms)})
 	}
-	for _, t := range []table{causes, phases, othersTable("Waited for", e.WaitedFor), othersTable("Delayed", e.Delayed)} {
-		t.write(&out, nil)
-	}
+	writeTables(&out, causes, phases, othersTable("Waited for", e.WaitedFor), othersTable("Delayed", e.Delayed))
 	if len(e.AlsoMatching) > 0 {
 		out.WriteString("\n")
 		wrap(&out, "", "", printable("Earlier requests have that id too: "+strings.Join(e.AlsoMatching, ", ")))
@@ -128,7 +126,7 @@ func (e Explanation) waitSentence(total float64) string {
 	// The rest are in the table.
 	named := slices.DeleteFunc(slices.Clone(e.WaitedFor), func(o analysis.Other) bool { return o.Ms < total/20 })
 	switch {
-	case total < 1 || len(named) == 0 && len(e.WaitedFor) == 0:
+	case total < 1 || len(e.WaitedFor) == 0:
 		return " It waited for no other prompt."
 	case len(named) == 0:
 		return " It waited " + millis(total) + " for many short prompts."

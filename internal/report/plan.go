@@ -24,13 +24,11 @@ func (p Plan) WriteText(w io.Writer) error {
 		check += fmt.Sprintf(" and its mean TPOT by %+.1f%%", *p.Error.TPOT)
 	}
 	wrap(&out, "", "", check+". "+cmp.Or(p.Declined, p.headline()))
-	tables := []table{p.latencies()}
+	writeTables(&out, p.latencies())
 	for _, name := range slices.Sorted(maps.Keys(p.Groups)) {
-		tables = append(tables, p.groups(name))
+		writeTables(&out, p.groups(name))
 	}
-	for _, t := range append(tables, p.loads(), p.settings()) {
-		t.write(&out, nil)
-	}
+	writeTables(&out, p.loads(), p.settings())
 	return finish(w, &out, p.Warnings)
 }
 
@@ -112,7 +110,11 @@ func (p Plan) loads() table {
 		for _, ms := range l.Figures {
 			row = append(row, fmt.Sprintf("%.1f", ms))
 		}
-		t = append(t, append(row, map[bool]string{true: "yes", false: "no"}[l.Meets]))
+		meets := "no"
+		if l.Meets {
+			meets = "yes"
+		}
+		t = append(t, append(row, meets))
 	}
 	return t
 }
@@ -131,8 +133,10 @@ func (p Plan) settings() table {
 
 func settingText(flag string, value int) string {
 	switch {
+	case flag == plan.Async && value == 0:
+		return "off"
 	case flag == plan.Async:
-		return []string{"off", "on"}[value]
+		return "on"
 	case value == 0:
 		return "none"
 	default:

@@ -1,9 +1,12 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
@@ -53,12 +56,8 @@ func partiesText(parties []analysis.Party) string {
 		if len(parties) == 1 && (len(p.Labels) == 0 || (onlyModel && len(p.Labels) == 1)) {
 			return ""
 		}
-		name := store.LabelText(p.Labels)
-		if name == "" {
-			name = "others"
-		}
 		if p.Share >= 0.02 {
-			names = append(names, fmt.Sprintf("%s (%.0f%%)", name, 100*p.Share))
+			names = append(names, fmt.Sprintf("%s (%.0f%%)", cmp.Or(store.LabelText(p.Labels), "others"), 100*p.Share))
 		}
 	}
 	return listed(names)
@@ -83,8 +82,6 @@ func who(causedBy, sufferedBy []analysis.Party, culprits []analysis.Culprit) str
 	return printable(strings.Join(sentences, " "))
 }
 
-func whoOfFinding(f analysis.Finding) string { return who(f.CausedBy, f.SufferedBy, f.Culprits) }
-
 // weight says how much a finding took.
 func weight(f analysis.Finding) string {
 	if f.TTFTShare >= 0.005 {
@@ -102,6 +99,56 @@ func incidentTitle(in analysis.Incident) string {
 }
 
 func incidentText(in analysis.Incident) string {
-	return strings.TrimSpace(fmt.Sprintf("%s had a median TTFT of %s and at worst %s, where %s is usual. %s",
-		thousands(float64(in.Victims))+" streams", millis(in.TTFT.P50), millis(in.TTFT.Max), millis(in.Usual), who(in.CausedBy, in.SufferedBy, in.Culprits)))
+	return strings.TrimSpace(fmt.Sprintf("%s streams had a median TTFT of %s and at worst %s, where %s is usual. %s",
+		thousands(float64(in.Victims)), millis(in.TTFT.P50), millis(in.TTFT.Max), millis(in.Usual), who(in.CausedBy, in.SufferedBy, in.Culprits)))
+}
+
+// printable writes out control and direction characters, so that a name cannot drive a terminal.
+func printable(text string) string {
+	var out strings.Builder
+	for _, c := range text {
+		if unicode.IsGraphic(c) {
+			out.WriteRune(c)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(c), "'"))
+		}
+	}
+	return out.String()
+}
+
+func show(format string, v *float64) string {
+	if v == nil {
+		return "–"
+	}
+	text := fmt.Sprintf(format, *v)
+	if rest, negative := strings.CutPrefix(text, "-"); negative && !strings.ContainsAny(rest, "123456789") {
+		return fmt.Sprintf(format, 0.0)
+	}
+	return text
+}
+
+func duration(ms float64) string {
+	switch {
+	case ms < 1000:
+		return fmt.Sprintf("%.0f ms", ms)
+	case ms < 120_000:
+		return fmt.Sprintf("%.1f s", ms/1e3)
+	default:
+		return (time.Duration(ms/1e3) * time.Second).String()
+	}
+}
+
+// chunkMark follows a TPOT for which chunks were taken as tokens.
+func chunkMark(inChunks bool) string {
+	if inChunks {
+		return " (chunks)"
+	}
+	return ""
+}
+
+func phaseTitle(name string) string {
+	if name == "step_wait" {
+		return name + " (inferred)"
+	}
+	return name
 }

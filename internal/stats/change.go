@@ -10,7 +10,7 @@ import (
 type Estimate struct {
 	Count          int
 	Mean           float64
-	variance, free float64 // of the mean; its degrees of freedom
+	Variance, Free float64 // of the mean; its degrees of freedom
 }
 
 // EstimateMean takes values in order of time, with their weights. Neighbouring requests share steps
@@ -26,40 +26,35 @@ func EstimateMean(values, weights []float64) Estimate {
 		totals[i*k/n] += weights[i]
 		sum, total = sum+v*weights[i], total+weights[i]
 	}
-	e := Estimate{Count: n, Mean: sum / total, free: float64(k - 1)}
+	e := Estimate{Count: n, Mean: sum / total, Free: float64(k - 1)}
 	var squares, products, previous float64
 	for i := range k {
 		deviation := (sums[i] - e.Mean*totals[i]) * float64(k) / total
 		squares, products, previous = squares+deviation*deviation, products+deviation*previous, deviation
 	}
-	if e.variance = squares / float64(k*(k-1)); squares > 0 {
+	if e.Variance = squares / float64(k*(k-1)); squares > 0 {
 		correlation := min(max(products/squares, 0), 0.8)
-		e.variance *= (1 + correlation) / (1 - correlation)
+		e.Variance *= (1 + correlation) / (1 - correlation)
 	}
 	return e
 }
 
-// Change returns after ÷ before − 1, and an interval that misses the true change with probability
+// Change returns an interval for after ÷ before − 1 that misses the true change with probability
 // alpha. It is Welch's interval for the logarithm of the ratio.
-func Change(before, after Estimate, alpha float64) (change, low, high float64) {
+func Change(before, after Estimate, alpha float64) (low, high float64) {
 	ratio := after.Mean / before.Mean
-	a, b := before.variance/(before.Mean*before.Mean), after.variance/(after.Mean*after.Mean)
+	a, b := before.Variance/(before.Mean*before.Mean), after.Variance/(after.Mean*after.Mean)
 	var margin float64
 	if a+b > 0 {
-		free := (a + b) * (a + b) / (a*a/before.free + b*b/after.free)
+		free := (a + b) * (a + b) / (a*a/before.Free + b*b/after.Free)
 		margin = student(free, alpha) * math.Sqrt(a+b)
 	}
-	return ratio - 1, ratio*math.Exp(-margin) - 1, ratio*math.Exp(margin) - 1
-}
-
-// NewEstimate returns the estimate of a figure whose variance was found in another way.
-func NewEstimate(count int, value, variance, free float64) Estimate {
-	return Estimate{count, value, variance, free}
+	return ratio*math.Exp(-margin) - 1, ratio*math.Exp(margin) - 1
 }
 
 // Interval misses the true figure with probability alpha.
 func (e Estimate) Interval(alpha float64) (low, high float64) {
-	margin := student(e.free, alpha) * math.Sqrt(e.variance)
+	margin := student(e.Free, alpha) * math.Sqrt(e.Variance)
 	return e.Mean - margin, e.Mean + margin
 }
 

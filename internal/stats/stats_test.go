@@ -22,8 +22,8 @@ func TestTheIntervalIsStudents(t *testing.T) {
 	ones := slices.Repeat([]float64{1}, 5)
 	spread := math.Sqrt(5)
 	noisy := EstimateMean([]float64{100 + spread, 100 - spread, 100 + spread, 100 - spread, 100}, ones)
-	change, low, high := Change(noisy, EstimateMean(slices.Repeat([]float64{100}, 5), ones), 0.05)
-	if math.Abs(change) > 1e-9 || math.Abs(math.Log1p(high)-0.02776) > 1e-5 || math.Abs(math.Log1p(low)+0.02776) > 1e-5 {
-		t.Errorf("%v, from %v to %v", change, low, high)
+	low, high := Change(noisy, EstimateMean(slices.Repeat([]float64{100}, 5), ones), 0.05)
+	if math.Abs(math.Log1p(high)-0.02776) > 1e-5 || math.Abs(math.Log1p(low)+0.02776) > 1e-5 {
+		t.Errorf("from %v to %v", low, high)
 	}
 }
