@@ -26,12 +26,7 @@ func (r Report) WriteText(w io.Writer) error {
 	for _, fact := range r.overview() {
 		fmt.Fprintf(&out, "%-12s%s\n", fact[0], fact[1])
 	}
-	r.latencies().write(&out, func(name string) string {
-		if name != "TPOT" || r.TPOT.InChunks == 0 {
-			return ""
-		}
-		return fmt.Sprintf("counted in chunks for %d of %d", r.TPOT.InChunks, r.TPOT.Count)
-	})
+	writeTables(&out, r.latencies())
 	if r.Waterfall != nil {
 		WriteWaterfall(&out, r.Waterfall)
 	}
@@ -67,10 +62,16 @@ func (r Report) WriteText(w io.Writer) error {
 
 // WriteWaterfall prints the phases, with a bar for the mean.
 func WriteWaterfall(out io.Writer, w *analysis.Waterfalls) {
-	waterfallTable(w).write(out, func(name string) string {
-		name, _, _ = strings.Cut(name, " ")
-		return strings.Repeat("█", int(30*min(1, w.Mean.Phases[name]/max(w.Mean.TTFT, 1e-3))+0.5))
-	})
+	t, slowest := table{{"Where TTFT goes, ms", "mean", "slowest 5%", "known for"}}, cmp.Or(w.Slowest, new(analysis.Waterfall))
+	for p := range record.PhaseCount {
+		name := p.String()
+		if mean, has := w.Mean.Phases[name]; has {
+			known := fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])
+			bar := strings.Repeat("█", int(30*min(1, mean/max(w.Mean.TTFT, 1e-3))+0.5))
+			t = append(t, []string{phaseTitle(name), show("%.1f", &mean), show("%.1f", partOf(slowest.Phases, name)), known, bar})
+		}
+	}
+	writeTables(out, append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &slowest.TTFT), ""}))
 }
 
 // overview returns the facts at the head of a report, each as a name and its value.
@@ -121,22 +122,16 @@ func (r Report) latencies() table {
 	t := table{{"Latency, ms", "mean", "median", "p99", engine.OfKind(r.Dialect).Name + "'s mean"}}
 	names := []string{"ttft", "tpot", "itl", "e2e"}
 	for i, l := range []*analysis.Latency{r.TTFT, r.TPOT, r.ITL, r.E2E} {
-		if l != nil {
-			t = append(t, []string{analysis.Titles[names[i]], show("%.1f", &l.Mean), show("%.1f", &l.P50), show("%.1f", &l.P99), show("%.1f", l.EngineMean)})
+		if l == nil {
+			continue
 		}
+		row := []string{analysis.Titles[names[i]], show("%.1f", &l.Mean), show("%.1f", &l.P50), show("%.1f", &l.P99), show("%.1f", l.EngineMean)}
+		if l.InChunks > 0 {
+			row = append(row, fmt.Sprintf("counted in chunks for %d of %d", l.InChunks, l.Count))
+		}
+		t = append(t, row)
 	}
 	return t
-}
-
-func waterfallTable(w *analysis.Waterfalls) table {
-	t, slowest := table{{"Where TTFT goes, ms", "mean", "slowest 5%", "known for"}}, cmp.Or(w.Slowest, new(analysis.Waterfall))
-	for p := range record.PhaseCount {
-		if name := p.String(); partOf(w.Mean.Phases, name) != nil {
-			known := fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])
-			t = append(t, []string{phaseTitle(name), show("%.1f", partOf(w.Mean.Phases, name)), show("%.1f", partOf(slowest.Phases, name)), known})
-		}
-	}
-	return append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &slowest.TTFT), ""})
 }
 
 func partOf(parts map[string]float64, name string) *float64 {

@@ -9,7 +9,7 @@ import (
 
 const lineWidth = 100
 
-// table is a heading row and its rows, as text.
+// table is a heading row and its rows, as text. A cell beyond the heading's is a note on its row, and is not aligned.
 type table [][]string
 
 func finish(w io.Writer, out *strings.Builder, warnings []string) error {
@@ -23,33 +23,29 @@ func finish(w io.Writer, out *strings.Builder, warnings []string) error {
 	return err
 }
 
+// writeTables prints each table that has rows, after a blank line.
 func writeTables(out io.Writer, tables ...table) {
 	for _, t := range tables {
-		t.write(out, nil)
-	}
-}
-
-// write prints a table that has rows, after a blank line. suffix, if set, gives what follows a row.
-func (t table) write(out io.Writer, suffix func(name string) string) {
-	if len(t) < 2 {
-		return
-	}
-	widths := make([]int, len(t[0]))
-	for _, cells := range t {
-		for i, cell := range cells {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
+		if len(t) < 2 {
+			continue
 		}
-	}
-	fmt.Fprintln(out)
-	for _, cells := range t {
-		line := fmt.Sprintf("%-*s", max(widths[0], 20), cells[0])
-		for i := 1; i < len(cells); i++ {
-			line += fmt.Sprintf("  %*s", max(widths[i], 7), cells[i])
+		widths := make([]int, len(t[0]))
+		for _, cells := range t {
+			for i := range widths {
+				widths[i] = max(widths[i], utf8.RuneCountInString(cells[i]))
+			}
 		}
-		if suffix != nil {
-			line += "  " + suffix(cells[0])
+		fmt.Fprintln(out)
+		for _, cells := range t {
+			line := fmt.Sprintf("%-*s", max(widths[0], 20), cells[0])
+			for i := 1; i < len(widths); i++ {
+				line += fmt.Sprintf("  %*s", max(widths[i], 7), cells[i])
+			}
+			for _, note := range cells[len(widths):] {
+				line += "  " + note
+			}
+			fmt.Fprintln(out, strings.TrimRight(line, " "))
 		}
-		fmt.Fprintln(out, strings.TrimRight(line, " "))
 	}
 }
 
