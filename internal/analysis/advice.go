@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
@@ -85,57 +86,41 @@ func (g *diagnosis) flagFor(c cause) string {
 
 // advise says what to try. It knows of the other findings, so that no advice undoes another.
 func (g *diagnosis) advise(c cause) string {
-	const addReplica = "Add a replica: "
-	needsRoom := g.matters(queueing) || g.matters(kvPressure)
-	switch c {
-	case coldPrefixCache:
-		return "Send the common prefixes once before taking traffic. In a benchmark, give each run its own --seed, or the second only measures the cache."
-	case coldStart:
-		return "Send a warm-up request before the replica is marked ready."
-	case longPrompts:
-		return "Put what prompts share at their start, so that the prefix cache serves it."
-	case prefillStalls:
-		if g.flagFor(c) != plan.LongPrefill {
-			return addReplica + "the prompts are short, and too many at once."
-		}
-		return g.dialect.Advice.SplitLongPrompts
-	case queueing:
-		switch {
-		case g.deferredShare() > 0.5:
-			return g.dialect.Advice.DeferredWaits
-		case g.flagFor(c) != plan.MaxSequences:
-			return addReplica + "this one has no room for more sequences."
-		}
-		return g.dialect.Advice.MoreSequences
-	case kvPressure:
-		return g.dialect.Advice.MoreKV
-	case slowDecode:
-		const orAccept = " If this pace is fine for you, say so with --slo tpot=."
-		if needsRoom {
-			return addReplica + "smaller steps would lengthen the queue." + orAccept
-		}
-		return g.dialect.Advice.FewerSequences + orAccept
-	case apiServer:
-		return g.dialect.Advice.MoreAPIServers
-	case withheldOutput:
-		if g.reasoningWasHidden() {
-			return g.dialect.Advice.HiddenReasoning
-		}
-		return "Send tools only in the requests that need them: the tool parser holds a call until it has read the name."
-	case slowClients:
-		return "Look at those clients and what lies between: their records say how long each blocked, and its round trip."
-	case proxyOverload:
-		return "Give the proxy more CPU, and remove any CPU limit that throttles it."
-	case adapterLoad:
-		return g.dialect.Advice.LoadAdapters
-	case lowThroughput:
-		return "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled."
-	case stuck:
-		return "Look at " + g.dialect.Name + "'s log, and at whether its counters still move. If they do not, restart it."
-	default:
-		if 2*g.failed[record.ClientGone] > g.causes[c].requests {
-			return "Most clients left before any token: see whether their timeout is shorter than these requests take."
-		}
-		return "Look up their status in the records, and their time in " + g.dialect.Name + "'s log."
+	switch {
+	case c == prefillStalls && g.flagFor(c) != plan.LongPrefill:
+		return "Add a replica: the prompts are short, and too many at once."
+	case c == queueing && g.deferredShare() > 0.5:
+		return g.dialect.Advice.DeferredWaits
+	case c == queueing && g.flagFor(c) != plan.MaxSequences:
+		return "Add a replica: this one has no room for more sequences."
+	case c == slowDecode && (g.matters(queueing) || g.matters(kvPressure)):
+		return "Add a replica: smaller steps would lengthen the queue." + orAcceptPace
+	case c == withheldOutput && g.reasoningWasHidden():
+		return g.dialect.Advice.HiddenReasoning
+	case c == failures && 2*g.failed[record.ClientGone] > g.causes[c].requests:
+		return "Most clients left before any token: see whether their timeout is shorter than these requests take."
+	}
+	return usualAdvice(g.dialect)[c]
+}
+
+const orAcceptPace = " If this pace is fine for you, say so with --slo tpot=."
+
+func usualAdvice(d *engine.Dialect) [causeCount]string {
+	return [causeCount]string{
+		coldPrefixCache: "Send the common prefixes once before taking traffic. In a benchmark, give each run its own --seed, or the second only measures the cache.",
+		coldStart:       "Send a warm-up request before the replica is marked ready.",
+		longPrompts:     "Put what prompts share at their start, so that the prefix cache serves it.",
+		prefillStalls:   d.Advice.SplitLongPrompts,
+		queueing:        d.Advice.MoreSequences,
+		kvPressure:      d.Advice.MoreKV,
+		slowDecode:      d.Advice.FewerSequences + orAcceptPace,
+		apiServer:       d.Advice.MoreAPIServers,
+		withheldOutput:  "Send tools only in the requests that need them: the tool parser holds a call until it has read the name.",
+		slowClients:     "Look at those clients and what lies between: their records say how long each blocked, and its round trip.",
+		proxyOverload:   "Give the proxy more CPU, and remove any CPU limit that throttles it.",
+		failures:        "Look up their status in the records, and their time in " + d.Name + "'s log.",
+		adapterLoad:     d.Advice.LoadAdapters,
+		lowThroughput:   "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled.",
+		stuck:           "Look at " + d.Name + "'s log, and at whether its counters still move. If they do not, restart it.",
 	}
 }
