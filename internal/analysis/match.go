@@ -37,7 +37,8 @@ func (d *data) kinds(labels []string) func(*store.Row) string {
 				name += label + " " + value + ", "
 			}
 		}
-		if name += cmp.Or(d.Kind(r).Endpoint, "requests"); !r.Stream {
+		name += cmp.Or(d.Kind(r).Endpoint, "requests")
+		if !r.Stream {
 			name += ", not streamed"
 		}
 		return name

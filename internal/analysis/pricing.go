@@ -22,7 +22,8 @@ func CompareCosts(first, second *store.Selection, threshold float64) *Comparison
 		if noneBefore != nil {
 			side = "first"
 		}
-		if c.conclude(); c.Verdict != Regression {
+		c.conclude()
+		if c.Verdict != Regression {
 			c.Explanation = fmt.Sprintf("The costs of the %s run are unknown: %v.", side, err)
 		}
 		return c

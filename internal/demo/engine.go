@@ -144,7 +144,8 @@ func (e *engine) report() {
 func (e *engine) step(ctx context.Context) bool {
 	e.collect()
 	start, step := time.Now(), e.scheduler.Next()
-	if e.report(); step == nil {
+	e.report()
+	if step == nil {
 		return false
 	}
 	log := Step{Engine: e.rank, Start: unix(start), PrefillTokens: int(step.Work.Prompt), Admitted: e.noteAdmitted(step, start)}
@@ -160,7 +161,8 @@ func (e *engine) step(ctx context.Context) bool {
 	var tokens []token
 	for _, q := range step.Outputs {
 		if s := e.open[q.Owner]; s != nil {
-			if e.produce(s, end); q.Produced == 1 {
+			e.produce(s, end)
+			if q.Produced == 1 {
 				log.FirstToken = append(log.FirstToken, s.id)
 			}
 			tokens = append(tokens, token{s, q.Produced})
@@ -172,7 +174,8 @@ func (e *engine) step(ctx context.Context) bool {
 	for _, t := range tokens {
 		t.seq.out <- t
 	}
-	if log.End = unix(end); e.opts.OnStep != nil {
+	log.End = unix(end)
+	if e.opts.OnStep != nil {
 		e.opts.OnStep(log)
 	}
 	return true
@@ -199,7 +202,8 @@ func (e *engine) useCache(prompt []string) (cached int) {
 	var h maphash.Hash
 	h.SetSeed(e.seed)
 	for i, word := range prompt[:len(prompt)-1] { // the last token is always computed
-		if _, _ = h.WriteString(word + " "); (i+1)%blockTokens == 0 {
+		_, _ = h.WriteString(word + " ")
+		if (i+1)%blockTokens == 0 {
 			if e.cache[h.Sum64()] && cached == i+1-blockTokens {
 				cached = i + 1
 			}
@@ -219,7 +223,8 @@ func (e *engine) produce(s *sequence, now time.Time) {
 		m.itl.Observe(now.Sub(s.last).Seconds())
 	}
 	m.outputTokens.Inc()
-	if s.last = now; s.inEngine.Produced == s.maxTokens {
+	s.last = now
+	if s.inEngine.Produced == s.maxTokens {
 		delete(e.open, s.inEngine.Owner)
 		m.queue.Observe(s.scheduled.Sub(s.queued).Seconds())
 		m.prefill.Observe(s.first.Sub(s.scheduled).Seconds())

@@ -66,7 +66,8 @@ func (s *Server) generate(w http.ResponseWriter, r *http.Request, chat bool) {
 	time.Sleep(s.opts.Frontend)
 
 	p := &reply{server: s, w: w, chat: chat, tokens: make(chan token, n*maxTokens)}
-	if p.id = "cmpl-" + cmp.Or(r.Header.Get("X-Request-Id"), strings.ToLower(rand.Text())); chat {
+	p.id = "cmpl-" + cmp.Or(r.Header.Get("X-Request-Id"), strings.ToLower(rand.Text()))
+	if chat {
 		p.id = "chat" + p.id
 	}
 	if g.Stream {

@@ -49,7 +49,8 @@ func (s Server) Run(count int, request func(i int) Request) []Outcome {
 	// serveBefore ends and begins the steps that come before a time.
 	serveBefore := func(at float64) {
 		for engine := least(lanes, (*lane).end); lanes[engine].until < at; engine = least(lanes, (*lane).end) {
-			if rounds++; rounds%64 == 0 {
+			rounds++
+			if rounds%64 == 0 {
 				budget.Rest()
 			}
 			impatient = leave(impatient, lanes[engine].until)
@@ -66,7 +67,8 @@ func (s Server) Run(count int, request func(i int) Request) []Outcome {
 			impatient = append(impatient, q)
 		}
 		l := &lanes[least(lanes, (*lane).score)]
-		if l.inbox = append(l.inbox, q); l.step == nil {
+		l.inbox = append(l.inbox, q)
+		if l.step == nil {
 			l.until = r.Arrival
 		}
 	}
@@ -108,7 +110,8 @@ func (l *lane) finish(outcomes []Outcome) {
 	l.Finish()
 	for _, q := range l.step.Outputs {
 		if o := &outcomes[q.Owner]; q.Produced > q.hidden && !q.aborted {
-			if o.Last = l.until; math.IsNaN(o.First) {
+			o.Last = l.until
+			if math.IsNaN(o.First) {
 				o.First = l.until
 			}
 		}
@@ -120,7 +123,8 @@ func (s Server) begin(engine int, l *lane) {
 		l.Add(q)
 	}
 	l.inbox = l.inbox[:0]
-	if l.step = l.Next(); l.step == nil {
+	l.step = l.Next()
+	if l.step == nil {
 		l.until = math.Inf(1)
 		return
 	}

@@ -148,7 +148,8 @@ func (s *Scheduler) hold(q *Sequence, tokens int, step *Step) bool {
 		newest := s.running[len(s.running)-1]
 		s.free(newest)
 		s.running, s.waiting = s.running[:len(s.running)-1], slices.Insert(s.waiting, 0, newest)
-		if step.Preempted++; newest == q {
+		step.Preempted++
+		if newest == q {
 			return false
 		}
 	}

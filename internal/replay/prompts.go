@@ -104,7 +104,8 @@ func (t text) words() (n int) {
 // first returns a new text of the first words.
 func (t text) first(words int) (start text) {
 	for _, p := range t {
-		if p.words = min(p.words, words); p.words > 0 {
+		p.words = min(p.words, words)
+		if p.words > 0 {
 			start, words = append(start, p), words-p.words
 		}
 	}

@@ -99,14 +99,16 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 		promptBytes := prompt.bytes()
 		due := start.Add(time.Duration(float64(r.At) / o.Speed))
 		o.Sleep(running, due.Sub(o.Now()))
-		if room <- struct{}{}; running.Err() != nil {
+		room <- struct{}{}
+		if running.Err() != nil {
 			break
 		}
 		p.sent(o.Now().Sub(due))
 		open.Go(func() {
 			r.Model = cmp.Or(o.Model, r.Model)
 			reply, err := p.send(running, r, prompt, promptBytes)
-			if <-room; running.Err() == nil && !p.ended(r, prompt.words(), reply, err) {
+			<-room
+			if running.Err() == nil && !p.ended(r, prompt.words(), reply, err) {
 				giveUp()
 			}
 		})
@@ -116,7 +118,8 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 	if result.OK == 0 && result.Failed > 0 && ctx.Err() == nil {
 		return nil, fmt.Errorf("%s took none of the first %d requests: %w", o.BaseURL, result.Failed, result.firstFailure)
 	}
-	if result.Seconds = stats.Round(o.Now().Sub(start).Seconds()); ctx.Err() != nil {
+	result.Seconds = stats.Round(o.Now().Sub(start).Seconds())
+	if ctx.Err() != nil {
 		result.Stopped = "interrupted"
 	}
 	result.explain(l)
@@ -126,7 +129,8 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 func (p *player) change(change func(*Result)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if change(&p.result); p.Progress != nil {
+	change(&p.result)
+	if p.Progress != nil {
 		p.Progress(&p.result)
 	}
 }

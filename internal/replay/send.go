@@ -47,7 +47,7 @@ var apis = map[string]api{
 	"embeddings": {"/v1/embeddings", func(prompt string, _ int) object { return object{"input": prompt} }},
 }
 
-func (p *player) newRequest(ctx context.Context, r Request, prompt text, promptBytes int64) (*http.Request, error) {
+func (p *player) post(ctx context.Context, r Request, prompt text, promptBytes int64) (*http.Response, error) {
 	tokens := r.Output
 	if r.Leaves && r.Patience == 0 {
 		tokens += 32 // so that there is something to leave
@@ -81,14 +81,14 @@ func (p *player) newRequest(ctx context.Context, r Request, prompt text, promptB
 	if p.APIKey != "" {
 		request.Header.Set("Authorization", "Bearer "+p.APIKey)
 	}
-	return request, nil
+	return p.client.Do(request)
 }
 
 // errLeft is the end of a request whose client left, as it did in the recording.
 var errLeft = errors.New("left")
 
 // send makes one request, and returns what its reply said of itself.
-func (p *player) send(ctx context.Context, r Request, prompt text, promptBytes int64) (reply sse.Reply, err error) {
+func (p *player) send(ctx context.Context, r Request, prompt text, promptBytes int64) (sse.Reply, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if r.Patience > 0 {
@@ -97,18 +97,11 @@ func (p *player) send(ctx context.Context, r Request, prompt text, promptBytes i
 	silence := time.AfterFunc(p.Timeout, func() { cancel(fmt.Errorf("no reply for %v", p.Timeout)) })
 	defer silence.Stop()
 	reader := sse.NewReader(largestEvent)
-	err = func() error {
-		request, err := p.newRequest(ctx, r, prompt, promptBytes)
-		if err != nil {
-			return err
-		}
-		response, err := p.client.Do(request)
-		if err != nil {
-			return err
-		}
+	response, err := p.post(ctx, r, prompt, promptBytes)
+	if err == nil {
 		defer response.Body.Close()
-		return read(response, reader, r, func() { silence.Reset(p.Timeout) })
-	}()
+		err = read(response, reader, r, func() { silence.Reset(p.Timeout) })
+	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

@@ -32,7 +32,8 @@ func EstimateMean(values, weights []float64) Estimate {
 		deviation := (sums[i] - e.Mean*totals[i]) * float64(k) / total
 		squares, products, previous = squares+deviation*deviation, products+deviation*previous, deviation
 	}
-	if e.Variance = squares / float64(k*(k-1)); squares > 0 {
+	e.Variance = squares / float64(k*(k-1))
+	if squares > 0 {
 		correlation := min(max(products/squares, 0), 0.8)
 		e.Variance *= (1 + correlation) / (1 - correlation)
 	}
