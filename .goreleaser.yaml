@@ -8,7 +8,7 @@ builds:
     flags: [-trimpath]
     ldflags: ["-s -w -X main.version=v{{ .Version }}"]
 archives:
-  - files: [LICENSE, README.md, config.yaml, docs/**, deploy/**]
+  - files: [LICENSE, README.md, CHANGELOG.md, config.yaml, docs/**, deploy/**]
 checksum:
   name_template: checksums.txt
 release:

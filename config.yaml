@@ -58,7 +58,8 @@ engine:
 metrics:
   # Whether the main listener serves /metrics too. The admin listener always does.
   on_main_listener: true
-  # Required for that, if set. Set it when engine.bearer_token guards what /metrics repeats.
+  # Required for that, if set. Without it any client may ask, so the series are added up over the labels, and the
+  # engine's own are left out if it takes a credential to read them.
   bearer_token: ""
   # The classic buckets of each model's histograms: fine (85), coarse (12) or none. Native buckets are always there.
   buckets: fine

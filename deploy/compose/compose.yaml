@@ -39,6 +39,7 @@ services:
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ../prometheus:/etc/prometheus/ttftproxy:ro
+    configs: [{source: admin-token, target: /etc/prometheus/admin-token}]
     ports: ["127.0.0.1:9090:9090"]
 
   grafana:
@@ -51,6 +52,10 @@ services:
       - ./grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/ttftproxy.yml:ro
       - ../grafana:/etc/dashboards:ro
     ports: ["127.0.0.1:3000:3000"]
+
+configs:
+  admin-token:
+    content: ${ADMIN_TOKEN:-local}
 
 volumes:
   models:

@@ -33,6 +33,9 @@ spec:
             - {name: TTFTPROXY_SPANS_EXPECTED, value: "true"}
             - {name: TTFTPROXY_DRAIN_TIMEOUT, value: 20s}
             - {name: TTFTPROXY_LOG_FORMAT, value: json}
+            - name: TTFTPROXY_METRICS_BEARER_TOKEN # only a scraper with it is told who sent the requests
+              valueFrom:
+                secretKeyRef: {name: ttftproxy, key: metrics-token, optional: true}
             # With TTFTPROXY_OTLP_ENDPOINT, your collector gets a span for each request, and vLLM's too.
           ports:
             - {name: http, containerPort: 8080}

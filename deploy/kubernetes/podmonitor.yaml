@@ -12,3 +12,5 @@ spec:
     - port: http
       path: /metrics
       interval: 15s
+      authorization:
+        credentials: {name: ttftproxy, key: metrics-token}

@@ -91,7 +91,7 @@ func (g *diagnosis) findings(tailFrom float64) []Finding {
 		t := &g.causes[c]
 		f := Finding{
 			Cause: causeNames[c], Explained: stats.Round(t.total()), TTFTShare: stats.Round(t.ttft / max(g.ttft.Sum, 1)), Requests: t.requests,
-			CausedBy: t.causedBy(g), SufferedBy: t.victims.list(), Culprits: t.worstCulprits(), Try: g.advise(c), flag: g.flagFor(c),
+			CausedBy: t.causedBy(g), SufferedBy: t.victims.list(), Culprits: t.worstCulprits(g), Try: g.advise(c), flag: g.flagFor(c),
 		}
 		f.Summary, f.Evidence = g.describe(c)
 		findings = append(findings, f)

@@ -143,7 +143,7 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 	}
 	n := g.norms[g.Server(victims[0])]
 	in := Incident{
-		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g), Culprits: b.worstCulprits(),
+		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g), Culprits: b.worstCulprits(g),
 		Victims: len(victims), SufferedBy: sufferers.list(), TTFT: *ttfts.Summary(), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
 	}
 	if totals[main] < victims.Average(g.waited).Sum/5 {

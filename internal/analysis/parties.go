@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -105,7 +106,7 @@ func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 	}
 	for _, w := range waits {
 		culprit, share := g.Culprit(w), ms*float64(w.Ms)/named
-		if culprit != nil && g.Shows(culprit) {
+		if culprit != nil {
 			b.addCulprit(culprit, min(share, float64(w.Ms)))
 		}
 		b.causers.add(g.senders, culprit, share)
@@ -135,12 +136,18 @@ func (b *blame) causedBy(g *diagnosis) []Party {
 	return b.causers.list()
 }
 
-func (b *blame) worstCulprits() (worst []Culprit) {
-	for r, ms := range b.culprits {
-		worst = append(worst, Culprit{r.ID.String(), stats.Round(ms)})
+// worstCulprits ends before the first that the reader may not know, since the rest were not waited for longest.
+func (b *blame) worstCulprits(g *diagnosis) (worst []Culprit) {
+	rows := slices.SortedFunc(maps.Keys(b.culprits), func(x, y *store.Row) int {
+		return cmp.Or(cmp.Compare(stats.Round(b.culprits[y]), stats.Round(b.culprits[x])), bytes.Compare(x.ID[:], y.ID[:]))
+	})
+	for _, r := range rows[:min(len(rows), listedCulprits)] {
+		if !g.Shows(r) {
+			break
+		}
+		worst = append(worst, Culprit{r.ID.String(), stats.Round(b.culprits[r])})
 	}
-	slices.SortFunc(worst, func(a, b Culprit) int { return cmp.Or(cmp.Compare(b.Ms, a.Ms), cmp.Compare(a.ID, b.ID)) })
-	return worst[:min(len(worst), listedCulprits)]
+	return worst
 }
 
 const listedDelays = 20

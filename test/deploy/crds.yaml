@@ -24,7 +24,15 @@ spec:
                 podTargetLabels: {type: array, items: {type: string}}
                 podMetricsEndpoints:
                   type: array
-                  items: {type: object, properties: {port: {type: string}, path: {type: string}, interval: {type: string}}}
+                  items:
+                    type: object
+                    properties:
+                      port: {type: string}
+                      path: {type: string}
+                      interval: {type: string}
+                      authorization:
+                        type: object
+                        properties: {credentials: {type: object, required: [key], properties: {name: {type: string}, key: {type: string}}}}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -94,7 +94,7 @@ func startFleet(t *testing.T) (fleet []*rig.Proxy, prometheus *rig.Prometheus) {
 	}
 	var targets []string
 	for _, p := range fleet {
-		targets = append(targets, strings.TrimPrefix(p.URL, "http://"))
+		targets = append(targets, strings.TrimPrefix(p.Admin, "http://"))
 	}
 	list, _ := json.Marshal(targets)
 	prometheus, err := rig.StartPrometheus(t.TempDir(), fmt.Sprintf(

@@ -36,7 +36,7 @@ func TestEachLinkInTheManualLeadsToAFileAndItsHeading(t *testing.T) {
 	pages, _ := filepath.Glob("../../docs/*.md")
 	guides, _ := filepath.Glob("../../docs/guides/*.md")
 	punctuation := regexp.MustCompile(`[^\w \n#-]`)
-	for _, page := range append(append(pages, guides...), "../../README.md") {
+	for _, page := range append(append(pages, guides...), "../../README.md", "../../CHANGELOG.md") {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(read(t, page), -1) {
 			target := page
 			if link[1] != "" {

@@ -31,6 +31,9 @@ func TestAReportOfOneTeamHoldsNoOtherTeamsRequests(t *testing.T) {
 	for _, route := range []string{"overview", "overview?team=rag", "timeline", "list?limit=999", "costs", "explain?id=" + victim.ID} {
 		outputs["served"] += get(t, address+"/api/"+route)
 	}
+	if strings.Contains(outputs["text"], "waited longest for") {
+		t.Errorf("a lesser culprit takes the place of those outside the selection: %s", outputs["text"])
+	}
 	for name, text := range outputs {
 		if !strings.Contains(text, "rag") {
 			t.Errorf("%s does not name the culprit's team", name)
