@@ -18,6 +18,6 @@ func limitMemory() {
 	const budget = 350e6
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetMemoryLimit(int64(max(budget, 1.2*float64(live[0].Value.Uint64()))))
+	debug.SetMemoryLimit(int64(max(budget, 1.05*float64(live[0].Value.Uint64()))))
 	runtime.AddCleanup(new(*int), func(struct{}) { limitMemory() }, struct{}{}) // after the next collection
 }

@@ -29,7 +29,7 @@ type input struct {
 	formats                     []string // the first is the default
 	format, since, until, model string
 	where, by                   []string
-	keepLedger                  bool
+	keepLedger, bare            bool
 	keep                        func(*record.Request) bool
 	copyTo                      *store.Memory
 	stdinUsed                   bool
@@ -96,7 +96,7 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, e
 	}
 	collectNearBudget()
 	data := store.NewTable(query)
-	data.Keep, data.KeepLedger, data.Copy = a.keep, a.keepLedger, a.copyTo
+	data.Keep, data.KeepLedger, data.Bare, data.Copy = a.keep, a.keepLedger, a.bare, a.copyTo
 	for _, source := range sources {
 		if err := a.read(cmd, data, source); err != nil {
 			return nil, err

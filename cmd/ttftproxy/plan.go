@@ -11,7 +11,7 @@ import (
 )
 
 func planCommand() *cobra.Command {
-	var in input
+	in := input{bare: true}
 	var load float64
 	var sets, slos []string
 	cmd := &cobra.Command{

@@ -21,7 +21,7 @@ import (
 const exitSomeFailed exitStatus = 1
 
 func replayCommand() *cobra.Command {
-	var in input
+	in := input{bare: true}
 	var to string
 	var labels []string
 	o := replay.Options{Now: time.Now, Sleep: replay.Sleep}

@@ -174,9 +174,9 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 	left := r.Duration.Or(0)
 	// Where the ledger saw the queue, the streams in it have said why it was there.
 	if len(n.Pages) == 0 || !n.promptsFilled(r.Start, r.End()) {
-		l.later[kind] = min(left, max(0, r.ReportedQueue.Or(stats.Value(in.Queue.Mean()).Or(0))-2*n.step))
+		l.later[kind] = min(left, max(0, r.ReportedQueue.Or(stats.Value(in.Queue.Average().Mean()).Or(0))-2*n.step))
 	}
-	if excess := n.PlainAt(r.End()).Or(in.ITL.Mean()) - g.targets.of(g.Table, r).pace(); excess > 0 && r.Output > 1 {
+	if excess := n.PlainAt(r.End()).Or(in.ITL.Average().Mean()) - g.targets.of(g.Table, r).pace(); excess > 0 && r.Output > 1 {
 		l.later[slowDecode] = min(left-l.later[kind], excess*float64(r.Output-1))
 	}
 }
@@ -199,8 +199,8 @@ func (g *diagnosis) blameDecoding(r *store.Row, n *norms, l *loss) {
 	pace := min(r.TPOT, r.ITLMedian)
 	if plain := n.PlainAt(middle); plain.Known() {
 		pace = min(r.TPOT, plain)
-	} else if in := n.IntervalAt(middle); in != nil && in.ITL.Mean() < float64(pace) {
-		pace = stats.Value(in.ITL.Mean())
+	} else if in := n.IntervalAt(middle); in != nil && in.ITL.Average().Mean() < float64(pace) {
+		pace = stats.Value(in.ITL.Average().Mean())
 	}
 	if excess := float64(pace) - g.targets.of(g.Table, r).pace(); excess > 0 {
 		l.later[slowDecode] = max(0, excess*(r.Output.Or(float64(r.ITLCount)+1)-1)-slower)

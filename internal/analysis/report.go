@@ -96,12 +96,12 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 	})
 	g := newDiagnosis(d, targets)
 	r.Findings, r.Incidents, r.Explained = g.findings(tail), g.incidents(), g.explained()
+	figuring.Wait()
 	var noFit error
 	if withCosts {
 		r.Costs, noFit = plan.FitCosts(s)
 		g.addValues(r.Findings, r.Costs)
 	}
-	figuring.Wait()
 	if noFit != nil && r.Causes != nil {
 		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + noFit.Error(), "record more streams"})
 	}
@@ -127,7 +127,7 @@ func (r *Report) addLatencies(d *data, summary Summary) {
 	covered := d.count(func(row *store.Row) bool {
 		return d.Server(row).IntervalAt(row.Chunk()) != nil || d.Server(row).IntervalAt(row.End()) != nil
 	})
-	counted := own.Average(func(in *store.Interval) stats.Average { return in.TTFT }).Weight
+	counted := own.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() }).Weight
 	switch ours := float64(summary.Requests); {
 	case counted == 0:
 	case covered/ended < 0.8 && ended-covered > 20:
@@ -147,10 +147,10 @@ func (r *Report) addLatencies(d *data, summary Summary) {
 		}
 		return &Latency{*edge, stats.Figure(own.Average(of).Mean())}
 	}
-	r.TTFT = latency(summary.TTFT, func(in *store.Interval) stats.Average { return in.TTFT })
-	r.TPOT = latency(summary.TPOT, func(in *store.Interval) stats.Average { return in.TPOT })
-	r.E2E = latency(summary.Duration, func(in *store.Interval) stats.Average { return in.E2E })
-	r.ITL = latency(summary.ITL, func(in *store.Interval) stats.Average { return in.ITL })
+	r.TTFT = latency(summary.TTFT, func(in *store.Interval) stats.Average { return in.TTFT.Average() })
+	r.TPOT = latency(summary.TPOT, func(in *store.Interval) stats.Average { return in.TPOT.Average() })
+	r.E2E = latency(summary.Duration, func(in *store.Interval) stats.Average { return in.E2E.Average() })
+	r.ITL = latency(summary.ITL, func(in *store.Interval) stats.Average { return in.ITL.Average() })
 }
 
 func (r *Report) warn(format string, args ...any) {

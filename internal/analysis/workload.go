@@ -48,7 +48,7 @@ func (d *data) engineHits() stats.Average {
 // promptTokens is the mean length of a prompt by vLLM's counters.
 func (d *data) promptTokens() stats.Average {
 	return d.intervals.Average(func(in *store.Interval) stats.Average {
-		return stats.Average{Sum: in.PromptTokens.Or(0), Weight: in.TTFT.Weight}
+		return stats.Average{Sum: in.PromptTokens.Or(0), Weight: in.TTFT.Average().Weight}
 	})
 }
 

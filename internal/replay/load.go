@@ -79,8 +79,8 @@ func NewLoad(t *store.Selection) Load {
 
 // promptSize falls back on vLLM's mean at that time, for records from before sizes were estimated.
 func promptSize(t *store.Selection, r *store.Row) float64 {
-	if in := t.Server(r).IntervalAt(r.Chunk()); !r.Size().Known() && in != nil && in.TTFT.Weight > 0 {
-		return float64(in.PromptTokens) / in.TTFT.Weight
+	if in := t.Server(r).IntervalAt(r.Chunk()); !r.Size().Known() && in != nil && in.TTFT.Average().Weight > 0 {
+		return float64(in.PromptTokens) / in.TTFT.Average().Weight
 	}
 	return float64(r.Size())
 }

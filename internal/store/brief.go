@@ -100,7 +100,7 @@ const arenaBlock = 1 << 14
 // add returns the place of a list, which must fit a block.
 func (a *arena[T]) add(list []T) uint32 {
 	if n := len(*a); n == 0 || len((*a)[n-1])+len(list) >= arenaBlock {
-		*a = append(*a, nil)
+		*a = append(*a, make([]T, 0, arenaBlock))
 	}
 	last := len(*a) - 1
 	place := last*arenaBlock + len((*a)[last])

@@ -52,34 +52,30 @@ func (t *Table) Culprit(w Wait) *Row { return t.find(w.other) }
 // Find returns the request with a timing id, ended or running, or nil.
 func (t *Table) Find(id string) *Row { return t.find(ParseID(id).key()) }
 
-// keyed is an entry of the index by id. The key is in it, so that a search need not fetch each row.
-type keyed struct {
-	key    key
-	number uint32
-}
-
-func (k keyed) compare(o keyed) int {
-	return cmp.Or(cmp.Compare(k.key[0], o.key[0]), cmp.Compare(k.key[1], o.key[1]))
-}
-
-func (t *Table) indexByID() []keyed {
-	index := make([]keyed, 0, t.count)
-	for _, block := range t.blocks {
-		for i := range block {
-			index = append(index, keyed{block[i].ID.key(), block[i].number})
-		}
+// indexByID returns the rows' numbers in the order of their keys.
+func (t *Table) indexByID() []uint32 {
+	index := make([]uint32, t.count)
+	for i := range index {
+		index[i] = uint32(i)
 	}
-	budget.SortFunc(index, keyed.compare)
+	budget.SortFunc(index, func(a, b uint32) int { return t.compareKey(a, t.row(b).ID.key()) })
 	return index
+}
+
+func (t *Table) row(number uint32) *Row { return &t.blocks[number/rowsPerBlock][number%rowsPerBlock] }
+
+func (t *Table) compareKey(number uint32, k key) int {
+	own := t.row(number).ID.key()
+	return slices.Compare(own[:], k[:])
 }
 
 func (t *Table) find(k key) *Row {
 	index := t.byID()
-	i, found := slices.BinarySearchFunc(index, keyed{key: k}, keyed.compare)
+	i, found := slices.BinarySearchFunc(index, k, t.compareKey)
 	if !found {
 		return nil
 	}
-	return &t.blocks[index[i].number/rowsPerBlock][index[i].number%rowsPerBlock]
+	return t.row(index[i])
 }
 
 // PlainID returns the trace's id if a whole traceparent is given, and else the id as it is.

@@ -21,7 +21,23 @@ const (
 type column struct {
 	values []string // the first is ""
 	ids    map[string]uint32
-	byRow  []uint32 // by the row's number; it ends with the last that has a value
+	// planes holds each row's id, by the row's number: its lowest byte in the first, and so on. A plane ends with
+	// the last row that needs it, so a label with few values takes one byte a row.
+	planes [4][]byte
+}
+
+func (c *column) set(row, id uint32) {
+	for i := 0; id > 0; i, id = i+1, id>>8 {
+		c.planes[i] = append(append(c.planes[i], make([]byte, int(row)-len(c.planes[i]))...), byte(id))
+	}
+}
+
+func (c *column) get(row uint32) string {
+	var id uint32
+	for i := 0; i < len(c.planes) && int(row) < len(c.planes[i]); i++ {
+		id |= uint32(c.planes[i][row]) << (8 * i)
+	}
+	return c.values[id]
 }
 
 func (t *Table) setLabel(r *Row, l label) {
@@ -40,7 +56,7 @@ func (t *Table) setLabel(r *Row, l label) {
 		id, c.values = uint32(len(c.values)), append(c.values, value)
 		c.ids[value] = id
 	}
-	c.byRow = append(append(c.byRow, make([]uint32, int(r.number)-len(c.byRow))...), id)
+	c.set(r.number, id)
 }
 
 // Value returns what a request has under a name, or "".
@@ -48,8 +64,8 @@ func (t *Table) Value(r *Row, name string) string {
 	if value, builtIn := t.Kind(r).value(name); builtIn {
 		return value
 	}
-	if c := t.labels[name]; c != nil && int(r.number) < len(c.byRow) {
-		return c.values[c.byRow[r.number]]
+	if c := t.labels[name]; c != nil {
+		return c.get(r.number)
 	}
 	return ""
 }

@@ -38,6 +38,9 @@ func (t *Table) Select(q Query) *Selection {
 }
 
 func (s *Selection) choose(all Rows) (chosen Rows) {
+	if !s.Scope.Narrows() && !s.Query.Narrows() {
+		return slices.Clip(all)
+	}
 	for _, r := range all.Each() {
 		outcome := s.Kind(r).Outcome
 		switch {
@@ -193,7 +196,7 @@ func (s *Selection) Slots() (slots []Slot, length time.Duration) {
 	}
 	for _, server := range s.SelectedServers() {
 		for _, in := range budget.Paced(server.Between(Millis(slots[0].Start), Millis(s.Query.Until))) {
-			at(in.middle()).Engine.add(in)
+			at(in.middle()).Engine.add(in, s.gaps.from(in.edgeGaps))
 		}
 	}
 	for _, e := range s.older.engines {

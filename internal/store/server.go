@@ -44,13 +44,13 @@ type Interval struct {
 	End, Length                 float64
 	Started                     float64 // when vLLM did, or 0
 	Restarted                   bool
-	TTFT, ITL, Queue, TPOT, E2E stats.Average
+	TTFT, ITL, Queue, TPOT, E2E Mean
 	Served                      stats.Value
 	Running, Waiting, Deferred  stats.Value
 	KVUsage, Preemptions        stats.Value
 	Queries, Hits, PromptTokens stats.Value
 	OutputTokens                stats.Value
-	edgeGaps                    packedGaps
+	edgeGaps                    uint32 // a place in the table's arena
 }
 
 // middle is the time at which the line counts.
@@ -59,11 +59,11 @@ func (in *Interval) middle() float64 { return in.End - in.Length/2 }
 func newInterval(r *record.Engine) Interval {
 	in := Interval{
 		End: Millis(r.Time), Length: stats.ValueOf(r.Interval).Or(0), Restarted: r.Restarted,
-		TTFT: averageOf(r.TTFT), ITL: averageOf(r.ITL), Queue: averageOf(r.Queue), TPOT: averageOf(r.TPOT), E2E: averageOf(r.E2E),
+		TTFT: meanOf(r.TTFT), ITL: meanOf(r.ITL), Queue: meanOf(r.Queue), TPOT: meanOf(r.TPOT), E2E: meanOf(r.E2E),
 		Served: stats.ValueOf(r.Served), Running: stats.ValueOf(r.Running), Waiting: stats.ValueOf(r.Waiting),
 		Deferred: stats.Value(stats.ValueOf(r.Deferred).Or(0)), KVUsage: stats.ValueOf(r.KVUsage), Preemptions: stats.ValueOf(r.Preemptions),
 		Queries: stats.ValueOf(r.PrefixQueries), Hits: stats.ValueOf(r.PrefixHits), PromptTokens: stats.ValueOf(r.PromptTokens),
-		OutputTokens: stats.ValueOf(r.OutputTokens), edgeGaps: packGaps(r.EdgeITL),
+		OutputTokens: stats.ValueOf(r.OutputTokens),
 	}
 	// A connector's cache is asked for what the local one lacks, or for everything if that is off.
 	if r.ExternalQueries != nil {
@@ -76,11 +76,19 @@ func newInterval(r *record.Engine) Interval {
 	return in
 }
 
-func averageOf(m *record.Mean) stats.Average {
+// Mean is a stats.Average in half the room. Days of records have as many intervals as requests.
+type Mean struct{ ms, count stats.Value }
+
+func meanOf(m *record.Mean) Mean {
 	if m == nil {
-		return stats.Average{}
+		return Mean{}
 	}
-	return stats.Average{Sum: m.Mean * float64(m.Count), Weight: float64(m.Count)}
+	return Mean{stats.Value(m.Mean), stats.Value(m.Count)}
+}
+
+// Average returns it as one that can be merged.
+func (m Mean) Average() stats.Average {
+	return stats.Average{Sum: float64(m.ms) * float64(m.count), Weight: float64(m.count)}
 }
 
 // IntervalAt returns the interval that holds the time, or nil.

@@ -7,6 +7,7 @@ package store
 
 import (
 	"cmp"
+	"encoding/binary"
 	"hash/maphash"
 	"math"
 	"slices"
@@ -29,6 +30,8 @@ type Table struct {
 	KeepLedger bool
 	Keep       func(*record.Request) bool
 	Kept       []*record.Request
+	// Bare leaves out each request's gaps and culprits, a sixth of the room, for a reader that needs neither.
+	Bare bool
 	// Copy, if set, is also given each line within the scope.
 	Copy *Memory
 
@@ -46,10 +49,10 @@ type Table struct {
 	waits             arena[Wait]
 	gaps              arena[byte]
 	running           map[uint32]*record.Request // by the row's number
-	byID              func() []keyed
+	byID              func() []uint32
 	senders           func() []string
 	older             olderTotals
-	seen              map[uint64]struct{} // nil if nothing can come twice
+	seen              map[[8]byte]struct{} // nil if nothing can come twice. Bytes need no padding, as an integer would
 	seed              maphash.Seed
 	origin            string         // stands for the instance in records that name none
 	twice, unlabelled int            // records that came again, and labels beyond the bound
@@ -65,7 +68,7 @@ type kind struct {
 func NewTable(scope Query) *Table {
 	t := &Table{
 		Scope: scope, kindAt: map[unique.Handle[Kind]]uint32{}, serverAt: map[string]*Server{}, labels: map[string]*column{},
-		running: map[uint32]*record.Request{}, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, strangers: map[string]int{},
+		running: map[uint32]*record.Request{}, seed: maphash.MakeSeed(), seen: map[[8]byte]struct{}{}, strangers: map[string]int{},
 	}
 	t.byID, t.senders = sync.OnceValue(t.indexByID), sync.OnceValue(t.senderLabels)
 	return t
@@ -77,7 +80,11 @@ func (t *Table) AddRequest(r *record.Request) {
 		return
 	}
 	t.nameOrigin(&r.Instance)
-	row := t.add(newBrief(r))
+	b := newBrief(r)
+	if t.Bare {
+		b.packed, b.waited = packGaps(nil), nil
+	}
+	row := t.add(b)
 	row.hidden = !t.Scope.Takes(r)
 	if r.Outcome == "" {
 		t.running[row.number] = r
@@ -150,6 +157,7 @@ func (t *Table) AddEngine(r *record.Engine) {
 	t.nameOrigin(&r.Instance)
 	server := t.server(r.Instance)
 	server.noteDialect(r.Dialect)
+	in.edgeGaps = t.gaps.add(packGaps(r.EdgeITL))
 	if r.Time.After(server.versionAt) {
 		server.Version, server.versionAt = engine.Version(r.Version), r.Time
 	}
@@ -164,7 +172,8 @@ func (t *Table) repeated(name string, at time.Time, also float64) bool {
 	if t.seen == nil {
 		return false
 	}
-	key := maphash.String(t.seed, name) ^ maphash.Comparable(t.seed, [2]float64{Millis(at), also})
+	var key [8]byte
+	binary.LittleEndian.PutUint64(key[:], maphash.String(t.seed, name)^maphash.Comparable(t.seed, [2]float64{Millis(at), also}))
 	_, seen := t.seen[key]
 	if t.seen[key] = struct{}{}; seen {
 		t.twice++

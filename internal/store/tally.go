@@ -105,13 +105,13 @@ type EngineTally struct {
 	EdgeITL                   record.Histogram
 }
 
-func (t *EngineTally) add(in *Interval) {
-	t.TTFT.Merge(in.TTFT)
-	t.ITL.Merge(in.ITL)
+func (t *EngineTally) add(in *Interval, edgeGaps packedGaps) {
+	t.TTFT.Merge(in.TTFT.Average())
+	t.ITL.Merge(in.ITL.Average())
 	t.Running.Add(in.Running)
 	t.Waiting.Add(in.Waiting)
 	t.KVUsage.Add(in.KVUsage)
-	in.edgeGaps.addTo(&t.EdgeITL)
+	edgeGaps.addTo(&t.EdgeITL)
 }
 
 func (t *EngineTally) merge(o *EngineTally) {

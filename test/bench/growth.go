@@ -86,19 +86,19 @@ func (l *lab) reportOf(records int) (u usage, err error) {
 			return err
 		}
 		var err error
-		_, _, u, err = l.runReport(t.records)
+		_, _, u, err = l.runOn("report", t.records)
 		return err
 	}, "TTFTPROXY_RECORD_MAX_SIZE=4GB")
 	return u, err
 }
 
-// runReport has GNU time start it, since a child of this process would inherit its peak memory.
-func (l *lab) runReport(file string) (text string, seconds float64, u usage, err error) {
-	out, err := exec.Command("time", "-f", "took %e %U %S %M", l.binary, "report", file).CombinedOutput()
+// runOn runs a command on a file. It has GNU time start it, since a child of this process would inherit its peak memory.
+func (l *lab) runOn(command, file string) (text string, seconds float64, u usage, err error) {
+	out, err := exec.Command("time", "-f", "took %e %U %S %M", l.binary, command, file).CombinedOutput()
 	text, figures, _ := strings.Cut(string(out), "\ntook ")
 	var user, system, kb float64
 	if _, bad := fmt.Sscan(figures, &seconds, &user, &system, &kb); err != nil || bad != nil {
-		return text, 0, u, fmt.Errorf("report: %w\n%s", errors.Join(err, bad), text)
+		return text, 0, u, fmt.Errorf("%s: %w\n%s", command, errors.Join(err, bad), text)
 	}
 	return text, seconds, usage{time.Duration((user + system) * float64(time.Second)), kb * 1024 / 1e6}, nil
 }

@@ -68,7 +68,46 @@ func repeatTape(out io.Writer) (requests int, err error) {
 }
 
 func (l *lab) millionRecords() error {
-	return errors.Join(l.timeReport("a million records", repeatSample, 10), l.timeReport("a million with causes, and three days of ledger", repeatTape, 30))
+	return errors.Join(
+		l.timeReport("a million records", repeatSample, 10),
+		l.timeReport("a million with causes, and three days of ledger", repeatTape, 30),
+		l.timeReport("the same with 8 labels, one of 50,000 values", withLabels, 60),
+		l.planLastFile(),
+	)
+}
+
+// withLabels is repeatTape with seven more labels.
+func withLabels(out io.Writer) (requests int, err error) {
+	return repeatTape(&labeller{Writer: out})
+}
+
+type labeller struct {
+	io.Writer
+	count int
+}
+
+var labelsStart = regexp.MustCompile(`"labels":\{`)
+
+func (l *labeller) Write(text []byte) (int, error) {
+	_, err := l.Writer.Write(labelsStart.ReplaceAllFunc(text, func(start []byte) []byte {
+		n := l.count
+		l.count++
+		return fmt.Appendf(nil, `%s"user":"user-%d","app":"app-%d","key":"key-%d","org":"org-%d","region":"r%d","tier":"t%d","env":"e%d",`,
+			start, n*7919%50_000, n%41, n%997, n%211, n%5, n%3, n%2)
+	}))
+	return len(text), err
+}
+
+func (l *lab) planLastFile() error {
+	_, seconds, used, err := l.runOn("plan", filepath.Join(l.dir, "million.jsonl"))
+	if err != nil {
+		return err
+	}
+	fmt.Printf("| `plan` on that | %.1f s; peak %.0f MB |\n", seconds, used.megabytes)
+	if used.megabytes >= 400 {
+		return errors.New("plan on a million records took 400 MB")
+	}
+	return nil
 }
 
 func (l *lab) timeReport(what string, write func(io.Writer) (int, error), mostSeconds float64) error {
@@ -83,7 +122,7 @@ func (l *lab) timeReport(what string, write func(io.Writer) (int, error), mostSe
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	text, seconds, used, err := l.runReport(file.Name())
+	text, seconds, used, err := l.runOn("report", file.Name())
 	if err != nil {
 		return err
 	}

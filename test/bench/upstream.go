@@ -60,7 +60,7 @@ type upstream struct {
 
 func startUpstream() (u *upstream, err error) {
 	u = &upstream{paced: make(chan net.Conn)}
-	if u.metrics, err = os.ReadFile(rig.Root("internal", "engine", "feed", "testdata", "0.10.2.prom")); err != nil {
+	if u.metrics, err = os.ReadFile(rig.Root("internal", "feed", "testdata", "0.10.2.prom")); err != nil {
 		return nil, err
 	}
 	if u.Listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
