@@ -32,18 +32,6 @@ func commonDialect(servers []*store.Server) *engine.Dialect {
 	return common
 }
 
-// byServer splits requests by the server that they went to.
-func (d *data) byServer(rows store.Rows) map[*store.Server]store.Rows {
-	if len(d.Servers) == 1 {
-		return map[*store.Server]store.Rows{d.Servers[0]: rows}
-	}
-	split := map[*store.Server]store.Rows{}
-	for _, r := range rows {
-		split[d.Server(r)] = append(split[d.Server(r)], r)
-	}
-	return split
-}
-
 // ended includes the requests that have no rows any more.
 func (d *data) ended() int { return len(d.Rows) + d.Older.Ended }
 

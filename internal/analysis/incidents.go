@@ -57,7 +57,7 @@ func (g *diagnosis) incidents() []Incident {
 	selected := slices.Clone(g.WithRunning())
 	selected.Sort()
 	var stretches []store.Rows
-	for server, rows := range g.byServer(selected) {
+	for server, rows := range g.ByServer(selected) {
 		stretches = append(stretches, g.slowStretches(g.norms[server], rows)...)
 	}
 	lost := map[*store.Row]float64{}

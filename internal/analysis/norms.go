@@ -43,7 +43,7 @@ type loader struct {
 }
 
 func (d *data) findNorms() map[*store.Server]*norms {
-	rows := d.byServer(d.All)
+	rows := d.ByServer(d.All)
 	all := map[*store.Server]*norms{}
 	for _, server := range d.Servers {
 		n := &norms{Server: server, rows: d.Unbroken(rows[server]), step: usualStep(server, rows[server])}
@@ -68,7 +68,7 @@ func usualStep(server *store.Server, rows store.Rows) float64 {
 		return median
 	}
 	edge := stats.Value(rows.Quantile(0.5, func(r *store.Row) stats.Value { return r.ITLMedian }))
-	own := stats.Value(server.Between(math.Inf(-1), math.Inf(1)).Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean())
+	own := stats.Value(server.Intervals.Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean())
 	if !edge.Known() || own < edge {
 		return own.Or(assumedStep)
 	}

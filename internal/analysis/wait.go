@@ -1,7 +1,6 @@
 package analysis
 
 import (
-	"math"
 	"slices"
 
 	"ttftproxy/internal/record"
@@ -94,7 +93,7 @@ func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 	if before.Weight == 0 {
 		return g
 	}
-	queue := n.Between(math.Inf(-1), math.Inf(1)).Average(func(in *store.Interval) stats.Average { return in.Queue.Average() })
+	queue := n.Intervals.Average(func(in *store.Interval) stats.Average { return in.Queue.Average() })
 	g.queueShare = min(1, stats.Value(queue.Mean()/before.Mean()).Or(0))
 	// The cheapest quarter shared their step with no other prompt.
 	g.perToken = rows.Quantile(0.25, func(r *store.Row) stats.Value {

@@ -48,21 +48,10 @@ func newInterval(e stats.Estimate) Interval {
 	return Interval{stats.Round(e.Mean), stats.Round(max(0, low)), stats.Round(high)}
 }
 
-// selectedServers returns the servers that the selected requests went to, each with all of its requests.
+// selectedServers returns the servers that the selected requests went to, and all the requests of each server.
 func selectedServers(t *store.Selection) (servers []*store.Server, rows map[*store.Server]store.Rows) {
-	if len(t.Servers) == 1 {
-		return t.Servers, map[*store.Server]store.Rows{t.Servers[0]: t.All}
-	}
-	rows = map[*store.Server]store.Rows{}
-	for _, r := range t.Rows {
-		rows[t.Server(r)] = nil
-	}
-	for _, r := range t.All {
-		if all, selected := rows[t.Server(r)]; selected {
-			rows[t.Server(r)] = append(all, r)
-		}
-	}
-	return slices.DeleteFunc(slices.Clone(t.Servers), func(s *store.Server) bool { return rows[s] == nil }), rows
+	selected := t.ByServer(t.Rows)
+	return slices.DeleteFunc(slices.Clone(t.Servers), func(s *store.Server) bool { _, ok := selected[s]; return !ok }), t.ByServer(t.All)
 }
 
 // FitCosts fits one model to the servers of a table's selected requests, from all their traffic.

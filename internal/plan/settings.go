@@ -104,7 +104,7 @@ func ParseSetting(text string) (Setting, error) {
 // what was seen, the one whose simulation is nearest to the recording wins.
 func (m *simulation) findSettings(server *store.Server) {
 	seen := m.costs.limits
-	running := int(server.Between(math.Inf(-1), math.Inf(1)).Peak(func(in *store.Interval) stats.Value { return in.Running }).Or(0))
+	running := int(server.Intervals.Peak(func(in *store.Interval) stats.Value { return in.Running }).Or(0))
 	engines := max(1, server.Engines)
 	sequences := max(1, seen.sequences, running/engines)
 	m.settings = Settings{

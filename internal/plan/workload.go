@@ -76,7 +76,7 @@ func (w *workload) period() float64 {
 
 // tokensPerStep is over 1 with speculative decoding. vLLM times each of a sequence's steps once.
 func tokensPerStep(server *store.Server) float64 {
-	ratio := server.Between(math.Inf(-1), math.Inf(1)).Average(func(in *store.Interval) stats.Average {
+	ratio := server.Intervals.Average(func(in *store.Interval) stats.Average {
 		return stats.Average{Sum: in.OutputTokens.Or(0), Weight: in.ITL.Average().Weight + in.TTFT.Average().Weight}
 	}).Mean()
 	if ratio > 1.1 && ratio < 20 {

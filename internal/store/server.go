@@ -19,7 +19,7 @@ type Server struct {
 	TimedBy   map[string]bool // the sources of its requests' engine timings
 	versionAt time.Time
 	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
-	Intervals []Interval      // in order of time, as are the rest
+	Intervals Intervals       // in order of time, as are the rest
 
 	reportsCached bool // some request's usage had cached tokens
 
@@ -56,8 +56,8 @@ type Interval struct {
 // middle is the time at which the line counts.
 func (in *Interval) middle() float64 { return in.End - in.Length/2 }
 
-func newInterval(r *record.Engine) Interval {
-	in := Interval{
+func newInterval(r *record.Engine) *Interval {
+	in := &Interval{
 		End: Millis(r.Time), Length: stats.ValueOf(r.Interval).Or(0), Restarted: r.Restarted,
 		TTFT: meanOf(r.TTFT), ITL: meanOf(r.ITL), Queue: meanOf(r.Queue), TPOT: meanOf(r.TPOT), E2E: meanOf(r.E2E),
 		Served: stats.ValueOf(r.Served), Running: stats.ValueOf(r.Running), Waiting: stats.ValueOf(r.Waiting),
@@ -93,11 +93,11 @@ func (m Mean) Average() stats.Average {
 
 // IntervalAt returns the interval that holds the time, or nil.
 func (s *Server) IntervalAt(t float64) *Interval {
-	i, _ := slices.BinarySearchFunc(s.Intervals, t, func(in Interval, t float64) int { return cmp.Compare(in.End, t) })
+	i, _ := slices.BinarySearchFunc(s.Intervals, t, func(in *Interval, t float64) int { return cmp.Compare(in.End, t) })
 	if i == len(s.Intervals) || t < s.Intervals[i].End-s.Intervals[i].Length {
 		return nil
 	}
-	return &s.Intervals[i]
+	return s.Intervals[i]
 }
 
 // MadeTokensSince reports whether the engine's last line is of a later time, and counts output.
@@ -110,12 +110,13 @@ func (s *Server) MadeTokensSince(t float64) bool {
 type Intervals []*Interval
 
 // Between returns the intervals that overlap a stretch of time.
-func (s *Server) Between(from, to float64) (overlapping Intervals) {
-	i, _ := slices.BinarySearchFunc(s.Intervals, from, func(in Interval, t float64) int { return cmp.Compare(in.End, t) })
-	for ; i < len(s.Intervals) && s.Intervals[i].End-s.Intervals[i].Length <= to; i++ {
-		overlapping = append(overlapping, &s.Intervals[i])
+func (s *Server) Between(from, to float64) Intervals {
+	first, _ := slices.BinarySearchFunc(s.Intervals, from, func(in *Interval, t float64) int { return cmp.Compare(in.End, t) })
+	end := first
+	for end < len(s.Intervals) && s.Intervals[end].End-s.Intervals[end].Length <= to {
+		end++
 	}
-	return overlapping
+	return s.Intervals[first:end:end]
 }
 
 // Average merges a figure of each interval.

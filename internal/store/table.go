@@ -190,7 +190,7 @@ func (t *Table) Finish() *Table {
 	t.All.Sort()
 	t.Open.Sort()
 	for _, s := range t.Servers {
-		slices.SortFunc(s.Intervals, func(a, b Interval) int { return cmp.Compare(a.End, b.End) })
+		slices.SortFunc(s.Intervals, func(a, b *Interval) int { return cmp.Compare(a.End, b.End) })
 		slices.SortFunc(s.Pages, func(a, b Page) int { return cmp.Compare(a.From, b.From) })
 		slices.SortFunc(s.Holes, func(a, b Hole) int { return cmp.Compare(a.From, b.From) })
 		slices.SortFunc(s.Ledger, func(a, b *record.Ledger) int { return a.Time.Compare(b.Time) })
@@ -203,6 +203,18 @@ func (t *Table) Kind(r *Row) *Kind { return &t.kinds[r.kind].Kind }
 
 // Server returns the server that a row's request went to.
 func (t *Table) Server(r *Row) *Server { return t.kinds[r.kind].server }
+
+// ByServer splits requests by the server that they went to.
+func (t *Table) ByServer(rows Rows) map[*Server]Rows {
+	if len(t.Servers) == 1 {
+		return map[*Server]Rows{t.Servers[0]: rows}
+	}
+	split := map[*Server]Rows{}
+	for _, r := range rows {
+		split[t.Server(r)] = append(split[t.Server(r)], r)
+	}
+	return split
+}
 
 // Record returns that of a request that is running.
 func (t *Table) Record(r *Row) *record.Request { return t.running[r.number] }

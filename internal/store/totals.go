@@ -112,7 +112,7 @@ func (all *totals) addEngine(r *record.Engine) {
 	in := newInterval(r)
 	all.change(in.middle(), func(s *slot, _ float64) {
 		s.bytes -= s.engine.EdgeITL.Bytes()
-		s.engine.add(&in, packGaps(r.EdgeITL))
+		s.engine.add(in, packGaps(r.EdgeITL))
 		s.bytes += s.engine.EdgeITL.Bytes()
 	})
 }
