@@ -106,6 +106,8 @@ func TestATPOTInChunksIsMarkedWhereverItIsShown(t *testing.T) {
 		_, text, _ := command(t, "", append(args, "--format", "json")...)
 		expectIn(t, text, `"in_chunks"`)
 	}
+	_, judged, _ := command(t, file, "report", "-", "--slo", "tpot.mean=40ms")
+	expectIn(t, judged, "ms (chunks), not within 40")
 	id := regexp.MustCompile(`"id":"(\w+)".*"tpot_ms".*"source":"chunks"`).FindStringSubmatch(file)[1]
 	_, text, _ := command(t, file, "explain", id, "-")
 	expectIn(t, text, "a chunk")

@@ -16,8 +16,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"ttftproxy/internal/admin"
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/record"
+	"ttftproxy/internal/secret"
 	"ttftproxy/internal/store"
 )
 
@@ -118,12 +120,16 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 	case source == "-":
 		in, a.stdinUsed = cmd.InOrStdin(), true
 	case strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://"):
-		body, err := fetchRecords(cmd, source, a.keep != nil)
+		reply, err := fetchRecords(cmd, source, a.keep != nil)
 		if err != nil {
 			return err
 		}
-		defer body.Close()
-		in = secretsOf(source).Reader(body)
+		defer reply.Body.Close()
+		in = secret.Of(append(secret.InURL(source), os.Getenv(tokenVariable))...).Reader(reply.Body)
+		if held, err := store.ParseInstant(reply.Header.Get(admin.HeldSinceHeader)); err == nil && a.keep == nil && held.After(data.Scope.Since) {
+			data.Warnings = append(data.Warnings, fmt.Sprintf("requests that ended before %s are left out: %s gives only its latest. Its page, or a record file, has the figures of all",
+				held.Format(time.RFC3339), sourceName(source)))
+		}
 	default:
 		file, err := os.Open(source)
 		if _, port, _ := net.SplitHostPort(source); err != nil && port != "" {
@@ -165,7 +171,7 @@ func sourceNames(sources []string) (names []string) {
 }
 
 // fetchRecords asks for the older slow requests too if single requests are wanted, and not figures.
-func fetchRecords(cmd *cobra.Command, adminURL string, withSlow bool) (io.ReadCloser, error) {
+func fetchRecords(cmd *cobra.Command, adminURL string, withSlow bool) (*http.Response, error) {
 	address, err := url.Parse(adminURL)
 	if err != nil {
 		return nil, err
@@ -186,7 +192,7 @@ func fetchRecords(cmd *cobra.Command, adminURL string, withSlow bool) (io.ReadCl
 		return nil, err
 	}
 	if resp.StatusCode == http.StatusOK {
-		return resp.Body, nil
+		return resp, nil
 	}
 	resp.Body.Close()
 	hint := "is that the admin listener (port 8081 by default), not the main one?"

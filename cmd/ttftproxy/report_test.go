@@ -82,3 +82,16 @@ func TestProgressIsDrawnOnlyForALongRead(t *testing.T) {
 		}
 	}
 }
+
+func TestAReportOfAProxySaysWhenItsWindowReachesPastWhatItGets(t *testing.T) {
+	engine := simulatedEngine(t)
+	engine.Start()
+	p := start(t, map[string]any{"upstream.url": engine.URL, "admin.keep_requests": "2"})
+	t.Setenv(openAIKeyVariable, "simulated") // it is not sent there, so it is no secret in what comes back
+	for range 4 {
+		chat(t, http.DefaultClient, p.url)
+	}
+	_, text, warnings := command(t, "", "report", p.adminURL, "--since", "10m")
+	expectIn(t, text, "Models      simulated")
+	expectIn(t, warnings, "are left out", "only its latest")
+}

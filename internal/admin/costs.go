@@ -41,7 +41,7 @@ type step struct {
 func (p *Routes) costs(q question) *costs {
 	table, _ := p.selection(q.Query, time.Time{})
 	// It takes the latest of the window's requests, of a time from which none is missing.
-	whole := table.Unbroken(table.All).StartedBetween(store.Millis(q.Since)-1e-3, store.Millis(q.Until))
+	whole := table.Unbroken(table.All).StartedBetween(store.Millis(q.from)-1e-3, store.Millis(q.to))
 	var cut []string
 	if n := len(whole); n > plannedRequests || (n > 0 && table.Older.Ended > 0) {
 		q.Since = store.Time(whole[max(0, n-plannedRequests)].Start)

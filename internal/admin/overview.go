@@ -66,8 +66,8 @@ const listedValues = 100
 func (p *Routes) overview(q question) *overview {
 	s, held := p.selection(q.Query, time.Time{})
 	o := &overview{
-		Since: q.Since, Until: q.Until, Where: q.Where, Ignored: q.ignored,
-		Report: analysis.Diagnose(s, p.targets()), Delays: analysis.Delays(s), Charts: chartsOf(s), Values: values{},
+		Since: q.from, Until: q.to, Where: q.Where, Ignored: q.ignored,
+		Report: analysis.Diagnose(s, p.targets()), Delays: analysis.Delays(s), Charts: chartsOf(s, q.from, q.to), Values: values{},
 	}
 	o.Cut = cutOf(s, o.Report.Requests+o.Report.Running, held)
 	all := s.Select(store.Query{})
@@ -97,8 +97,8 @@ func cutOf(s *store.Selection, selected int, held store.Lines) *cut {
 	return c
 }
 
-func chartsOf(s *store.Selection) charts {
-	slots, length := s.Slots()
+func chartsOf(s *store.Selection, from, to time.Time) charts {
+	slots, length := s.Slots(from, to)
 	c := charts{Length: float64(length.Milliseconds())}
 	mean := func(a stats.Average) *float64 { return stats.Figure(a.Mean()) }
 	for i := range slots {

@@ -14,10 +14,12 @@ import (
 	"ttftproxy/internal/store"
 )
 
-// question is one call of a route. Its window has an end.
+// question is one call of a route.
 type question struct {
 	store.Query
-	window time.Duration // back from its end; 0 if it has no such start
+	// from and to are the stretch to draw. Of files, the query may have no bounds, as a command's need not.
+	from, to time.Time
+	window   time.Duration // back from its end; 0 if it has no such start
 	// ignored names the parameters that the route does not know, so that a misspelt filter is not taken for an answer.
 	ignored    []string
 	parameters url.Values
@@ -45,17 +47,22 @@ func (p *Routes) ask(to route, parameters url.Values) (question, error) {
 	}
 	upToNow := q.Since.IsZero() && q.Until.IsZero()
 	q.WhileOpen, q.AndRunning = upToNow && to.whileOpen, upToNow
-	if q.Until = cmp.Or(q.Until, p.now()); q.Since.IsZero() && q.window > 0 {
-		q.Since = q.Until.Add(-q.window)
+	q.to = cmp.Or(q.Until, p.now())
+	if q.Since.IsZero() && q.window > 0 {
+		q.Since = q.to.Add(-q.window)
 	}
-	if p.files != nil {
-		maps.Copy(q.Where, p.files.table.Scope.Where)
-		q.Since, q.By = cmp.Or(q.Since, p.files.from), p.files.table.Scope.By
+	if p.files == nil {
+		q.from, q.Until = q.Since, q.to
+	} else {
+		scope := p.files.table.Scope
+		maps.Copy(q.Where, scope.Where)
+		q.from = cmp.Or(q.Since, p.files.from)
+		q.Since, q.Until, q.By = cmp.Or(q.Since, scope.Since), cmp.Or(q.Until, scope.Until), scope.By
 	}
 	if len(p.labels) == 0 && len(q.By) == 0 {
 		q.By = []string{store.ByModel}
 	}
-	if !q.Until.After(q.Since) {
+	if !q.to.After(q.from) {
 		return q, errors.New("until, or else the end of the records, must be later than since")
 	}
 	return q, nil

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"time"
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/budget"
@@ -44,6 +45,9 @@ func (p *Routes) serveAnyRecord(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// HeldSinceHeader has the time from which /api/records lacks no request, if it lacks any.
+const HeldSinceHeader = "X-Records-Since"
+
 // serveRecords serves what is in memory, in the format of the record file. The slow requests from before the latest
 // ones would skew any figure, so they come only with the parameter "slow".
 func (p *Routes) serveRecords(w http.ResponseWriter, r *http.Request) {
@@ -51,6 +55,9 @@ func (p *Routes) serveRecords(w http.ResponseWriter, r *http.Request) {
 	// It keeps records in memory that history may have let go, so few are sent at once.
 	defer p.outbox.Hold(w, r, p.proxy.Budget.ReplyBytes()/4)()
 	held, encoder := p.lines(), json.NewEncoder(w)
+	if !held.Lost.IsZero() {
+		w.Header().Set(HeldSinceHeader, held.Lost.UTC().Format(time.RFC3339Nano))
+	}
 	if !r.URL.Query().Has("slow") {
 		held.Slow, held.Intervals = nil, slices.DeleteFunc(held.Intervals, func(r *record.Engine) bool { return r.Time.Before(held.Lost) })
 	}

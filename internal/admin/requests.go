@@ -116,7 +116,7 @@ func (p *Routes) explain(q question) (any, error) {
 	if id == "" {
 		return nil, errors.New("id must be a request's timing, request, trace or response id")
 	}
-	all, held := p.selection(store.Query{Since: q.Until}, time.Time{})
+	all, held := p.selection(store.Query{Since: q.to}, time.Time{})
 	e, err := analysis.Explain(all, held.Records(), id)
 	if err != nil {
 		if !held.Lost.IsZero() {

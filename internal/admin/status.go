@@ -76,7 +76,7 @@ type firstRun struct {
 
 func (p *Routes) status(q question) (any, error) {
 	if p.files != nil {
-		q.Since, q.Until = p.files.from, p.files.to
+		q.Since, q.Until = p.files.table.Scope.Since, p.files.table.Scope.Until
 		return p.statusOfFiles(analysis.Diagnose(p.files.table.Select(q.Query), p.targets())), nil
 	}
 	now, engine := p.now(), p.proxy.Engine()

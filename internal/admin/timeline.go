@@ -49,7 +49,7 @@ type run struct {
 
 type prompt struct {
 	record.StepPart
-	Sender int `json:"sender"` // -1 if the request is no longer held
+	Sender int `json:"sender"` // -1 if the request is no longer held, or not for the reader to know
 }
 
 type life struct {
@@ -64,7 +64,7 @@ type life struct {
 }
 
 func (p *Routes) timeline(q question) (any, error) {
-	span := q.Until.Sub(q.Since)
+	span := q.to.Sub(q.from)
 	if span > longestTimeline {
 		return nil, errors.New("a timeline is of an hour at most; give since and until, or a shorter window")
 	}
@@ -73,8 +73,8 @@ func (p *Routes) timeline(q question) (any, error) {
 
 // timelineOf merges the steps that are shorter than some milliseconds.
 func (p *Routes) timelineOf(q question, shortest float64, mostLives int) *timeline {
-	q.WhileOpen = true
-	s, held := p.selection(q.Query, q.Since.Add(-time.Minute)) // a run may begin before the window
+	q.Since, q.Until, q.WhileOpen = q.from, q.to, true
+	s, held := p.selection(q.Query, q.from.Add(-time.Minute)) // a run may begin before the window
 	t := &timeline{
 		Runs: []run{}, Lives: []life{}, Senders: []map[string]string{}, Ignored: q.ignored,
 		table: s.Table, senders: s.Senders(), senderAt: map[string]int{},
@@ -108,7 +108,7 @@ func (p *Routes) timelineOf(q question, shortest float64, mostLives int) *timeli
 }
 
 func (t *timeline) sender(id string) int {
-	r := t.table.Find(id)
+	r := t.table.Nameable(id)
 	if r == nil {
 		return -1
 	}

@@ -108,15 +108,17 @@ func (d *data) goodput(targets Targets, seconds float64, groupOf func(*store.Row
 // Reading is a target, and the figure that it is for.
 type Reading struct {
 	plan.Target
-	Ms  *float64 `json:"ms,omitempty"`
-	Met bool     `json:"met"`
+	Ms       *float64 `json:"ms,omitempty"`
+	Met      bool     `json:"met"`
+	InChunks bool     `json:"in_chunks,omitempty"`
 }
 
 func (d *data) readings(targets Targets) (readings []Reading) {
 	for _, t := range targets.given {
 		s := Summarize(d.TotalOf(func(r *store.Row) bool { return d.Matches(r, t.Where) }))
 		ms := t.Of(plan.Latencies{TTFT: s.TTFT, TPOT: s.TPOT, E2E: s.Duration})
-		readings = append(readings, Reading{t, stats.Figure(ms), ms <= t.Limit})
+		inChunks := t.Latency == plan.TPOT && s.TPOT != nil && s.TPOT.InChunks > 0
+		readings = append(readings, Reading{t, stats.Figure(ms), ms <= t.Limit, inChunks})
 	}
 	return readings
 }

@@ -93,11 +93,17 @@ func (s *Sender) newProvider(exporter sdk.SpanExporter) *sdk.TracerProvider {
 	own := resource.NewSchemaless(
 		attribute.String("service.name", "ttftproxy"), attribute.String("service.version", s.Version), attribute.String("service.instance.id", s.Instance))
 	named, _ := resource.Merge(own, resource.Environment()) // it fails only on two schemas
-	batching := []sdk.BatchSpanProcessorOption{sdk.WithMaxQueueSize(queuedSpans)}
-	if os.Getenv("OTEL_BSP_SCHEDULE_DELAY") == "" {
-		batching = append(batching, sdk.WithBatchTimeout(time.Second))
+	batcher := sdk.WithBatcher(exporter, sdk.WithMaxQueueSize(queuedSpans), sdk.WithBatchTimeout(scheduleDelay()))
+	return sdk.NewTracerProvider(batcher, sdk.WithResource(named), sdk.WithIDGenerator(givenIDs{}))
+}
+
+// scheduleDelay has a shorter default than the SDK's, and a floor, since with 0 the SDK spins.
+func scheduleDelay() time.Duration {
+	ms, err := strconv.ParseUint(os.Getenv("OTEL_BSP_SCHEDULE_DELAY"), 10, 20)
+	if err != nil {
+		return time.Second
 	}
-	return sdk.NewTracerProvider(sdk.WithBatcher(exporter, batching...), sdk.WithResource(named), sdk.WithIDGenerator(givenIDs{}))
+	return time.Duration(max(ms, 10)) * time.Millisecond
 }
 
 func (s *Sender) register() {

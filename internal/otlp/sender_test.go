@@ -231,3 +231,12 @@ func TestAWrongSamplerIsLoggedAndTheDefaultUsed(t *testing.T) {
 		})
 	}
 }
+
+func TestNoScheduleDelayMakesTheSenderSpin(t *testing.T) {
+	for text, want := range map[string]time.Duration{"": time.Second, "-1": time.Second, "0": 10 * time.Millisecond, "250": 250 * time.Millisecond} {
+		t.Setenv("OTEL_BSP_SCHEDULE_DELAY", text)
+		if got := scheduleDelay(); got != want {
+			t.Errorf("%q gave %v", text, got)
+		}
+	}
+}

@@ -127,16 +127,13 @@ func (m *simulation) faithful() bool {
 	return math.Abs(ttft) <= mostError && !(math.Abs(tpot) > mostError)
 }
 
-// inWindow returns a server's requests from the first selected one's start to the last one's.
+// inWindow returns those of a server's requests that started in the query's window, whoever sent them.
 func inWindow(t *store.Selection, rows store.Rows) store.Rows {
-	from, to := t.Rows[0].Start, t.Rows[len(t.Rows)-1].Start
-	if t.Query.Since.IsZero() {
-		from = math.Inf(-1)
+	until := math.Inf(1)
+	if !t.Query.Until.IsZero() {
+		until = math.Nextafter(store.Millis(t.Query.Until), 0)
 	}
-	if t.Query.Until.IsZero() {
-		to = math.Inf(1)
-	}
-	return rows.StartedBetween(math.Nextafter(from, math.Inf(-1)), to)
+	return rows.StartedBetween(math.Nextafter(store.Millis(t.Query.Since), math.Inf(-1)), until)
 }
 
 // Make answers a question about a table of one server. All its traffic is simulated, and the selected requests are described.
@@ -195,7 +192,7 @@ func (m *simulation) checkRoom(s Settings) error {
 	}
 	for _, r := range m.rows {
 		if request := m.request(r); request.Prompt+request.Steps > setting.Value {
-			return fmt.Errorf("%s is %d, and request %s alone has %d tokens", KVTokens, setting.Value, r.ID, request.Prompt+request.Steps)
+			return fmt.Errorf("%s is %d, and one request alone has %d tokens", KVTokens, setting.Value, request.Prompt+request.Steps)
 		}
 	}
 	return nil

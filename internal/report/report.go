@@ -110,7 +110,7 @@ func (r Report) overview() table {
 		if target.Met {
 			verdict = "within"
 		}
-		t = append(t, []string{"Target", printable(fmt.Sprintf("%s is %s ms, %s %g", target.Name(), show("%.1f", target.Ms), verdict, target.Limit))})
+		t = append(t, []string{"Target", printable(fmt.Sprintf("%s is %s ms%s, %s %g", target.Name(), show("%.1f", target.Ms), chunkMark(target.InChunks), verdict, target.Limit))})
 	}
 	if e := r.Explained; e != nil {
 		t = append(t, []string{"Explained", fmt.Sprintf("%.0f%% of streams: %d of %d", 100*e.Share, e.Requests, e.Streams)})

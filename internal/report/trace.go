@@ -122,7 +122,7 @@ func (t *tracer) part(r row, part record.StepPart, from, to float64) {
 		return
 	}
 	// The viewer colours by name, so that each team has a colour.
-	owner, args := t.table.Find(part.ID), map[string]any{}
+	owner, args := t.table.Nameable(part.ID), map[string]any{}
 	if t.table.Shows(owner) {
 		args["id"] = part.ID
 	}

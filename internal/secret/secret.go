@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -38,7 +39,9 @@ func Of(credentials ...string) (s Set) {
 	return slices.Compact(s)
 }
 
-// InURL returns the credentials in a URL: its password, or a user without one, and the values in its query.
+var credentialName = regexp.MustCompile(`(?i)key|token|secret|pass|pwd|auth|sig|cred|code|jwt|bearer|session`)
+
+// InURL returns the credentials in a URL: its password, or a user without one, and the values in its query that are named like one.
 // It does not parse the URL, since one that is malformed is the likeliest to be printed.
 func InURL(text string) (credentials []string) {
 	_, rest, hasScheme := strings.Cut(text, "://")
@@ -54,7 +57,7 @@ func InURL(text string) (credentials []string) {
 	}
 	if _, query, found := strings.Cut(rest, "?"); found && hasScheme {
 		for parameter := range strings.SplitSeq(query, "&") {
-			if _, value, _ := strings.Cut(parameter, "="); len(value) >= telling {
+			if name, value, _ := strings.Cut(parameter, "="); credentialName.MatchString(name) {
 				credentials = append(credentials, value, unescaped(value))
 			}
 		}

@@ -40,3 +40,9 @@ func TestTheCredentialsOfAURLAreFoundEvenIfItIsMalformed(t *testing.T) {
 		t.Errorf("%q", found)
 	}
 }
+
+func TestOnlyAQueryValueThatIsNamedLikeACredentialIsOne(t *testing.T) {
+	if got := Of(InURL("http://h/metrics?model=llama-3-8b&api_key=abcdefgh")...).Hide("llama-3-8b abcdefgh"); got != "llama-3-8b "+Hidden {
+		t.Error(got)
+	}
+}

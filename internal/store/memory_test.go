@@ -107,3 +107,17 @@ func TestARequestThatLeavesDuringAReadIsCountedOnce(t *testing.T) {
 		t.Errorf("%d during the read, and %d after one more", during.Total().Ended, after.Total().Ended)
 	}
 }
+
+func TestALabelWithManyValuesCostsAnotherNoneOfItsHistory(t *testing.T) {
+	for _, users := range []int{20, 90, 30_000} {
+		m := NewMemory(1000, 6<<20)
+		for n := range 30_000 {
+			r := ended(n, time.Duration(n)*100*time.Millisecond, float64(20+n%100), fmt.Sprint(n%4))
+			r.Labels["user"] = fmt.Sprint(n / 4 % users)
+			m.Ended(r)
+		}
+		if s := firstHour(m, map[string]string{"team": "1"}); s.Total().Ended != 7500 || !s.Complete() {
+			t.Errorf("with %d users, the team has %d requests: %q", users, s.Total().Ended, s.Notes())
+		}
+	}
+}

@@ -46,9 +46,12 @@ func (s *Selection) Notes() []string {
 	for _, kind := range slices.Sorted(maps.Keys(s.strangers)) {
 		note(s.strangers[kind], "skipped %d lines of the kind %.40q, which this release does not know", kind)
 	}
-	note(s.nameless(), "%d requests failed before a reply named their model, and are counted for this one")
+	note(s.nameless(), "%d requests failed before a reply named their model, or were not read, and are counted for this one")
 	note(s.twice, "%d records were there twice, and are counted once")
 	note(s.unlabelled, "%d labels are left out, since the records have over %d names of labels", mostLabels)
+	if gone := s.Gone(); !gone.IsZero() {
+		notes = append(notes, "most requests from before "+gone.Format(time.RFC3339)+" are left out: even their totals are no longer held")
+	}
 	if name := s.blindTo(); name != "" {
 		all := s.Select(Query{Since: s.Query.Since, Until: s.Query.Until})
 		note(all.Older.Ended, "%d older requests are left out: they are kept only in totals, and %q has too many values to be told apart in those", name)

@@ -39,7 +39,12 @@ func describe(t *testing.T, text string) (content string, notes []string) {
 	for _, r := range all.Rows {
 		content += fmt.Sprint(*r)
 	}
-	return content + fmt.Sprint(*table.Servers[0]), all.Notes()
+	server := *table.Servers[0]
+	for _, in := range server.Intervals {
+		content += fmt.Sprint(*in)
+	}
+	server.Intervals = nil
+	return content + fmt.Sprint(server), all.Notes()
 }
 
 func TestFormat1IsReadWhole(t *testing.T) {

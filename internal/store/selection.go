@@ -173,12 +173,12 @@ type Slot struct {
 	Engine EngineTally
 }
 
-// Slots cuts a window that has both ends into at most about 180. They are fixed to the clock.
-func (s *Selection) Slots() (slots []Slot, length time.Duration) {
+// Slots cuts a stretch of the window into at most about 180. They are fixed to the clock.
+func (s *Selection) Slots(from, to time.Time) (slots []Slot, length time.Duration) {
 	unit := max(time.Second, s.older.length)
-	length = (slotLength(s.Query.Until.Sub(s.Query.Since)) + unit - 1) / unit * unit
-	first := slotOf(Millis(s.Query.Since), length)
-	slots = make([]Slot, max(1, slotOf(Millis(s.Query.Until.Add(-time.Microsecond)), length)-first+1))
+	length = (slotLength(to.Sub(from)) + unit - 1) / unit * unit
+	first := slotOf(Millis(from), length)
+	slots = make([]Slot, max(1, slotOf(Millis(to.Add(-time.Microsecond)), length)-first+1))
 	for i := range slots {
 		slots[i].Start = time.UnixMilli((first + int64(i)) * length.Milliseconds()).UTC()
 	}
@@ -195,7 +195,7 @@ func (s *Selection) Slots() (slots []Slot, length time.Duration) {
 		at(c.middle).merge(&c.Tally)
 	}
 	for _, server := range s.SelectedServers() {
-		for _, in := range budget.Paced(server.Between(Millis(slots[0].Start), Millis(s.Query.Until))) {
+		for _, in := range budget.Paced(server.Between(Millis(slots[0].Start), Millis(to))) {
 			at(in.middle()).Engine.add(in, s.gaps.from(in.edgeGaps))
 		}
 	}

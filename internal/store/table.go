@@ -24,7 +24,7 @@ const rowsPerBlock = 1 << 10
 // Table is all that is known of some traffic. Records are added in any order, and after Finish it is only read.
 type Table struct {
 	// Scope is what the reader may see. Requests outside it are kept, since they explain those within. But no
-	// Selection has them, and they are named by their labels alone.
+	// Selection has them, and only those that delayed one within are named, by their labels alone.
 	Scope Query
 	// KeepLedger keeps all of the ledger's lines, and not only a sample. Keep chooses requests to keep whole, in Kept.
 	KeepLedger bool
@@ -51,6 +51,7 @@ type Table struct {
 	running           map[uint32]*record.Request // by the row's number
 	byID              func() []uint32
 	senders           func() []string
+	culprits          func() map[*Row]bool
 	older             olderTotals
 	seen              map[[8]byte]struct{} // nil if nothing can come twice. Bytes need no padding, as an integer would
 	seed              maphash.Seed
@@ -70,7 +71,7 @@ func NewTable(scope Query) *Table {
 		Scope: scope, kindAt: map[unique.Handle[Kind]]uint32{}, serverAt: map[string]*Server{}, labels: map[string]*column{},
 		running: map[uint32]*record.Request{}, seed: maphash.MakeSeed(), seen: map[[8]byte]struct{}{}, strangers: map[string]int{},
 	}
-	t.byID, t.senders = sync.OnceValue(t.indexByID), sync.OnceValue(t.senderLabels)
+	t.byID, t.senders, t.culprits = sync.OnceValue(t.indexByID), sync.OnceValue(t.senderLabels), sync.OnceValue(t.findCulprits)
 	return t
 }
 
@@ -233,6 +234,25 @@ func (t *Table) Shows(r *Row) bool {
 		return !t.Scope.Narrows()
 	}
 	return !r.hidden
+}
+
+// Nameable returns the request with a timing id if the reader may know who sent it, and else nil. They may if it is
+// within the scope, or one within it waited for it.
+func (t *Table) Nameable(id string) *Row {
+	if r := t.Find(id); r != nil && (!r.hidden || t.culprits()[r]) {
+		return r
+	}
+	return nil
+}
+
+func (t *Table) findCulprits() map[*Row]bool {
+	culprits := map[*Row]bool{}
+	for _, r := range t.Select(Query{}).WithRunning() {
+		for _, w := range t.Waits(r) {
+			culprits[t.Culprit(w)] = true
+		}
+	}
+	return culprits
 }
 
 // Confine returns a record without the ids that the reader may not know.

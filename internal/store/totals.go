@@ -10,14 +10,17 @@ import (
 	"ttftproxy/internal/record"
 )
 
-// cellsPerSlot bounds the kinds of request that a slot tells apart.
-const cellsPerSlot = 512
+const (
+	// cellsPerSlot bounds the kinds of request that a slot tells apart.
+	cellsPerSlot = 512
+	emptySlot    = 700 // bytes
+)
 
 // totals are the tallies of the lines that a Memory has let go, on slots of several lengths. Each length has the same
 // room, so the longer ones reach further back.
 //
 // A name with many values would fill that room, and so cost the others their history. The totals are therefore blind
-// to a name from when it has had too many, or has the most in a slot that is full.
+// to a name once it has had too many, or has the most when a slot is full or history would have to go.
 type totals struct {
 	tiers  []*tier
 	values map[string]map[string]bool // of each name that they are not blind to
@@ -56,33 +59,51 @@ func newTotals() *totals {
 }
 
 func (all *totals) addRequest(b *brief) {
-	const emptyCell = 1200
 	kind, values := b.Kind.Value(), map[string]string{}
 	for _, l := range append([]label{{ByModel, kind.Model}, {ByEndpoint, kind.Endpoint}, {ByInstance, kind.Instance}}, b.labels...) {
 		if all.admit(l) {
 			values[l.name] = l.value
 		}
 	}
-	var one Tally
+	one := &cell{values: values, outcome: kind.Outcome}
 	one.add(&b.Row, kind.Outcome, b.packed)
 	one.TTFT.Roughen()
 	one.TPOT.Roughen()
 	one.E2E.Roughen()
-	key, full := LabelText(values)+string(kind.Outcome), false
+	full := false
 	all.lost = max(all.lost, b.Start)
 	all.change(b.Start, func(s *slot, middle float64) {
-		c := s.cells[key]
-		if c == nil {
-			c = &cell{middle: middle, values: values, outcome: kind.Outcome}
-			s.cells[key], s.bytes, full = c, s.bytes+emptyCell+2*len(key), full || len(s.cells)%cellsPerSlot == cellsPerSlot-1
-		}
-		s.bytes -= c.bytes()
-		c.merge(&one)
-		s.bytes += c.bytes()
+		one.middle = middle
+		s.add(one)
+		full = full || len(s.cells) >= cellsPerSlot
 	})
-	if full && len(all.values) > 0 {
-		all.forget(slices.MaxFunc(slices.Sorted(maps.Keys(all.values)), func(a, b string) int { return len(all.values[a]) - len(all.values[b]) }))
+	if name, count := all.widest(); full && count > 0 {
+		all.forget(name)
 	}
+}
+
+// widest returns the name with the most values, and how many it has.
+func (all *totals) widest() (widest string, most int) {
+	for name, values := range all.values {
+		if len(values) > most || (len(values) == most && name < widest) {
+			widest, most = name, len(values)
+		}
+	}
+	return widest, most
+}
+
+// add adds a cell to its like, or else as a new one.
+func (s *slot) add(more *cell) {
+	const emptyCell = 1200
+	key := LabelText(more.values) + string(more.outcome)
+	c := s.cells[key]
+	if c == nil {
+		c = &cell{middle: more.middle, values: more.values, outcome: more.outcome}
+		s.cells[key], s.bytes = c, s.bytes+emptyCell+2*len(key)
+	}
+	s.bytes -= c.bytes()
+	c.merge(&more.Tally)
+	s.bytes += c.bytes()
 }
 
 func (c *cell) bytes() int {
@@ -103,9 +124,23 @@ func (all *totals) admit(l label) bool {
 	return all.values[l.name] != nil
 }
 
+// forget merges the cells that differ only in a name's values.
 func (all *totals) forget(name string) {
 	delete(all.values, name)
 	all.blind = append(all.blind, name)
+	for _, t := range all.tiers {
+		for _, s := range t.slots {
+			cells := s.cells
+			t.bytes -= s.bytes
+			s.cells, s.bytes = map[string]*cell{}, emptySlot+s.engine.EdgeITL.Bytes()
+			for _, c := range cells {
+				c.values = maps.Clone(c.values) // readers share it
+				delete(c.values, name)
+				s.add(c)
+			}
+			t.bytes += s.bytes
+		}
+	}
 }
 
 func (all *totals) addEngine(r *record.Engine) {
@@ -119,7 +154,6 @@ func (all *totals) addEngine(r *record.Engine) {
 
 // change changes the slot of a time in each tier that still has it.
 func (all *totals) change(at float64, change func(s *slot, middle float64)) {
-	const emptySlot = 700
 	for _, t := range all.tiers {
 		number := slotOf(at, t.length)
 		if number < t.floor {
@@ -140,17 +174,27 @@ func (t *tier) middle(number int64) float64 {
 	return (float64(number) + 0.5) * float64(t.length.Milliseconds())
 }
 
+// trim drops each tier's oldest slots. The last tier has no other behind it, so a wide name goes before its slots do.
 func (all *totals) trim(bytes int) {
-	for _, t := range all.tiers {
+	for i, t := range slices.Backward(all.tiers) {
 		for t.bytes > bytes/len(all.tiers) {
-			if t.slots[t.floor] == nil {
-				t.floor = slices.Min(slices.Collect(maps.Keys(t.slots)))
+			name, count := all.widest()
+			if i == len(all.tiers)-1 && (count > fewSenders || (count > 1 && len(t.slots) <= 2)) {
+				all.forget(name)
+			} else {
+				t.dropOldest()
 			}
-			t.bytes -= t.slots[t.floor].bytes
-			delete(t.slots, t.floor)
-			t.floor++
 		}
 	}
+}
+
+func (t *tier) dropOldest() {
+	if t.slots[t.floor] == nil {
+		t.floor = slices.Min(slices.Collect(maps.Keys(t.slots)))
+	}
+	t.bytes -= t.slots[t.floor].bytes
+	delete(t.slots, t.floor)
+	t.floor++
 }
 
 // olderTotals is a table's copy of one tier.

@@ -26,7 +26,7 @@ type savedPage struct {
 // figures has all of a report that every view shows, but the percentiles, and the ids of requests outside the selection.
 func figures(r *analysis.Report) string {
 	var out strings.Builder
-	fmt.Fprintln(&out, r.Requests, r.Outcomes)
+	fmt.Fprintln(&out, r.Requests, r.Outcomes, stats.ValueOf(r.Throughput.Requests))
 	for _, l := range []*analysis.Latency{r.TTFT, r.TPOT, r.ITL, r.E2E} {
 		if l != nil {
 			fmt.Fprintln(&out, l.Count, l.Mean, l.Max)
@@ -130,12 +130,22 @@ func TestTheHeadroomOfATeamIsPlans(t *testing.T) {
 	type answer struct {
 		MaxLoad float64 `json:"max_load"`
 	}
-	path := newTraffic(t, 3000).write(t)
-	want := decoded[answer](t, command(t, "plan", path, "--where", "team=chat", "--slo", "ttft.p99=5s", "--format", "json"))
-	fromAll := decoded[struct{ Plan answer }](t, get(t, served(t, path)+"/api/costs?team=chat&slo=ttft.p99=5s"))
-	if want.MaxLoad == 0 || fromAll.Plan != *want {
-		t.Errorf("plan says %v, and the served page %v", *want, fromAll.Plan)
+	path := newTraffic(t, 600).write(t)
+	for _, team := range []string{"chat", "rag"} { // rag has only one short burst
+		where := []string{path, "--where", "team=" + team}
+		want := decoded[answer](t, command(t, append([]string{"plan", "--slo", "ttft.p99=5s", "--format", "json"}, where...)...))
+		for _, address := range []string{served(t, path), served(t, where...)} {
+			if got := decoded[struct{ Plan answer }](t, get(t, address+"/api/costs?slo=ttft.p99=5s&team="+team)).Plan; want.MaxLoad == 0 || got != *want {
+				t.Errorf("for %s plan says %v, and the served page %v", team, *want, got)
+			}
+		}
 	}
+}
+
+func TestAPageOfAStretchHasTheTerminalsThroughput(t *testing.T) {
+	path, since, until := newTraffic(t, 200).write(t), "2026-01-01T00:00:28Z", "2026-01-01T00:00:31Z"
+	saved := decoded[savedPage](t, savedData(t, path, "--since", since, "--until", until)).Views[0].Overview.Report
+	expectSame(t, "the saved page", saved, terminal(t, path, url.Values{"since": {since}, "until": {until}}))
 }
 
 func TestAStretchListsTheRequestsThatItsFiguresAreOf(t *testing.T) {

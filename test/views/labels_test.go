@@ -134,3 +134,19 @@ func TestManyUsersHideNeitherTheTeamAtFaultNorAHeavyUserWhoComesLate(t *testing.
 	users := decoded[analysis.Report](t, command(t, "report", path, "--by", "user", "--format", "json")).Groups["user"]
 	expectIn(fmt.Sprint(users[0].Value, " ", users[0].Requests), "heavy 200")
 }
+
+func TestAReportOfOneUserNamesOnlyThoseWhoDelayedThem(t *testing.T) {
+	all := newTraffic(t, 200).withUsers(func(i int, _ *record.Request) string { return fmt.Sprintf("user-%d-", i) })
+	victim := all.requests[slices.IndexFunc(all.requests, func(r *record.Request) bool { return len(r.WaitedFor) > 1 })]
+	for _, r := range all.requests {
+		delete(r.Labels, "team")
+	}
+	one := []string{all.write(t), "--where", "user=" + victim.Labels["user"]}
+	text := savedData(t, one...) + command(t, append([]string{"report", "--format", "trace"}, one...)...)
+	for _, r := range all.requests {
+		delayed := slices.ContainsFunc(slices.Concat(victim.WaitedFor, victim.Stall.WaitedFor), func(w record.Wait) bool { return w.ID == r.ID })
+		if named := strings.Contains(text, r.Labels["user"]); named != (delayed || r == victim) {
+			t.Errorf("%s: named %v, delayed them %v", r.Labels["user"], named, delayed)
+		}
+	}
+}

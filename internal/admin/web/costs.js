@@ -45,15 +45,15 @@ function headroom({ max_load, max_load_range, loads, recorded_requests_per_s: ra
     `${number(l.load, 2)}×`,
     number(l.load * rate, 1),
     millis(l.ttft_ms?.p50),
-    millis(l.ttft_ms?.p99),
     pace(l.tpot_ms?.mean, l.tpot_ms?.in_chunks),
+    l.slo_ms.map((ms) => millis(ms)).join(", "),
     l.meets ? "✓ yes" : "✗ no",
   ]);
   return [
     h("p", {}, h("b", { class: "large" }, max_load > 0 ? `Up to ${number(max_load, 2)} times this load` : "No load meets the target")),
     h("p", {}, max_load > 0 && `${range} `, check),
     table(
-      [term(figures, "load"), "Requests/s", [term(figures, "ttft"), " median"], ["TTFT ", term(figures, "p99")], [term(figures, "tpot"), " mean"], "Meets it"],
+      [term(figures, "load"), "Requests/s", [term(figures, "ttft"), " median"], [term(figures, "tpot"), " mean"], "The target's figure", "Meets it"],
       rows,
       "cards",
     ),

@@ -97,7 +97,7 @@ function zoom(factor, at = (view.from + view.to) / 2) {
 
 /** @param {number} sender */
 function senderName(sender) {
-  return scene.senders[sender]?.name ?? "a request that is not held";
+  return scene.senders[sender]?.name ?? "a request that is not shown here";
 }
 
 /** @param {Step} step */

@@ -236,7 +236,7 @@ interface Plan {
   declined?: string;
   max_load?: number;
   max_load_range?: { low: number; high: number };
-  loads?: { load: number; ttft_ms?: Summary; tpot_ms?: Summary; meets: boolean }[];
+  loads?: { load: number; ttft_ms?: Summary; tpot_ms?: Summary; slo_ms: number[]; meets: boolean }[];
   warnings: string[];
 }
 
