@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -105,6 +106,7 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, e
 		}
 	}
 	selection := data.Finish().Select(query)
+	debug.FreeOSMemory() // what reading took, before the analysis takes its own
 	if err := selection.Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", strings.Join(sourceNames(sources), ", "), err)
 	}
