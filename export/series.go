@@ -180,8 +180,9 @@ func (s *series) Settled(r *record.Request) {
 
 func (s *series) observeTPOT(l *labelSet, ms float64, inChunks bool) {
 	l.tpot().observe(ms / 1e3)
+	counted := l.counter(s.inChunks) // it starts at 0, so that its share is known
 	if inChunks {
-		l.counter(s.inChunks).Inc()
+		counted.Inc()
 	}
 }
 

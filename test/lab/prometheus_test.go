@@ -3,6 +3,7 @@
 package lab
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -47,11 +48,16 @@ func TestPrometheusScrapesBothSides(t *testing.T) {
 func TestPromtoolFindsNothingInTheProxysSeries(t *testing.T) {
 	p := startProxy(t, "TTFTPROXY_ENGINE_INCLUDE_SERIES=false")
 	mix(t, p, 10, everyFifthWhole)
-	text, err := rig.Get(p.URL + "/metrics")
-	check(t, err)
+	var text []byte
+	check(t, rig.Eventually(15*time.Second, func() (err error) {
+		if text, err = rig.Get(p.URL + "/metrics"); err == nil && !strings.Contains(string(text), "ttftproxy_ttft_phase_seconds") {
+			return errors.New("no record is complete yet")
+		}
+		return err
+	}))
 	cmd := exec.Command("promtool", "check", "metrics")
 	cmd.Stdin = strings.NewReader(string(text))
-	if out, err := cmd.CombinedOutput(); err != nil || len(out) > 0 || !strings.Contains(string(text), "ttftproxy_ttft_phase_seconds") {
+	if out, err := cmd.CombinedOutput(); err != nil || len(out) > 0 {
 		t.Errorf("promtool: %v\n%s", err, out)
 	}
 }

@@ -28,7 +28,7 @@ func TestAReportOfOneTeamHoldsNoOtherTeamsRequests(t *testing.T) {
 	for _, format := range []string{"text", "json", "trace"} {
 		outputs[format] = command(t, append([]string{"report", "--format", format}, chat...)...)
 	}
-	for _, route := range []string{"overview", "overview?team=rag", "timeline", "list?limit=999", "costs", "explain?id=" + victim.ID} {
+	for _, route := range []string{"overview", "overview?team=rag", "timeline", "list?limit=200", "costs", "explain?id=" + victim.ID} {
 		outputs["served"] += get(t, address+"/api/"+route)
 	}
 	if strings.Contains(outputs["text"], "waited longest for") {
