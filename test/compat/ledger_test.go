@@ -76,7 +76,7 @@ func senders(s *survey) {
 	p.headers = "X-Team: chat\r\nX-Request-Id: mine\r\nTraceparent: 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01\r\n"
 	p.noteJSON("/api/now", p.visit("admin GET /api/now", nil, nil))
 	c := p.stream()
-	c.pass(token(0), token(0))
+	c.pass(token(0), token(0), token(0)) // a token is noted just after its client has it
 	p.noteRecords("/api/records", p.visit("admin GET /api/records?slow", nil, nil))
 	c.end()
 	p.awaitRecords()
