@@ -9,7 +9,7 @@ drain_timeout: 1m
 instance: ""
 # Labels to take from request headers, such as {team: X-Team}. They reach records, metrics and every filter.
 labels: {}
-# A header that carries a credential becomes a hash with this key. Empty means a new key at each start.
+# Prompts, and a header that carries a credential, become hashes with this key. Empty means a new key at each start.
 label_key: ""
 
 tls:
@@ -42,6 +42,10 @@ timing:
   hold_headers: 10s
   # How long a first chunk without text, such as chat's role chunk, may wait with them.
   hold_preamble: 5ms
+
+prompts:
+  # Hash each prompt as it passes, to know what the prefix cache has of it. Without that, a cached prompt is taken for work.
+  read: true
 
 engine:
   # auto asks the upstream. Otherwise vllm, llama.cpp, sglang, tensorrt-llm or other.

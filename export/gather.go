@@ -20,11 +20,16 @@ const (
 	Operator                 // and exemplars, each of which is the key to a request's record
 )
 
+const reuseName = "prompt_reuse_tokens_total"
+
 // Gather returns the registry's series. With an error, it returns those that could be gathered.
 func (e *Exporter) Gather(audience Audience) ([]*dto.MetricFamily, error) {
 	families, err := e.registry.Gather()
 	if audience < Operator {
 		dropExemplars(families)
+	}
+	if audience < Scraper { // a client could see in it whether anyone had sent a text before
+		families = slices.DeleteFunc(families, func(f *dto.MetricFamily) bool { return f.GetName() == Prefix+reuseName })
 	}
 	if audience < Scraper && len(e.labels) > 0 {
 		withoutLabels(families, e.labels)

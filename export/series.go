@@ -51,7 +51,7 @@ type series struct {
 	step, delay, rtt                         *histogram
 	requests, tokens, unmeasured, placements *prometheus.CounterVec
 	finishes, inChunks                       *prometheus.CounterVec
-	causes, caused, suffered                 *prometheus.CounterVec
+	causes, reuse, caused, suffered          *prometheus.CounterVec
 	unfit, blocked                           prometheus.Counter
 
 	sets *labelSets
@@ -89,6 +89,7 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		inChunks:   counter("time_per_output_token_in_chunks_total", "Observations of time_per_output_token_seconds whose tokens were counted in chunks.", whose()...),
 		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", whose("source")...),
 		causes:     counter("ttft_cause_seconds_total", "TTFT by its inferred cause.", whose("cause")...),
+		reuse:      counter(reuseName, "Prompt tokens by what the prefix cache did for them. Inferred unless the engine reports its hits.", whose("outcome")...),
 		caused:     counter("delay_caused_seconds_total", "Time for which other streams waited for these requests' prompts. Inferred.", whose()...),
 		suffered:   counter("delay_suffered_seconds_total", "Time for which these streams waited for other requests' prompts. Inferred.", whose()...),
 		unmeasured: counter("unmeasured_total", "Replies relayed with some or all of them unread.", "reason"),
@@ -155,7 +156,11 @@ func (s *series) Settled(r *record.Request) {
 			s.observeTPOT(l, *c.TPOT, c.Source == "chunks")
 		}
 	}
-	s.addCauses(l, r)
+	if s.addCauses(l, r); r.Reuse != nil {
+		for fate, tokens := range r.Reuse.Values() {
+			l.counter(s.reuse, record.Fate(fate).String()).Add(float64(tokens))
+		}
+	}
 	if r.TTFT == nil {
 		return
 	}

@@ -37,6 +37,7 @@ type exchange struct {
 	clientReader sync.WaitGroup
 	readsClient  bool // that goroutine was started
 	upload       upload
+	hashing      hashing
 	head         []byte // the request's head, until it is sent
 	read         time.Time
 }
@@ -166,6 +167,7 @@ func (x *exchange) conclude() next {
 	if x.inference {
 		ending.RTT = x.client.sys.rtt()
 	}
+	x.awaitHashing()
 	r := x.measured.finish(ending)
 	if f != nil && f != errClientGone {
 		x.server.log.Warn("request failed", zap.String("id", x.measured.Watch.ID()), zap.String("endpoint", x.endpoint),

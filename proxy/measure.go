@@ -21,6 +21,22 @@ func (g *guarded) begin(s *Server, start time.Time, r request) {
 
 func (g *guarded) giveUp() { g.GiveUp("panic") }
 
+func (g *guarded) readPrompt(payloads ...[]byte) {
+	defer g.owner.survive(g.DropPrompt)
+	for _, data := range payloads {
+		g.ReadPrompt(data)
+	}
+}
+
+// endPrompt is called at the body's end. whole says that readPrompt had all of it.
+func (g *guarded) endPrompt(whole bool) {
+	defer g.owner.survive(g.DropPrompt)
+	if !whole {
+		g.DropPrompt()
+	}
+	g.EndPrompt()
+}
+
 func (g *guarded) responded(h timing.Head) {
 	defer g.owner.survive(g.giveUp)
 	g.Responded(h)

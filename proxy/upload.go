@@ -86,6 +86,9 @@ func (x *exchange) forward(up *socket, p piece) bool {
 			x.measured.Watch.Forwarded(p.now.Add(blocked))
 		}
 	}
+	if x.inference {
+		x.hash(b.payloads, done)
+	}
 	return !done && x.failed.Load() == nil
 }
 

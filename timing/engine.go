@@ -1,9 +1,12 @@
 package timing
 
 import (
+	"cmp"
 	"math"
 	"time"
 
+	"ttftproxy/internal/engine"
+	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/record"
 )
 
@@ -19,7 +22,8 @@ type Snapshot struct {
 	Steps, PrefixQueries, PrefixHits, Preemptions, PromptTokens, OutputTokens float64
 	Running, Waiting, KVUsage                                                 float64
 
-	KVTokens                      int     // the size of one engine's KV cache, or 0
+	KVTokens, BlockTokens         int     // the size of one engine's KV cache and of its blocks, or 0
+	NoPrefixCache                 bool    // it says that it keeps none
 	Deferred                      float64 // of Waiting, those that wait for a KV transfer or an adapter, not for room
 	ExternalQueries, ExternalHits float64 // tokens looked up in a KV connector's cache, after the local one
 }
@@ -69,4 +73,22 @@ func positive(v float64) *float64 {
 		return nil
 	}
 	return amount(v)
+}
+
+// countsOf returns what the ledger needs of a fetch, whose snapshot is nil if it failed.
+func countsOf(began time.Duration, r *record.Engine, s *Snapshot, d *engine.Dialect) ledger.Fetch {
+	f := ledger.Fetch{Began: began, Restarted: r.Restarted}
+	if s == nil || s.Engines == 0 || !d.PagedCache {
+		return f
+	}
+	orZero := func(v *float64) float64 { return *cmp.Or(v, new(0.0)) }
+	f.Continues, f.PromptTokens = r.Interval != nil, orZero(r.PromptTokens)
+	if r.TTFT != nil {
+		f.FirstTokens = r.TTFT.Count
+	}
+	// A connector's cache is asked for what the local one lacks, or for everything if that is off.
+	f.Queries, f.Hits = max(orZero(r.PrefixQueries), orZero(r.ExternalQueries)), orZero(r.PrefixHits)+orZero(r.ExternalHits)
+	f.HasCache = ((s.PrefixQueries >= 0 || s.KVTokens > 0) && !s.NoPrefixCache) || s.ExternalQueries > 0
+	f.KVTokens, f.BlockTokens = s.KVTokens*s.Engines, s.BlockTokens
+	return f
 }

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
 
-// Exchange measures one request. Sending and Received may be called beside the other methods, which are not safe
-// for concurrent use.
+// Exchange measures one request. The methods for the request's body may be called beside the others but Finish. It is not
+// otherwise safe for concurrent use.
 type Exchange struct {
 	Watch *Stopwatch
 	// Budget, if set, bounds what reading the reply takes.
@@ -29,7 +30,9 @@ type Exchange struct {
 	claim    budget.Claim
 	maxEvent int
 	asked    streamFlag
-	bytes    int64 // of the request's body
+	bytes    int64          // of the request's body
+	prompt   *prompt.Reader // nil before the body, after it, and if prompts are not read
+	dropped  bool           // the prompt is not to be read on
 }
 
 // Head is what a reply's headers say.
@@ -217,6 +220,7 @@ func (r *Exchange) Finish(e Ending) *record.Request {
 	if r.inflater != nil {
 		r.inflater.stop()
 	}
+	r.DropPrompt()
 	r.claim.Set(r.Budget, 0)
 	return r.Watch.Finish(e)
 }

@@ -28,8 +28,11 @@ func (w *Stopwatch) tell() {
 	if f.Stream {
 		f.Headers = instant(w.arrival())
 	}
-	if w.body != nil {
-		f.Bytes = w.body.Bytes
+	if f.Accepted = w.responded != never && !f.Rejected; w.end != never {
+		for i := range w.choices {
+			f.Deltas += int(w.choices[i].deltas)
+		}
+		f.Output = max(f.Deltas, w.reply.OutputTokens)
 	}
 	if w.gaps.Count > 0 {
 		f.StallFrom, f.StallTo = w.origin+w.stall.from, w.origin+w.stall.to
@@ -77,6 +80,9 @@ func (w *Stopwatch) addFindings(r *record.Request, found *ledger.Explanation) {
 			r.Tokens = new(record.Tokens)
 		}
 		r.Tokens.PromptEstimate = new(found.PromptTokens)
+	}
+	if r.Reuse = found.Reuse; r.Reuse != nil {
+		r.Inferred = append(r.Inferred, record.InferredReuse)
 	}
 	if r.Stall != nil && r.Stall.Cause == "" && found.Stall.To == w.origin+w.stall.to {
 		r.Stall.Cause, r.Stall.WaitedFor = found.Stall.Cause, waits(found.Stall.WaitedFor)

@@ -92,6 +92,12 @@ func (j *joins) beginFetch(now time.Duration) {
 	j.ttft.next = &cut{edge: j.ttft.edge, until: forever}
 }
 
+func (j *joins) began() time.Duration {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.fetchBegan
+}
+
 // endFetch fills in the engine's record, and reports whether the engine had work that the edge did not see.
 func (j *joins) endFetch(now time.Duration, s *Snapshot, timesTTFT bool, open counts, r *record.Engine) (unseenWork bool) {
 	j.mu.Lock()

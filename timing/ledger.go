@@ -1,10 +1,15 @@
 package timing
 
 import (
+	"cmp"
+	"errors"
+	"io"
+	"sync"
 	"time"
 
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/record"
 )
 
@@ -77,6 +82,9 @@ type Prediction struct {
 	// Pending is how many prompts the engine has not finished, and Wait how long the request would wait for them.
 	Pending int      `json:"pending_prompts"`
 	Wait    *float64 `json:"wait_ms,omitempty"`
+	// These are of a body. CachedTokens is absent unless the proxy has a picture of the engine's cache.
+	PromptTokens *int `json:"prompt_tokens,omitempty"`
+	CachedTokens *int `json:"cached_tokens,omitempty"`
 }
 
 // Expected is a median, and a time that nine in ten such requests stay under.
@@ -85,9 +93,35 @@ type Expected struct {
 	P90 float64 `json:"p90"`
 }
 
-// Predict is for a stream whose prompt has that many uncached tokens. It waits for nothing.
+// Predict is for a stream whose prompt has that many uncached tokens.
 func (m *Meter) Predict(now time.Time, promptTokens int) Prediction {
-	f := m.ledger.Forecaster.At(now.Sub(m.epoch), promptTokens)
+	return m.prediction(m.ledger.Forecast(now.Sub(m.epoch), promptTokens))
+}
+
+// PredictBody is for a stream with a request's body, at the time when that has been read. The body changes nothing.
+func (m *Meter) PredictBody(now func() time.Time, body io.Reader) (Prediction, error) {
+	reader := prompt.NewReader(cmp.Or(m.promptKey, anyKey()), m.budget)
+	_, broken := io.Copy(reader, budget.PacedReader{Reader: body})
+	given, err := reader.End()
+	if err != nil {
+		return Prediction{}, cmp.Or(broken, err)
+	}
+	defer given.Release()
+	if given.Size.Empty() {
+		return Prediction{}, errors.New("the body has no prompt: want an inference request, with messages, input or prompt")
+	}
+	f, tokens, cached := m.ledger.ForecastOf(now().Sub(m.epoch), given)
+	p := m.prediction(f)
+	if p.PromptTokens = &tokens; m.promptKey != nil {
+		p.CachedTokens = cached
+	}
+	return p, nil
+}
+
+// anyKey serves to find a prompt's size.
+var anyKey = sync.OnceValue(func() *prompt.Key { return prompt.NewKey("") })
+
+func (m *Meter) prediction(f ledger.Forecast) Prediction {
 	p := Prediction{Pending: f.Pending}
 	if f.Known && !m.dialect.Load().Slots { // the wait for a slot depends on replies' lengths, which nothing shows
 		p.TTFT, p.Wait = &Expected{hundredths(f.P50), hundredths(f.P90)}, new(hundredths(f.Ahead))

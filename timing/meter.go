@@ -12,6 +12,7 @@ import (
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/record"
 	"ttftproxy/sse"
 )
@@ -29,6 +30,8 @@ type Options struct {
 	Instance string
 	// Budget, if set, bounds the records that wait for the ledger or for spans, and the spans that wait for theirs.
 	Budget *budget.Budget
+	// PromptKey hashes prompts. Without it they are not read, and records have no reuse.
+	PromptKey *prompt.Key
 	// Engine is the kind of the server: vllm, which is the default, llama.cpp, sglang, tensorrt-llm, other, or
 	// unknown until SetEngine is called.
 	Engine string
@@ -39,13 +42,14 @@ type Options struct {
 // It only connects its parts. Each has a lock of its own, and a Stopwatch's is taken before any of
 // theirs. A token pays only for noting its tick, and the ledger is written only by Expire and Flush.
 type Meter struct {
-	sink     record.Sink
-	epoch    time.Time
-	wall     *wallClock
-	ids      io.Reader
-	instance string
-	budget   *budget.Budget
-	dialect  atomic.Pointer[engine.Dialect]
+	sink      record.Sink
+	epoch     time.Time
+	wall      *wallClock
+	ids       io.Reader
+	instance  string
+	budget    *budget.Budget
+	promptKey *prompt.Key
+	dialect   atomic.Pointer[engine.Dialect]
 
 	traffic *traffic
 	ledger  *ledger.Ledger
@@ -58,8 +62,8 @@ type Meter struct {
 // NewMeter returns a Meter that starts at now.
 func NewMeter(now time.Time, sink record.Sink, o Options) *Meter {
 	m := &Meter{
-		sink: sink, epoch: now, wall: newWallClock(now), ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance, budget: o.Budget,
-		traffic: newTraffic(), ledger: ledger.New(), joins: newJoins(o),
+		sink: sink, epoch: now, wall: newWallClock(now), ids: cmp.Or(o.IDs, rand.Reader), instance: o.Instance, budget: o.Budget, promptKey: o.PromptKey,
+		traffic: newTraffic(), ledger: ledger.New(o.Budget), joins: newJoins(o),
 	}
 	m.SetEngine(o.Engine)
 	return m
@@ -128,6 +132,7 @@ func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	if gaps := m.takeGaps(); r.Interval != nil {
 		r.EdgeITL = gaps
 	}
+	m.ledger.Fetched(countsOf(m.joins.began(), r, s, d))
 	if d.Ledger {
 		m.checkClock(r, d)
 	}

@@ -36,6 +36,10 @@ var endpoints = [...]struct{ suffix, name string }{
 	{"/rerank", "rerank"},
 }
 
+func takesSound(endpoint string) bool {
+	return endpoint == "transcriptions" || endpoint == "translations"
+}
+
 // Classify names a request's endpoint, from a fixed set, and says whether it runs the model.
 func Classify(post, upgrade bool, path []byte) (endpoint string, inference bool) {
 	path = bytes.TrimSuffix(path, []byte("/"))

@@ -147,6 +147,7 @@ func localURL(ln net.Listener) string {
 func (s *service) introduceDemo(out io.Writer) {
 	fmt.Fprintf(out, `This is the real proxy in front of a simulated engine: no model runs, and the step costs are made up.
 Teams chat, agent and batch send steady traffic. Every 40 s, first after 10 s, team rag sends a burst of long prompts.
+After 25 s, team support starts to put the time near the top of its system prompt, and so to miss the prefix cache.
 
 Try a request, and look at its X-TTFT-Ms and Server-Timing headers:
   curl -iN %[1]s/v1/chat/completions -H 'Content-Type: application/json' -d '{"model":"simulated","stream":true,"max_tokens":5,"messages":[{"role":"user","content":"Hello"}]}'
@@ -197,9 +198,22 @@ func (s *service) printDemo(out io.Writer) {
 	}
 }
 
-const firstBurst, betweenBursts = 10 * time.Second, 40 * time.Second
+const firstBurst, betweenBursts, firstTimestamp = 10 * time.Second, 40 * time.Second, 25 * time.Second
 
-// demoTraffic sends three teams' steady requests, and a fourth's bursts of long prompts, until ctx ends.
+// supportChats are those of a team with a long system prompt, which in time gets a timestamp.
+func supportChats(baseURL string) func(int, *rand.Rand) replay.Chat {
+	random, began := rand.New(rand.NewPCG(2, 2)), time.Now()
+	opening, rules := replay.Words(random, 80), replay.Words(random, 700)
+	return func(_ int, random *rand.Rand) replay.Chat {
+		system := opening + rules
+		if time.Since(began) > firstTimestamp {
+			system = opening + time.Now().Format(" It is now 15:04:05.000.") + rules
+		}
+		return replay.Chat{BaseURL: baseURL, Team: "support", System: system, Prompt: replay.Words(random, 15+random.IntN(15)), MaxTokens: 20 + random.IntN(20)}
+	}
+}
+
+// demoTraffic sends four teams' steady requests, and a fifth's bursts of long prompts, until ctx ends.
 func demoTraffic(ctx context.Context, baseURL string) {
 	shared := replay.Words(rand.New(rand.NewPCG(1, 1)), 48)
 	var teams sync.WaitGroup
@@ -218,6 +232,7 @@ func demoTraffic(ctx context.Context, baseURL string) {
 	send(1, "chat", math.MaxInt, 3, 15, 30)
 	send(2, "agent", math.MaxInt, 0.7, 60, 50)
 	send(3, "batch", math.MaxInt, 0.3, 40, 60)
+	teams.Go(func() { _ = replay.SendChats(ctx, 0, math.MaxInt, 0.5, supportChats(baseURL)) })
 	for seed, wait := uint64(4), firstBurst; ; seed, wait = seed+1, betweenBursts {
 		select {
 		case <-time.After(wait):

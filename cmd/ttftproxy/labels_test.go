@@ -11,7 +11,7 @@ import (
 
 func chatAs(t *testing.T, baseURL string, header http.Header) (timingID string) {
 	t.Helper()
-	request, _ := http.NewRequest(http.MethodPost, baseURL+"/v1/chat/completions", strings.NewReader(prompt))
+	request, _ := http.NewRequest(http.MethodPost, baseURL+"/v1/chat/completions", strings.NewReader(chatBody))
 	request.Header = header
 	reply, err := http.DefaultClient.Do(request)
 	check(t, err)

@@ -21,13 +21,18 @@ func recordsOf(t *testing.T, name string) string {
 
 func TestPlanAnswersInItsContractsFields(t *testing.T) {
 	status, out, errs := command(t, recordsOf(t, "neighbour"), "plan", "-", "--load", "2", "--set", "--max-num-seqs=64", "--slo", "ttft.p99=2s", "--format", "json")
+	type figures struct{ Mean, P50, P99 float64 }
 	var p struct {
-		Recorded, Predicted map[string]struct{ Mean, P50, P99 float64 }
-		MaxLoad             float64 `json:"max_load"`
+		Recorded, Predicted struct {
+			TTFT   figures  `json:"ttft_ms"`
+			TPOT   figures  `json:"tpot_ms"`
+			Cached *float64 `json:"cached_share"`
+		}
+		MaxLoad float64 `json:"max_load"`
 	}
 	check(t, json.Unmarshal([]byte(out), &p))
-	for _, name := range []string{"ttft_ms", "tpot_ms"} {
-		if a, b := p.Recorded[name], p.Predicted[name]; status != 0 || !(0 < a.P50 && a.P50 < a.P99 && a.Mean < b.Mean && p.MaxLoad > 1) {
+	for name, pair := range map[string][2]figures{"ttft_ms": {p.Recorded.TTFT, p.Predicted.TTFT}, "tpot_ms": {p.Recorded.TPOT, p.Predicted.TPOT}} {
+		if a, b := pair[0], pair[1]; status != 0 || p.Predicted.Cached == nil || !(0 < a.P50 && a.P50 < a.P99 && a.Mean < b.Mean && p.MaxLoad > 1) {
 			t.Errorf("status %d, %s: %+v; %s", status, name, p, errs)
 		}
 	}

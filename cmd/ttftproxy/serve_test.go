@@ -99,11 +99,11 @@ func get(t *testing.T, url string) string {
 	return string(body)
 }
 
-const prompt = `{"stream":true,"max_tokens":20,"messages":[{"role":"user","content":"a secret prompt"}]}`
+const chatBody = `{"stream":true,"max_tokens":20,"messages":[{"role":"user","content":"a secret prompt"}]}`
 
 func chat(t *testing.T, client *http.Client, url string) (id, body string) {
 	t.Helper()
-	resp, err := client.Post(url+"/v1/chat/completions", "application/json", strings.NewReader(prompt))
+	resp, err := client.Post(url+"/v1/chat/completions", "application/json", strings.NewReader(chatBody))
 	check(t, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
@@ -209,7 +209,7 @@ func TestTerminationDrainsAStreamAndCompletesTheRecordFile(t *testing.T) {
 	upstream.Start()
 	p := start(t, map[string]any{"upstream.url": upstream.URL, "record.path": path})
 	resp, err := http.Post(p.url+"/v1/chat/completions", "application/json",
-		strings.NewReader(strings.Replace(prompt, "{", `{"stream_options":{"include_usage":true},`, 1)))
+		strings.NewReader(strings.Replace(chatBody, "{", `{"stream_options":{"include_usage":true},`, 1)))
 	check(t, err)
 	defer resp.Body.Close()
 	p.terminate()

@@ -21,6 +21,7 @@ import (
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/feed"
 	"ttftproxy/internal/otlp"
+	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
 	"ttftproxy/proxy"
@@ -121,6 +122,9 @@ func (s *service) measure(collector *otlp.Target) (err error) {
 		EnginePeriod: cmp.Or(cfg.Engine.PollInterval, 2*time.Second), Buckets: cfg.Metrics.Buckets, Budget: s.budget,
 	}, s.registry, sinks...)
 	measuring := timing.Options{Instance: s.instance(), Budget: s.budget, Engine: cfg.EngineKind()}
+	if cfg.Prompts.Read {
+		measuring.PromptKey = prompt.NewKey(cfg.LabelKey)
+	}
 	if s.admin != nil {
 		measuring.SpanWait, measuring.ExpectSpans = cfg.Spans.Wait, cfg.Spans.Expected
 	}

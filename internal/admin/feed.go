@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"time"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -102,14 +104,32 @@ type prediction struct {
 // servePrediction serves the TTFT that a request would get if it were sent now. It asks the engine nothing.
 func (p *Routes) servePrediction(w http.ResponseWriter, r *http.Request) {
 	const parameter, mostTokens = "prompt_tokens", 1 << 24
-	parameters, now := r.URL.Query(), p.proxy.Now()
+	parameters := r.URL.Query()
 	tokens, err := strconv.Atoi(parameters.Get(parameter))
 	if err != nil || tokens < 0 || tokens > mostTokens {
 		p.send(w, nil, errors.New("prompt_tokens must be the prompt's length, as in /api/predict?prompt_tokens=500"))
 		return
 	}
 	parameters.Del(parameter)
-	answer := prediction{Prediction: p.proxy.Meter.Predict(now, tokens), Failing: p.proxy.Exporter.Failing(now), Ignored: slices.Sorted(maps.Keys(parameters))}
+	p.sendPrediction(w, p.proxy.Meter.Predict(p.proxy.Now(), tokens), parameters)
+}
+
+// serveBodysPrediction is servePrediction for the inference request that is its body.
+func (p *Routes) serveBodysPrediction(w http.ResponseWriter, r *http.Request) {
+	const mostBytes = 1 << 30
+	predicted, err := p.proxy.Meter.PredictBody(p.proxy.Now, http.MaxBytesReader(w, r.Body, mostBytes))
+	switch {
+	case errors.Is(err, prompt.ErrNoMemory):
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	case err != nil:
+		p.send(w, nil, err)
+	default:
+		p.sendPrediction(w, predicted, r.URL.Query())
+	}
+}
+
+func (p *Routes) sendPrediction(w http.ResponseWriter, predicted timing.Prediction, unused url.Values) {
+	answer := prediction{Prediction: predicted, Failing: p.proxy.Exporter.Failing(p.proxy.Now()), Ignored: slices.Sorted(maps.Keys(unused))}
 	if fetch := p.proxy.Exporter.LastFetch(); fetch != nil {
 		answer.EngineUp = &fetch.Up
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/pprof"
 	"strings"
@@ -34,6 +35,7 @@ type Meter interface {
 	Lookup(timingID string) *record.Request
 	Stats() timing.Stats
 	Predict(now time.Time, promptTokens int) timing.Prediction
+	PredictBody(now func() time.Time, body io.Reader) (timing.Prediction, error)
 }
 
 // Proxy is what the routes read of a running proxy.
@@ -114,6 +116,7 @@ func (p *Routes) Admin() http.Handler {
 	mux.Handle("GET /api/summary", p.serve(route{answer: p.summary, window: feedWindow, whileOpen: true, own: []string{"by"}}))
 	mux.Handle("GET /api/requests", p.serve(route{answer: p.lister("recent", 100, false), whileOpen: true, own: listing}))
 	mux.HandleFunc("GET /api/predict", p.servePrediction)
+	mux.HandleFunc("POST /api/predict", p.serveBodysPrediction)
 	mux.HandleFunc("GET /api/records", p.serveRecords)
 	mux.HandleFunc("GET /_ttft/requests/{id...}", p.serveAnyRecord)
 	mux.Handle("GET /metrics", p.metrics(export.Operator, true))

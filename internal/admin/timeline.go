@@ -43,11 +43,11 @@ type run struct {
 	Kinds       string            `json:"kinds"`
 	Steps       []float64         `json:"steps_ms"`
 	Sequences   []int             `json:"sequences"`
-	Prompts     []prompt          `json:"prompts"`
+	Prompts     []shownPrompt     `json:"prompts"`
 	Unexplained []record.StepPart `json:"unexplained,omitempty"`
 }
 
-type prompt struct {
+type shownPrompt struct {
 	record.StepPart
 	Sender int `json:"sender"` // -1 if the request is no longer held, or not for the reader to know
 }
@@ -120,7 +120,7 @@ func (t *timeline) sender(id string) int {
 }
 
 func (t *timeline) runOf(line *record.Ledger, shortest float64) run {
-	r := run{Instance: line.Instance, Engine: line.Engine, Start: store.Millis(line.Time), Prompts: []prompt{}}
+	r := run{Instance: line.Instance, Engine: line.Engine, Start: store.Millis(line.Time), Prompts: []shownPrompt{}}
 	var kinds []byte
 	places := make([]int, len(line.Steps)) // of each step, in the run
 	for i, ms := range line.Steps {
@@ -139,7 +139,7 @@ func (t *timeline) runOf(line *record.Ledger, shortest float64) run {
 		ms    float64
 	}{}
 	for _, part := range line.Prompts {
-		next := prompt{record.StepPart{Step: places[part.Step], ID: part.ID, Ms: part.Ms}, t.sender(part.ID)}
+		next := shownPrompt{record.StepPart{Step: places[part.Step], ID: part.ID, Ms: part.Ms}, t.sender(part.ID)}
 		if !t.table.Shows(t.table.Find(part.ID)) {
 			next.ID = ""
 		}

@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,7 +15,7 @@ import (
 // addValues replaces advice that names a flag by a value for it, with its gain and its price, where the
 // traffic can be simulated.
 func (g *diagnosis) addValues(findings []Finding, costs *plan.Costs) {
-	if !slices.ContainsFunc(findings, func(f Finding) bool { return f.flag != "" }) {
+	if !slices.ContainsFunc(findings, func(f Finding) bool { return f.flag != "" || f.mended != nil }) {
 		return
 	}
 	advisor := plan.NewAdvisor(g.Selection, costs)
@@ -28,9 +29,14 @@ func (g *diagnosis) addValues(findings []Finding, costs *plan.Costs) {
 			f.Advice = advisor.ShorterSteps(g.victimsAndSenders(f))
 		case plan.MaxSequences:
 			f.Advice = advisor.MoreSequences()
+		case plan.KVTokens:
+			f.Advice = advisor.MoreCache()
+		}
+		if f.mended != nil {
+			f.Advice = advisor.Mend(f.mended)
 		}
 		if f.Advice != nil {
-			f.Try = adviceText(f.Advice)
+			f.Try = adviceText(f.Try, f.Advice)
 		}
 	}
 }
@@ -51,19 +57,30 @@ func (g *diagnosis) victimsAndSenders(f *Finding) (victims, senders plan.Party) 
 		plan.Party{Name: "long prompts", Has: func(r *store.Row) bool { return g.Uncached(r) >= longPromptTokens }}
 }
 
-func adviceText(a *plan.Advice) string {
+// adviceText words what a simulation gave. usual is the advice without one.
+func adviceText(usual string, a *plan.Advice) string {
 	switch {
+	case a.Gain == nil && a.Flag == "":
+		return usual
+	case a.Gain == nil && a.Flag == plan.KVTokens:
+		return "Keep each conversation on one replica, and add a replica: in simulation, even eight times the cache gains little."
 	case a.Gain == nil && a.Flag == plan.MaxSequences:
 		return "Add a replica: in simulation, no higher limit on sequences shortens the queue by much."
 	case a.Gain == nil:
 		return "Give the long prompts a replica of their own: in simulation, cutting them finer no longer helps the others much."
 	}
 	effect := func(e *plan.Effect) string {
-		figure := map[string]string{"ttft.p99": "p99 TTFT", "tpot.mean": "mean TPOT"}[e.Figure]
+		figure := map[string]string{"ttft.p99": "p99 TTFT", "ttft.mean": "mean TTFT", "tpot.mean": "mean TPOT"}[e.Figure]
 		if e.InChunks {
 			figure += ", counted in chunks,"
 		}
 		return fmt.Sprintf("the %s of %s from %.0f to %.0f ms", figure, e.Of, e.Before, e.After)
+	}
+	switch a.Flag {
+	case "":
+		return fmt.Sprintf("%s In simulation that takes %s.", usual, effect(a.Gain))
+	case plan.KVTokens:
+		return fmt.Sprintf("%s In simulation, a cache of %d tokens takes %s.", usual, a.Value, effect(a.Gain))
 	}
 	text := fmt.Sprintf("Set --%s %d. In simulation that takes %s", a.Flag, a.Value, effect(a.Gain))
 	if a.Price != nil {
@@ -79,6 +96,8 @@ func (g *diagnosis) flagFor(c cause) string {
 		return plan.LongPrefill
 	case c == queueing && !(g.deferredShare() > 0.5) && !g.matters(slowDecode) && !g.matters(kvPressure):
 		return plan.MaxSequences
+	case c == cacheEvicted:
+		return plan.KVTokens
 	default:
 		return ""
 	}
@@ -121,6 +140,8 @@ func usualAdvice(d *engine.Dialect) [causeCount]string {
 		failures:        "Look up their status in the records, and their time in " + d.Name + "'s log.",
 		adapterLoad:     d.Advice.LoadAdapters,
 		lowThroughput:   "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled.",
+		prefixChanged:   moveToTheEnd,
+		cacheEvicted:    cmp.Or(d.Advice.MoreKV, "Give the KV cache more room."),
 		stuck:           "Look at " + d.Name + "'s log, and at whether its counters still move. If they do not, restart it.",
 	}
 }

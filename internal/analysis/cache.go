@@ -3,6 +3,7 @@ package analysis
 import (
 	"math"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -30,6 +31,9 @@ func (d *data) findWarming() (w warming) {
 	var rates []float64
 	for _, r := range d.Unbroken(d.All).Each() { // the slow requests from before would look like a cold cache
 		if rate := d.HitRate(r); rate.Known() && r.TTFT.Known() {
+			if fates := d.Fates(r); r.HasReuse { // a prompt that is mended, or no longer evicted, is no cache warming
+				rate += stats.Value((fates[record.Changed] + fates[record.Evicted]) / max(1, fates.Sum()))
+			}
 			rows, rates = append(rows, r), append(rates, float64(rate))
 		}
 	}

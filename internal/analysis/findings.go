@@ -3,6 +3,7 @@ package analysis
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/record"
@@ -26,7 +27,12 @@ type Finding struct {
 	// Advice is what Try says of a flag's value, if the traffic could be simulated.
 	Advice *plan.Advice `json:"advice,omitempty"`
 
-	flag string // that Try names, if a value for it can be simulated
+	// ChangedAt is where the first sender's prompts changed most often, and Since when they began to.
+	ChangedAt *record.Change `json:"changed_at,omitempty"`
+	Since     *time.Time     `json:"since,omitempty"`
+
+	flag   string                // that Try names, if a value for it can be simulated
+	mended func(*store.Row) bool // the requests that Try would change, if that can be simulated
 }
 
 // diagnosis judges the selected requests by the norms of all.
@@ -37,7 +43,6 @@ type diagnosis struct {
 	cache        warming
 	senders      store.Senders
 	meanPrompt   float64 // by vLLM's counters, or NaN
-	tokenPrice   float64 // the median, by the ledger, or NaN
 	longDuration float64 // the 99th percentile, or NaN
 	longest      float64 // of any request
 
@@ -65,7 +70,6 @@ func newDiagnosis(d *data, targets Targets) *diagnosis {
 		data: d, targets: targets, failed: map[record.Outcome]int{},
 		norms: d.findNorms(), cache: d.findWarming(), senders: d.Senders(),
 		meanPrompt: d.promptTokens().Mean(), longDuration: d.All.Quantile(0.99, store.EndToEnd),
-		tokenPrice: d.All.Quantile(0.5, func(r *store.Row) stats.Value { return r.Causes.Own / max(1, d.Uncached(r)) }),
 	}
 	for c := range g.causes {
 		g.causes[c].blame = newBlame()
@@ -93,7 +97,9 @@ func (g *diagnosis) findings(tailFrom float64) []Finding {
 			Cause: causeNames[c], Explained: stats.Round(t.total()), TTFTShare: stats.Round(t.ttft / max(g.ttft.Sum, 1)), Requests: t.requests,
 			CausedBy: t.causedBy(g), SufferedBy: t.victims.list(), Culprits: t.worstCulprits(g), Try: g.advise(c), flag: g.flagFor(c),
 		}
-		f.Summary, f.Evidence = g.describe(c)
+		if f.Summary, f.Evidence = g.describe(c); c == prefixChanged {
+			g.describeChange(&f)
+		}
 		findings = append(findings, f)
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(b.Explained, a.Explained) })
@@ -170,6 +176,8 @@ func (g *diagnosis) matters(c cause) bool {
 		return true
 	case c == coldPrefixCache:
 		return t.each() >= 20
+	case c == prefixChanged && t.ownMisses.Weight >= leastChanged && t.ownMisses.Mean() >= longPrefill:
+		return true
 	case c == proxyOverload && t.ttft >= 5*g.ttft.Weight:
 		return true
 	}

@@ -28,12 +28,15 @@ const (
 	adapterLoad
 	lowThroughput
 	stuck
+	prefixChanged
+	cacheEvicted
 	causeCount
 )
 
 var causeNames = [causeCount]string{
 	"cold_prefix_cache", "cold_start", "long_prompts", "prefill_stalls", "queueing", "kv_pressure", "slow_decode",
 	"api_server", "withheld_output", "slow_clients", "proxy_overload", "errors", "adapter_load", "low_throughput", "stuck",
+	"prefix_changed", "cache_evicted",
 }
 
 // What a healthy request may take, in milliseconds. docs/findings.md lists these.
@@ -130,9 +133,11 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	w.unexplained -= l.ttft[adapterLoad]
 	if n.coldStarts.between(r.Start, r.Chunk()) > 0 {
 		// The ledger has no prices yet at the very first prompt, and takes all its time for that prompt's.
-		usual := min(w.own, n.typicalTTFT+g.usualPrefill(r))
+		usual := min(w.own, n.typicalTTFT+g.price(r, g.Uncached(r).Or(0)))
 		l.ttft[coldStart] = w.own - usual + w.longOthers + w.noRoom + w.unexplained + l.ttft[apiServer]
 		w, l.ttft[apiServer] = wait{own: usual}, 0
+	} else {
+		g.takeMisses(r, n, &w, l)
 	}
 	l.ttft[lowThroughput] = min(w.unexplained, n.holes.between(r.Headers(), r.Chunk())) +
 		min(w.plain-l.ttft[withheldOutput], n.slowSteps.between(r.Headers(), r.Chunk()))
@@ -159,11 +164,6 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	}
 }
 
-// usualPrefill is what a request's prompt takes at the usual price, or 0 if that is unknown.
-func (g *diagnosis) usualPrefill(r *store.Row) float64 {
-	return (stats.Value(g.tokenPrice) * g.Uncached(r)).Or(0)
-}
-
 // blameWhole has only vLLM's word for a non-streaming request: its own queue time if reported, else
 // the means of the interval in which it ended.
 func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
@@ -172,6 +172,10 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 		kind = kvPressure
 	}
 	left := r.Duration.Or(0)
+	for c, fate := range missedFor {
+		l.later[c] = min(left/2, g.price(r, g.Fates(r)[fate]))
+	}
+	left -= l.later[prefixChanged] + l.later[cacheEvicted]
 	// Where the ledger saw the queue, the streams in it have said why it was there.
 	if len(n.Pages) == 0 || !n.promptsFilled(r.Start, r.End()) {
 		l.later[kind] = min(left, max(0, r.ReportedQueue.Or(stats.Value(in.Queue.Average().Mean()).Or(0))-2*n.step))

@@ -5,7 +5,9 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"sync"
 
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -34,6 +36,7 @@ type norms struct {
 	slowStep     stats.Average
 
 	guess guesswork
+	costs func() model.Costs // of its prompts alone
 }
 
 // loader is the first request to an adapter, and the time that loading it took.
@@ -52,9 +55,27 @@ func (d *data) findNorms() map[*store.Server]*norms {
 		n.sortHoles(d, rows[server])
 		n.findSlowSteps()
 		n.guess = newGuesswork(d, n, rows[server])
+		n.costs = sync.OnceValue(func() model.Costs { return d.promptCosts(n) })
 		all[server] = n
 	}
 	return all
+}
+
+// promptCosts fits the ledger's times of an even sample of a server's prompts. Where no request streams, it shares the
+// engine's own time for prefill among the tokens that were computed.
+func (d *data) promptCosts(n *norms) model.Costs {
+	const most, noise = 256, 2
+	timed := slices.DeleteFunc(slices.Clone(n.rows), func(r *store.Row) bool { return !r.Explained() || !(d.Uncached(r) > 0) })
+	var samples []model.Sample
+	for i := 0; i < len(timed); i += 1 + len(timed)/most {
+		work := model.PromptWork(float64(d.Uncached(timed[i])), float64(d.Hits(timed[i])))
+		samples = append(samples, model.Sample{Steps: []model.Work{work}, Ms: []float64{float64(timed[i].Causes.Own)}})
+	}
+	if len(samples) > 0 {
+		return model.FitPrompts(samples, noise)
+	}
+	prefill := n.Intervals.Average(func(in *store.Interval) stats.Average { return in.Prefill.Average() }).Mean()
+	return model.Rates{PromptToken: max(0, stats.Value((prefill-n.step)/n.rows.Average(d.Uncached).Mean()).Or(0))}.Costs()
 }
 
 // usualStep asks the ledger first. Without one, a gap between deltas may be several steps, and vLLM's

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -60,10 +61,15 @@ type blame struct {
 	culprits         map[*store.Row]float64
 	waiting          map[*store.Server]*timeline // when the victims were without room
 	loads            map[loader]bool             // of adapters, that held a victim up
+	ownMisses        stats.Average               // what each request lost to its own prompt's misses
+	lostToSelf       map[string]float64          // what each sender lost to its own prompts' misses
 }
 
 func newBlame() blame {
-	return blame{parties{}, parties{}, map[*store.Row]float64{}, map[*store.Server]*timeline{}, map[loader]bool{}}
+	return blame{
+		victims: parties{}, causers: parties{}, culprits: map[*store.Row]float64{}, waiting: map[*store.Server]*timeline{},
+		loads: map[loader]bool{}, lostToSelf: map[string]float64{},
+	}
 }
 
 // add takes a request's loss to a cause.
@@ -72,6 +78,8 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	switch c {
 	case prefillStalls:
 		b.addCulprits(g, r, ms)
+	case prefixChanged, cacheEvicted:
+		b.addMisses(g, c, r, ms)
 	case adapterLoad:
 		b.addLoads(g, r)
 	case queueing, kvPressure, slowDecode:
@@ -100,12 +108,16 @@ func (b *blame) addLoads(g *diagnosis, r *store.Row) {
 // addCulprits shares a wait for other prompts among the requests that its record names.
 func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 	waits := g.Waits(r)
+	// The part of a prompt that a hit would have saved has a cause of its own.
+	needed := func(w store.Wait) float64 {
+		return float64(w.Ms) * max(1e-6, 1-g.missedShare(g.Culprit(w), record.Changed)-g.missedShare(g.Culprit(w), record.Evicted))
+	}
 	var named float64
 	for _, w := range waits {
-		named += float64(w.Ms)
+		named += needed(w)
 	}
 	for _, w := range waits {
-		culprit, share := g.Culprit(w), ms*float64(w.Ms)/named
+		culprit, share := g.Culprit(w), ms*needed(w)/named
 		if culprit != nil {
 			b.addCulprit(culprit, min(share, float64(w.Ms)))
 		}

@@ -41,6 +41,15 @@ func CompareCosts(first, second *store.Selection, threshold float64) *Comparison
 		price("prefill", c.sharedWork(before.Prompts, after.Prompts, "prompt sizes", model.Sample.Tokens, attention), (*model.Costs).Prefill),
 		price("decode", c.sharedWork(before.Plain, after.Plain, "sequences and contexts", sequences, context), (*model.Costs).Decode),
 	}
+	if before.PoorFit() || after.PoorFit() {
+		prefill := &c.Metrics[0]
+		prefill.Low, prefill.High, prefill.Verdict = nil, nil, Inconclusive
+		if c.conclude(); c.Verdict == Inconclusive {
+			c.MoreRequests, c.Explanation = 0, "Prefill cannot be compared: in one run or both, the prompts' times do not follow from their sizes. "+
+				"That is usual where prompts are cached and the records have no reuse."
+		}
+		return c
+	}
 	largest := slices.MaxFunc(c.Metrics, func(a, b Metric) int { return cmp.Compare(a.Change, b.Change) })
 	c.Phase = cmp.Or(c.conclude(), &largest).Name
 	return c

@@ -31,16 +31,17 @@ type Report struct {
 	Targets    []Reading              `json:"targets,omitempty"`
 	Waterfall  *Waterfalls            `json:"waterfall,omitempty"`
 	// Causes and SlowestCauses split TTFT by why the streams waited: all of them, and the slowest 5%.
-	Causes        *Causes            `json:"causes,omitempty"`
-	SlowestCauses *Causes            `json:"slowest_causes,omitempty"`
-	Explained     *Explained         `json:"explained,omitempty"`
-	Costs         *plan.Costs        `json:"costs,omitempty"`
-	Running       int                `json:"running,omitempty"`
-	Groups        map[string][]Group `json:"groups,omitempty"`
-	Incidents     []Incident         `json:"incidents"`
-	Findings      []Finding          `json:"findings"`
-	Missing       []Missing          `json:"missing"`
-	Warnings      []string           `json:"warnings"`
+	Causes        *Causes    `json:"causes,omitempty"`
+	SlowestCauses *Causes    `json:"slowest_causes,omitempty"`
+	Explained     *Explained `json:"explained,omitempty"`
+	Cache
+	Costs     *plan.Costs        `json:"costs,omitempty"`
+	Running   int                `json:"running,omitempty"`
+	Groups    map[string][]Group `json:"groups,omitempty"`
+	Incidents []Incident         `json:"incidents"`
+	Findings  []Finding          `json:"findings"`
+	Missing   []Missing          `json:"missing"`
+	Warnings  []string           `json:"warnings"`
 }
 
 // Throughput is over the whole span of the records.
@@ -74,7 +75,7 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 	summary := Summarize(total)
 	r := &Report{
 		Models: append([]string{}, slices.Sorted(maps.Keys(models))...), Requests: summary.Requests, Running: summary.Running, Outcomes: summary.Outcomes,
-		Findings: []Finding{}, Incidents: []Incident{}, Missing: []Missing{}, Warnings: d.Notes(),
+		Findings: []Finding{}, Incidents: []Incident{}, Missing: []Missing{}, Warnings: d.Notes(), Cache: summary.Cache,
 	}
 	if r.Requests+r.Running == 0 {
 		return r

@@ -25,6 +25,23 @@ type Summary struct {
 	// Caused and Suffered are sums: what other streams waited for these requests' prompts, and these for others'.
 	Caused   *float64 `json:"delay_caused_ms,omitempty"`
 	Suffered *float64 `json:"delay_suffered_ms,omitempty"`
+	Cache
+}
+
+// Cache is what the prefix cache did for some prompts: the sums of their reuse, and the hit rate, from 0 to 1.
+type Cache struct {
+	Reuse       map[string]float64 `json:"reuse,omitempty"`
+	CachedShare *float64           `json:"cached_share,omitempty"`
+}
+
+func cacheOf(fates store.Fates) (c Cache) {
+	if c.CachedShare = stats.Figure(fates.Share(record.Cached)); c.CachedShare != nil {
+		c.Reuse = map[string]float64{}
+		for fate := range record.FateCount {
+			c.Reuse[fate.String()] = fates[fate]
+		}
+	}
+	return c
 }
 
 // Summarize describes a tally. A running stream counts from its first token on.
@@ -32,7 +49,7 @@ func Summarize(t *store.Tally) Summary {
 	s := Summary{
 		Requests: t.Ended, Outcomes: map[record.Outcome]int{}, Running: t.Running,
 		TTFT: t.TTFT.Summary(), TPOT: t.TPOT.Summary().Marked(t.InChunks), ITL: new(stats.Times{Rough: t.ITL}).Summary(), Duration: t.E2E.Summary(),
-		Phases: map[string]float64{}, Coverage: map[string]float64{},
+		Phases: map[string]float64{}, Coverage: map[string]float64{}, Cache: cacheOf(t.Fates),
 	}
 	maps.Copy(s.Outcomes, t.Outcomes)
 	ttft := t.TTFT.Average()

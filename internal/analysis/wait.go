@@ -11,6 +11,9 @@ import (
 // longStep is the shortest prefill, in milliseconds, that guesswork takes to have held others up.
 const longStep = 200
 
+// listedWaits is the most prompts that a record names.
+const listedWaits = 5
+
 // wait is a stream's time from its headers to its first token, by what the engine was doing.
 type wait struct {
 	own         float64 // on its prompt
@@ -38,7 +41,7 @@ func (d *data) waitOf(r *store.Row, n *norms) wait {
 		}
 	}
 	// Only the five longest are listed. If even the last of them was long, more were.
-	if len(waits) >= 5 && !slices.ContainsFunc(waits, func(o store.Wait) bool { return float64(o.Ms) < n.longEnough() }) {
+	if len(waits) >= listedWaits && !slices.ContainsFunc(waits, func(o store.Wait) bool { return float64(o.Ms) < n.longEnough() }) {
 		w.longOthers = c.Others.Or(0)
 	}
 	w.shortOthers = max(0, c.Others.Or(0)-w.longOthers)

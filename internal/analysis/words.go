@@ -141,6 +141,9 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		if holes := g.overServers(func(n *norms) stats.Average { return n.holeLengths }); holes > 0 {
 			s.say("Some steps took %.0f ms longer than any work that passed the proxy accounts for.", number{"unexplained_ms", holes})
 		}
+	case cacheEvicted:
+		g.describeEvictions(&s)
+	case prefixChanged: // describeChange has more than words to give
 	case stuck:
 		s.say("%.0f requests have had no token for up to %.0f s.", requests, number{"longest_s", t.longest / 1e3})
 		s.say("The median TTFT is %.0f ms.", median)

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -24,9 +25,11 @@ func (d *data) workload() Workload {
 	if prompt.Weight == 0 {
 		prompt = d.promptTokens()
 	}
-	// vLLM's counters come first: 0.10.2 reports a request's cached tokens only when there are some.
+	// Without reuse vLLM's counters come first: 0.10.2 reports a request's cached tokens only when there are some.
 	hits := d.engineHits()
-	if cached := d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }); hits.Weight == 0 && cached.Weight > 0 {
+	if fates := d.fatesOf(d.Rows); 2*d.count(func(r *store.Row) bool { return r.HasReuse }) > float64(len(d.Rows)) {
+		hits = stats.Average{Sum: fates[record.Cached], Weight: fates.Sum()}
+	} else if cached := d.Rows.Average(func(r *store.Row) stats.Value { return r.Cached }); hits.Weight == 0 && cached.Weight > 0 {
 		hits = stats.Average{Sum: cached.Sum, Weight: prompt.Sum}
 	}
 	succeeded := float64(len(d.Rows)) - d.count(endedEarly)

@@ -21,6 +21,7 @@ const (
 	spareShare   = 50 // the part of workShare beyond which only new work is let in
 	historyShare = 18 // as far as it fits in spareShare
 	seriesShare  = 12 // at most, within spareShare
+	promptShare  = 5  // the hashes of earlier prompts; at most, within spareShare
 	replyShare   = 7  // the proxy's own replies, while they are sent; twice that for a moment
 	engineShare  = 20 // the engine's metrics once parsed; at most, within workShare
 )
@@ -35,6 +36,7 @@ const (
 	Holding   Use = "holding"   // headers leave without waiting for the first token
 	Waiting   Use = "waiting"   // records are completed without the ledger or their spans
 	History   Use = "history"   // old requests are dropped
+	Prompts   Use = "prompts"   // a prompt is not read, and has no reuse
 	Series    Use = "series"    // a request is counted under "other"
 	Spans     Use = "spans"     // a batch is refused, to be sent again
 	Queued    Use = "queued"    // a record or a span on its way out is dropped
@@ -54,7 +56,7 @@ type Budget struct {
 func New(total int) *Budget {
 	b := &Budget{total: total, refused: map[Use]*atomic.Int64{}}
 	b.spare, b.work = int64(b.share(spareShare)), int64(b.share(workShare))
-	for _, use := range []Use{Request, Measuring, Holding, Waiting, History, Series, Spans, Queued, Reply} {
+	for _, use := range []Use{Request, Measuring, Holding, Waiting, History, Prompts, Series, Spans, Queued, Reply} {
 		b.refused[use] = new(atomic.Int64)
 	}
 	return b
@@ -81,6 +83,9 @@ func (b *Budget) HistoryBytes() int {
 	}
 	return min(b.share(historyShare), max(b.share(1), int(b.spare-b.used.Load())))
 }
+
+// PromptBytes bounds the hashes of earlier prompts.
+func (b *Budget) PromptBytes() int { return b.share(promptShare) }
 
 // SeriesBytes bounds the proxy's own series.
 func (b *Budget) SeriesBytes() int { return b.share(seriesShare) }

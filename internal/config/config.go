@@ -63,6 +63,10 @@ type Config struct {
 		HoldPreamble time.Duration `key:"hold_preamble" default:"5ms" allow:"zero"`
 	} `key:"timing"`
 
+	Prompts struct {
+		Read bool `key:"read" default:"true"`
+	} `key:"prompts"`
+
 	Engine struct {
 		Kind          string        `key:"kind" default:"auto" allow:"auto|vllm|llama.cpp|sglang|tensorrt-llm|other"`
 		MetricsURL    string        `key:"metrics_url"`

@@ -11,9 +11,8 @@ import (
 )
 
 const (
-	blockTokens  = 16
-	stepTokens   = 2048 // the most that one step computes
-	cachedBlocks = 1 << 16
+	blockTokens = 16
+	stepTokens  = 2048 // the most that one step computes
 )
 
 // Options say how the simulated engine behaves.
@@ -46,6 +45,9 @@ type Step struct {
 	End           float64        `json:"end"`
 	Admitted      map[string]int `json:"admitted"`
 	FirstToken    []string       `json:"first_token"`
+	// Only the lab has these.
+	Prefill map[string]int `json:"prefill"`
+	Decode  []string       `json:"decode"`
 }
 
 // sequence is one engine request. Its reader may look at it after receiving its last token.
@@ -70,7 +72,6 @@ type engine struct {
 	rank    int
 	metrics *metrics
 	seed    maphash.Seed
-	cache   map[uint64]bool
 
 	scheduler model.Scheduler
 	costs     model.Costs
@@ -84,7 +85,7 @@ type engine struct {
 
 func newEngine(o Options, rank int, m *metrics) *engine {
 	return &engine{
-		opts: o, rank: rank, metrics: m, seed: maphash.MakeSeed(), cache: map[uint64]bool{}, open: map[int]*sequence{}, wake: make(chan struct{}, 1),
+		opts: o, rank: rank, metrics: m, seed: maphash.MakeSeed(), open: map[int]*sequence{}, wake: make(chan struct{}, 1),
 		scheduler: model.Scheduler{Settings: model.Settings{TokenBudget: stepTokens, MaxSequences: o.MaxSequences, KVTokens: o.KVTokens}},
 		costs:     model.Rates{Step: ms(o.Step), Sequence: ms(o.DecodePerSeq), PromptToken: ms(o.PrefillPerToken)}.Costs(),
 	}
@@ -119,7 +120,7 @@ func (e *engine) collect() {
 	e.mu.Unlock()
 	for _, s := range arrived {
 		e.count++
-		s.queued, s.inEngine = time.Now(), model.Sequence{Prompt: len(s.prompt), Cached: e.useCache(s.prompt), Steps: s.maxTokens, Owner: e.count}
+		s.queued, s.inEngine = time.Now(), model.Sequence{Prompt: e.blocksOf(s.prompt), Steps: s.maxTokens, Owner: e.count}
 		e.open[e.count] = s
 		e.scheduler.Add(&s.inEngine)
 	}
@@ -186,31 +187,25 @@ func (e *engine) noteAdmitted(step *model.Step, now time.Time) map[string]int {
 	admitted := map[string]int{}
 	for _, q := range step.Admitted {
 		if s := e.open[q.Owner]; s != nil && s.scheduled.IsZero() {
-			s.scheduled, admitted[s.id] = now, q.Cached
-			e.metrics.queries.Add(float64(q.Prompt))
-			e.metrics.hits.Add(float64(q.Cached))
+			s.scheduled, admitted[s.id] = now, q.Hits
+			e.metrics.queries.Add(float64(q.Prompt.Tokens))
+			e.metrics.hits.Add(float64(q.Hits))
 		}
 	}
 	return admitted
 }
 
-// useCache returns how many of a prompt's tokens were cached, and caches its blocks.
-func (e *engine) useCache(prompt []string) (cached int) {
-	if len(e.cache) > cachedBlocks {
-		clear(e.cache)
-	}
+// blocksOf cuts a prompt into the cache's blocks, each with a hash of all its words so far. What is left over is its own.
+func (e *engine) blocksOf(words []string) model.Prompt {
+	p := model.Prompt{Tokens: len(words), Key: uint64(e.count)}
 	var h maphash.Hash
 	h.SetSeed(e.seed)
-	for i, word := range prompt[:len(prompt)-1] { // the last token is always computed
-		_, _ = h.WriteString(word + " ")
-		if (i+1)%blockTokens == 0 {
-			if e.cache[h.Sum64()] && cached == i+1-blockTokens {
-				cached = i + 1
-			}
-			e.cache[h.Sum64()] = true
+	for i, word := range words[:len(words)-1] { // the last token is always computed
+		if _, _ = h.WriteString(word + " "); (i+1)%blockTokens == 0 {
+			p.Shared, p.Cached = append(p.Shared, model.Block{Key: h.Sum64(), Length: blockTokens}), i+1
 		}
 	}
-	return cached
+	return p
 }
 
 func (e *engine) produce(s *sequence, now time.Time) {

@@ -11,7 +11,7 @@ import (
 
 // finish steps an engine whose steps take no time until the sequences are done, and returns the steps.
 func finish(kvTokens int, seqs ...*sequence) (e *engine, steps []Step) {
-	e = newEngine(Options{MaxSequences: 8, KVTokens: kvTokens, OnStep: func(s Step) { steps = append(steps, s) }}, 0, newMetrics(prometheus.NewRegistry(), "m", 0))
+	e = newEngine(Options{MaxSequences: 8, KVTokens: kvTokens, OnStep: func(s Step) { steps = append(steps, s) }}, 0, newMetrics(prometheus.NewRegistry(), Defaults(), 0))
 	for e.inbox = seqs; len(e.inbox)+len(e.open) > 0; {
 		e.step(context.Background())
 	}

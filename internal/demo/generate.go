@@ -158,7 +158,7 @@ func (p *reply) withUsage(body object) object {
 	s := p.seqs[0]
 	body["usage"] = object{
 		"prompt_tokens": len(s.prompt), "completion_tokens": cap(p.tokens), "total_tokens": len(s.prompt) + cap(p.tokens),
-		"prompt_tokens_details": object{"cached_tokens": s.inEngine.Cached},
+		"prompt_tokens_details": object{"cached_tokens": s.inEngine.Hits},
 	}
 	if p.server.opts.BodyMetrics && len(p.seqs) == 1 {
 		body["metrics"] = object{

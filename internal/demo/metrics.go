@@ -14,8 +14,8 @@ type metrics struct {
 	ttft, itl, queue, prefill, e2e, iteration                         prometheus.Histogram
 }
 
-func newMetrics(registry prometheus.Registerer, model string, rank int) *metrics {
-	auto := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"model_name": model, "engine": strconv.Itoa(rank)}, registry))
+func newMetrics(registry prometheus.Registerer, o Options, rank int) *metrics {
+	auto := promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"model_name": o.Model, "engine": strconv.Itoa(rank)}, registry))
 	const help = "Simulated."
 	gauge := func(name string) prometheus.Gauge {
 		return auto.NewGauge(prometheus.GaugeOpts{Name: "vllm:" + name, Help: help})
@@ -26,6 +26,9 @@ func newMetrics(registry prometheus.Registerer, model string, rank int) *metrics
 	histogram := func(name string, buckets ...float64) prometheus.Histogram {
 		return auto.NewHistogram(prometheus.HistogramOpts{Name: "vllm:" + name, Help: help, Buckets: buckets})
 	}
+	auto.NewGauge(prometheus.GaugeOpts{Name: "vllm:cache_config_info", Help: help, ConstLabels: prometheus.Labels{
+		"block_size": strconv.Itoa(blockTokens), "kv_cache_size_tokens": strconv.Itoa(o.KVTokens), "enable_prefix_caching": "True",
+	}}).Set(1)
 	request := []float64{0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60}
 	return &metrics{
 		running: gauge("num_requests_running"), waiting: gauge("num_requests_waiting"), kvUsage: gauge("kv_cache_usage_perc"),

@@ -29,7 +29,7 @@ func New(o Options) *Server {
 	s, registry, mux := &Server{opts: o}, prometheus.NewRegistry(), http.NewServeMux()
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	for rank := range o.Engines {
-		e := newEngine(o, rank, newMetrics(registry, o.Model, rank))
+		e := newEngine(o, rank, newMetrics(registry, o, rank))
 		s.engines = append(s.engines, e)
 		s.running.Go(func() { e.run(s.ctx) })
 	}

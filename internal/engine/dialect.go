@@ -19,6 +19,8 @@ type Dialect struct {
 	// Slots says that a request waits for one of a fixed number of slots. The engine times the prompt from
 	// when it has one, so the time before that is its queue.
 	Slots bool
+	// PagedCache says that its prefix cache is as model.Cache has it, and that it counts a prompt's tokens and hits by its first token.
+	PagedCache bool
 	// Simulated says that the simulator follows its scheduler.
 	Simulated bool
 
@@ -103,6 +105,7 @@ type Series struct {
 	// CacheInfo has the size of an engine's KV cache in its labels: in tokens, or else in blocks and their size.
 	CacheInfo                           []string
 	CacheTokens, CacheBlocks, BlockSize string
+	PrefixCaching                       string // a label of it that is False if there is none
 	// EngineLabel and ModelLabel tell the series of engines and of models apart.
 	EngineLabel, ModelLabel string
 	// StreamingLabel is "false" on the TTFT of requests that did not stream.

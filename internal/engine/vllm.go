@@ -6,7 +6,7 @@ import "strings"
 func VLLM() Dialect {
 	named := prefixed("vllm:")
 	return Dialect{
-		Kind: VLLMKind, Name: "vLLM", Owner: "vllm", MetricsPath: "/metrics", Headers: OnArrival, Ledger: true, Simulated: true,
+		Kind: VLLMKind, Name: "vLLM", Owner: "vllm", MetricsPath: "/metrics", Headers: OnArrival, Ledger: true, PagedCache: true, Simulated: true,
 		Series: Series{
 			Prefix:          "vllm:",
 			Engines:         named("time_to_first_token_seconds"),
@@ -29,7 +29,7 @@ func VLLM() Dialect {
 			KVUsage:         named("kv_cache_usage_perc", "gpu_cache_usage_perc"),
 			WaitingByReason: named("num_requests_waiting_by_reason"),
 			CacheInfo:       named("cache_config_info"),
-			CacheTokens:     "kv_cache_size_tokens", CacheBlocks: "num_gpu_blocks", BlockSize: "block_size",
+			CacheTokens:     "kv_cache_size_tokens", CacheBlocks: "num_gpu_blocks", BlockSize: "block_size", PrefixCaching: "enable_prefix_caching",
 			NoRoom: "capacity", EngineLabel: "engine", ModelLabel: "model_name",
 		},
 		Advice: Advice{

@@ -58,6 +58,7 @@ func (m *Metrics) Snapshot(names engine.Series) *timing.Snapshot {
 			return int(n)
 		}
 		s.KVTokens = cmp.Or(number(names.CacheTokens), number(names.CacheBlocks)*number(names.BlockSize))
+		s.BlockTokens, s.NoPrefixCache = number(names.BlockSize), label(info[0], names.PrefixCaching) == "False"
 	}
 	if sum := s.TTFT.Sum + s.ITL.Sum; !math.IsNaN(sum) && !math.IsInf(sum, 0) {
 		s.Engines, s.Models = r.enginesAndModels()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/record"
 )
 
@@ -102,7 +103,7 @@ func (l *Ledger) write(b *book) {
 		}
 	}
 	b.dropEnded(b.end)
-	s.plain = b.plain.at(b.sequences(s.mark))
+	s.plain = b.plain.at(b.decoding(s.mark))
 	if s.mark.Witnesses > 0 && l.doubt == "" && b.end != Never {
 		l.writeSeen(s)
 	} else {
@@ -126,6 +127,15 @@ func (b *book) takesTurns(at time.Duration) bool {
 
 func (b *book) sequences(m Mark) int { return max(m.Sequences, len(b.running)) }
 
+// decoding is the work of a step that ends in a mark, without its prompts.
+func (b *book) decoding(m Mark) model.Work {
+	w := model.Work{Sequences: float64(b.sequences(m))}
+	for _, r := range b.running {
+		w.Context += r.context
+	}
+	return w
+}
+
 // writeSeen writes a step that a stream saw whole. Its time beyond a plain step is prompt work.
 func (l *Ledger) writeSeen(s stretch) {
 	st := step{from: s.end, to: s.mark.End, kind: record.SeenStep, mark: &s.mark}
@@ -134,7 +144,7 @@ func (l *Ledger) writeSeen(s stretch) {
 	}
 	l.findWork(s, &st, st.length()-s.plain, l.plannedAt(s.book, s.end, true))
 	if len(st.work) == 0 && !s.mark.Blurred {
-		s.book.plain.add(st.length(), s.sequences(s.mark))
+		s.book.plain.add(st.length(), s.decoding(s.mark))
 	}
 	l.post(s, st)
 }
@@ -177,7 +187,7 @@ func (l *Ledger) writeSilence(s stretch) {
 func (l *Ledger) writeHidden(s stretch, most int) {
 	length, planned := s.mark.End-s.end, s.mark.End-s.plain
 	count := int(math.Round(float64(length-l.dueWork(s, planned)) / float64(s.plain)))
-	if len(s.firsts) > 0 && !l.prices.prompts.Known() {
+	if len(s.firsts) > 0 && !l.prices.known() {
 		count = int(float64(length)/float64(s.plain) + 0.1)
 	}
 	count = min(max(count, 1), most)

@@ -51,7 +51,7 @@ func (l *Ledger) chargeAll(s stretch, st *step) {
 
 // follow takes a waiting stream through a step, and concludes its wait if the step made its first token.
 func (l *Ledger) follow(s stretch, r *Request, st *step) {
-	r.blind = r.blind || s.plain == 0
+	r.blind, r.murky = r.blind || s.plain == 0, r.murky || st.unexplained > 0
 	if !r.placed {
 		r.passage.Through(st.from, st.to, st.kind == record.SeenStep || st.kind == record.EstimatedStep, st.mark != nil && st.mark.Blurred)
 	}

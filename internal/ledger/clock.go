@@ -49,6 +49,7 @@ type Clock struct {
 	timelines []*timeline
 	sorter    sorter
 	stride    stride
+	deltas    int // since the last Take
 	counted   int // steps, at the last Check
 }
 
@@ -73,6 +74,9 @@ func (c *Clock) readInbox() {
 	slices.SortStableFunc(ticks, func(a, b Tick) int { return cmp.Compare(a.At, b.At) })
 	for _, t := range ticks {
 		c.stride.add(t)
+		if t.Kind != Opening {
+			c.deltas++
+		}
 		if c.engines > 1 {
 			c.sorter.add(t)
 		} else {
@@ -129,6 +133,7 @@ func (c *Clock) doubt() string {
 type Reading struct {
 	Marks   [][]Mark        // for each engine, in order
 	Typical []time.Duration // each engine's usual step of late, or 0
+	Deltas  int             // of all streams
 	Stride  int             // the steps that each tick stands for
 	Doubt   string
 }
@@ -144,7 +149,8 @@ func (c *Clock) Take(now time.Duration, all bool) Reading {
 	if c.engines > 1 {
 		now = c.sorter.release(c.timelines, now)
 	}
-	r := Reading{Stride: max(1, c.stride.steps), Doubt: c.doubt()}
+	r := Reading{Deltas: c.deltas, Stride: max(1, c.stride.steps), Doubt: c.doubt()}
+	c.deltas = 0
 	for _, t := range c.timelines[:max(1, c.engines)] {
 		r.Marks, r.Typical = append(r.Marks, t.take(now)), append(r.Typical, t.typical())
 	}

@@ -34,14 +34,14 @@ const (
 )
 
 type event struct {
-	request *queued
+	request *Request
 	stage   stage
 	at      time.Duration
 	facts   Facts
 }
 
-// Forecaster follows one server's queue of prompts. It is safe for concurrent use.
-type Forecaster struct {
+// forecaster follows one server's queue of prompts. It is safe for concurrent use.
+type forecaster struct {
 	outlook atomic.Pointer[Outlook]
 	inbox   inbox[event]
 
@@ -63,9 +63,10 @@ const keptMisses = 128
 var assumedMisses = []float64{0.8, 0.9, 0.95, 1, 1, 1, 1.05, 1.15, 1.3, 1.5}
 
 // tell takes all that is known of a request by now. Calls for one request must not overlap.
-func (f *Forecaster) tell(r *queued, facts Facts) {
+func (f *forecaster) tell(request *Request, facts Facts) {
+	r := &request.queued
 	if r.told == arrived && r.toldStream && !facts.Stream {
-		f.post(event{r, unseen, facts.End, facts})
+		f.post(event{request, unseen, facts.End, facts})
 	}
 	r.toldStream = facts.Stream
 	arrival := facts.Forwarded
@@ -75,12 +76,12 @@ func (f *Forecaster) tell(r *queued, facts Facts) {
 	for next, at := range [...]time.Duration{arrived: arrival, begun: min(facts.Chunk, facts.End), answered: min(facts.Token, facts.End), ended: facts.End} {
 		if stage(next) > r.told && at != Forever {
 			r.told = stage(next)
-			f.post(event{r, r.told, at, facts})
+			f.post(event{request, r.told, at, facts})
 		}
 	}
 }
 
-func (f *Forecaster) post(e event) {
+func (f *forecaster) post(e event) {
 	const fullInbox = 1 << 10
 	if f.inbox.put(e) >= fullInbox {
 		f.advance()
@@ -88,18 +89,18 @@ func (f *Forecaster) post(e event) {
 }
 
 // advance takes in what has been told, so that the next forecast has little to do.
-func (f *Forecaster) advance() {
+func (f *forecaster) advance() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.readInbox(f.outlook.Load())
 }
 
-func (f *Forecaster) readInbox(o *Outlook) {
+func (f *forecaster) readInbox(o *Outlook) {
 	events := f.inbox.take()
 	defer clear(events)
 	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
 	for _, e := range events {
-		r := e.request
+		r := &e.request.queued
 		switch {
 		case e.stage == unseen:
 			r.stream = false
@@ -119,13 +120,13 @@ func (f *Forecaster) readInbox(o *Outlook) {
 	}
 }
 
-func (f *Forecaster) arrive(o *Outlook, r *queued, e event) {
+func (f *forecaster) arrive(o *Outlook, r *queued, e event) {
 	r.stream, r.arrival = e.facts.Stream, e.at
 	if r.stream && e.facts.Forwarded < e.at { // a step towards the median
 		f.wayIn += max(-time.Millisecond/4, min(e.at-e.facts.Forwarded-f.wayIn, time.Millisecond/4))
 	}
 	if o != nil {
-		r.price, r.behind = o.Price(tokensIn(o.bytes, float64(e.facts.Bytes))), f.work(o)
+		r.price, r.behind = o.expect(e.request.sight()).price, f.work(o)
 		r.guess = f.guess(o, min(e.facts.Forwarded, e.at), r.price)
 		f.since = max(f.since, e.at+f.takeUp(o)-f.work(o))
 	}
@@ -134,7 +135,7 @@ func (f *Forecaster) arrive(o *Outlook, r *queued, e event) {
 }
 
 // begin takes a request out of the queue, with the older ones that do not stream: prompts are served in order.
-func (f *Forecaster) begin(r *queued, e event) {
+func (f *forecaster) begin(r *queued, e event) {
 	if r.place == nil {
 		return
 	}
@@ -153,21 +154,21 @@ func (f *Forecaster) begin(r *queued, e event) {
 	f.since = min(f.since+f.remove(r), e.at)
 }
 
-func (f *Forecaster) oldest() *queued { return f.queue.Front().Value.(*queued) }
+func (f *forecaster) oldest() *queued { return f.queue.Front().Value.(*queued) }
 
-func (f *Forecaster) remove(r *queued) (price time.Duration) {
+func (f *forecaster) remove(r *queued) (price time.Duration) {
 	f.queue.Remove(r.place)
 	r.place, f.pending = nil, f.pending-r.price
 	return r.price
 }
 
 // work is what the queue's prompts take each engine.
-func (f *Forecaster) work(o *Outlook) time.Duration {
+func (f *forecaster) work(o *Outlook) time.Duration {
 	return f.pending / time.Duration(o.Engines)
 }
 
 // takeUp is how long a request waits on average for a step that can have it, on an engine without prompt work.
-func (f *Forecaster) takeUp(o *Outlook) time.Duration {
+func (f *forecaster) takeUp(o *Outlook) time.Duration {
 	if f.open < o.Engines {
 		return 0 // one is idle
 	}
@@ -189,7 +190,7 @@ const (
 	kinds
 )
 
-func (f *Forecaster) guess(o *Outlook, now, price time.Duration) (g guess) {
+func (f *forecaster) guess(o *Outlook, now, price time.Duration) (g guess) {
 	f.dropFinished(o, now)
 	start := now + f.wayIn + f.takeUp(o)
 	if f.queue.Len() > 0 {
@@ -203,7 +204,7 @@ func (f *Forecaster) guess(o *Outlook, now, price time.Duration) (g guess) {
 }
 
 // dropFinished takes from the head of the queue the requests that hold nobody up, though no first chunk has shown it.
-func (f *Forecaster) dropFinished(o *Outlook, now time.Duration) {
+func (f *forecaster) dropFinished(o *Outlook, now time.Duration) {
 	for f.queue.Len() > 0 {
 		switch r := f.oldest(); {
 		case !r.stream && f.since+r.price < now: // it has had its time
@@ -218,12 +219,12 @@ func (f *Forecaster) dropFinished(o *Outlook, now time.Duration) {
 }
 
 // overdue reports whether a stream has waited twice as long as the prompts before and after it take, and a few steps.
-func (f *Forecaster) overdue(o *Outlook, r *queued, now time.Duration) bool {
+func (f *forecaster) overdue(o *Outlook, r *queued, now time.Duration) bool {
 	return now-r.arrival > 2*(f.work(o)+r.behind)+4*o.Step
 }
 
 // ahead is how long the queue holds up a request that could otherwise be taken up at some time.
-func (f *Forecaster) ahead(o *Outlook, now, start time.Duration) (wait time.Duration, kind int) {
+func (f *forecaster) ahead(o *Outlook, now, start time.Duration) (wait time.Duration, kind int) {
 	oldest := f.oldest()
 	// A stream that is long overdue has no room, or a stuck engine. The next will wait as long.
 	if oldest.stream && f.overdue(o, oldest, now) {
@@ -247,8 +248,8 @@ type Forecast struct {
 	Ahead    time.Duration // how long it would wait for them
 }
 
-// At is for a prompt with that many uncached tokens that is sent now.
-func (f *Forecaster) At(now time.Duration, tokens int) Forecast {
+// at is for a prompt of some price that is sent now.
+func (f *forecaster) at(now, price time.Duration) Forecast {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	o := f.outlook.Load()
@@ -256,7 +257,7 @@ func (f *Forecaster) At(now time.Duration, tokens int) Forecast {
 	if o == nil {
 		return Forecast{Pending: f.queue.Len()}
 	}
-	g := f.guess(o, now, o.Price(float64(tokens)))
+	g := f.guess(o, now, price)
 	misses := slices.Concat(f.misses[g.kind], assumedMisses)
 	slices.Sort(misses)
 	p50, p90 := misses[len(misses)/2], misses[len(misses)*9/10]

@@ -4,25 +4,30 @@ import (
 	"testing"
 	"time"
 
-	"ttftproxy/internal/model"
+	"ttftproxy/internal/prompt"
 )
 
 // newForecaster knows an engine whose steps take 20 ms, and whose prompts have a token in 4 bytes and take 0.1 ms for each.
-func newForecaster() *Forecaster {
-	var prompts, bytes []model.Point
-	for tokens := 10.0; tokens < 20_000; tokens *= 1.2 {
-		prompts = append(prompts, model.Point{X: tokens, Y: tokens * float64(ms(0.1))})
-		bytes = append(bytes, model.Point{X: 4 * tokens, Y: tokens})
-	}
-	f := new(Forecaster)
-	f.outlook.Store(&Outlook{Step: ms(20), Engines: 1, prompts: model.FitCurve(prompts), bytes: model.FitCurve(bytes)})
+func newForecaster() *forecaster {
+	f := new(forecaster)
+	f.outlook.Store(&Outlook{Step: ms(20), Engines: 1, tariff: newPrices().tariff})
 	return f
 }
 
+func (f *forecaster) At(now time.Duration, tokens int) Forecast {
+	return f.at(now, ms(0.1*float64(tokens)))
+}
+
+// ofTokens is a prompt that was not read.
+func ofTokens(tokens int) *prompt.Prompt {
+	return &prompt.Prompt{Size: prompt.Unread(int64(4*tokens - 16))}
+}
+
 // send tells of a stream that the engine has from a time on. It returns a function that tells of its only token.
-func send(f *Forecaster, at time.Duration, tokens int) (answer func(at time.Duration)) {
-	r := new(queued)
-	facts := Facts{Forwarded: at, Headers: at, Chunk: Forever, Token: Forever, End: Forever, Stream: true, Bytes: int64(4 * tokens)}
+func send(f *forecaster, at time.Duration, tokens int) (answer func(at time.Duration)) {
+	r := new(Request)
+	r.Give(ofTokens(tokens))
+	facts := Facts{Forwarded: at, Headers: at, Chunk: Forever, Token: Forever, End: Forever, Stream: true}
 	f.tell(r, facts)
 	return func(at time.Duration) {
 		facts.Chunk, facts.Token, facts.End = at, at, at
@@ -31,7 +36,7 @@ func send(f *Forecaster, at time.Duration, tokens int) (answer func(at time.Dura
 }
 
 func TestNothingIsForecastBeforeTheCostsAreKnown(t *testing.T) {
-	f := new(Forecaster)
+	f := new(forecaster)
 	send(f, 0, 100)
 	if got := f.At(ms(1), 100); got != (Forecast{Pending: 1}) {
 		t.Errorf("%+v", got)

@@ -3,7 +3,9 @@
 //   - The Clock finds the steps. Every running sequence gets a delta in each, so together the streams tick them out.
 //   - The Ledger says whose prompts each step worked on, and so what each stream waited for. It writes a step a little
 //     after it happened, when the steps that follow and most prompts' sizes are known.
-//   - The Forecaster says what a request would get now. It follows the queue of prompts itself, with the ledger's prices.
+//   - The forecaster says what a request would get now. It follows the queue of prompts itself, with the ledger's prices.
+//
+// A prompt's price is that of the tokens that the engine computes. The picture says which of them are cached.
 //
 // It is pure. Instants are offsets from any one epoch.
 package ledger
@@ -13,8 +15,11 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"ttftproxy/internal/budget"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/record"
 )
 
@@ -28,10 +33,13 @@ const (
 
 // Ledger is that of one server, with a book for each of its engines. It is safe for concurrent use.
 type Ledger struct {
-	Clock      *Clock
-	Forecaster Forecaster
+	Clock *Clock
 
-	inbox inbox[*Request] // those whose facts have changed
+	forecaster forecaster
+	picture    picture
+	inbox      inbox[*Request] // those whose facts have changed
+	fetches    inbox[Fetch]
+	tariff     atomic.Pointer[tariff] // the prices' latest, for those who do not wait for the ledger
 
 	mu         sync.Mutex
 	books      []*book
@@ -40,6 +48,7 @@ type Ledger struct {
 	learner    Learner
 	habits     Habits
 	prices     prices
+	counters   counters
 	open       []*Request // whose prompts or waits are still to be accounted for, in order of arrival
 	unsorted   bool
 	room       []*Request // for those present in a stretch, used again for each
@@ -56,9 +65,10 @@ type News struct {
 	Steps []time.Duration // the lengths of the steps that were seen clearly
 }
 
-// New returns a Ledger that has seen nothing.
-func New() *Ledger {
-	l := &Ledger{Clock: NewClock()}
+// New returns a Ledger that has seen nothing. Its picture takes memory from the budget, which may be nil.
+func New(b *budget.Budget) *Ledger {
+	l := &Ledger{Clock: NewClock(), prices: newPrices()}
+	l.picture.budget, l.picture.cache = b, new(model.Cache)
 	l.habits = l.learner.Habits()
 	l.publishOutlook()
 	return l
@@ -66,12 +76,13 @@ func New() *Ledger {
 
 // Tell gives the ledger all that is known of a request by now. Calls for one request must not overlap.
 func (l *Ledger) Tell(r *Request, f Facts) {
+	l.picture.tell(r, f)
 	r.mu.Lock()
 	r.latest = f
 	queued := r.changed
 	r.changed = true
 	r.mu.Unlock()
-	l.Forecaster.tell(&r.queued, f)
+	l.forecaster.tell(r, f)
 	if f.End != Forever {
 		r.Ticks.ended.Store(true)
 	}
@@ -96,21 +107,27 @@ func (l *Ledger) Advance(now time.Duration, urge Urge) News {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// In this order, the facts are never behind the ticks.
-	l.receive(l.Clock.Take(now, urge >= Everything))
+	reading, fetches := l.Clock.Take(now, urge >= Everything), l.fetches.take()
+	l.receive(reading)
 	l.readInbox()
+	l.picture.catchUp(now, reading.Deltas)
+	for _, f := range fetches {
+		l.readFetch(f)
+	}
+	l.prices.refit()
 	l.seedPrices()
 	for b := l.nextBook(); b != nil && (urge >= Everything || l.isDue(b.marks[0], now)); b = l.nextBook() {
 		l.write(b)
 	}
 	l.explainStalls(urge >= Everything)
-	l.release(now, urge != Due)
+	l.release(now, urge)
 	for _, b := range l.books {
 		if b.page != nil && (urge == Closing || b.page.Start < now-patience-pageTime) {
 			l.turnPage(b)
 		}
 	}
 	l.publishOutlook()
-	l.Forecaster.advance()
+	l.forecaster.advance()
 	news := l.news
 	l.news = News{}
 	return news
@@ -159,12 +176,13 @@ func (l *Ledger) readInbox() {
 func (l *Ledger) update(r *Request, f Facts) {
 	before := r.Facts
 	if !r.listed {
-		r.listed, r.engine, r.size = true, -1, new(size)
+		r.listed, r.engine, r.size = true, -1, &size{sight: noSight, source: r}
+		l.counters.await(r)
 		before = Facts{End: Forever, Headers: Never}
 		l.open = append(l.open, r)
 	}
 	r.Facts = f
-	l.prices.measure(r.size, f)
+	l.prices.measure(r)
 	if f.Headers != before.Headers || f.Forwarded != before.Forwarded || f.Stream != before.Stream {
 		r.passage, l.unsorted = NewPassage(f.Headers), true
 	}
@@ -223,24 +241,31 @@ func (l *Ledger) present(b *book, by time.Duration) iter.Seq[*Request] {
 }
 
 // release hands back the ended requests of which nothing more will be found.
-func (l *Ledger) release(now time.Duration, all bool) {
+func (l *Ledger) release(now time.Duration, urge Urge) {
 	l.ended = slices.DeleteFunc(l.ended, func(r *Request) bool {
 		complete := r.promptDone && !r.waits() && r.found.Stall.To == r.StallTo
-		if !all && !complete && !r.Rejected && r.End > now-longestHold {
+		if urge == Due && !complete && !r.Rejected && r.End > now-longestHold {
+			return false
+		}
+		if (urge == Due || urge == Everything) && !r.Rejected && l.awaitsCount(r, now) {
 			return false
 		}
 		if r.waits() && r.Token != Forever && !r.placed {
 			r.found.Placement = new(Unplaced(l.whyUnseen()))
 		}
-		r.found.PromptTokens = l.prices.guessedTokens(r.size)
+		l.settleSize(r)
+		l.counters.leave(r)
 		r.publish()
-		r.gone = true
+		r.gone, r.size.source = true, nil
 		l.news.Done = append(l.news.Done, r)
 		return true
 	})
 	l.departures += len(l.news.Done)
 	if 2*l.departures > len(l.open) {
 		l.prune()
+	}
+	if len(l.news.Done) > 0 {
+		l.counters.awaiting = slices.DeleteFunc(l.counters.awaiting, func(r *Request) bool { return r.gone })
 	}
 }
 

@@ -32,7 +32,7 @@ type actor struct {
 
 // newScript has shown the ledger what prompts cost.
 func newScript() *script {
-	s := &script{Ledger: New()}
+	s := &script{Ledger: New(nil)}
 	s.Clock.Check(1, 0, 0)
 	s.step(0, s.arrive(10, true))
 	s.plainSteps(20)
@@ -53,11 +53,12 @@ func (s *script) add(tokens int, stream bool) *actor {
 	s.count++
 	a := &actor{last: Never, facts: Facts{
 		Forwarded: s.now + ms(8), Headers: Forever, Chunk: Forever, Token: Forever, End: Forever,
-		Stream: stream, Bytes: int64(4 * tokens), Prompt: tokens, Cached: -1,
+		Stream: stream, Prompt: tokens, Cached: -1,
 	}}
 	if a.ID = fmt.Sprint("r", s.count); stream {
 		a.facts.Headers = s.now + ms(10)
 	}
+	a.Give(ofTokens(tokens))
 	s.Tell(&a.Request, a.facts)
 	return a
 }
@@ -267,7 +268,7 @@ func TestMemoryIsBoundedWhateverTheTraffic(t *testing.T) {
 		b := s.books[0]
 		for what, n := range map[string]int{
 			"open": len(s.open), "ended": len(s.ended), "stalled": len(s.stalled), "unreleased": s.count - s.done,
-			"running": len(b.running), "marks": len(b.marks), "history": len(b.history) / 3, "samples": len(s.prices.timed) + len(s.prices.counted),
+			"running": len(b.running), "marks": len(b.marks), "history": len(b.history) / 3, "samples": len(s.prices.timed), "uncounted": len(s.counters.awaiting),
 		} {
 			if n > 850 {
 				t.Errorf("%s: %d %s", name, n, what)

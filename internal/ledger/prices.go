@@ -1,54 +1,85 @@
 package ledger
 
 import (
-	"math"
+	"slices"
 	"time"
 
 	"ttftproxy/internal/model"
+	"ttftproxy/internal/prompt"
 )
 
 const (
 	keptSamples = 256
 	// enoughSamples is how many make a fit that a stray one cannot spoil.
 	enoughSamples = 6
-	// What is assumed until this server has shown its own.
-	bytesPerToken = 4
-	tokenPrice    = 100 * time.Microsecond
+	// stepNoise is how well a step's time beyond a plain one is known, in milliseconds.
+	stepNoise = 1.5
 )
 
-// size is how large a prompt is, and what it cost if that was seen clearly. It outlives its request
-// as a sample.
-type size struct {
-	bytes          float64
-	prompt, cached int // or negative
-	cost           time.Duration
-	sampled        bool
+// prices fits the tariff as the ledger runs.
+type prices struct {
+	*tariff
+	timed []*size // the latest whose cost was seen
+	stale int     // changes to those since the last fit
+
+	// pictured is the hits that the picture has expected of late, and confirmed those of them that the engine had.
+	pictured, confirmed float64
 }
 
-// prices is the cost model that the ledger fits as it runs: what a prompt takes, by its size.
-type prices struct {
-	timed   []*size // the latest whose cost was seen
-	counted []*size // the latest whose tokens were reported
-	stale   int     // changes since the last fit
-	prompts model.Curve
-	bytes   model.Curve // tokens, by a request's bytes
+func newPrices() prices { return prices{tariff: &tariff{counter: new(prompt.NewCounter())}} }
+
+// change replaces the tariff by a copy, and returns that.
+func (p *prices) change() *tariff {
+	p.tariff = new(*p.tariff)
+	return p.tariff
 }
+
+// noSight is that of a request whose body has not all been read.
+var noSight = new(sight)
 
 // measure takes what is known by now of a prompt's size.
-func (p *prices) measure(s *size, f Facts) {
-	newCount := f.Prompt > 0 && s.prompt <= 0
-	s.bytes, s.prompt, s.cached = float64(f.Bytes), f.Prompt, f.Cached
-	if newCount {
-		p.counted = keepLatest(p.counted, s, keptSamples)
-		p.changed()
+func (p *prices) measure(r *Request) {
+	s := r.size
+	s.refresh()
+	if s.by = nil; r.Prompt > 0 && s.prompt <= 0 && s.sight != noSight && !s.whole.Partial() {
+		p.learn(&s.whole, float64(r.Prompt))
+	}
+	if s.prompt, s.cached = r.Prompt, r.Cached; s.cached > 0 && !p.zeroOmitted {
+		p.change().zeroOmitted = true
+	}
+}
+
+func (p *prices) learn(s *prompt.Size, tokens float64) {
+	counter := *p.counter
+	counter.Learn(s, tokens)
+	p.change().counter = &counter
+	p.stale++
+}
+
+func (p *prices) noteCache(f Fetch) {
+	if f.Continues || f.HasCache {
+		t := p.change()
+		t.hasCache, t.block = f.HasCache, f.BlockTokens
+		p.judgePicture(0, 0)
+	}
+}
+
+// judgePicture takes the hits that the picture expected of a prompt, and those that it had.
+func (p *prices) judgePicture(expected, hits float64) {
+	const fading, leastTried, leastConfirmed = 0.95, 5, 0.25
+	if expected > 2*pieceTokens {
+		p.pictured, p.confirmed = fading*p.pictured+1, fading*p.confirmed+min(1, hits/expected)
+	}
+	if works := p.hasCache && (p.pictured < leastTried || p.confirmed >= leastConfirmed*p.pictured); works != p.cacheWorks {
+		p.change().cacheWorks = works
 	}
 }
 
 func (p *prices) add(s *size, cost time.Duration) {
-	s.cost = cost
-	if !s.sampled {
+	if s.cost = cost; !s.sampled && s.regular() && !s.crowded {
 		s.sampled, p.timed = true, keepLatest(p.timed, s, keptSamples)
-		p.changed()
+		p.stale++
+		p.refit()
 	}
 }
 
@@ -56,62 +87,60 @@ func (p *prices) forgetCosts() {
 	for _, s := range p.timed {
 		s.sampled = false
 	}
-	p.timed, p.prompts = nil, model.Curve{}
+	p.timed, p.change().costs = nil, nil
 }
+
+func (p *prices) known() bool { return p.costs != nil }
 
 func (p *prices) settled() bool { return len(p.timed) >= enoughSamples }
 
-// changed fits again once an eighth of the samples are new.
-func (p *prices) changed() {
-	p.stale++
-	if 8*p.stale < max(len(p.timed), len(p.counted)) && len(p.timed) > enoughSamples {
+// refit fits again once an eighth of the samples may have changed.
+func (p *prices) refit() {
+	if p.stale == 0 || len(p.timed) == 0 || (8*p.stale < len(p.timed) && p.settled()) {
 		return
 	}
-	p.stale = 0
-	var points []model.Point
-	for _, s := range p.counted {
-		points = append(points, model.Point{X: s.bytes, Y: float64(s.prompt)})
-	}
-	p.bytes = model.FitCurve(points)
-	points = points[:0]
+	var samples, doubtful []model.Sample
 	for _, s := range p.timed {
-		points = append(points, model.Point{X: p.tokens(s), Y: float64(s.cost)})
+		e := p.estimate(s)
+		sample := model.Sample{Steps: []model.Work{model.PromptWork(e.computed, e.hits)}, Ms: []float64{millis(s.cost)}, SizeDoubt: e.doubt}
+		if _, reported := p.reportedHits(s); s.resumed && !reported {
+			doubtful = append(doubtful, sample)
+		} else {
+			samples = append(samples, sample)
+		}
 	}
-	p.prompts = model.FitCurve(points)
-}
-
-// guessedTokens is a prompt's length by its request's bytes, or 0 if it was reported.
-func (p *prices) guessedTokens(s *size) int {
-	if s.prompt > 0 {
-		return 0
+	var costs model.Costs
+	// A prompt that was far quicker than the costs allow was cached.
+	factor := func(s model.Sample) float64 { return s.Ms[0] / max(s.Of(costs.Prefill), 1e-6) }
+	cached := func(s model.Sample) bool { return factor(s) < 1/farTooMany }
+	if len(doubtful) > 0 && len(samples) > 0 {
+		costs = model.FitPrompts(samples, stepNoise)
+		doubtful = slices.DeleteFunc(doubtful, cached)
 	}
-	return int(math.Round(tokensIn(p.bytes, s.bytes)))
-}
-
-func tokensIn(byBytes model.Curve, bytes float64) float64 {
-	if !byBytes.Known() {
-		return math.Floor(bytes / bytesPerToken)
+	samples = append(samples, doubtful...)
+	costs = model.FitPrompts(samples, stepNoise)
+	factors, most := []float64{1}, 0.0
+	for _, s := range slices.DeleteFunc(samples, cached) {
+		factors, most = append(factors, factor(s)), max(most, s.Tokens())
 	}
-	return byBytes.At(bytes)
+	slices.Sort(factors)
+	t := p.change()
+	p.stale, t.costs, t.most, t.high = 0, &costs, most, max(1, factors[(len(factors)-1)*9/10])
 }
 
-// tokens is how many of a prompt's tokens had to be computed. It is at least 1.
-func (p *prices) tokens(s *size) float64 {
-	return float64(max(1, p.guessedTokens(s), s.prompt-max(0, s.cached)))
-}
-
-func (p *prices) of(s *size) time.Duration {
-	if !p.prompts.Known() {
-		return time.Duration(p.tokens(s)) * tokenPrice
+func (p *prices) estimate(s *size) estimate {
+	s.refresh()
+	if s.by != p.tariff {
+		s.estimate, s.by = p.tariff.estimate(s), p.tariff
 	}
-	return time.Duration(p.prompts.At(p.tokens(s)))
+	return s.estimate
 }
 
-func (p *prices) high(s *size) time.Duration { return time.Duration(p.prompts.High(p.tokens(s))) }
+func (p *prices) of(s *size) time.Duration { return p.estimate(s).price }
 
 // covers reports whether prompts of about that size have been timed, so that its price can be relied on.
 func (p *prices) covers(s *size) bool {
-	return len(p.timed) >= enoughSamples/2 && p.prompts.Covers(p.tokens(s))
+	return len(p.timed) >= enoughSamples/2 && p.known() && p.estimate(s).computed <= 2*p.most && s.regular()
 }
 
 // seedPrices looks ahead for samples that need no prices to be read: a stream's gap in which just one
@@ -149,48 +178,4 @@ func (l *Ledger) onlyPromptIn(b *book, m Mark) (only *Request) {
 		}
 	}
 	return only
-}
-
-// plainStep follows the length of a step without prompt work. It grows with the sequences and their
-// context, so it is taken from the latest such steps, with a slope for sequences that came or went since.
-type plainStep struct {
-	guess  time.Duration // the clock's, until there are some
-	recent []model.Point // lengths, by sequences
-	slope  model.Slope
-	spread float64 // of recent about the estimate
-}
-
-const keptPlain = 15
-
-func (p *plainStep) add(length time.Duration, sequences int) {
-	point := model.Point{X: float64(sequences), Y: float64(length)}
-	off := (length - p.at(sequences)).Abs()
-	if off < length/4 {
-		p.slope.Add(point)
-	}
-	// Steps towards the median distance, which no outlier moves.
-	if float64(off) > p.spread {
-		p.spread = max(p.spread*1.05, float64(length)/50)
-	} else {
-		p.spread /= 1.05
-	}
-	p.recent = keepLatest(p.recent, point, keptPlain)
-}
-
-// at is 0 if no step has been seen at all.
-func (p *plainStep) at(sequences int) time.Duration {
-	if len(p.recent) < keptPlain/3 {
-		return p.guess
-	}
-	var lengths [keptPlain]float64
-	slope := p.slope.Value()
-	for i, point := range p.recent {
-		lengths[i] = point.Y + slope*(float64(sequences)-point.X)
-	}
-	return max(time.Millisecond, time.Duration(model.Median(lengths[:len(p.recent)])))
-}
-
-// noise is how much longer than usual a step can be without any prompt work.
-func (p *plainStep) noise(plain time.Duration) time.Duration {
-	return max(time.Duration(5*p.spread), plain/8, time.Millisecond)
 }

@@ -19,10 +19,11 @@ type Facts struct {
 	Stream   bool // it is one, or has asked to be and has no headers yet
 	Idle     bool // the engine had no other work at its headers
 	Left     bool // it broke off, which the engine may not know yet
+	Accepted bool // its headers say that the engine has taken it
 	Rejected bool // it never reached the engine
 
-	Bytes          int64
 	Prompt, Cached int // tokens, or negative if unknown
+	Output, Deltas int // the tokens of its reply, and the deltas that they came in, once it has ended
 
 	StallFrom, StallTo time.Duration // its longest gap between deltas, if it has one
 }
@@ -36,8 +37,9 @@ type Explanation struct {
 
 	// Delayed is how long other streams waited for its prompt, summed over them.
 	Delayed time.Duration
-	// PromptTokens is its prompt's length as its bytes suggest, or 0 if usage gave it.
+	// PromptTokens is its prompt's length as its body suggests, or 0 if usage gave it. It and Reuse are set at the last.
 	PromptTokens int
+	Reuse        *record.Reuse
 
 	Stall Stall
 }
@@ -77,8 +79,9 @@ type Request struct {
 	latest  Facts
 	changed bool // it is in the ledger's inbox
 
-	queued  queued // the forecaster's
-	account        // the ledger's own
+	queued   queued   // the forecaster's
+	pictured pictured // the picture's
+	account           // the ledger's own
 }
 
 // Explanation returns what has been found so far.
@@ -95,6 +98,8 @@ type account struct {
 	listed, gone bool
 	engine       int // its place, or -1 while it may be on any
 	size         *size
+	before       countMark
+	uncounted    bool // no fetch has surely counted its prompt yet
 
 	// Its prompt:
 	work       time.Duration // found so far
@@ -102,12 +107,14 @@ type account struct {
 	shared     bool          // some of the work was only a guess at its share
 	passedOver int           // steps that could have worked on it and showed no sign of that
 	promptDone bool
+	context    float64 // its tokens, once it is done
 
 	// Its wait for the first token:
 	passage   Passage
 	sofar     Causes
 	waited    []Wait
 	blind     bool // some of it came before any step's length was known, and so cannot be split
+	murky     bool // some of it was in steps that no work accounts for
 	placed    bool
 	explained bool
 

@@ -59,6 +59,7 @@ func (l *Ledger) findWork(s stretch, st *step, excess, planned time.Duration) {
 	if d.rest > d.tolerance {
 		likely, unlikely := l.candidates(s, planned)
 		l.giveInOrder(s, &d, likely)
+		l.giveToMisses(&d)
 		if d.rest > l.leeway(d.work, s.plain) {
 			l.giveInOrder(s, &d, unlikely)
 		}
@@ -89,11 +90,36 @@ func (l *Ledger) giveInOrder(s stretch, d *sharing, waiting []*Request) {
 			return // likelier an error in the prices than the start of a prompt that nothing else shows
 		case r.startsUnseen() || inTurns:
 			l.give(d, r, min(turn, max(remaining, d.noise)))
-		case turn < 2*remaining || !l.prices.covers(r.size):
+		case turn < 2*remaining+l.missable(r) || !l.prices.covers(r.size):
 			l.give(d, r, turn) // it goes on after this step, so it took all that was left of the budget
 		case len(d.work) == 0 && i == len(waiting)-1:
 			l.give(d, r, remaining) // by its price it would have finished, but there is no other
 		}
+	}
+}
+
+// missable is how much longer than its price a prompt takes if the cache does not have what it seems to.
+func (l *Ledger) missable(r *Request) time.Duration {
+	e := l.prices.estimate(r.size)
+	return e.ceiling - e.price
+}
+
+// giveToMisses gives what is far more than an error in the prices to the step's prompts that may have missed the cache:
+// first to one that had begun to leave it, and then to the one that had most to lose.
+func (l *Ledger) giveToMisses(d *sharing) {
+	if d.rest <= 2*d.tolerance {
+		return
+	}
+	leaving := func(r *Request) bool { return r.size.seen != r.size.sight.cached }
+	likeliest := -1
+	for i, w := range d.work {
+		if r := w.request; r.work+w.length+d.rest/2 < l.prices.estimate(r.size).ceiling && l.missable(r) > 0 &&
+			(likeliest < 0 || leaving(r) || (!leaving(d.work[likeliest].request) && l.missable(r) > l.missable(d.work[likeliest].request))) {
+			likeliest = i
+		}
+	}
+	if likeliest >= 0 {
+		d.work[likeliest].length, d.rest = d.work[likeliest].length+d.rest, 0
 	}
 }
 
@@ -104,8 +130,8 @@ func (l *Ledger) candidates(s stretch, planned time.Duration) (likely, unlikely 
 	for _, r := range s.present {
 		switch {
 		case r.promptDone || s.hasChunkOf(r) || r.arrival()+l.habits.Lag > planned+earliness:
-		case !r.startsUnseen() && r.Chunk > runEnd:
-			// A prompt that has begun is worked on in every step up to its first token.
+		case !r.startsUnseen() && r.Chunk > runEnd && !r.size.crowded:
+			// While there is room, a prompt that has begun is worked on in every step up to its first token.
 			blocked = blocked || r.arrival()+l.habits.Lag < planned-earliness
 		case r.startsUnseen() && r.endedBefore(s):
 		case blocked || r.passedOver >= chances:
@@ -173,24 +199,36 @@ func (l *Ledger) leeway(work []share, plain time.Duration) (leeway time.Duration
 		if !l.prices.covers(r.size) {
 			return Forever
 		}
-		leeway += max(0, 2*l.prices.high(r.size)+plain/2-r.work-w.length)
+		leeway += max(0, time.Duration(2*l.prices.high*float64(l.prices.of(r.size)))+plain/2-r.work-w.length)
 	}
 	return leeway
 }
 
-// spread adds time to the shares, or takes it from them. The error of a price grows with the prompt.
+// spread adds time to the shares, or takes it from them. The error of a price grows with the prompt, and one that may
+// have been cached unseen is the likeliest to have been quicker.
 func (l *Ledger) spread(work []share, rest time.Duration) {
+	const likeliest = 20
+	weight := func(w share) float64 {
+		switch tokens := l.prices.estimate(w.request.size).computed; {
+		case rest > 0:
+			return tokens
+		case w.length <= 0:
+			return 0
+		case w.request.size.resumed:
+			return likeliest * tokens
+		default:
+			return tokens
+		}
+	}
 	for range work { // each round but the last empties a share
 		var total float64
 		for _, w := range work {
-			if rest > 0 || w.length > 0 {
-				total += l.prices.tokens(w.request.size)
-			}
+			total += weight(w)
 		}
 		left := time.Duration(0)
 		for i, w := range work {
-			if rest > 0 || w.length > 0 {
-				length := w.length + time.Duration(float64(rest)*l.prices.tokens(w.request.size)/total)
+			if weight(w) > 0 {
+				length := w.length + time.Duration(float64(rest)*weight(w)/total)
 				work[i].length, left = max(0, length), left+min(0, length)
 			}
 		}
@@ -267,7 +305,7 @@ func (l *Ledger) finishPrompt(b *book, r *Request) {
 		r.explained = true // it will have no TTFT
 	}
 	if r.engine == b.engine {
-		b.running = append(b.running, r)
+		b.running, r.context = append(b.running, r), l.prices.estimate(r.size).tokens()
 	}
 	if r.work > 0 && !r.shared && r.Chunk != Forever && l.stride == 1 {
 		l.prices.add(r.size, r.measured)

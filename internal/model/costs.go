@@ -14,6 +14,12 @@ func (w *Work) AddChunk(tokens, depth float64) {
 	w.Prompt, w.Attention = w.Prompt+tokens, w.Attention+tokens*(depth+tokens/2)
 }
 
+// PromptWork is that of one prompt, taken as one chunk.
+func PromptWork(computed, cached float64) (w Work) {
+	w.AddChunk(computed, cached)
+	return w
+}
+
 // bends are the tokens in a step at which the price of one more may change. A GPU computes the first
 // ones while it waits for the weights, and the decoding sequences take those before any prompt does.
 var bends = [...]float64{64, 128, 256, 512, 1024}
@@ -86,6 +92,11 @@ func (m *Costs) Decode(w Work) float64 { return m.decode.times(w.decodeAmounts()
 
 // Prefill is what its prompt work adds.
 func (m *Costs) Prefill(w Work) float64 { return m.prompt.times(w.promptAmounts()) }
+
+// Prompt is what one prompt adds to its steps, given the tokens to compute and those that are cached before them.
+func (m *Costs) Prompt(computed, cached float64) float64 {
+	return m.Prefill(PromptWork(computed, cached))
+}
 
 // Step is the whole.
 func (m *Costs) Step(w Work) float64 { return m.Decode(w) + m.Prefill(w) }

@@ -44,6 +44,8 @@ type Fitted struct {
 	Without []Costs
 	// DecodeError and PrefillError are the median distance of a sample from the fit, as a share of it.
 	DecodeError, PrefillError float64
+	// PrefillMisfit is the share of all the prompts' time by which the fit misses them, beyond the steps' noise.
+	PrefillMisfit float64
 }
 
 // FitSteps fits a model to enough samples of each kind, in order of time. Those far from the fit get no
@@ -58,6 +60,22 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 	noise := settle(decode, &f.decode, nil)
 	f.DecodeError = MedianOf(decode, f.decode.relativeError)
 
+	prefill := f.fitPrefill(prompts, noise)
+	for block := range f.Without {
+		f.Without[block] = Costs{solve(decode, block, f.decode), solve(prefill, block, f.prompt)}
+	}
+	return f
+}
+
+// FitPrompts fits only what prompts add to steps. The samples' times are without the plain steps', to within some noise.
+func FitPrompts(prompts []Sample, noise float64) Costs {
+	f := new(Fitted)
+	f.fitPrefill(prompts, noise)
+	return f.Costs
+}
+
+// fitPrefill returns the equations that it fitted.
+func (f *Fitted) fitPrefill(prompts []Sample, noise float64) []equation {
 	// A prompt's samples are dealt out in turn, or a burst of long ones would all be in one block.
 	prefill := make([]equation, len(prompts))
 	for i, s := range prompts {
@@ -76,10 +94,12 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 	straight := straightness(rate, noise)
 	settle(prefill, &f.prompt, straight)
 	f.PrefillError = MedianOf(prefill, f.prompt.relativeError)
-	for block := range f.Without {
-		f.Without[block] = Costs{solve(decode, block, f.decode), solve(slices.Concat(prefill, straight), block, f.prompt)}
+	var missed, all float64
+	for _, e := range prefill { // no one sample can be missed by more than all its time
+		missed, all = missed+min(max(0, math.Abs(e.ms-f.prompt.times(e.amounts))-2*e.fixedError), math.Abs(e.ms)), all+math.Abs(e.ms)
 	}
-	return f
+	f.PrefillMisfit = missed / max(all, 1e-6)
+	return append(prefill, straight...)
 }
 
 // Variance is that of a figure of the model's, by the jackknife. free is its degrees of freedom.
@@ -170,10 +190,13 @@ func solve(equations []equation, without int, fit terms) terms {
 			}
 		}
 	}
-	for range 2000 {
-		for i := range fit {
+	// A round's gain is the fall in the weighted squared error, of which 1 would be a sample's noise.
+	for round, gain := 0, 1.0; round < 2000 && gain > 1e-8; round++ {
+		gain = 0
+		for i, was := range fit {
 			if products[i][i] > 0 {
-				fit[i] = max(0, fit[i]+(targets[i]-fit.times(products[i]))/products[i][i])
+				fit[i] = max(0, was+(targets[i]-fit.times(products[i]))/products[i][i])
+				gain += products[i][i] * (fit[i] - was) * (fit[i] - was)
 			}
 		}
 	}

@@ -69,3 +69,26 @@ func TestPromptsOfOneSizeGiveACostInProportion(t *testing.T) {
 		t.Errorf("two of them take %v, want 72", got)
 	}
 }
+
+func TestPromptsAloneGiveABentCostThroughNoiseAndStraySamples(t *testing.T) {
+	withAttention := func(tokens, cached float64) float64 { return a40(tokens) + 2e-6*tokens*(cached+tokens/2) }
+	random := rand.New(rand.NewPCG(1, 1))
+	var samples []Sample
+	for i := range 250 {
+		tokens, cached := math.Exp(2+7*random.Float64()), float64(i%2*30_000)
+		ms := withAttention(tokens, cached) * (1 + 0.03*random.NormFloat64())
+		if i%10 == 0 {
+			ms *= 0.05
+		}
+		samples = append(samples, Sample{Steps: []Work{PromptWork(tokens, cached)}, Ms: []float64{ms}})
+	}
+	costs := FitPrompts(samples, 1)
+	for _, prompt := range [][2]float64{{20, 0}, {300, 0}, {300, 30_000}, {7000, 0}, {20_000, 0}} {
+		if got, want := costs.Prompt(prompt[0], prompt[1]), withAttention(prompt[0], prompt[1]); math.Abs(got/want-1) > 0.06 {
+			t.Errorf("%v: %.1f ms, want %.1f", prompt, got, want)
+		}
+	}
+}
+
+// a40 is a real GPU's time for a prompt.
+func a40(tokens float64) float64 { return 9 + 0.085*min(tokens, 200) + 0.113*max(0, tokens-200) }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -9,15 +10,18 @@ import (
 
 // Request is one of a load's. Times are milliseconds.
 type Request struct {
-	Arrival        float64 // at the engine
-	Prompt, Cached int
-	Steps          int     // that give it output
-	Hidden         int     // of those, how many come before its first visible token
-	Patience       float64 // after how long its client leaves, or 0 if it stays
+	Arrival  float64 // at the engine
+	Prompt   Prompt  // without a Key it gets one of its own
+	Steps    int     // that give it output
+	Hidden   int     // of those, how many come before its first visible token
+	Patience float64 // after how long its client leaves, or 0 if it stays
 }
 
-// Outcome is when a request's first and last visible tokens were made. Both are NaN if it got none.
-type Outcome struct{ First, Last float64 }
+// Outcome is when a request's first and last visible tokens were made, both NaN if it got none, and its cached tokens.
+type Outcome struct {
+	First, Last float64
+	Hits        int
+}
 
 // Server is one vLLM, with its data-parallel engines.
 type Server struct {
@@ -61,8 +65,9 @@ func (s Server) Run(count int, request func(i int) Request) []Outcome {
 	for i := range count {
 		r := request(i)
 		serveBefore(r.Arrival)
-		q := &Sequence{Prompt: max(1, r.Prompt), Cached: r.Cached, Steps: max(1, r.Steps), Owner: i, hidden: r.Hidden, leaves: r.Arrival + r.Patience}
-		outcomes[i] = Outcome{math.NaN(), math.NaN()}
+		q := &Sequence{Prompt: r.Prompt, Steps: max(1, r.Steps), Owner: i, hidden: r.Hidden, leaves: r.Arrival + r.Patience}
+		q.Prompt.Tokens, q.Prompt.Key = max(1, r.Prompt.Tokens), cmp.Or(r.Prompt.Key, ^uint64(i))
+		outcomes[i] = Outcome{First: math.NaN(), Last: math.NaN()}
 		if r.Patience > 0 {
 			impatient = append(impatient, q)
 		}
@@ -110,7 +115,7 @@ func (l *lane) finish(outcomes []Outcome) {
 	l.Finish()
 	for _, q := range l.step.Outputs {
 		if o := &outcomes[q.Owner]; q.Produced > q.hidden && !q.aborted {
-			o.Last = l.until
+			o.Last, o.Hits = l.until, q.Hits
 			if math.IsNaN(o.First) {
 				o.First = l.until
 			}

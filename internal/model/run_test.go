@@ -15,8 +15,8 @@ func server(change func(*Server)) Server {
 }
 
 func TestEachSettingShapesTheScheduleAsInVLLM(t *testing.T) {
-	running, long := Request{Prompt: 100, Steps: 50}, Request{Arrival: 25, Prompt: 2500, Steps: 1}
-	short := func(arrival float64) Request { return Request{Arrival: arrival, Prompt: 100, Steps: 2} }
+	running, long := Request{Prompt: Prompt{Tokens: 100}, Steps: 50}, Request{Arrival: 25, Prompt: Prompt{Tokens: 2500}, Steps: 1}
+	short := func(arrival float64) Request { return Request{Arrival: arrival, Prompt: Prompt{Tokens: 100}, Steps: 2} }
 	usual := func(*Server) {}
 	for name, c := range map[string]struct {
 		change   func(*Server)
@@ -30,12 +30,12 @@ func TestEachSettingShapesTheScheduleAsInVLLM(t *testing.T) {
 		"a long prompt takes several steps":     {usual, []Request{running, long}, 30 + 3*10 + 250},
 		"and holds up those behind it":          {usual, []Request{running, long, short(26)}, 30 + 3*10 + 260},
 		"unless a threshold leaves room":        {func(s *Server) { s.LongPrefill = 200 }, []Request{running, long, short(26)}, 30 + 10 + 30},
-		"cached tokens are not computed":        {usual, []Request{{Prompt: 2500, Cached: 2400, Steps: 1}}, 20},
+		"cached tokens are not computed":        {usual, []Request{{Prompt: Prompt{Tokens: 2500, Cached: 2400}, Steps: 1}}, 20},
 		"a sequence waits for a place":          {func(s *Server) { s.MaxSequences = 1 }, []Request{running, short(25)}, 510 + 20},
 		"which async scheduling frees too":      {func(s *Server) { s.MaxSequences, s.Async = 1, true }, []Request{running, short(25)}, 510 + 20},
 		"and for room in the KV cache":          {func(s *Server) { s.KVTokens = 190 }, []Request{running, short(25)}, 510 + 20},
-		"a client that leaves frees its place":  {func(s *Server) { s.MaxSequences = 1 }, []Request{{Prompt: 100, Steps: 50, Patience: 95}, short(25)}, 120},
-		"a parser hides the first tokens":       {usual, []Request{{Prompt: 100, Steps: 9, Hidden: 3}}, 50},
+		"a client that leaves frees its place":  {func(s *Server) { s.MaxSequences = 1 }, []Request{{Prompt: Prompt{Tokens: 100}, Steps: 50, Patience: 95}, short(25)}, 120},
+		"a parser hides the first tokens":       {usual, []Request{{Prompt: Prompt{Tokens: 100}, Steps: 9, Hidden: 3}}, 50},
 		"a second engine takes the next prompt": {func(s *Server) { s.Engines = 2 }, []Request{long, short(26)}, 46},
 	} {
 		if got := server(c.change).runAll(c.requests); math.Abs(got[len(got)-1].First-c.first) > 1e-6 {
@@ -54,7 +54,7 @@ func TestNoLimitIsPassedAndNoTokenLost(t *testing.T) {
 		})
 		requests, outputs := make([]Request, 40), make([]int, 40)
 		for i := range requests {
-			requests[i] = Request{Arrival: 20 * float64(i), Prompt: 1 + random.IntN(400), Cached: random.IntN(100), Steps: 1 + random.IntN(200)}
+			requests[i] = Request{Arrival: 20 * float64(i), Prompt: Prompt{Tokens: 1 + random.IntN(400), Cached: random.IntN(100)}, Steps: 1 + random.IntN(200)}
 		}
 		s.Observe = func(_ int, _, length float64, step *Step) float64 {
 			tooLong := func(c Chunk) bool { return s.LongPrefill > 0 && c.Tokens > s.LongPrefill }

@@ -11,19 +11,41 @@ type Settings struct {
 	Async        bool // --async-scheduling
 }
 
+// Prompt is a request's, with what it has in common with others.
+type Prompt struct {
+	Tokens int
+	// Shared is its start, as far as that belongs to earlier prompts. Key is that of the stretch that holds the rest of it,
+	// and then its reply.
+	Shared []Block
+	Key    uint64
+	// Cached is its hits if the cache has all of Shared.
+	Cached int
+}
+
 // Sequence is one request in the engine.
 type Sequence struct {
-	Prompt, Cached int // tokens
-	Steps          int // how many must give it output
-	Owner          int // the caller's name for it
-	Produced       int // how many have
+	Prompt   Prompt
+	Steps    int // how many must give it output
+	Owner    int // the caller's name for it
+	Produced int // how many have
+	Hits     int // its cached tokens, from when it is admitted
 
-	planned  int // the steps that give it output, with those that have not ended
-	computed int // tokens, likewise
-	held     int // tokens of the KV cache
+	planned  int     // the steps that give it output, with those that have not ended
+	computed int     // tokens, likewise
+	path     []Block // that it holds in the KV cache, or last held
+	admitted int     // the tokens in that
+	reserved int     // further tokens that it holds
 	aborted  bool
 	hidden   int     // of its steps, those before its first visible token
 	leaves   float64 // when its client does, if it has only so much patience
+}
+
+// pathOf returns the blocks of a sequence's first tokens, and the length of those that are shared.
+func (q *Sequence) pathOf(tokens int) (path []Block, shared int) {
+	for _, b := range q.Prompt.Shared {
+		shared += b.Length
+	}
+	return append(slices.Clip(q.Prompt.Shared), Block{Key: q.Prompt.Key, Length: max(0, tokens-shared)}), shared
 }
 
 // Abort ends a sequence. Steps that are planned already still work on it.
@@ -44,6 +66,7 @@ type Step struct {
 type Chunk struct {
 	*Sequence
 	Tokens int
+	Depth  int // the tokens before them
 }
 
 func (s *Step) empty() bool { return len(s.Chunks)+len(s.Outputs) == 0 }
@@ -52,7 +75,7 @@ func (s *Step) empty() bool { return len(s.Chunks)+len(s.Outputs) == 0 }
 type Scheduler struct {
 	Settings
 	waiting, running []*Sequence
-	used             int // tokens of the KV cache
+	cache            Cache
 	now, ahead       Step
 }
 
@@ -61,7 +84,7 @@ func (s *Scheduler) Add(q *Sequence) { s.waiting = append(s.waiting, q) }
 
 // Load returns how many sequences are waiting and running, and the tokens that they hold in the KV cache.
 func (s *Scheduler) Load() (waiting, running, tokens int) {
-	return len(s.waiting), len(s.running), s.used
+	return len(s.waiting), len(s.running), s.cache.Held()
 }
 
 // Next returns the step to run now, or nil if there is nothing to do. It is valid until the next call.
@@ -101,19 +124,19 @@ func (s *Scheduler) plan(step *Step) {
 		if q.planned >= q.Steps {
 			continue // its last step is under way, and it keeps its place until that ends
 		}
-		tokens := min(q.Prompt+q.planned-q.computed, budget)
+		tokens := min(q.Prompt.Tokens+q.planned-q.computed, budget)
 		if s.LongPrefill > 0 {
 			tokens = min(tokens, s.LongPrefill)
 		}
 		if !s.hold(q, q.computed+tokens, step) {
 			break
 		}
-		if tokens > 1 || q.computed < q.Prompt {
+		if tokens > 1 || q.computed < q.Prompt.Tokens {
 			step.Work.AddChunk(float64(tokens), float64(q.computed))
-			step.Chunks = append(step.Chunks, Chunk{q, tokens})
+			step.Chunks = append(step.Chunks, Chunk{q, tokens, q.computed})
 		}
 		budget, q.computed = budget-tokens, q.computed+tokens
-		if q.computed == q.Prompt+q.planned {
+		if q.computed == q.Prompt.Tokens+q.planned {
 			step.Work.Sequences, step.Work.Context = step.Work.Sequences+1, step.Work.Context+float64(q.computed)
 			step.Outputs = append(step.Outputs, q)
 			q.planned++
@@ -130,21 +153,30 @@ func (s *Scheduler) admit(step *Step) bool {
 		return false
 	}
 	q := s.waiting[0]
-	q.computed = min(q.Cached, q.Prompt-1) // the last token is always computed
-	need := q.Prompt + q.planned - q.computed
-	if s.KVTokens > 0 && len(s.running) > 0 && s.used+need > s.KVTokens {
+	tokens := q.Prompt.Tokens + q.planned
+	path, shared := q.pathOf(tokens)
+	if s.cache.Tokens = s.KVTokens; len(s.running) > 0 && !s.cache.Fits(path, 0) {
 		return false
 	}
-	q.held, s.used = need, s.used+need
+	// One that was preempted hits whatever is left of its own tokens. The last is always computed.
+	q.computed = min(s.cache.Hits(path), tokens-1)
+	if q.path == nil {
+		if q.computed >= shared || q.computed > q.Prompt.Cached {
+			q.computed = min(q.Prompt.Cached, tokens-1)
+		}
+		q.Hits = q.computed
+	}
+	q.path, q.admitted = path, tokens
+	s.cache.Hold(path)
 	s.waiting, s.running, step.Admitted = s.waiting[1:], append(s.running, q), append(step.Admitted, q)
 	return true
 }
 
-// hold gets a sequence room for that many tokens, of which the cached ones are shared. It sends the
+// hold gets a sequence room for that many tokens. It sends the
 // newest sequences back to the queue until there is room, and fails if that comes to this one.
 func (s *Scheduler) hold(q *Sequence, tokens int, step *Step) bool {
-	more := max(0, tokens-min(q.Cached, q.Prompt-1)-q.held)
-	for s.KVTokens > 0 && more > 0 && s.used+more > s.KVTokens && len(s.running) > 1 {
+	more := max(0, tokens-q.admitted-q.reserved)
+	for more > 0 && !s.cache.Fits(nil, more) && len(s.running) > 1 {
 		newest := s.running[len(s.running)-1]
 		s.free(newest)
 		s.running, s.waiting = s.running[:len(s.running)-1], slices.Insert(s.waiting, 0, newest)
@@ -153,8 +185,18 @@ func (s *Scheduler) hold(q *Sequence, tokens int, step *Step) bool {
 			return false
 		}
 	}
-	q.held, s.used = q.held+more, s.used+more
+	q.reserved += more
+	s.cache.Reserve(more)
 	return true
 }
 
-func (s *Scheduler) free(q *Sequence) { s.used, q.held = s.used-q.held, 0 }
+// free releases a sequence's room. Its reply so far stays in the cache behind its prompt.
+func (s *Scheduler) free(q *Sequence) {
+	whole, _ := q.pathOf(q.admitted + q.reserved)
+	own := whole[len(whole)-1:]
+	s.cache.Reserve(-q.reserved)
+	s.cache.Hold(own)
+	s.cache.Release(own)
+	s.cache.Release(q.path)
+	q.reserved = 0
+}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 
@@ -11,11 +12,11 @@ import (
 const (
 	// adviceRequests bounds the traffic that advice is worked out on.
 	adviceRequests = 10_000
-	// A value is advised if it takes this share off a p99, and the mildest one that gets this share of the best gain.
+	// A value is advised if it takes this share off its figure, and the mildest one that gets this share of the best gain.
 	leastGain, enoughOfBest = 0.2, 0.9
 )
 
-var tailTTFT = Figure{TTFT, P99}
+var tailTTFT, meanTTFT = Figure{TTFT, P99}, Figure{TTFT, Mean}
 
 // Advisor tries values of a flag on the traffic around a table's slowest request.
 type Advisor struct{ *simulation }
@@ -53,7 +54,7 @@ type Party struct {
 
 // Advice is a flag's value, with its gain and its price. If no value helps, it has neither.
 type Advice struct {
-	Flag  string  `json:"flag"`
+	Flag  string  `json:"flag,omitempty"` // none if it is the prompts that change
 	Value int     `json:"value,omitempty"`
 	Was   int     `json:"was"`
 	Gain  *Effect `json:"gain,omitempty"`
@@ -63,7 +64,7 @@ type Advice struct {
 // Effect is a figure of some requests, as recorded and as predicted.
 type Effect struct {
 	Of     string  `json:"of"`
-	Figure string  `json:"figure"` // ttft.p99 or tpot.mean
+	Figure string  `json:"figure"` // ttft.p99, ttft.mean or tpot.mean
 	Before float64 `json:"before_ms"`
 	After  float64 `json:"after_ms"`
 	// InChunks says of a TPOT that chunks were taken for tokens.
@@ -76,7 +77,7 @@ func (a *Advisor) ShorterSteps(victims, senders Party) *Advice {
 	values := slices.DeleteFunc([]int{8192, 4096, 2048, 1024, 512, 256, 128}, func(v int) bool {
 		return v >= a.settings.Get(TokenBudget) || (was > 0 && v >= was)
 	})
-	return a.best(LongPrefill, values, victims, senders, tailTTFT)
+	return a.best(LongPrefill, values, aim{victims, tailTTFT}, &aim{senders, tailTTFT})
 }
 
 // MoreSequences tries higher limits, if the engine was seen at its own. Every token pays. It is nil otherwise.
@@ -85,24 +86,51 @@ func (a *Advisor) MoreSequences() *Advice {
 		return nil
 	}
 	was, all := a.settings.Get(MaxSequences), Party{"all requests", everyone}
-	return a.best(MaxSequences, []int{(3*was + 1) / 2, 2 * was, 4 * was, 8 * was}, all, all, Figure{TPOT, Mean})
+	return a.best(MaxSequences, []int{(3*was + 1) / 2, 2 * was, 4 * was, 8 * was}, aim{all, tailTTFT}, &aim{all, Figure{TPOT, Mean}})
 }
 
-// best takes values from the mildest on. The gain is in the victims' p99 TTFT, and the price in a figure of the payers'.
-func (a *Advisor) best(flag string, values []int, victims, payers Party, price Figure) *Advice {
-	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(victims, tailTTFT, a.asItWas)
+// selected is the requests that the reader asked about.
+func (a *Advisor) selected() Party {
+	return Party{Has: func(r *store.Row) bool { return a.table.Matches(r, a.table.Query.Where) }, Name: cmp.Or(store.LabelText(a.table.Query.Where), "all requests")}
+}
+
+// MoreCache tries larger KV caches. It is nil unless the cache's size is known, and what the prompts repeat.
+func (a *Advisor) MoreCache() *Advice {
+	was := a.settings.Get(KVTokens)
+	if was == 0 || a.links == nil {
+		return nil
+	}
+	return a.best(KVTokens, []int{3 * was / 2, 2 * was, 4 * was, 8 * was}, aim{a.selected(), meanTTFT}, nil)
+}
+
+// Mend tries the traffic with some requests' prompts as if they had not changed.
+func (a *Advisor) Mend(mended func(*store.Row) bool) *Advice {
+	latencies := a.with(a.rows, mended).simulate(a.settings.server(a.costs.Costs), 1, 1)
+	return &Advice{Gain: a.effect(a.selected(), meanTTFT, latencies)}
+}
+
+// aim is a figure of some requests.
+type aim struct {
+	Party
+	Figure
+}
+
+// best takes values from the mildest on. The price may be nil.
+func (a *Advisor) best(flag string, values []int, gain aim, price *aim) *Advice {
+	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(gain.Party, gain.Figure, a.asItWas)
 	runs, gains, most := make([][]latency, len(values)), make([]float64, len(values)), 0.0
 	for i, value := range values {
 		runs[i] = a.run(a.settings.with(flag, value, given), 1)
-		gains[i] = stats.Value(1 - a.figure(victims, tailTTFT, runs[i])/before).Or(0)
+		gains[i] = stats.Value(1 - a.figure(gain.Party, gain.Figure, runs[i])/before).Or(0)
 		most = max(most, gains[i])
 	}
 	if most < leastGain {
 		return advice
 	}
 	i := slices.IndexFunc(gains, func(gain float64) bool { return gain >= enoughOfBest*most })
-	advice.Value, advice.Gain = values[i], a.effect(victims, tailTTFT, runs[i])
-	advice.Price = a.effect(payers, price, runs[i])
+	if advice.Value, advice.Gain = values[i], a.effect(gain.Party, gain.Figure, runs[i]); price != nil {
+		advice.Price = a.effect(price.Party, price.Figure, runs[i])
+	}
 	return advice
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
 )
 
 const (
@@ -82,7 +83,7 @@ func (s search) capacity(settings Settings, costs *Costs) *Capacity {
 	c, server := &Capacity{Targets: s.targets}, settings.server(costs.Costs)
 	c.MaxLoad = s.maxLoad(server)
 	c.Sustained = c.MaxLoad
-	doubt := func(i Interval) float64 { return max(0.05, i.High/i.Value-1) }
+	doubt := func(i Interval) float64 { return max(0.05, stats.ValueOf(i.High).Or(2*i.Value)/i.Value-1) }
 	decode, prefill := 1+doubt(costs.DecodeStep), 1+doubt(costs.PrefillPerToken)
 	c.Range.Low = min(c.MaxLoad, s.maxLoad(settings.server(costs.Scaled(decode, prefill))))
 	c.Range.High = max(c.MaxLoad, s.maxLoad(settings.server(costs.Scaled(1/decode, 1/prefill))))
@@ -104,10 +105,18 @@ func hundredthsBelow(v float64) float64 { return math.Floor(100*v+1e-9) / 100 }
 // traffic all at once, and timing that.
 func (w *workload) fullLoad(server model.Server) float64 {
 	const run = 5000 // requests, so that the last few count for little
+	const stretches = 20
+	sample := w
+	if len(w.rows) > 2*run { // an even sample, in stretches so that a conversation's turns stay together
+		var rows store.Rows
+		for i := range stretches {
+			rows = append(rows, w.rows[i*len(w.rows)/stretches:][:run/stretches]...)
+		}
+		sample = w.with(rows, nil)
+	}
 	var end float64
-	stride := max(1, len(w.rows)/run) // an even sample of a long recording
-	count := len(w.rows) / stride * (1 + run/len(w.rows))
-	for _, o := range server.Run(count, func(i int) model.Request { return w.request(w.rows[i*stride%len(w.rows)]) }) {
+	count := len(sample.rows) * (1 + run/len(w.rows))
+	for _, o := range server.Run(count, sample.request) {
 		end = max(end, stats.Value(o.Last).Or(0))
 	}
 	return w.period() / float64(len(w.rows)) * float64(count) / end

@@ -36,16 +36,23 @@ type Costs struct {
 	limits limits
 }
 
-// Interval is a figure, and bounds that hold the true one 19 times in 20.
+// Interval is a figure, and bounds that hold the true one 19 times in 20. A poor fit has no bounds.
 type Interval struct {
-	Value float64 `json:"value"`
-	Low   float64 `json:"low"`
-	High  float64 `json:"high"`
+	Value float64  `json:"value"`
+	Low   *float64 `json:"low,omitempty"`
+	High  *float64 `json:"high,omitempty"`
 }
+
+// mostMisfit is the share of the prompts' time that a fit may miss. Beyond it the prompts' sizes are wrong, as when
+// cached ones are taken for work, and the samples' spread says nothing of the fit's error.
+const mostMisfit = 0.25
+
+// PoorFit reports whether the prompts' times do not follow from their sizes.
+func (c *Costs) PoorFit() bool { return c.PrefillMisfit > mostMisfit }
 
 func newInterval(e stats.Estimate) Interval {
 	low, high := e.Interval(0.05)
-	return Interval{stats.Round(e.Mean), stats.Round(max(0, low)), stats.Round(high)}
+	return Interval{stats.Round(e.Mean), stats.Figure(max(0, low)), stats.Figure(high)}
 }
 
 // selectedServers returns the servers that the selected requests went to, and all the requests of each server.
@@ -96,6 +103,9 @@ func (c *Costs) describe() {
 	c.Steps, c.Error.Decode, c.Error.Prefill = len(c.Plain), stats.Round(100*c.DecodeError), stats.Round(100*c.PrefillError)
 	c.DecodeStep = newInterval(medianStep(c.Plain))
 	c.PrefillPerToken = newInterval(c.Estimate(func(m *model.Costs) float64 { return 1e3 * Price(c.Prompts, m.Prefill) / tokens }))
+	if c.PoorFit() {
+		c.PrefillPerToken.Low, c.PrefillPerToken.High = nil, nil
+	}
 }
 
 // Estimate returns a figure of the model's, with how well it is known.

@@ -62,6 +62,8 @@ type Latencies struct {
 	TTFT *stats.Summary `json:"ttft_ms,omitempty"`
 	TPOT *stats.Summary `json:"tpot_ms,omitempty"`
 	E2E  *stats.Summary `json:"e2e_ms,omitempty"`
+	// CachedShare is that of the prompts' tokens, from 0 to 1.
+	CachedShare *float64 `json:"cached_share,omitempty"`
 }
 
 // simulation is a recording, made ready to be run again.
@@ -99,6 +101,7 @@ func everyone(*store.Row) bool { return true }
 // summarizeIf takes the latencies of any number of rounds.
 func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool) Latencies {
 	var ttft, tpot, e2e stats.Times
+	var cached stats.Average
 	inChunks := 0
 	for i, l := range budget.Paced(latencies) {
 		r := w.rows[i%len(w.rows)]
@@ -108,11 +111,14 @@ func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool)
 		ttft.Add(l.ttft)
 		tpot.Add(l.tpot)
 		e2e.Add(l.e2e)
+		if l.hits.Known() {
+			cached.Merge(stats.Average{Sum: float64(l.hits), Weight: float64(r.Size())})
+		}
 		if r.CountedInChunks && l.tpot.Known() {
 			inChunks++
 		}
 	}
-	return Latencies{ttft.Summary(), tpot.Summary().Marked(inChunks), e2e.Summary()}
+	return Latencies{ttft.Summary(), tpot.Summary().Marked(inChunks), e2e.Summary(), stats.Figure(cached.Mean())}
 }
 
 // errors returns how far the simulation of the recording is from its means, in percent.
@@ -166,6 +172,9 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 	if m.skipped > 0 {
 		p.warn("requests that are left out, since their sizes are unknown or cannot be: %d", m.skipped)
 	}
+	if p.Settings.find(KVTokens).Source == given && m.links == nil && m.rows.Average(m.table.Hits).Sum > 0 {
+		p.warn("the records do not say what each prompt repeats, so each keeps its recorded hits and takes room of its own")
+	}
 	var predicted []latency
 	if m.faithful() {
 		predicted = p.predict(m, p.Load)
@@ -190,9 +199,9 @@ func (m *simulation) checkRoom(s Settings) error {
 	if setting.Source != given || setting.Value == 0 {
 		return nil
 	}
-	for _, r := range m.rows {
-		if request := m.request(r); request.Prompt+request.Steps > setting.Value {
-			return fmt.Errorf("%s is %d, and one request alone has %d tokens", KVTokens, setting.Value, request.Prompt+request.Steps)
+	for i := range m.rows {
+		if request := m.request(i); request.Prompt.Tokens+request.Steps > setting.Value {
+			return fmt.Errorf("%s is %d, and one request alone has %d tokens", KVTokens, setting.Value, request.Prompt.Tokens+request.Steps)
 		}
 	}
 	return nil

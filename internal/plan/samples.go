@@ -11,9 +11,12 @@ import (
 	"ttftproxy/internal/store"
 )
 
-// How far off a prompt's uncached tokens may be, as a share: if they are from its bytes, and if the
+// How far off a prompt's uncached tokens may be, as a share: if they are from its body, and if the
 // cache's hits on it are known only from vLLM's totals.
 const estimateDoubt, hitDoubt = 0.06, 2.0
+
+// pictureDoubt is how far off they may be, in tokens, if the hits are inferred.
+const pictureDoubt = 30
 
 // sampler reads one server's ledger as work and the time that it took.
 type sampler struct {
@@ -184,8 +187,11 @@ func (s *sampler) sizeDoubt(r *store.Row) (doubt float64) {
 	if !r.Prompt.Known() {
 		doubt = estimateDoubt
 	}
-	if !r.Cached.Known() {
-		doubt += hitDoubt * s.table.HitRate(r).Or(0)
+	switch hitRate := s.table.HitRate(r).Or(0); {
+	case !r.Cached.Known():
+		doubt += hitDoubt * hitRate
+	case !r.CachedReported && hitRate > 0:
+		doubt += pictureDoubt / max(pictureDoubt, float64(s.table.Uncached(r)))
 	}
 	return doubt
 }

@@ -161,7 +161,7 @@ func (m *simulation) prefer(others ...Settings) {
 // distance is the mean error of a request's simulated TTFT, with a large one counted by its ratio.
 func (m *simulation) distance(s Settings) float64 {
 	sample := *m.workload
-	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)]
+	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)] // links lead only to earlier rows
 	var distance stats.Average
 	for i, l := range sample.simulate(s.server(m.costs.Costs), 1, 1) {
 		distance.Add(stats.Value(math.Abs(math.Log(float64(l.ttft / sample.rows[i].TTFT)))))

@@ -18,8 +18,9 @@ const longestPrompt, longestOutput = 1 << 24, 1 << 19
 // but its row, since there may be a million.
 type workload struct {
 	table   *store.Selection
-	rows    store.Rows // in order of their starts
-	skipped int        // requests whose size is unknown, or cannot be
+	rows    store.Rows   // in order of their starts
+	links   []store.Link // one for each row, or nil if nothing says what they share
+	skipped int          // requests whose size is unknown, or cannot be
 
 	step              float64 // the length of a plain one
 	tokensPerStep     float64
@@ -46,17 +47,42 @@ func newWorkload(t *store.Selection, server *store.Server, rows store.Rows, step
 		}
 		return false
 	})
+	w.links = t.Lineage(w.rows, nil)
 	return w
 }
 
-// request makes a row's, without its arrival.
-func (w *workload) request(r *store.Row) model.Request {
+// with returns a workload of some of the rows, in which those that are mended have prompts that did not change.
+func (w workload) with(rows store.Rows, mended func(*store.Row) bool) *workload {
+	w.rows, w.links = rows, w.table.Lineage(rows, mended)
+	return &w
+}
+
+// prompt is that of the request at a place among rounds of the rows. Rounds share nothing.
+func (w *workload) prompt(place int) model.Prompt {
+	i := place % len(w.rows)
+	key := func(row int) uint64 { return uint64(place - i + row + 1) }
+	p := model.Prompt{Tokens: int(w.rows[i].Size()), Key: key(i)}
+	if w.links == nil {
+		p.Cached = int(w.table.Hits(w.rows[i]))
+		return p
+	}
+	for ancestor, tokens := range store.Ancestry(w.links, i) {
+		p.Shared = append(p.Shared, model.Block{Key: key(ancestor), Length: tokens})
+	}
+	slices.Reverse(p.Shared)
+	p.Cached = int(w.links[i].Cached)
+	return p
+}
+
+// request makes the one at such a place, without its arrival.
+func (w *workload) request(place int) model.Request {
+	r := w.rows[place%len(w.rows)]
 	request := model.Request{
-		Prompt: int(r.Size()), Cached: int(r.Size() - w.table.Uncached(r)), Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
+		Prompt: w.prompt(place), Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
 		Hidden: int(math.Round(r.Phase(record.Withheld) / max(w.step, r.TPOT.Or(0)))),
 	}
 	if r.CountedInChunks {
-		request.Steps = int(r.Output.Or(1)*chunkSteps(r, w.step)) + request.Hidden
+		request.Steps = int(r.Output.Or(1)*w.chunkSteps(r)) + request.Hidden
 	}
 	request.Steps = max(request.Steps, request.Hidden+1)
 	if r.Aborted && !r.TTFT.Known() {
@@ -86,22 +112,28 @@ func tokensPerStep(server *store.Server) float64 {
 }
 
 // chunkSteps is how many steps each of a stream's chunks took: over 1 with --stream-interval.
-func chunkSteps(r *store.Row, step float64) float64 {
-	if steps := math.Round(float64(r.ITLMedian) / step); steps >= 2 && r.ITLMean < 1.5*r.ITLMedian && r.Causes.Others < r.ITLMedian {
+func (w *workload) chunkSteps(r *store.Row) float64 {
+	steps := math.Round(float64(r.ITLMedian) / w.step)
+	if w.table.Kind(r).StepClock == record.Mismatch && steps >= 2 && r.ITLMean < 1.5*r.ITLMedian && r.Causes.Others < r.ITLMedian {
 		return steps
 	}
 	return 1
 }
 
 // latency is one request's.
-type latency struct{ ttft, tpot, e2e stats.Value }
+type latency struct {
+	ttft, tpot, e2e stats.Value
+	hits            stats.Value // its cached tokens
+}
 
-func latencyOf(r *store.Row) latency { return latency{r.TTFT, r.TPOT, store.EndToEnd(r)} }
+func (w *workload) latencyOf(r *store.Row) latency {
+	return latency{r.TTFT, r.TPOT, store.EndToEnd(r), w.table.HitRate(r) * r.Size()}
+}
 
 func (w *workload) recorded() []latency {
 	latencies := make([]latency, len(w.rows))
 	for i, r := range w.rows {
-		latencies[i] = latencyOf(r)
+		latencies[i] = w.latencyOf(r)
 	}
 	return latencies
 }
@@ -117,7 +149,7 @@ func (w *workload) simulate(server model.Server, load float64, rounds int) []lat
 	}
 	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(arrival(a), arrival(b)) })
 	outcomes := server.Run(len(order), func(place int) model.Request {
-		request := w.request(w.rows[int(order[place])%count])
+		request := w.request(int(order[place]))
 		request.Arrival = arrival(order[place])
 		return request
 	})
@@ -125,10 +157,11 @@ func (w *workload) simulate(server model.Server, load float64, rounds int) []lat
 	for place, o := range outcomes {
 		i := int(order[place])
 		r := w.rows[i%count]
-		from, recorded := start(i)-max(0, wayOut(r).Or(w.usualOut)), latencyOf(r)
+		from, recorded := start(i)-max(0, wayOut(r).Or(w.usualOut)), w.latencyOf(r)
 		gaps := max(1, float64(r.ITLMean*r.ITLCount/r.TPOT)) // what the record's TPOT divided by
 		latencies[i] = latency{
 			stats.Value(o.First - from).If(recorded.ttft), stats.Value((o.Last - o.First) / gaps).If(recorded.tpot), stats.Value(o.Last - from).If(recorded.e2e),
+			stats.Value(o.Hits).If(recorded.hits).If(stats.Value(o.First)),
 		}
 	}
 	return latencies

@@ -4,6 +4,7 @@ package record
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"time"
 )
@@ -70,6 +71,7 @@ type Request struct {
 	ITL         *ITL     `json:"itl_ms,omitempty"`
 	Tokens      *Tokens  `json:"tokens,omitempty"`
 	Choices     []Choice `json:"choices,omitempty"`
+	Reuse       *Reuse   `json:"reuse,omitempty"`
 
 	Phases    *Phases        `json:"phases_ms,omitempty"`
 	FirstStep *float64       `json:"first_step_ms,omitempty"`
@@ -119,10 +121,18 @@ func (r *Request) Opaque() bool {
 // IsSession reports whether the request opened a WebSocket, which lasts for as long as its client likes.
 func (r *Request) IsSession() bool { return r.Endpoint == "realtime" && r.Status < 300 }
 
-// ForItsClient returns the record without what it says of other requests. Their timing ids are the keys to their records.
+// ForItsClient returns the record without what it says of other requests. Their timing ids are the keys to their
+// records. Its reuse would tell what they sent, and its estimate of tokens is learnt from them.
 func (r *Request) ForItsClient() *Request {
 	own := *r
-	own.WaitedFor, own.DelayedOthers = nil, nil
+	own.WaitedFor, own.DelayedOthers, own.Reuse = nil, nil, nil
+	own.Inferred = slices.DeleteFunc(slices.Clone(r.Inferred), func(name string) bool { return name == InferredReuse })
+	if r.Tokens != nil {
+		own.Tokens = new(*r.Tokens)
+		if own.Tokens.PromptEstimate = nil; *own.Tokens == (Tokens{}) {
+			own.Tokens = nil
+		}
+	}
 	if r.Stall != nil {
 		own.Stall = &Stall{Length: r.Stall.Length, At: r.Stall.At, Cause: r.Stall.Cause}
 	}
@@ -138,7 +148,7 @@ type Tokens struct {
 	Source string `json:"source,omitempty"`
 
 	Hidden         *int `json:"hidden,omitempty"`          // reasoning tokens that are in Output, and were not streamed
-	PromptEstimate *int `json:"prompt_estimate,omitempty"` // from the request's bytes, if Prompt is unknown
+	PromptEstimate *int `json:"prompt_estimate,omitempty"` // from the request's body, if Prompt is unknown
 }
 
 // InChunks reports whether the reply's chunks were counted for its tokens, since nothing else counted them.

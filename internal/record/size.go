@@ -2,11 +2,14 @@ package record
 
 // Bytes is at least the memory that a record takes, with its place in an index.
 func (r *Request) Bytes() int {
-	const fixed, choice, wait, labelMap, label = 1500, 96, 80, 340, 48
+	const fixed, choice, wait, labelMap, label, reuse = 1500, 96, 80, 340, 48, 250
 	n := fixed + len(r.ID) + len(r.ResponseID) + len(r.Model) + len(r.RequestID) + len(r.FinishReason) + len(r.Instance) +
 		choice*cap(r.Choices) + wait*cap(r.WaitedFor)
 	if r.Stall != nil {
 		n += wait * cap(r.Stall.WaitedFor)
+	}
+	if r.Reuse != nil {
+		n += reuse
 	}
 	if r.Parent != nil {
 		n += label + len(r.Parent.State)

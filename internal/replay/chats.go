@@ -17,6 +17,7 @@ import (
 // Chat is one chat request.
 type Chat struct {
 	BaseURL   string // without /v1
+	System    string // a message before the prompt, if set
 	Prompt    string
 	MaxTokens int
 	Whole     bool           // not streaming
@@ -65,6 +66,9 @@ func SendChats(ctx context.Context, seed uint64, count int, perSecond float64, n
 // SendChat makes one request and reads its reply to the end.
 func SendChat(ctx context.Context, client *http.Client, r Chat) error {
 	fields := object{"messages": asUser(r.Prompt), "max_tokens": r.MaxTokens}
+	if r.System != "" {
+		fields["messages"] = append([]object{{"role": "system", "content": r.System}}, asUser(r.Prompt)...)
+	}
 	if !r.Whole {
 		fields["stream"], fields["stream_options"] = true, object{"include_usage": true}
 	}

@@ -23,8 +23,8 @@ type Request struct {
 	Stream          bool
 
 	Prompt, Cached, Output int // tokens
-	// Ready is when its prompt had been computed, since the first request.
-	Ready time.Duration
+	// Shared is how many of its first tokens are those of the earlier request at Parent.
+	Shared, Parent int
 	// Leaves says that its client did: after Output tokens, or if it had none, after Patience.
 	Leaves   bool
 	Patience time.Duration
@@ -50,6 +50,7 @@ func NewLoad(t *store.Selection) Load {
 	}
 	usualOutput := stats.Value(t.Rows.Quantile(0.5, func(r *store.Row) stats.Value { return r.Output })).Or(16)
 	var origin float64
+	var rows store.Rows
 	for _, r := range t.Rows {
 		source, size := t.Kind(r), promptSize(t, r)
 		switch _, known := apis[source.Endpoint]; {
@@ -66,15 +67,39 @@ func NewLoad(t *store.Selection) Load {
 			request := Request{
 				At: duration(r.Start - origin), Endpoint: source.Endpoint, Model: cmp.Or(source.Model, usualModel), Labels: func() map[string]string { return t.Labels(r) }, Stream: r.Stream,
 				Prompt: int(size), Cached: int(math.Round(size * t.HitRate(r).Or(0))), Output: max(1, int(r.Output.Or(usualOutput))),
-				Ready: duration(r.Start + r.TTFT.Or(r.Duration.Or(0)) - origin), Leaves: r.Aborted,
+				Leaves: r.Aborted,
 			}
 			if r.Aborted && !r.TTFT.Known() {
 				request.Patience, request.Output = max(time.Millisecond, duration(r.Duration.Or(0))), max(int(usualOutput), int(r.Duration.Or(0)/5))
 			}
-			l.Requests = append(l.Requests, request)
+			l.Requests, rows = append(l.Requests, request), append(rows, r)
 		}
 	}
+	l.link(t, rows)
 	return l
+}
+
+// blockTokens is the size of a block of vLLM's prefix cache, by default.
+const blockTokens = 16
+
+// link finds what each prompt shares. Where a record has hits and does not say on what, they are taken to be on its
+// sender's latest prompt that was long enough, or else on its longest.
+func (l Load) link(t *store.Selection, rows store.Rows) {
+	const remembered = 16
+	links, senders, earlier := t.Lineage(rows, nil), t.Senders().WithModel(), map[string][]int{}
+	for i, row := range rows {
+		r, sender := &l.Requests[i], senders.Key(row)+t.Kind(row).Endpoint
+		if row.HasReuse && links != nil {
+			r.Shared, r.Parent = int(links[i].Shared), int(links[i].Parent)
+			continue
+		}
+		for _, other := range slices.Backward(earlier[sender]) {
+			if shared := min(r.Cached+blockTokens/2, l.Requests[other].Prompt); r.Cached >= blockTokens && shared > r.Shared {
+				r.Shared, r.Parent = shared, other
+			}
+		}
+		earlier[sender] = append(earlier[sender][max(0, len(earlier[sender])-remembered):], i)
+	}
 }
 
 // promptSize falls back on vLLM's mean at that time, for records from before sizes were estimated.

@@ -6,30 +6,22 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"time"
 )
 
-const (
-	keptPrompts = 256
-	blockTokens = 16 // of vLLM's prefix cache, by default
-	// longestPrompt bounds what a record can make us send.
-	longestPrompt = 1 << 22
-)
+// longestPrompt bounds what a record can make us send.
+const longestPrompt = 1 << 22
 
-// author makes up prompts of common words. One that was partly cached begins as an earlier one did.
+// author makes up prompts of common words. Each begins with as much of an earlier one as the recorded one did.
 type author struct {
-	random  *rand.Rand
-	earlier []prompt
+	seed    uint64
+	written []outline // one for each request so far
 
 	mu     sync.Mutex
 	counts map[string]wordCount // by endpoint
 }
 
-type prompt struct {
-	text            text
-	endpoint, model string
-	ready           time.Duration
-}
+// outline is a prompt in words. The first are those of its parent, and the rest follow from its own place.
+type outline struct{ parent, shared, words int32 }
 
 // wordCount learns from the replies how many tokens some words make, since no request may be sent just to
 // find out. A template adds some, and a tokenizer may split a word.
@@ -53,36 +45,24 @@ func (a *author) learn(endpoint string, words, tokens int) {
 	a.counts[endpoint] = wordCount{c.n + 1, c.words + w, c.tokens + t, c.wordsSquared + w*w, c.product + w*t}
 }
 
-// write returns a request's prompt. Calls must be in the order of the requests.
+// write returns a request's prompt. It must be called for each request, in order.
 func (a *author) write(r Request) (t text) {
 	a.mu.Lock()
 	template, perWord := a.counts[r.Endpoint].line()
 	a.mu.Unlock()
-	count := min(max(1, int(math.Round((float64(r.Prompt)-template)/perWord))), longestPrompt)
-	// About half of a template comes before the text. The cache serves whole blocks, so this aims at the middle of one.
-	if shared := int((float64(r.Cached) + blockTokens/2 - template/2) / perWord); r.Cached >= blockTokens && shared > 0 {
-		t = a.start(r, min(shared, count-1))
+	inWords := func(tokens float64) int32 { return int32(min(max(0, math.Round(tokens/perWord)), longestPrompt)) }
+	own := outline{parent: int32(r.Parent), words: max(1, inWords(float64(r.Prompt)-template))}
+	if r.Shared > 0 { // about half of a template comes before the text
+		own.shared = min(inWords(float64(r.Shared)-template/2), own.words-1, a.written[r.Parent].words)
 	}
-	t = append(t, passage{a.random.Uint64(), count - t.words()})
-	if len(a.earlier) == keptPrompts {
-		a.earlier = slices.Delete(a.earlier, 0, 1)
-	}
-	a.earlier = append(a.earlier, prompt{t, r.Endpoint, r.Model, r.Ready})
-	return t
-}
-
-// start returns the first words of the latest prompt that has as many and has been computed, or else the nearest to that.
-func (a *author) start(r Request, count int) text {
-	var best text
-	have := 0
-	for _, computed := range []bool{true, false} {
-		for _, p := range slices.Backward(a.earlier) {
-			if words := min(count, p.text.words()); p.endpoint == r.Endpoint && p.model == r.Model && (p.ready <= r.At) == computed && words > have {
-				best, have = p.text, words
-			}
+	a.written = append(a.written, own)
+	for i, upTo := int32(len(a.written)-1), own.words; upTo > 0; i = a.written[i].parent {
+		if from := a.written[i].shared; upTo > from {
+			t, upTo = append(t, passage{a.seed + uint64(i), int(upTo - from)}), from
 		}
 	}
-	return best.first(have)
+	slices.Reverse(t)
+	return t
 }
 
 // text is a recipe for a prompt. The words are made as they are sent, so a prompt of any length takes next to no memory.
@@ -99,17 +79,6 @@ func (t text) words() (n int) {
 		n += p.words
 	}
 	return n
-}
-
-// first returns a new text of the first words.
-func (t text) first(words int) (start text) {
-	for _, p := range t {
-		p.words = min(p.words, words)
-		if p.words > 0 {
-			start, words = append(start, p), words-p.words
-		}
-	}
-	return start
 }
 
 // reader returns the words, each after a space.

@@ -82,7 +82,7 @@ func Sleep(ctx context.Context, d time.Duration) {
 func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 	p := &player{
 		Options: o, result: Result{Requests: len(l.Requests), Warnings: []string{}},
-		author: author{random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), counts: map[string]wordCount{}},
+		author: author{seed: rand.Uint64(), counts: map[string]wordCount{}},
 		// No proxy from the environment and no redirect, so that nothing goes anywhere else.
 		client: &http.Client{
 			Transport:     &http.Transport{MaxIdleConnsPerHost: 1024, IdleConnTimeout: 3 * time.Second, DisableCompression: true},

@@ -202,3 +202,39 @@ func TestAPageInPlaceOfAReplyIsAFailure(t *testing.T) {
 		}
 	}
 }
+
+func commonWords(a, b []string) (n int) {
+	for n < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+func TestEachTeamKeepsItsOwnHits(t *testing.T) {
+	for _, withReuse := range []bool{true, false} {
+		s := new(stage)
+		_, err := s.play(t.Context(), recorded(30, func(i int, r *record.Request) {
+			r.Labels, r.Tokens.Prompt = map[string]string{"team": []string{"rag", "agent", "agent"}[i%3]}, new(2000+10*i)
+			if r.Reuse = new(record.Reuse); i%3 > 0 && i > 2 { // two conversations
+				*r.Tokens.Cached = 1968 + 10*i
+				r.Reuse = &record.Reuse{Cached: *r.Tokens.Cached, Repeats: &record.Repeat{ID: fmt.Sprint(i - 3), Tokens: *r.Tokens.Cached}}
+			}
+			if !withReuse {
+				r.Reuse = nil
+			}
+		}), 1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for i := 3; i < 30; i++ {
+			var shared [3]int // with each of the three before
+			for back := range shared {
+				shared[back] = commonWords(s.heard[i].words(), s.heard[i-1-back].words())
+			}
+			switch most := slices.Max(shared[:]); {
+			case i%3 == 0 && most > 5, i%3 > 0 && most < 1930+10*i, i%3 > 0 && withReuse && max(shared[0], shared[1]) > 5:
+				t.Errorf("with reuse %v, request %d shares %v words", withReuse, i, shared)
+			}
+		}
+	}
+}

@@ -46,7 +46,7 @@ func (e Explanation) WriteText(w io.Writer) error {
 
 // Paragraphs tell the request's story.
 func (e Explanation) Paragraphs() (paragraphs []string) {
-	for _, text := range []string{e.firstToken(), e.afterwards() + e.silence(), e.unread(), e.effect()} {
+	for _, text := range []string{e.firstToken(), e.reuse(), e.afterwards() + e.silence(), e.unread(), e.effect()} {
 		if text != "" {
 			paragraphs = append(paragraphs, printable(strings.TrimSpace(text)))
 		}
@@ -169,6 +169,30 @@ func othersTable(title string, others []analysis.Other) table {
 		t = append(t, []string{printable(o.ID), show("%.1f", &o.Ms), tokensText(o), printable(store.LabelText(o.Labels))})
 	}
 	return t
+}
+
+// reuse says what the prefix cache did for the prompt, unless that is all new.
+func (e Explanation) reuse() string {
+	u := e.Request.Reuse
+	if u == nil || u.Cached+u.Changed+u.Evicted+u.Unexplained == 0 {
+		return ""
+	}
+	count := func(tokens int) string { return thousands(float64(tokens)) }
+	about := "About "
+	if t := e.Request.Tokens; t != nil && t.Cached != nil {
+		about = ""
+	}
+	text := fmt.Sprintf("%s%s of its %s prompt tokens were cached, and %s were new.", about, count(u.Cached), count(u.Cached+u.New+u.Changed+u.Evicted+u.Unexplained), count(u.New))
+	if c := u.ChangedAt; c != nil {
+		text += fmt.Sprintf(" It stops matching %s %s, though %s tokens after that were sent before.", cmp.Or(shortID(c.Like), "an earlier prompt"), analysis.PlaceText(c), count(u.Changed))
+	}
+	if u.Evicted > 0 {
+		text += fmt.Sprintf(" %s had been sent before, and had left the cache.", count(u.Evicted))
+	}
+	if u.Unexplained > 0 {
+		text += fmt.Sprintf(" %s should have been in the cache, and missed for a reason that the proxy cannot see.", count(u.Unexplained))
+	}
+	return text
 }
 
 // afterwards describes the stream after its first token.

@@ -80,11 +80,16 @@ func (p Plan) latencies() table {
 	row := func(name string, of func(*stats.Summary) float64, summaries ...*stats.Summary) []string {
 		return append([]string{name}, cells(of, summaries...)...)
 	}
-	return table{
+	t := table{
 		{"Latency, ms", "recorded", "simulated", "predicted"},
 		row("TTFT mean", mean, a.TTFT, b.TTFT, c.TTFT), row("TTFT median", median, a.TTFT, b.TTFT, c.TTFT), row("TTFT p99", p99, a.TTFT, b.TTFT, c.TTFT),
 		row("TPOT mean"+p.tpotMark(), mean, a.TPOT, b.TPOT, c.TPOT), row("TPOT p99"+p.tpotMark(), p99, a.TPOT, b.TPOT, c.TPOT), row("End-to-end mean", mean, a.E2E, b.E2E, c.E2E),
 	}
+	if a.CachedShare == nil {
+		return t
+	}
+	percent := func(share *float64) string { return show("%.1f", stats.Figure(100*float64(stats.ValueOf(share)))) }
+	return append(t, []string{"Cached, % of prompts", percent(a.CachedShare), percent(b.CachedShare), percent(c.CachedShare)})
 }
 
 func (p Plan) groups(name string) table {

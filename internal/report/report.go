@@ -34,6 +34,7 @@ func (r Report) WriteText(w io.Writer) error {
 	for _, name := range slices.Sorted(maps.Keys(r.Groups)) {
 		writeTables(&out, r.groups(name))
 	}
+	writeTables(&out, r.reuse())
 	if len(r.Findings) == 0 {
 		out.WriteString("\nNo findings: nothing in these records stands out.\n")
 	} else {
@@ -185,13 +186,46 @@ func groupCells(g analysis.Group) []string {
 	return cells
 }
 
+// reuse has a row for all prompts, and one for each sender's.
+func (r Report) reuse() table {
+	t := table{{"Prompts (inferred)", "tokens"}}
+	for fate := range record.FateCount {
+		t[0] = append(t[0], fate.String())
+	}
+	add := func(name string, c analysis.Cache) {
+		var all float64
+		for _, tokens := range c.Reuse {
+			all += tokens
+		}
+		if all == 0 {
+			return
+		}
+		row := []string{name, thousands(all)}
+		for fate := range record.FateCount {
+			row = append(row, fmt.Sprintf("%.0f%%", 100*c.Reuse[fate.String()]/all))
+		}
+		t = append(t, row)
+	}
+	add("all", r.Cache)
+	for _, name := range slices.Sorted(maps.Keys(r.Groups)) {
+		for _, g := range r.Groups[name] {
+			add(printable(name)+" "+cmp.Or(printable(g.Value), "(none)"), g.Cache)
+		}
+	}
+	return t
+}
+
 func (r Report) costs() table {
 	c := r.Costs
 	if c == nil {
 		return nil
 	}
 	row := func(name string, i plan.Interval, fitError float64, seen string) []string {
-		return []string{name, fmt.Sprintf("%.1f", i.Value), fmt.Sprintf("%.1f to %.1f", i.Low, i.High), fmt.Sprintf("%.1f%%", fitError), seen}
+		interval := "poor fit"
+		if i.Low != nil && i.High != nil {
+			interval = fmt.Sprintf("%.1f to %.1f", *i.Low, *i.High)
+		}
+		return []string{name, fmt.Sprintf("%.1f", i.Value), interval, fmt.Sprintf("%.1f%%", fitError), seen}
 	}
 	return table{
 		{"Costs (inferred)", "value", "95% interval", "fit error", "seen in a step"},

@@ -12,10 +12,12 @@ import (
 // brief is all that analysis needs of a request, in a fifth of its record's room. It is not changed.
 type brief struct {
 	Row
-	Kind   unique.Handle[Kind]
-	labels []label
-	waited []Wait
-	packed packedGaps
+	Kind    unique.Handle[Kind]
+	labels  []label
+	waited  []Wait
+	packed  packedGaps
+	reuse   reuse
+	changed part
 }
 
 // Kind is what many requests have in common, apart from their labels.
@@ -38,6 +40,7 @@ func kindOf(r *record.Request) Kind {
 
 func newBrief(r *record.Request) *brief {
 	b := &brief{Row: newRow(r), Kind: unique.Make(kindOf(r)), packed: packGaps(r.ITL), labels: make([]label, 0, len(r.Labels))}
+	b.reuse, b.changed = reuseOf(r.Reuse)
 	for name, value := range r.Labels {
 		b.labels = append(b.labels, label{name, value})
 	}
@@ -49,7 +52,7 @@ func newBrief(r *record.Request) *brief {
 }
 
 func (b *brief) Bytes() int {
-	const fixed, perLabel, perWait = 300, 48, 12
+	const fixed, perLabel, perWait = 400, 48, 12
 	n := fixed + perLabel*len(b.labels) + perWait*len(b.waited) + cap(b.packed)
 	for _, l := range b.labels {
 		n += len(l.value)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"regexp"
 	"runtime"
 	"slices"
@@ -198,6 +199,13 @@ func checkRequest(r *record.Request) error {
 	}
 	if impossibleIfKnown(r.DelayedOthers) || slices.ContainsFunc(r.WaitedFor, func(w record.Wait) bool { return impossible(w.Ms) }) {
 		return errors.New("waited_for or delayed_others_ms holds a time that cannot be")
+	}
+	if r.Reuse != nil {
+		for fate, tokens := range r.Reuse.Values() {
+			if tokens < 0 || tokens > math.MaxInt32 {
+				return fmt.Errorf("reuse.%v cannot be %d", record.Fate(fate), tokens)
+			}
+		}
 	}
 	if itl := r.ITL; itl != nil && (itl.Count < 0 || itl.Count > 1<<31-1 || min(itl.Mean, itl.P50, itl.Max) < 0 || max(itl.Mean, itl.P50, itl.Max) > year) {
 		return errors.New("itl_ms holds a count or a time that cannot be")

@@ -27,7 +27,7 @@ type Row struct {
 	Blocked                      stats.Value // by its client
 	ProxyDelay                   stats.Value
 	ReportedQueue                stats.Value
-	Prompt, Cached, Output       stats.Value // tokens
+	Prompt, Cached, Output       stats.Value // tokens. Cached is inferred if the row HasReuse and is not CachedReported
 	InFlight                     stats.Value
 	PromptEstimate               stats.Value
 	Causes                       Causes
@@ -35,6 +35,7 @@ type Row struct {
 
 	number, kind uint32 // its place among the table's rows as they came, and in its kinds
 	waits, gaps  uint32 // places in the table's arenas
+	reuse        uint32 // the same, counted from 1
 	waitCount    uint8
 	hidden       bool // it is outside the table's scope
 
@@ -46,6 +47,8 @@ type Row struct {
 	Session         bool // a WebSocket
 	HiddenReasoning bool
 	CountedInChunks bool // Output is
+	HasReuse        bool
+	CachedReported  bool
 }
 
 // Causes are a record's. Outside is unknown if it has none, and the first four also if its steps were not seen.
@@ -121,6 +124,9 @@ func newRow(r *record.Request) Row {
 		row.Prompt, row.Cached, row.Output = stats.ValueOf(t.Prompt), stats.ValueOf(t.Cached), stats.ValueOf(t.Output)
 		row.CountedInChunks = t.InChunks()
 		row.HiddenReasoning, row.PromptEstimate = t.Hidden != nil, stats.ValueOf(t.PromptEstimate)
+	}
+	if row.CachedReported = row.Cached.Known(); r.Reuse != nil {
+		row.HasReuse, row.Cached = true, stats.Value(r.Reuse.Cached)
 	}
 	if r.Engine != nil {
 		row.ReportedQueue = stats.ValueOf(r.Engine.Queue)

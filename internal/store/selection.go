@@ -86,7 +86,9 @@ func (s *Selection) TotalOf(takes func(*Row) bool) *Tally {
 	return total
 }
 
-func (s *Selection) addTo(t *Tally, r *Row) { t.add(r, s.Kind(r).Outcome, s.gaps.from(r.gaps)) }
+func (s *Selection) addTo(t *Tally, r *Row) {
+	t.add(r, s.Kind(r).Outcome, s.gaps.from(r.gaps), s.Fates(r))
+}
 
 // Count counts the selected rows by something of their kind, where they have it.
 func (s *Selection) Count(by func(*Kind) string) map[string]int {

@@ -41,16 +41,16 @@ func (s *Server) noteDialect(kind string) {
 
 // Interval is what is kept of an engine line.
 type Interval struct {
-	End, Length                 float64
-	Started                     float64 // when vLLM did, or 0
-	Restarted                   bool
-	TTFT, ITL, Queue, TPOT, E2E Mean
-	Served                      stats.Value
-	Running, Waiting, Deferred  stats.Value
-	KVUsage, Preemptions        stats.Value
-	Queries, Hits, PromptTokens stats.Value
-	OutputTokens                stats.Value
-	edgeGaps                    uint32 // a place in the table's arena
+	End, Length                          float64
+	Started                              float64 // when vLLM did, or 0
+	Restarted                            bool
+	TTFT, ITL, Queue, Prefill, TPOT, E2E Mean
+	Served                               stats.Value
+	Running, Waiting, Deferred           stats.Value
+	KVUsage, Preemptions                 stats.Value
+	Queries, Hits, PromptTokens          stats.Value
+	OutputTokens                         stats.Value
+	edgeGaps                             uint32 // a place in the table's arena
 }
 
 // middle is the time at which the line counts.
@@ -59,7 +59,7 @@ func (in *Interval) middle() float64 { return in.End - in.Length/2 }
 func newInterval(r *record.Engine) *Interval {
 	in := &Interval{
 		End: Millis(r.Time), Length: stats.ValueOf(r.Interval).Or(0), Restarted: r.Restarted,
-		TTFT: meanOf(r.TTFT), ITL: meanOf(r.ITL), Queue: meanOf(r.Queue), TPOT: meanOf(r.TPOT), E2E: meanOf(r.E2E),
+		TTFT: meanOf(r.TTFT), ITL: meanOf(r.ITL), Queue: meanOf(r.Queue), Prefill: meanOf(r.Prefill), TPOT: meanOf(r.TPOT), E2E: meanOf(r.E2E),
 		Served: stats.ValueOf(r.Served), Running: stats.ValueOf(r.Running), Waiting: stats.ValueOf(r.Waiting),
 		Deferred: stats.Value(stats.ValueOf(r.Deferred).Or(0)), KVUsage: stats.ValueOf(r.KVUsage), Preemptions: stats.ValueOf(r.Preemptions),
 		Queries: stats.ValueOf(r.PrefixQueries), Hits: stats.ValueOf(r.PrefixHits), PromptTokens: stats.ValueOf(r.PromptTokens),
@@ -136,23 +136,4 @@ func (intervals Intervals) Peak(of func(*Interval) stats.Value) stats.Value {
 		}
 	}
 	return peak
-}
-
-// HitRate is the share of a request's prompt that was cached: its own if vLLM reported it, else
-// that of all requests in the engine's interval.
-func (t *Table) HitRate(r *Row) stats.Value {
-	// Some versions leave a count of zero out.
-	if (r.Cached.Known() || t.Server(r).reportsCached) && r.Prompt > 0 {
-		return min(1, stats.Value(r.Cached.Or(0))/r.Prompt)
-	}
-	// vLLM counts the query when it schedules the request, and publishes it with the first token.
-	if in := t.Server(r).IntervalAt(r.Chunk()); r.TTFT.Known() && in != nil && in.Queries > 0 {
-		return in.Hits / in.Queries
-	}
-	return stats.Unknown
-}
-
-// Uncached is the number of prompt tokens that had to be computed.
-func (t *Table) Uncached(r *Row) stats.Value {
-	return r.Size() * stats.Value(1-t.HitRate(r).Or(0))
 }

@@ -48,6 +48,9 @@ type Table struct {
 	labels            map[string]*column
 	waits             arena[Wait]
 	gaps              arena[byte]
+	reuses            arena[reuse]
+	parts             []part
+	partAt            map[part]uint32
 	running           map[uint32]*record.Request // by the row's number
 	byID              func() []uint32
 	senders           func() []string
@@ -69,7 +72,7 @@ type kind struct {
 func NewTable(scope Query) *Table {
 	t := &Table{
 		Scope: scope, kindAt: map[unique.Handle[Kind]]uint32{}, serverAt: map[string]*Server{}, labels: map[string]*column{},
-		running: map[uint32]*record.Request{}, seed: maphash.MakeSeed(), seen: map[[8]byte]struct{}{}, strangers: map[string]int{},
+		partAt: map[part]uint32{}, running: map[uint32]*record.Request{}, seed: maphash.MakeSeed(), seen: map[[8]byte]struct{}{}, strangers: map[string]int{},
 	}
 	t.byID, t.senders, t.culprits = sync.OnceValue(t.indexByID), sync.OnceValue(t.senderLabels), sync.OnceValue(t.findCulprits)
 	return t
@@ -116,7 +119,7 @@ func (t *Table) add(b *brief) *Row {
 	for _, l := range b.labels {
 		t.setLabel(row, l)
 	}
-	if row.Cached > 0 {
+	if t.setReuse(row, b.reuse, b.changed); row.CachedReported && row.Cached > 0 {
 		t.Server(row).reportsCached = true
 	}
 	if t.Kind(row).Outcome == "" {
@@ -257,12 +260,15 @@ func (t *Table) findCulprits() map[*Row]bool {
 
 // Confine returns a record without the ids that the reader may not know.
 func (t *Table) Confine(r *record.Request) *record.Request {
+	hide := func(id *string) {
+		if !t.Shows(t.Find(*id)) {
+			*id = ""
+		}
+	}
 	confine := func(waits []record.Wait) []record.Wait {
 		waits = slices.Clone(waits)
-		for i, w := range waits {
-			if !t.Shows(t.Find(w.ID)) {
-				waits[i].ID = ""
-			}
+		for i := range waits {
+			hide(&waits[i].ID)
 		}
 		return waits
 	}
@@ -270,6 +276,17 @@ func (t *Table) Confine(r *record.Request) *record.Request {
 	if shown.WaitedFor = confine(r.WaitedFor); r.Stall != nil {
 		shown.Stall = new(*r.Stall)
 		shown.Stall.WaitedFor = confine(r.Stall.WaitedFor)
+	}
+	if r.Reuse != nil {
+		shown.Reuse = new(*r.Reuse)
+		if c := r.Reuse.ChangedAt; c != nil {
+			shown.Reuse.ChangedAt = new(*c)
+			hide(&shown.Reuse.ChangedAt.Like)
+		}
+		if repeats := r.Reuse.Repeats; repeats != nil {
+			shown.Reuse.Repeats = new(*repeats)
+			hide(&shown.Reuse.Repeats.ID)
+		}
 	}
 	return &shown
 }

@@ -19,10 +19,12 @@ type Tally struct {
 	Causes         [record.NoLedger]float64
 	Caused         stats.Average // what other streams waited for these prompts
 	Prompt, Output stats.Average // tokens, of those that have ended
+	Fates          Fates         // of the prompts that have reuse
 }
 
-func (t *Tally) add(r *Row, outcome record.Outcome, gaps packedGaps) {
+func (t *Tally) add(r *Row, outcome record.Outcome, gaps packedGaps, fates Fates) {
 	t.span(r.Start, r.End())
+	t.Fates.Add(fates)
 	if outcome == "" {
 		t.Running++
 	} else {
@@ -78,6 +80,7 @@ func (t *Tally) merge(o *Tally) {
 	t.E2E.Merge(&o.E2E)
 	t.ITL.Merge(o.ITL)
 	t.Caused.Merge(o.Caused)
+	t.Fates.Add(o.Fates)
 	t.Prompt.Merge(o.Prompt)
 	t.Output.Merge(o.Output)
 	for p, ms := range o.Phases {

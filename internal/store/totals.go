@@ -66,7 +66,7 @@ func (all *totals) addRequest(b *brief) {
 		}
 	}
 	one := &cell{values: values, outcome: kind.Outcome}
-	one.add(&b.Row, kind.Outcome, b.packed)
+	one.add(&b.Row, kind.Outcome, b.packed, b.reuse.fates(&b.Row))
 	one.TTFT.Roughen()
 	one.TPOT.Roughen()
 	one.E2E.Roughen()
@@ -94,7 +94,7 @@ func (all *totals) widest() (widest string, most int) {
 
 // add adds a cell to its like, or else as a new one.
 func (s *slot) add(more *cell) {
-	const emptyCell = 1200
+	const emptyCell = 1250
 	key := LabelText(more.values) + string(more.outcome)
 	c := s.cells[key]
 	if c == nil {

@@ -30,10 +30,10 @@ func main() {
 }
 
 type scorer struct {
-	keep, recorded                string
-	verbose                       bool
-	reading, schedule, predicting strings.Builder
-	all                           tape.Schedule
+	keep, recorded                       string
+	verbose                              bool
+	reading, schedule, reuse, predicting strings.Builder
+	all                                  tape.Schedule
 }
 
 func (s *scorer) run(sources []string) error {
@@ -58,6 +58,7 @@ func (s *scorer) run(sources []string) error {
 	fmt.Print("\nRebuilding the schedule, without spans\n\n",
 		"| Tape | Placed | With first step | step_wait error | first_step error | Within half a step | Prompts right | Culprit right | Add up |\n",
 		"|---|---|---|---|---|---|---|---|---|\n", s.schedule.String())
+	fmt.Print("\nPicturing the cache\n\n| Tape | Cached tokens right | Hit rate | By the records |\n|---|---|---|---|\n", s.reuse.String())
 	fmt.Print("\nPredicting: errors against the truth\n\n", predictingHead, s.predicting.String())
 	return nil
 }
@@ -75,11 +76,15 @@ func (s *scorer) score(t *tape.Tape) error {
 	if err != nil {
 		return err
 	}
-	schedule := t.ScoreSchedule(truths, bare.Records, func(miss string) {
+	describe := func(miss string) {
 		if s.verbose {
 			fmt.Printf("%s: %s\n", t.Name, miss)
 		}
-	})
+	}
+	if reuse := tape.ScoreReuse(truths, bare.Records, describe); reuse.Cached.Of > 0 {
+		fmt.Fprintf(&s.reuse, "| `%s` | %v | %.1f%% | %.1f%% |\n", t.Name, reuse.Cached, 100*reuse.HitRate, 100*reuse.Stated)
+	}
+	schedule := t.ScoreSchedule(truths, bare.Records, describe)
 	s.addSchedule("`"+t.Name+"`", schedule)
 	s.all.Merge(schedule)
 	row, err := predicting(t)

@@ -2,10 +2,12 @@ package tape
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,6 +56,10 @@ func TestEveryTapesCostsAndSettingsAreFound(t *testing.T) {
 			t.Errorf("errors of %+v, and %q", p.Error, p.Declined)
 		}
 		want := map[string]int{plan.TokenBudget: 4096, plan.LongPrefill: 0, plan.Async: 1, plan.Engines: 1, plan.KVTokens: 131072, plan.MaxSequences: -1}
+		if slices.Contains(cachedTapes, tape.Name) { // vLLM 0.10.2's defaults
+			want[plan.TokenBudget], want[plan.Async] = 2048, 0
+			want[plan.KVTokens] = cmp.Or(map[string]int{"small-cache": 17_600, "large-cache": 70_400}[tape.Name], 131072)
+		}
 		for name, flag := range map[string]plan.Setting{
 			"speculative": {Flag: plan.Async}, "two-engines": {Flag: plan.Engines, Value: 2}, "queue": {Flag: plan.MaxSequences, Value: 8},
 		} {

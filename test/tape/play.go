@@ -24,6 +24,7 @@ import (
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/feed"
 	"ttftproxy/internal/otlp"
+	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
 	"ttftproxy/timing"
@@ -39,7 +40,8 @@ const (
 
 // Options say how a tape is played.
 type Options struct {
-	Spans bool // vLLM sends the proxy its spans
+	Spans  bool // vLLM sends the proxy its spans
+	Unread bool // the proxy does not read prompts
 	// Before, if set, is called before each event.
 	Before func(e *Event, now time.Time, meter *timing.Meter)
 }
@@ -74,10 +76,14 @@ func (t *Tape) Play(o Options) (*Result, error) {
 	var out memoryFile
 	file, memory := export.NewFile(&out, nil, zap.NewNop()), store.NewMemory(keepRequests, budget.New(budget.Default).HistoryBytes())
 	exporter := export.New(export.Options{MaxModels: 32, MaxLabelValues: 100, Labels: config.LabelNames(rules)}, prometheus.NewRegistry(), memory, file)
+	var key *prompt.Key
+	if !o.Unread {
+		key = prompt.NewKey(t.Name)
+	}
 	var seed [32]byte
 	copy(seed[:], t.Name)
 	p.meter = timing.NewMeter(t.Start, exporter, timing.Options{
-		SpanWait: spanWait, ExpectSpans: o.Spans, IDs: rand.NewChaCha8(seed), Instance: t.Name,
+		SpanWait: spanWait, ExpectSpans: o.Spans, IDs: rand.NewChaCha8(seed), Instance: t.Name, PromptKey: key,
 	})
 	routes := admin.Live(admin.Proxy{
 		Now: func() time.Time { return p.now }, Labels: config.LabelNames(rules), Meter: p.meter, Memory: memory, Exporter: exporter, Log: zap.NewNop(),
@@ -149,6 +155,8 @@ func (p *player) start(e *Event) {
 	r.Sending([]byte(e.Body))
 	r.Received(p.now)
 	r.Watch.Forwarded(p.now)
+	r.ReadPrompt([]byte(e.Body))
+	r.EndPrompt()
 	p.open[e.N] = r
 }
 

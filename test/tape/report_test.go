@@ -58,6 +58,7 @@ func causesOf(r *analysis.Report) (causes []string) {
 func TestEachTapeGetsItsDiagnosis(t *testing.T) {
 	for name, want := range map[string][]string{
 		"incident": {"prefill_stalls"}, "lora": {"adapter_load"}, "queue": {"queueing"}, "chat": nil, "sparse": nil, "stream-interval": nil,
+		"changed-prefix": {"prefix_changed"}, "large-cache": nil, "warm-cache": {"prefill_stalls", "long_prompts"}, "small-cache": {"cache_evicted", "kv_pressure"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -133,7 +133,7 @@ func (j judge) causes(records map[int]*record.Request) {
 	for n, ms := range work {
 		if n != j.truth.N {
 			others += ms
-			if ms >= 100 && ms > work[culprit] {
+			if ms >= 100 && ms > work[culprit] && records[n] != nil {
 				culprit = n
 			}
 		}

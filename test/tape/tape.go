@@ -3,6 +3,7 @@
 package tape
 
 import (
+	"bytes"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -30,26 +31,28 @@ type Tape struct {
 type Event struct {
 	Kind string  `json:"kind"`
 	Ms   float64 `json:"ms"`
-	N    int     `json:"n"` // the request's number
+	N    int     `json:"n,omitempty"` // the request's number
 
-	Path    string            `json:"path"`
-	Headers map[string]string `json:"headers"`
-	Body    string            `json:"body"`
-	Status  int               `json:"status"`
-	Type    string            `json:"type"`
-	Text    string            `json:"text"`
-	Spans   []byte            `json:"base64"`
+	Path    string            `json:"path,omitempty"`
+	Headers map[string]string `json:"headers,omitempty"`
+	Body    string            `json:"body,omitempty"`
+	Status  int               `json:"status,omitempty"`
+	Type    string            `json:"type,omitempty"`
+	Text    string            `json:"text,omitempty"`
+	Spans   []byte            `json:"base64,omitempty"`
 
 	Step
 }
 
 // Step is one step of the engine. It is the truth, which the proxy never sees.
 type Step struct {
-	Engine     int       `json:"engine"`
-	StartMs    float64   `json:"start_ms"`
-	Prefill    []Prefill `json:"prefill"`
-	Decode     []int     `json:"decode"`
-	FirstToken []int     `json:"first_token"`
+	Engine     int       `json:"engine,omitempty"`
+	StartMs    float64   `json:"start_ms,omitempty"`
+	Prefill    []Prefill `json:"prefill,omitempty"`
+	Decode     []int     `json:"decode,omitempty"`
+	FirstToken []int     `json:"first_token,omitempty"`
+	// Admitted has the cached tokens of each request that the step took in. Only the lab's tapes have it.
+	Admitted map[int]int `json:"admitted,omitempty"`
 }
 
 // Prefill is one request's prompt work in a step.
@@ -81,6 +84,25 @@ func Find(path string) ([]string, error) {
 	return paths, err
 }
 
+type firstLine struct {
+	Kind      string   `json:"kind"`
+	Name      string   `json:"name"`
+	StartUnix float64  `json:"start_unix"`
+	Flags     []string `json:"flags"`
+}
+
+// Save writes a tape into a folder.
+func (t *Tape) Save(folder string) error {
+	var file bytes.Buffer
+	text, _ := gzip.NewWriterLevel(&file, gzip.BestCompression) // the level is valid
+	lines := json.NewEncoder(text)
+	err := lines.Encode(firstLine{"tape", t.Name, float64(t.Start.UnixMicro()) / 1e6, t.Flags})
+	for _, e := range t.Events {
+		err = errors.Join(err, lines.Encode(e))
+	}
+	return errors.Join(err, text.Close(), os.WriteFile(filepath.Join(folder, t.Name+extension), file.Bytes(), 0o600))
+}
+
 // Load reads a tape.
 func Load(path string) (*Tape, error) {
 	file, err := os.Open(path)
@@ -93,11 +115,7 @@ func Load(path string) (*Tape, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	lines := json.NewDecoder(text)
-	var head struct {
-		Kind      string   `json:"kind"`
-		StartUnix float64  `json:"start_unix"`
-		Flags     []string `json:"flags"`
-	}
+	var head firstLine
 	if err := lines.Decode(&head); err != nil || head.Kind != "tape" {
 		return nil, fmt.Errorf(`%s: the first line is not of the kind "tape"`, path)
 	}

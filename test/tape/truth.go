@@ -19,8 +19,10 @@ type Truth struct {
 	Start, Head float64
 	FirstToken  float64 // 0 if the client saw none
 	End         float64
-	Output      int // tokens, if the request ran to its end
-	Computed    int // prompt tokens that the engine computed; 0 on a tape without steps
+	Output      int  // tokens, if the request ran to its end
+	Computed    int  // prompt tokens that the engine computed; 0 on a tape without steps
+	Cached      *int // tokens that it found cached when it took the request in; nil unless the tape says
+	Prompt      int  // all of its tokens, if Cached is known
 	Span        *record.Span
 	Engine      int
 
@@ -70,9 +72,14 @@ func newTruth(e Event) *Truth {
 
 func (t *Tape) countSteps(byNumber map[int]*Truth) {
 	for _, e := range t.Events {
+		for n, cached := range e.Admitted {
+			if r := byNumber[n]; r != nil && r.Cached == nil {
+				r.Cached, r.Prompt = &cached, cached
+			}
+		}
 		for _, p := range e.Prefill {
-			if r := byNumber[p.N]; r != nil {
-				r.Computed, r.Engine = r.Computed+p.Tokens, e.Engine
+			if r := byNumber[p.N]; r != nil && r.steps == 0 { // after its first token, it is computing again what was preempted
+				r.Computed, r.Prompt, r.Engine = r.Computed+p.Tokens, r.Prompt+p.Tokens, e.Engine
 			}
 		}
 		for _, n := range slices.Concat(e.FirstToken, e.Decode) {

@@ -70,6 +70,8 @@ export const problems = {
   adapter_load: ["Adapter loading", "The engine stood still to load a LoRA adapter."],
   low_throughput: ["Underperforming engine", "Steps took longer than their work accounts for."],
   stuck: ["Stuck", "Requests have had no token for far longer than is usual."],
+  prefix_changed: ["Changed prefix", "Prompts repeat earlier text after a change, so the prefix cache cannot serve it."],
+  cache_evicted: ["Evicted from the cache", "Prompts came again after the prefix cache had dropped them for room."],
   unknown: ["Unknown cause", "No single cause accounts for much of the wait."],
   engine_down: ["Engine down", "The proxy gets no answer from the engine."],
   no_metrics: ["No engine metrics", "Without them the engine's own figures and the causes of TTFT are missing."],

@@ -1,0 +1,47 @@
+package timing
+
+import "ttftproxy/internal/prompt"
+
+// ReadsPrompt reports whether ReadPrompt does anything.
+func (r *Exchange) ReadsPrompt() bool { return r.Watch.meter.promptKey != nil }
+
+// ReadPrompt hashes the next piece of an inference request's body.
+func (r *Exchange) ReadPrompt(data []byte) {
+	if r.ReadsPrompt() && r.prompt == nil && !r.dropped {
+		r.prompt = prompt.NewReader(r.Watch.meter.promptKey, r.Budget)
+	}
+	if r.prompt != nil {
+		_, _ = r.prompt.Write(data) // End says so too
+	}
+}
+
+// EndPrompt gives the ledger what the whole body showed. Of one that could not be read there is only a size.
+func (r *Exchange) EndPrompt() {
+	given := r.closePrompt()
+	if given == nil || given.Size.Empty() {
+		given.Release()
+		if given = (&prompt.Prompt{Size: prompt.Unread(r.bytes)}); takesSound(r.Watch.endpoint) {
+			given.Size = prompt.Sound()
+		}
+	}
+	w := r.Watch
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.entry.Give(given)
+	w.tell()
+}
+
+// DropPrompt gives up reading it.
+func (r *Exchange) DropPrompt() {
+	r.dropped = true
+	r.closePrompt().Release()
+}
+
+// closePrompt returns nil unless the body was read, and was whole.
+func (r *Exchange) closePrompt() (given *prompt.Prompt) {
+	if reader := r.prompt; reader != nil {
+		r.prompt = nil
+		given, _ = reader.End() // such a body passes like any other
+	}
+	return given
+}
