@@ -27,7 +27,7 @@ func newCostSeries(registry *prometheus.Registry) *costSeries {
 		stepSequences: counter("plain_step_sequences_total", "The sequences in those steps."),
 		prompts:       counter("timed_prompts_total", "Prompts whose work the ledger has timed."),
 		promptSeconds: counter("timed_prompt_seconds_total", "The work on those prompts."),
-		promptTokens:  counter("timed_prompt_tokens_total", "The tokens of those prompts, less any that were reported as cached."),
+		promptTokens:  counter("timed_prompt_tokens_total", "The tokens of those prompts, less those that were cached."),
 	}
 }
 
@@ -51,7 +51,11 @@ func (c *costSeries) Settled(r *record.Request) {
 	if r.Causes == nil || r.Causes.OwnPrompt == nil || r.Tokens == nil {
 		return
 	}
-	if tokens := *cmp.Or(r.Tokens.Prompt, r.Tokens.PromptEstimate, new(0)) - *cmp.Or(r.Tokens.Cached, new(0)); tokens > 0 {
+	cached := *cmp.Or(r.Tokens.Cached, new(0))
+	if r.Reuse != nil {
+		cached = r.Reuse.Cached
+	}
+	if tokens := *cmp.Or(r.Tokens.Prompt, r.Tokens.PromptEstimate, new(0)) - cached; tokens > 0 {
 		c.prompts.Inc()
 		c.promptSeconds.Add(*r.Causes.OwnPrompt / 1e3)
 		c.promptTokens.Add(float64(tokens))

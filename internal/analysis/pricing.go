@@ -29,6 +29,8 @@ func CompareCosts(first, second *store.Selection, threshold float64) *Comparison
 		return c
 	}
 	c.warnOfLoads(before, after)
+	// The runs may cut their prompts otherwise, and neither shows what the other's chunks would take.
+	before, after = before.OfWholePrompts(), after.OfWholePrompts()
 	price := func(name string, work []model.Sample, cost func(*model.Costs, model.Work) float64) Metric {
 		mean := func(m *model.Costs) float64 {
 			return plan.Price(work, func(w model.Work) float64 { return cost(m, w) }) / float64(len(work))

@@ -182,11 +182,12 @@ type guess struct {
 	kind  int
 }
 
-// The kinds of guess, by what is ahead.
+// The kinds of guess, by what it would wait for.
 const (
 	nothing = iota
 	prompts
 	noRoom
+	itself // its own prompt is long, and most of its wait
 	kinds
 )
 
@@ -199,7 +200,9 @@ func (f *forecaster) guess(o *Outlook, now, price time.Duration) (g guess) {
 	if o.Turn > 0 {
 		price += price / o.Turn * o.Step
 	}
-	g.ttft = start - now + g.ahead + price + o.Step + o.Lag
+	if g.ttft = start - now + g.ahead + price + o.Step + o.Lag; 4*price > 3*g.ttft {
+		g.kind = itself
+	}
 	return g
 }
 

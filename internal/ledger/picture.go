@@ -107,7 +107,8 @@ func (p *picture) catchUp(now time.Duration, tokens int) {
 		switch r := e.request; {
 		case e.stage == arrived:
 			r.pictured.sent, p.unheard = e.facts.Forwarded, append(p.unheard, r)
-			r.pictured.sight.Store(p.look(r.pictured.prompt, p.memory.Find(r.pictured.prompt)))
+			soFar, _ := p.look(r.pictured.prompt, p.memory.Find(r.pictured.prompt))
+			r.pictured.sight.Store(soFar)
 		case !e.facts.Rejected && e.facts.Forwarded != Forever:
 			p.admitUnheard(e.facts.Forwarded)
 			p.admit(r, e.facts.Stream)
@@ -143,48 +144,52 @@ func (p *picture) admitUnheard(by time.Duration) {
 // replyKey is that of the block that holds the reply to the prompt that ends with a strand.
 func replyKey(s *prompt.Strand) uint64 { return ^s.Key }
 
-// blocks measures a prompt's path in bytes, since its tokens are known ever better.
-func (p *picture) blocks(pieces []prompt.Piece, path []prompt.Stretch) []model.Block {
-	blocks, counter := make([]model.Block, len(path)), p.counter.Load()
-	for i, stretch := range path {
+// blocks measures a prompt's path in bytes, since its tokens are known ever better. It also returns the size of all of it.
+func (p *picture) blocks(pieces []prompt.Piece, path []prompt.Stretch) (blocks []model.Block, all prompt.Size) {
+	for _, stretch := range path {
 		own := pieces[:stretch.Pieces]
-		length := max(1, prompt.Length(own))
-		blocks[i] = model.Block{Key: stretch.Key, Length: length, Weight: max(1, counter.Tokens(new(prompt.SizeOf(own)))) / float64(length)}
+		length, size := max(1, prompt.Length(own)), prompt.SizeOf(own)
+		blocks = append(blocks, model.Block{Key: stretch.Key, Length: length, Weight: max(1, p.counter.Load().Tokens(&size)) / float64(length)})
+		all.Add(1, size)
 		pieces = pieces[stretch.Pieces:]
 	}
-	return blocks
+	return blocks, all
 }
 
-// look says what the cache has of a prompt. It changes nothing.
-func (p *picture) look(given *prompt.Prompt, found prompt.Match) *sight {
-	s := &sight{whole: given.Size, read: len(given.Pieces) > 0}
+// look says what the cache has of a prompt, and returns the blocks of its match. It changes nothing.
+func (p *picture) look(given *prompt.Prompt, found prompt.Match) (*sight, []model.Block) {
+	s, last := &sight{whole: given.Size, read: len(given.Pieces) > 0}, found.Last()
 	if found.Pieces == 0 {
-		return s
+		return s, nil
 	}
-	seen, cached, last := found.Pieces, 0, found.Last()
-	for left := p.cache.Hits(p.blocks(given.Pieces, found.Path)); cached < seen; cached++ {
-		if left -= given.Pieces[cached].Length(); left < 0 {
-			break
+	blocks, seen := p.blocks(given.Pieces, found.Path)
+	missing := -p.cache.Hits(blocks)
+	for _, b := range blocks {
+		missing += b.Length
+	}
+	cached := found.Pieces
+	for ; missing > 0 && cached > 0; cached-- {
+		missing -= given.Pieces[cached-1].Length()
+	}
+	s.seen, s.cached, s.repeats = seen, seen, last.Owner
+	if cached < found.Pieces {
+		s.cached = prompt.SizeOf(given.Pieces[:cached])
+	}
+	if reply := prompt.SizeOf(given.Pieces[found.Pieces:][:found.Reply]); found.Reply > 0 && p.isReply(&reply, last.Reply) {
+		s.seen.Add(1, reply)
+		if cached == found.Pieces && p.cache.Hits([]model.Block{{Key: replyKey(last.Strand), Length: last.Reply}}) > last.Reply/2 {
+			s.cached = s.seen
 		}
 	}
-	if p.isReply(given.Pieces[seen:seen+found.Reply], last.Reply) {
-		if cached == seen && p.cache.Hits([]model.Block{{Key: replyKey(last.Strand), Length: last.Reply}}) > last.Reply/2 {
-			cached += found.Reply
-		}
-		seen += found.Reply
-	}
-	s.cached, s.repeats = prompt.SizeOf(given.Pieces[:cached]), last.Owner
-	s.seen = prompt.SizeOf(given.Pieces[cached:seen])
-	s.seen.Add(1, s.cached)
-	return s
+	return s, blocks
 }
 
 // isReply reports whether an assistant's messages are about as long as the reply that the engine gave. Replies are not
 // hashed, which would cost something for each token.
-func (p *picture) isReply(messages []prompt.Piece, replyTokens int) bool {
+func (p *picture) isReply(messages *prompt.Size, replyTokens int) bool {
 	const factor, slack = 1.5, 16
-	tokens, reply := p.counter.Load().Tokens(new(prompt.SizeOf(messages))), float64(replyTokens)
-	return len(messages) > 0 && replyTokens > 0 && tokens <= factor*reply+slack && reply <= factor*tokens+slack
+	tokens, reply := p.counter.Load().Tokens(messages), float64(replyTokens)
+	return replyTokens > 0 && tokens <= factor*reply+slack && reply <= factor*tokens+slack
 }
 
 // admit puts a request's prompt in the cache, unless it has been.
@@ -195,14 +200,15 @@ func (p *picture) admit(r *Request, stream bool) {
 		return
 	}
 	found := p.memory.Find(given)
-	s := p.look(given, found)
+	s, matched := p.look(given, found)
 	s.change = p.memory.Change(given, found)
 	s.resumed = s.change == nil && given.HasReplyAfter(found.Pieces+found.Reply)
 	if found.Reply > 0 { // the reply is now a part of this prompt, or will never be hit
 		p.cache.Drop(replyKey(found.Last().Strand))
 	}
 	if path := p.memory.Add(given, found, r.ID); len(path) > 0 {
-		if own.path = p.blocks(given.Pieces, path); path[len(path)-1].Whole() {
+		added, _ := p.blocks(given.Pieces[found.Pieces:], path[len(found.Path):])
+		if own.path = append(matched, added...); path[len(path)-1].Whole() {
 			own.strand = path[len(path)-1].Strand
 		}
 	}
@@ -252,5 +258,6 @@ func (p *picture) clear() {
 func (p *picture) peek(given *prompt.Prompt) *sight {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.look(given, p.memory.Find(given))
+	s, _ := p.look(given, p.memory.Find(given))
+	return s
 }

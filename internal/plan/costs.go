@@ -89,6 +89,19 @@ func FitCosts(t *store.Selection) (*Costs, error) {
 	return c, nil
 }
 
+// OfWholePrompts fits again as if each sample's prompts had been one chunk.
+func (c *Costs) OfWholePrompts() *Costs {
+	whole := *c
+	whole.Prompts = slices.Clone(c.Prompts)
+	for i, s := range c.Prompts {
+		work := model.Work{Prompt: s.Tokens(), Attention: s.Of(func(w model.Work) float64 { return w.Attention })}
+		work.Sequences = s.Steps[0].Sequences
+		whole.Prompts[i].Steps, whole.Prompts[i].Ms = []model.Work{work}, []float64{stats.Sum(s.Ms) - s.Of(c.Decode) + c.Decode(work)}
+	}
+	whole.Fitted = model.FitSteps(whole.Plain, whole.Prompts)
+	return &whole
+}
+
 func (c *Costs) describe() {
 	var tokens float64
 	for _, s := range slices.Concat(c.Plain, c.Prompts) {

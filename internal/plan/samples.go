@@ -16,7 +16,7 @@ import (
 const estimateDoubt, hitDoubt = 0.06, 2.0
 
 // pictureDoubt is how far off they may be, in tokens, if the hits are inferred.
-const pictureDoubt = 30
+const pictureDoubt = 60
 
 // sampler reads one server's ledger as work and the time that it took.
 type sampler struct {
@@ -88,6 +88,7 @@ func (s *sampler) prompt(id string) *prompt {
 // tokens exactly known.
 type episode struct {
 	model.Sample
+	sizeDoubt    stats.Average // of its prompts, weighed by their times
 	spoilt, done bool
 }
 
@@ -100,7 +101,7 @@ func (s *sampler) close(e *episode, plain *model.Sample) {
 	if plain != nil {
 		e.Steps, e.Ms = append(e.Steps, plain.Steps...), append(e.Ms, plain.Ms...)
 	}
-	if !e.spoilt {
+	if e.SizeDoubt = stats.Value(e.sizeDoubt.Mean()).Or(0); !e.spoilt {
 		s.worked = append(s.worked, e.Sample)
 	}
 	*e = episode{}
@@ -162,7 +163,7 @@ func (s *sampler) addStep(e *episode, kind byte, work model.Work, parts []record
 		}
 		tokens := p.tokens * partMs / p.ms
 		work.AddChunk(tokens, p.row.Size().Or(0)-p.tokens+done)
-		e.SizeDoubt = max(e.SizeDoubt, s.sizeDoubt(p.row)*partMs/max(partMs, ms/2))
+		e.sizeDoubt.Merge(stats.Average{Sum: s.sizeDoubt(p.row) * partMs, Weight: partMs})
 		if p.begun < p.steps && kind == record.SeenStep && partMs > ms/4 && p.row.Stream {
 			s.limits.chunks = append(s.limits.chunks, tokens)
 		}
@@ -190,7 +191,7 @@ func (s *sampler) sizeDoubt(r *store.Row) (doubt float64) {
 	switch hitRate := s.table.HitRate(r).Or(0); {
 	case !r.Cached.Known():
 		doubt += hitDoubt * hitRate
-	case !r.CachedReported && hitRate > 0:
+	case !r.CachedReported && r.Cached > pictureDoubt:
 		doubt += pictureDoubt / max(pictureDoubt, float64(s.table.Uncached(r)))
 	}
 	return doubt

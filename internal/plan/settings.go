@@ -127,7 +127,11 @@ func (m *simulation) findSettings(server *store.Server) {
 	for _, most := range slices.Compact([]int{sequences, max(1, running/engines), max(1, sequences-1), sequences + 1}) {
 		limited = append(limited, m.settings.with(MaxSequences, most, fromLedger))
 	}
-	m.prefer(limited...)
+	// The most that ran were the limit only if somebody waited.
+	waited := func(r *store.Row) bool { return float64(r.Causes.NoRoom+r.Causes.Unexplained) > 1.5*m.step }
+	if slices.ContainsFunc(m.rows, waited) {
+		m.prefer(limited...)
+	}
 	m.findChunking(seen)
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
+	"math"
 	"slices"
 
 	"github.com/minio/highwayhash"
@@ -12,7 +13,7 @@ import (
 // Key makes the hashes. Without it, a guessed text cannot be checked against them.
 type Key struct {
 	secret [32]byte
-	gear   [256]uint16 // each byte's part in the rolling hash
+	factor uint64 // of the hash that says where to cut
 }
 
 // NewKey derives one from a secret. Without a secret it makes its own, whose hashes match those of no other process.
@@ -21,25 +22,23 @@ func NewKey(secret string) *Key {
 		secret = rand.Text()
 	}
 	k := &Key{secret: sha256.Sum256([]byte("prompts " + secret))}
-	for i := range k.gear {
-		k.gear[i] = uint16(k.hash([]byte{byte(i)}))
-	}
+	k.factor = k.hash(nil) | 1
 	return k
 }
 
 func (k *Key) hash(data []byte) uint64 { return highwayhash.Sum64(data, k.secret[:]) }
 
-// A text is cut where a rolling hash of its last few bytes is low, so an insertion moves only the next cut or two.
-const longestPiece, rollingWindow = 768, 16
+// A text is cut where a hash of its last eight bytes is low, so an insertion moves only the next cut or two.
+const longestPiece, window = 768, 8
 
-// grain is how a text is cut. The start of each piece is skipped, which halves the work.
+// grain is how a text is cut. The start of each piece is skipped, which saves most of the work.
 type grain struct {
 	shortest int
-	below    uint16
+	below    uint64
 }
 
-// A piece is about 256 bytes, or 60 tokens. Most changes are at the top of the first message, so the pieces there are about 64.
-var usual, fine = grain{176, 1 << 16 / 80}, grain{32, 1 << 16 / 32}
+// A piece is about 300 bytes, or 70 tokens. Most changes are at the top of the first message, so the pieces there are about 64.
+var usual, fine = grain{208, math.MaxUint64 / 96}, grain{32, math.MaxUint64 / 32}
 
 const finelyCut = 256 // bytes
 
@@ -49,13 +48,9 @@ func (k *Key) cutAt(text []byte, g grain) int {
 	if len(text) <= g.shortest {
 		return len(text)
 	}
-	var rolling uint16
-	for _, c := range text[g.shortest-rollingWindow : g.shortest] {
-		rolling = rolling<<1 + k.gear[c]
-	}
-	for i, c := range text[g.shortest:] {
-		if rolling = rolling<<1 + k.gear[c]; rolling < g.below {
-			return g.shortest + i + 1
+	for rest := text[g.shortest-window:]; len(rest) > window; rest = rest[1:] {
+		if binary.LittleEndian.Uint64(rest)*k.factor < g.below {
+			return len(text) - len(rest) + window
 		}
 	}
 	return len(text)
@@ -93,7 +88,7 @@ func (c *cutter) end() {
 }
 
 // After its first pieces a prompt is long enough for a part of each, one in some, to show what its text is like.
-const countedWhole, sampledPart = 256, 4
+const countedWhole, sampledPart = 128, 4
 
 // cut makes pieces for as long as that many bytes are left.
 func (c *cutter) cut(least int) {

@@ -62,14 +62,12 @@ const assistantRole, toolRole = 1, 2
 const mediaLength = 2000
 
 // Length is a piece's in bytes.
-func (p *Piece) Length() (n int) {
+func (p *Piece) Length() int {
 	if p.kind == media {
 		return mediaLength
 	}
-	for _, count := range p.bytes {
-		n += int(count)
-	}
-	return n
+	b := &p.bytes
+	return int(b[0] + b[1] + b[2] + b[3] + b[4] + b[5] + b[6] + b[7])
 }
 
 // Length adds up that of some pieces.

@@ -33,6 +33,7 @@ func main() {
 	only := flag.String("only", "", "run only the proxies that match this `pattern`, beside the direct connection")
 	work := flag.String("work", "", "run only the workloads that match this `pattern`: 200, 2000, short, watched; or those in soak.go")
 	soak := flag.Duration("soak", 0, "in place of the benchmark, run the scale checks, with abuses and with faults for this long each")
+	prompts := flag.Bool("prompts", false, "in place of the benchmark, measure what reading prompts costs")
 	binary := flag.String("binary", "", "use this build of ttftproxy")
 	httputil := flag.Bool("httputil", false, "be the httputil.ReverseProxy under test: LISTEN UPSTREAM")
 	flag.Parse()
@@ -43,6 +44,12 @@ func main() {
 		err = withLab(*binary, func(l *lab) error {
 			if *soak > 0 {
 				return l.soak(*soak, *work)
+			}
+			if err := keepToLoadCore(); err != nil {
+				return err
+			}
+			if *prompts {
+				return l.promptCosts(*rounds)
 			}
 			return l.benchmark(*rounds, *window, *only, *work)
 		})
@@ -77,17 +84,21 @@ func withLab(binary string, run func(*lab) error) (err error) {
 	return run(l)
 }
 
+func keepToLoadCore() error {
+	if out, err := exec.Command("taskset", "-apc", loadCore, strconv.Itoa(os.Getpid())).CombinedOutput(); err != nil {
+		return fmt.Errorf("taskset: %w: %s", err, out)
+	}
+	runtime.GOMAXPROCS(2) // the pacer sleeps in a system call, and must not hold up the others
+	debug.SetGCPercent(400)
+	return nil
+}
+
 func (l *lab) benchmark(rounds int, window time.Duration, only, work string) error {
 	pattern, badOnly := regexp.Compile("direct|" + only)
 	chosen, badWork := regexp.Compile(work)
 	if err := errors.Join(badOnly, badWork); err != nil {
 		return err
 	}
-	if out, err := exec.Command("taskset", "-apc", loadCore, strconv.Itoa(os.Getpid())).CombinedOutput(); err != nil {
-		return fmt.Errorf("taskset: %w: %s", err, out)
-	}
-	runtime.GOMAXPROCS(2) // the pacer sleeps in a system call, and must not hold up the others
-	debug.SetGCPercent(400)
 	results := results{}
 	for round := range rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)

@@ -91,21 +91,20 @@ func Simulate(name string, seed uint64, server model.Server, calls []Call) *Tape
 }
 
 func (s *simulation) request(n int, c Call, head float64) {
-	var text strings.Builder
+	var parts []string // of one message
 	own := c.Prompt - c.ImageTokens
 	for _, b := range c.Shared {
-		text.WriteString(replay.Words(rand.New(rand.NewPCG(b.Key, 2)), b.Length))
-		own -= b.Length
+		parts, own = append(parts, fmt.Sprintf(`{"text":%q}`, replay.Words(rand.New(rand.NewPCG(b.Key, 2)), b.Length))), own-b.Length
+	}
+	if c.ImageBytes > 0 {
+		parts = append(parts, fmt.Sprintf(`{"image_url":{"url":"data:;base64,%d%s"}}`, n, strings.Repeat("A", c.ImageBytes)))
 	}
 	// A word is a token, give or take.
-	text.WriteString(replay.Words(rand.New(rand.NewPCG(uint64(n), 3)), int(float64(own)*(1+0.04*s.random.NormFloat64()))))
-	prompt := fmt.Sprintf(`"prompt":%q`, &text)
-	if c.ImageBytes > 0 {
-		prompt = fmt.Sprintf(`"messages":[{"role":"user","content":[{"image_url":{"url":"data:;base64,%d%s"}},{"text":%q}]}]`, n, strings.Repeat("A", c.ImageBytes), &text)
-	}
+	words := int(float64(own) * (1 + 0.04*s.random.NormFloat64()))
+	parts = append(parts, fmt.Sprintf(`{"text":%q}`, replay.Words(rand.New(rand.NewPCG(uint64(n), 3)), words)))
 	s.events = append(s.events, Event{
-		Kind: "request", Ms: c.Ms, N: n + 1, Path: "/v1/completions", Headers: map[string]string{"X-Request-Id": fmt.Sprint(n + 1), "X-Team": c.Team},
-		Body: fmt.Sprintf(`{"stream":%v,%s}`, c.Stream, prompt),
+		Kind: "request", Ms: c.Ms, N: n + 1, Path: "/v1/chat/completions", Headers: map[string]string{"X-Request-Id": fmt.Sprint(n + 1), "X-Team": c.Team},
+		Body: fmt.Sprintf(`{"stream":%v,"messages":[{"role":"user","content":[%s]}]}`, c.Stream, strings.Join(parts, ",")),
 	})
 	if s.last[n] = head; c.Stream {
 		s.events = append(s.events, Event{Kind: "head", Ms: head, N: n + 1, Status: 200, Type: "text/event-stream"})
