@@ -47,6 +47,17 @@ groups:
         annotations:
           summary: "One sender's prompts cause {{ $value | humanizePercentage }} of the waiting on {{ $labels.model }}. The alert's labels name it."
           runbook_url: docs/runbook.md#noisyneighbour
+      # The six hours before the last quarter of one are what is usual. Fewer than 100 tokens a second cost next to nothing.
+      - alert: CacheHitRateFell
+        expr: |
+          sum_over_time(sender:ttftproxy_cached_tokens:rate5m[6h] offset 15m) / sum_over_time(sender:ttftproxy_prompt_tokens:rate5m[6h] offset 15m)
+          - sender:ttftproxy_cache_hits:share > 0.25
+          and sender:ttftproxy_prompt_tokens:rate5m > 100
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One sender's prefix cache hit rate on {{ $labels.model }} is over 25 points lower than usual. The alert's labels name it."
+          runbook_url: docs/runbook.md#cachehitratefell
       # More sequences make a step longer, and other prompt lengths change a token's cost, so the work must be alike.
       - alert: EngineCostRose
         expr: |

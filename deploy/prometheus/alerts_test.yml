@@ -303,3 +303,23 @@ tests:
             exp_annotations: {summary: "The same decode work takes the engine over 15% longer than a day ago.", runbook_url: "docs/runbook.md#enginecostrose"}
           - exp_labels: {job: slower, work: prefill, severity: warning}
             exp_annotations: {summary: "The same prefill work takes the engine over 15% longer than a day ago.", runbook_url: "docs/runbook.md#enginecostrose"}
+
+  - name: CacheHitRateFell for a sender whose prompts change, and not for one that never hit, or a small one
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_prompt_reuse_tokens_total{job="j",instance="a",model="m",endpoint="chat",team="support",outcome="cached"}', values: 0+90000x60 5400000x40}
+      - {series: 'ttftproxy_prompt_reuse_tokens_total{job="j",instance="a",model="m",endpoint="chat",team="support",outcome="changed"}', values: 0x60 90000+90000x40}
+      - {series: 'ttftproxy_prompt_reuse_tokens_total{job="j",instance="a",model="m",endpoint="chat",team="support",outcome="new"}', values: 0+10000x100}
+      - {series: 'ttftproxy_prompt_reuse_tokens_total{job="j",instance="a",model="m",endpoint="chat",team="rag",outcome="cached"}', values: 0x100}
+      - {series: 'ttftproxy_prompt_reuse_tokens_total{job="j",instance="a",model="m",endpoint="chat",team="rag",outcome="new"}', values: 0+100000x100}
+      - {series: 'ttftproxy_prompt_reuse_tokens_total{job="j",instance="a",model="m",endpoint="chat",team="small",outcome="cached"}', values: 0+900x60 54000x40}
+      - {series: 'ttftproxy_prompt_reuse_tokens_total{job="j",instance="a",model="m",endpoint="chat",team="small",outcome="new"}', values: 0+1000x100}
+    alert_rule_test:
+      - {alertname: CacheHitRateFell, eval_time: 60m, exp_alerts: []}
+      - alertname: CacheHitRateFell
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {job: j, model: m, team: support, severity: warning}
+            exp_annotations:
+              summary: "One sender's prefix cache hit rate on m is over 25 points lower than usual. The alert's labels name it."
+              runbook_url: docs/runbook.md#cachehitratefell

@@ -111,6 +111,12 @@ groups:
         expr: sum without (instance, pod, endpoint) (rate(ttftproxy_delay_caused_seconds_total[5m]))
       - record: sender:ttftproxy_delay_suffered_seconds:rate5m
         expr: sum without (instance, pod, endpoint) (rate(ttftproxy_delay_suffered_seconds_total[5m]))
+      - record: sender:ttftproxy_prompt_tokens:rate5m
+        expr: sum without (instance, pod, endpoint, outcome) (rate(ttftproxy_prompt_reuse_tokens_total[5m]))
+      - record: sender:ttftproxy_cached_tokens:rate5m
+        expr: sum without (instance, pod, endpoint, outcome) (rate(ttftproxy_prompt_reuse_tokens_total{outcome="cached"}[5m]))
+      - record: sender:ttftproxy_cache_hits:share
+        expr: sender:ttftproxy_cached_tokens:rate5m / (sender:ttftproxy_prompt_tokens:rate5m > 0)
       - record: sender_cause:ttftproxy_ttft:share
         expr: |
           sum without (instance, pod, endpoint) (rate(ttftproxy_ttft_cause_seconds_total[5m]))

@@ -49,9 +49,9 @@ func TestTheGuidesWorkAsWrittenOnTheDemo(t *testing.T) {
 	_, otherAdmin := startDemo(t)
 	here := strings.NewReplacer("127.0.0.1:8080", listen, "127.0.0.1:8081", admin, "127.0.0.1:9081", otherAdmin,
 		"YOUR-MODEL", "simulated", "day.jsonl", "requests.jsonl", "python3 docs/", rig.Root("test", "vllm-lab", "vllm-lab")+" python "+rig.Root("docs")+"/")
-	// The guides give it half a minute, by which its first burst is well in the file.
+	// The guides give it a minute, by which its first burst and its changed prompts are well in the file.
 	check(t, rig.Eventually(time.Minute, func() error {
-		if text, _ := os.ReadFile(filepath.Join(dir, "requests.jsonl")); strings.Count(string(text), `"kind":"request"`) < 110 {
+		if text, _ := os.ReadFile(filepath.Join(dir, "requests.jsonl")); strings.Count(string(text), `"changed_at"`) < 8 {
 			return errors.New("the demo has recorded too little")
 		}
 		return nil
@@ -63,7 +63,8 @@ func TestTheGuidesWorkAsWrittenOnTheDemo(t *testing.T) {
 		curl:                    `X-Timing-Id: .*X-TTFT-Ms: .*Server-Timing: ttft;dur=`,
 		guide("slow-request"):   `It waited [\d,]+ ms for .*team rag.* prefill_stalls: .*Caused by team rag`,
 		guide("size-a-replica"): `are met up to load .* max-num-seqs 64 --set.* long-prefill-token-threshold 128 --set`,
-		guide("route"):          fmt.Sprintf(`"p50":.*http://(%s|%s) \(about \d+ ms\)`, admin, otherAdmin),
+		guide("cache-miss"):     `prefix_changed: .* Since .* team support's prompts stop matching about \d+ bytes into messages\[0\] \(system\).* It stops matching \w+… .* Cached, % of prompts`,
+		guide("route"):          fmt.Sprintf(`"p50":.*"cached_tokens":0.*http://(%s|%s) \(about \d+ ms\)`, admin, otherAdmin),
 	} {
 		status, out := shell(dir, here.Replace(script))
 		if status != 0 || !regexp.MustCompile(want).MatchString(strings.Join(strings.Fields(out), " ")) {

@@ -18,9 +18,9 @@ func read(t *testing.T, path string) string {
 }
 
 func TestTheManualQuotesRealOutput(t *testing.T) {
-	printed := read(t, "testdata/golden/explain.txt") + read(t, "testdata/golden/incident.txt")
-	for _, page := range []string{"README.md", "docs/guides/slow-request.md", "docs/reports.md"} {
-		quotes := regexp.MustCompile("(?ms)^(?:TTFT |1\\. prefill_stalls).*?\n(?:\n|```)").FindAllString(read(t, "../../"+page), -1)
+	printed := read(t, "testdata/golden/explain.txt") + read(t, "testdata/golden/incident.txt") + read(t, "testdata/golden/changed-prefix.txt")
+	for _, page := range []string{"README.md", "docs/guides/slow-request.md", "docs/guides/cache-miss.md", "docs/reports.md"} {
+		quotes := regexp.MustCompile("(?ms)^(?:TTFT |Prompts |1\\. pref).*?\n(?:\n|```)").FindAllString(read(t, "../../"+page), -1)
 		for _, quote := range quotes {
 			if !strings.Contains(printed, strings.TrimRight(quote, "`\n")) {
 				t.Errorf("%s quotes what no command printed:\n%s", page, quote)
