@@ -27,7 +27,7 @@ func newCostSeries(registry *prometheus.Registry) *costSeries {
 		stepSequences: counter("plain_step_sequences_total", "The sequences in those steps."),
 		prompts:       counter("timed_prompts_total", "Prompts whose work the ledger has timed."),
 		promptSeconds: counter("timed_prompt_seconds_total", "The work on those prompts."),
-		promptTokens:  counter("timed_prompt_tokens_total", "The tokens of those prompts, less those that were cached."),
+		promptTokens:  counter(computedName, "The tokens of those prompts, less those that were cached."),
 	}
 }
 

@@ -20,7 +20,8 @@ const (
 	Operator                 // and exemplars, each of which is the key to a request's record
 )
 
-const reuseName = "prompt_reuse_tokens_total"
+// A client could see in these whether anyone had sent a text before.
+const reuseName, computedName = "prompt_reuse_tokens_total", "timed_prompt_tokens_total"
 
 // Gather returns the registry's series. With an error, it returns those that could be gathered.
 func (e *Exporter) Gather(audience Audience) ([]*dto.MetricFamily, error) {
@@ -28,8 +29,10 @@ func (e *Exporter) Gather(audience Audience) ([]*dto.MetricFamily, error) {
 	if audience < Operator {
 		dropExemplars(families)
 	}
-	if audience < Scraper { // a client could see in it whether anyone had sent a text before
-		families = slices.DeleteFunc(families, func(f *dto.MetricFamily) bool { return f.GetName() == Prefix+reuseName })
+	if audience < Scraper {
+		families = slices.DeleteFunc(families, func(f *dto.MetricFamily) bool {
+			return f.GetName() == Prefix+reuseName || f.GetName() == Prefix+computedName
+		})
 	}
 	if audience < Scraper && len(e.labels) > 0 {
 		withoutLabels(families, e.labels)

@@ -110,6 +110,9 @@ func (m *Meter) PredictBody(now func() time.Time, body io.Reader) (Prediction, e
 	if given.Size.Empty() {
 		return Prediction{}, errors.New("the body has no prompt: want an inference request, with messages, input or prompt")
 	}
+	if given.Size.Partial() {
+		return Prediction{}, errors.New("the body does not show its whole prompt, since it goes on from a stored response, is a score or is truncated: ask with GET and prompt_tokens")
+	}
 	f, tokens, cached := m.ledger.ForecastOf(now().Sub(m.epoch), given)
 	p := m.prediction(f)
 	if p.PromptTokens = &tokens; m.promptKey != nil {

@@ -74,7 +74,7 @@ func TestAChangedPromptIsExplainedToTheOperatorAloneAndItsTextToNobody(t *testin
 	const series = `ttftproxy_prompt_reuse_tokens_total{endpoint="chat",model="simulated",outcome="changed",team="support"} `
 	awaitIn(t, p.adminURL+"/metrics", fmt.Sprint(series, awaitReuse(t, p, changed).Changed, "\n"))
 	public := get(t, p.url+"/_ttft/requests/"+again) + get(t, p.url+"/_ttft/requests/"+changed) + get(t, p.url+"/metrics")
-	expectNotIn(t, public, "reuse", first, "prompt_estimate")
+	expectNotIn(t, public, "reuse", first, "prompt_estimate", "timed_prompt_tokens")
 
 	shown := public + fetch(t, "POST", p.adminURL+"/api/predict", withSystem(rules), http.Header{})
 	for _, path := range []string{

@@ -65,11 +65,13 @@ func (d *data) findNorms() map[*store.Server]*norms {
 // engine's own time for prefill among the tokens that were computed.
 func (d *data) promptCosts(n *norms) model.Costs {
 	const most, noise = 256, 2
-	timed := slices.DeleteFunc(slices.Clone(n.rows), func(r *store.Row) bool { return !r.Explained() || !(d.Uncached(r) > 0) })
+	timed := func(r *store.Row) bool { return r.Explained() && d.Uncached(r) > 0 }
 	var samples []model.Sample
-	for i := 0; i < len(timed); i += 1 + len(timed)/most {
-		work := model.PromptWork(float64(d.Uncached(timed[i])), float64(d.Hits(timed[i])))
-		samples = append(samples, model.Sample{Steps: []model.Work{work}, Ms: []float64{float64(timed[i].Causes.Own)}})
+	for stretch := range slices.Chunk(n.rows, 1+len(n.rows)/most) {
+		if i := slices.IndexFunc(stretch, timed); i >= 0 {
+			work := model.PromptWork(float64(d.Uncached(stretch[i])), float64(d.Hits(stretch[i])))
+			samples = append(samples, model.Sample{Steps: []model.Work{work}, Ms: []float64{float64(stretch[i].Causes.Own)}})
+		}
 	}
 	if len(samples) > 0 {
 		return model.FitPrompts(samples, noise)

@@ -60,6 +60,8 @@ type pictured struct {
 	in     *model.Cache // that it holds its path in
 	path   []model.Block
 	strand *prompt.Strand // that its prompt ends with, if any does
+	// doubtful is the tokens that a stream must have computed, until it shows that they were. Its client may leave the queue.
+	doubtful int
 }
 
 type pictureEvent struct {
@@ -84,6 +86,8 @@ func (p *picture) tell(r *Request, f Facts) {
 	case r.pictured.sight.Load() == nil:
 	case f.End != Forever:
 		now = ended
+	case f.Accepted && f.Chunk != Forever:
+		now = answered
 	case f.Accepted:
 		now = begun
 	case f.Forwarded != Forever && !f.Stream && !f.Rejected:
@@ -113,15 +117,33 @@ func (p *picture) catchUp(now time.Duration, tokens int) {
 			p.admitUnheard(e.facts.Forwarded)
 			p.admit(r, e.facts.Stream)
 		}
+		if e.stage >= answered {
+			p.endDoubt(e.request, e.facts)
+		}
 		if e.stage == ended {
 			p.release(e.request, e.facts)
 		}
 	}
 	p.admitUnheard(now - refusalTime)
-	p.memory.Fit(min(p.budget.PromptBytes()-p.cache.Bytes(), p.memory.Bytes()-p.budget.OverSpare()))
+	p.fit(min(p.budget.PromptBytes(), p.bytes()-p.budget.OverSpare()))
 	// Anyone may read what the budget has left, so that must not show whether one prompt was new.
 	const coarsely = 1 << 20
-	p.claim.Set(p.budget, (p.memory.Bytes()+p.cache.Bytes())/coarsely*coarsely)
+	p.claim.Set(p.budget, p.bytes()/coarsely*coarsely)
+}
+
+func (p *picture) bytes() int { return p.memory.Bytes() + p.cache.Bytes() }
+
+// fit forgets the prompts that were used longest ago, until the rest take no more than some bytes.
+func (p *picture) fit(bytes int) {
+	p.cache.Forget(bytes * 2 / 3) // it never has so much but for strands that were forgotten while they were held
+	for p.bytes() > bytes {
+		s := p.memory.ForgetOldest()
+		if s == nil {
+			return
+		}
+		p.cache.Drop(s.Key)
+		p.cache.Drop(replyKey(s))
+	}
 }
 
 // write changes the tokens of the running replies. When no stream is running there are none, whatever was miscounted.
@@ -212,6 +234,11 @@ func (p *picture) admit(r *Request, stream bool) {
 			own.strand = path[len(path)-1].Strand
 		}
 	}
+	if stream {
+		counter := p.counter.Load()
+		own.doubtful = max(0, int(counter.Tokens(&s.whole)-counter.Tokens(&s.cached)))
+		p.cache.Doubtful += own.doubtful
+	}
 	p.cache.Hold(own.path)
 	s.crowded = p.cache.Tokens > 0 && float64(p.cache.Held()) > nearlyFull*float64(p.cache.Tokens)
 	own.sight.Store(s)
@@ -219,6 +246,22 @@ func (p *picture) admit(r *Request, stream bool) {
 		p.streams++
 	}
 	given.Release()
+}
+
+// endDoubt is called at a stream's first chunk, and at its end.
+func (p *picture) endDoubt(r *Request, f Facts) {
+	own := &r.pictured
+	if own.in != p.cache || !own.stream {
+		return
+	}
+	if f.Left && f.Chunk == Forever && own.strand != nil {
+		p.cache.Release(own.path)
+		if p.memory.TakeBack(own.strand) {
+			p.cache.Drop(own.strand.Key)
+		}
+		own.path, own.strand = nil, nil
+	}
+	p.cache.Doubtful, own.doubtful = p.cache.Doubtful-own.doubtful, 0
 }
 
 func (p *picture) release(r *Request, f Facts) {
@@ -250,7 +293,7 @@ func (p *picture) resize(tokens int) {
 func (p *picture) clear() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.memory.Fit(0)
+	p.fit(0)
 	p.cache, p.writing, p.streams = new(model.Cache), 0, 0
 }
 

@@ -48,14 +48,18 @@ func ids(seed uint64, count int) string {
 	return `{"prompt":[` + text.String()[1:] + `]}`
 }
 
-// send has the engine count some hits for the request. It is turned down if those are negative.
-func (s *sender) send(seed uint64, tokens, hits int) *record.Reuse {
+func (s *sender) request(seed uint64, tokens int) (*Request, Facts) {
 	reader := prompt.NewReader(promptKey, s.budget)
 	_, _ = reader.Write([]byte(ids(seed, tokens)))
 	given, _ := reader.End()
 	r := &Request{ID: fmt.Sprint(s.now)}
 	r.Give(given)
-	f := Facts{Forwarded: s.now + 1, Headers: Forever, Chunk: Forever, Token: Forever, End: Forever, Prompt: -1, Cached: -1}
+	return r, Facts{Forwarded: s.now + 1, Headers: Forever, Chunk: Forever, Token: Forever, End: Forever, Prompt: -1, Cached: -1}
+}
+
+// send has the engine count some hits for the request. It is turned down if those are negative.
+func (s *sender) send(seed uint64, tokens, hits int) *record.Reuse {
+	r, f := s.request(seed, tokens)
 	s.Tell(r, f)
 	s.Advance(s.now+ms(40), Everything)
 	f.End, f.Rejected, f.Accepted = s.now+ms(100), hits < 0, hits >= 0
@@ -149,5 +153,33 @@ func TestThePictureKeepsToItsShareOfTheBudgetAndYieldsIt(t *testing.T) {
 	s.budget.Add(budget.Least)
 	if s.fetch(0, 0); s.picture.memory.Bytes() != 0 {
 		t.Errorf("with a full budget it holds %d bytes", s.picture.memory.Bytes())
+	}
+}
+
+func TestAStreamThatLeavesTheQueueEvictsNothing(t *testing.T) {
+	s := newSender(budget.Default, 5000)
+	s.send(1, 3000, 0)
+	r, f := s.request(2, 4500)
+	f.Stream, f.Accepted, f.Headers = true, true, f.Forwarded
+	s.Tell(r, f)
+	s.fetch(0, 0)
+	f.End, f.Left = s.now, true
+	s.Tell(r, f)
+	s.fetch(0, 0)
+	first, _ := s.request(1, 3000)
+	if found := s.picture.peek(first.pictured.prompt); found.cached != found.seen || found.seen.Empty() {
+		t.Errorf("the one before: %+v", found)
+	}
+	wantReuse(t, "its retry", s.send(2, 4500, 0), record.Reuse{New: 4500})
+}
+
+func TestManyTinyPromptsLeaveRoomForTheNextInASmallBudget(t *testing.T) {
+	s := newSender(budget.Least, 2_000_000)
+	for seed := range uint64(10_000) {
+		s.send(seed+2, 40, 0)
+	}
+	s.send(1, 3000, 0)
+	if reuse := s.send(1, 3000, 2992); reuse.Repeats == nil || s.picture.bytes() > s.budget.PromptBytes() {
+		t.Errorf("%+v, in %d bytes", reuse, s.picture.bytes())
 	}
 }

@@ -15,13 +15,12 @@ type Block struct {
 	Weight float64
 }
 
-// mostSpans bounds a Cache's memory, whatever its size. A cache of ten million tokens has fewer unless prompts are tiny.
-const mostSpans = 1 << 15
-
 // Cache is one engine's KV cache, as vLLM keeps it. What a running request holds takes room once, however many share
 // it. What none holds stays until its room is needed, and then leaves in the order of its release, tail first.
 type Cache struct {
 	Tokens int // its size; 0 is no limit
+	// Doubtful is how many of the held tokens may never be computed. What they push out is no hit, but comes back if they are dropped.
+	Doubtful int
 
 	stretches  map[uint64]*stretch
 	idle       list.List // of spans, the next to leave first
@@ -43,6 +42,11 @@ type span struct {
 	length int
 }
 
+// lengthOf is how much of it must leave to free some tokens, or all of it.
+func (s *span) lengthOf(tokens float64) int {
+	return max(1, int(min(tokens/s.of.weight, float64(s.length))))
+}
+
 func (s *stretch) heldLength() int {
 	if s == nil || len(s.holds) == 0 {
 		return 0
@@ -52,16 +56,32 @@ func (s *stretch) heldLength() int {
 
 // Hits returns the length of a path's start that is cached.
 func (c *Cache) Hits(path []Block) (length int) {
+	pushedOut := c.pushedOut()
 	for _, b := range path {
 		have := 0
 		if s := c.stretches[b.Key]; s != nil {
-			have = s.length
+			have = s.length - pushedOut[s]
 		}
 		if length += min(have, b.Length); have < b.Length {
 			break
 		}
 	}
 	return length
+}
+
+// pushedOut returns the length of each stretch that is there only because some tokens are doubtful.
+func (c *Cache) pushedOut() map[*stretch]int {
+	over := c.used - float64(c.Tokens)
+	if c.Tokens == 0 || over < 0.5 {
+		return nil
+	}
+	lengths := map[*stretch]int{}
+	for e := c.idle.Front(); e != nil && over >= 0.5; e = e.Next() {
+		part := e.Value.(*span)
+		lengths[part.of] += part.lengthOf(over)
+		over -= part.of.weight * float64(part.length)
+	}
+	return lengths
 }
 
 // Held is the tokens that running requests hold.
@@ -129,18 +149,22 @@ func (c *Cache) Drop(key uint64) {
 	}
 }
 
+// Forget takes out what was released longest ago, until the Cache's own memory is within some bytes.
+func (c *Cache) Forget(bytes int) {
+	for c.idle.Len() > 0 && c.Bytes() > bytes {
+		oldest := c.idle.Front().Value.(*span)
+		c.cutTail(oldest.of, oldest.length)
+	}
+}
+
 func (c *Cache) evict() {
-	for c.idle.Len() > 0 {
-		over := c.used - float64(c.Tokens)
-		if c.idle.Len() <= mostSpans && (c.Tokens == 0 || over < 0.5) {
+	for c.idle.Len() > 0 && c.Tokens > 0 {
+		over := c.used - float64(c.Tokens+c.Doubtful)
+		if over < 0.5 {
 			return
 		}
 		oldest := c.idle.Front().Value.(*span)
-		if c.idle.Len() > mostSpans {
-			c.cutTail(oldest.of, oldest.length)
-		} else {
-			c.cutTail(oldest.of, max(1, int(min(over/oldest.of.weight, float64(oldest.length)))))
-		}
+		c.cutTail(oldest.of, oldest.lengthOf(over))
 	}
 }
 

@@ -80,14 +80,28 @@ func TestTheCacheAgreesWithOneOfSingleTokens(t *testing.T) {
 	}
 }
 
-func TestACacheWithoutALimitIsStillBounded(t *testing.T) {
+func TestACacheForgetsTheOldestToBoundItsMemory(t *testing.T) {
 	c := new(Cache)
-	for key := range uint64(2 * mostSpans) {
+	for key := range uint64(100) {
 		c.Hold([]Block{{Key: key, Length: 1}})
 		c.Release([]Block{{Key: key, Length: 1}})
 	}
-	if len(c.stretches) != mostSpans {
+	if c.Forget(c.Bytes() / 2); c.Hits([]Block{{Key: 49, Length: 1}}) != 0 || c.Hits([]Block{{Key: 50, Length: 1}}) != 1 {
 		t.Error(len(c.stretches))
+	}
+}
+
+func TestWhatDoubtfulTokensPushOutIsNoHitUntilTheyAreDropped(t *testing.T) {
+	c, old, queued := &Cache{Tokens: 100}, []Block{{Key: 1, Length: 80}}, []Block{{Key: 2, Length: 50}}
+	c.Hold(old)
+	c.Release(old)
+	c.Doubtful = 50
+	c.Hold(queued)
+	during := c.Hits(old)
+	c.Release(queued)
+	c.Drop(2)
+	if after := c.Hits(old); during != 50 || after != 80 {
+		t.Error(during, after)
 	}
 }
 

@@ -198,5 +198,9 @@ func (s *Scheduler) free(q *Sequence) {
 	s.cache.Hold(own)
 	s.cache.Release(own)
 	s.cache.Release(q.path)
+	s.cache.Forget(cacheBytes)
 	q.reserved = 0
 }
+
+// cacheBytes bounds the memory of a simulated cache. One of ten million tokens takes less unless prompts are tiny.
+const cacheBytes = 10 << 20

@@ -43,6 +43,7 @@ func BenchmarkReader(b *testing.B) {
 		"turns":   chat(turns...),
 		"image":   chat(object{"role": "user", "content": []object{image(strings.Repeat("QUJD", size/4))}}),
 		"ids":     object{"prompt": ids},
+		"json":    chat(message("tool", strings.Repeat(`{"id":17,"name":"a file","open":true},`, size/46))),
 		"escapes": json.RawMessage(`{"prompt":"` + escaped.String() + `"}`),
 	} {
 		text, _ := json.Marshal(body)

@@ -21,11 +21,11 @@ type Change struct {
 	Like string // the earlier one's name
 	Size Size   // of what it repeats, beyond the longest start that it shares with any
 
-	length int
+	length, pieces int
 }
 
 func (c *Change) add(p *Piece) {
-	c.length += p.Length()
+	c.length, c.pieces = c.length+p.Length(), c.pieces+1
 	c.Size.addPiece(p)
 }
 
@@ -92,6 +92,10 @@ func (p *Prompt) compare(found Match, earlier *Strand, held map[uint64]int, numb
 	for parting < min(len(hashes), found.Pieces) && hashes[parting] == p.Pieces[parting].hash {
 		parting++
 	}
+	// Many templates leave out earlier turns' reasoning, and then the two do not differ there.
+	if parting < len(hashes) && (hashes[parting]|p.Pieces[parting].hash)&reasoningBit != 0 {
+		return nil
+	}
 	for _, hash := range budget.Paced(hashes[parting:]) {
 		if _, has := held[hash]; has {
 			held[hash] = number
@@ -117,9 +121,37 @@ func (p *Prompt) compare(found Match, earlier *Strand, held map[uint64]int, numb
 			best, bestBalance = soFar, balance
 		}
 	}
-	if best.length < leastChange {
+	rest := p.Pieces[parting:]
+	repeats := func(piece Piece) bool { return held[piece.hash] == number && piece.kind != opening }
+	if best.length < leastChange || (balance < 0 && best.pieces < passedOver(hashes[parting:], rest, repeats)) || isAnotherTask(rest, repeats) {
 		return nil
 	}
 	best.Place, best.Like = p.placeOf(parting), earlier.Owner
 	return &best
+}
+
+// passedOver counts an earlier prompt's pieces before those that are repeated. A prompt that repeats less than it skips,
+// and is mostly new, is the next of some chunks that overlap.
+func passedOver(earlier []uint64, rest []Piece, repeats func(Piece) bool) int {
+	first := slices.IndexFunc(rest, func(piece Piece) bool { return repeats(piece) && piece.Length() >= leastTelling })
+	if first < 0 {
+		return 0
+	}
+	return slices.Index(earlier, rest[first].hash)
+}
+
+// isAnotherTask reports whether some pieces begin with a user's new words, and have an assistant's new answers to them.
+// What they repeat is then what tools gave both conversations, such as one file.
+func isAnotherTask(rest []Piece, repeats func(Piece) bool) bool {
+	end := slices.IndexFunc(rest, func(piece Piece) bool { return !piece.samePart(&rest[0]) })
+	if rest[0].role != userRole || end < 0 || rest[end].role != assistantRole || slices.ContainsFunc(rest[:end], repeats) {
+		return false
+	}
+	answered := 0
+	for _, piece := range budget.Paced(rest) {
+		if piece.role == assistantRole && piece.Length() >= leastTelling && repeats(piece) {
+			answered += piece.Length()
+		}
+	}
+	return answered < leastChange/4
 }

@@ -112,7 +112,9 @@ func (c *cutter) cut(least int) {
 }
 
 func (c *cutter) add(text []byte) {
-	c.next.hash = c.secret.hash(text) + uint64(c.next.kind)
+	if c.next.hash = (c.secret.hash(text) + uint64(c.next.kind)) &^ reasoningBit; c.next.kind == reasoning {
+		c.next.hash |= reasoningBit
+	}
 	if len(c.pieces) == cap(c.pieces) {
 		c.pieces = slices.Grow(c.pieces, max(8, len(c.pieces))) // append would copy them five times over
 	}

@@ -12,7 +12,7 @@ const (
 	asRole
 	asJSON    // a template writes it out as it is, so the order of its keys counts
 	asMedia   // an address or some data, or an object that has one
-	asUnshown // it says that the engine makes the prompt up: from a stored response, or of a query and each document
+	asUnshown // it says that the engine makes the prompt up: from a stored response, of a query and each document, or by cutting it
 )
 
 // field is a key that a template renders. The order of a table's fields is that in which it does.
@@ -28,6 +28,7 @@ var sections = []field{
 	{key: "model", treatment: asContent},
 	{key: "lora_path", treatment: asContent},
 	{key: "cache_salt", treatment: asContent},
+	{key: "chat_template", treatment: asContent},
 	{key: "tools", treatment: asContent},
 	{key: "system", treatment: asContent},
 	{key: "instructions", treatment: asContent},
@@ -43,9 +44,10 @@ var sections = []field{
 	{key: "previous_response_id", treatment: asUnshown},
 	{key: "conversation", treatment: asUnshown},
 	{key: "query", treatment: asUnshown},
+	{key: "truncate_prompt_tokens", treatment: asUnshown},
 }
 
-const toolsSection, messagesSection = 3, 7
+const toolsSection, messagesSection = 4, 8
 
 // fields are the keys of a message, of a part of one, and of a tool. Any other, such as an id or cache_control, makes no tokens.
 var fields = []field{
@@ -65,6 +67,7 @@ var fields = []field{
 	{key: "image_embeds", treatment: asMedia, kind: media},
 	{key: "file_data", treatment: asMedia, kind: media},
 	{key: "source", treatment: asMedia, kind: media},
+	{key: "uuid", treatment: asContent},
 	{key: "content", treatment: asContent},
 	{key: "text", treatment: asContent},
 	{key: "output", treatment: asContent, role: toolRole},
@@ -75,6 +78,10 @@ var fields = []field{
 }
 
 // mediaFields are the keys of an object that stands for an image or a sound.
-var mediaFields = []field{{key: "url", treatment: asMedia, kind: media}, {key: "data", treatment: asMedia, kind: media}}
+var mediaFields = []field{
+	{key: "url", treatment: asMedia, kind: media},
+	{key: "data", treatment: asMedia, kind: media},
+	{key: "image_embeds", treatment: asMedia, kind: media},
+}
 
 var tables = map[treatment][]field{asBody: sections, asContent: fields, asMedia: mediaFields}

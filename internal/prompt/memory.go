@@ -27,6 +27,7 @@ type Strand struct {
 	scope  uint64
 	hashes []uint64
 	use    *list.Element
+	uses   int
 }
 
 // fork is where a strand begins: after some pieces of its parent, or of none, with a piece of its own.
@@ -103,6 +104,7 @@ func (m *Memory) Add(p *Prompt, found Match, name string) []Stretch {
 		path = append(path, Stretch{s, len(rest)})
 	}
 	for _, s := range slices.Backward(path) {
+		s.uses++
 		m.byUse.MoveToBack(s.use)
 	}
 	return path
@@ -124,18 +126,34 @@ func (s *Strand) bytes() int {
 // Bytes is the memory that it takes.
 func (m *Memory) Bytes() int { return m.bytes }
 
-// Fit forgets the prompts that were used longest ago, until the rest take no more than some bytes.
-func (m *Memory) Fit(bytes int) {
-	for m.bytes > max(0, bytes) {
-		budget.Pause()
-		s := m.byUse.Remove(m.byUse.Front()).(*Strand)
-		for i, hash := range s.hashes {
-			if sampled(i, hash) && m.anywhere[s.scope^hash] == s {
-				delete(m.anywhere, s.scope^hash)
-			}
-		}
-		delete(m.branches, s.fork)
-		m.bytes -= s.bytes()
-		s.hashes, s.fork = nil, fork{} // a request that is running still has the strand
+// ForgetOldest forgets the strand that was used longest ago, and returns it, or nil if there is none.
+func (m *Memory) ForgetOldest() *Strand {
+	if m.byUse.Len() == 0 {
+		return nil
 	}
+	s := m.byUse.Front().Value.(*Strand)
+	m.forget(s)
+	return s
+}
+
+// TakeBack forgets a strand that one prompt has added, and reports whether it did. It does not if another has gone through it.
+func (m *Memory) TakeBack(s *Strand) bool {
+	alone := s.uses == 1 && s.hashes != nil
+	if alone {
+		m.forget(s)
+	}
+	return alone
+}
+
+func (m *Memory) forget(s *Strand) {
+	budget.Pause()
+	for i, hash := range s.hashes {
+		if sampled(i, hash) && m.anywhere[s.scope^hash] == s {
+			delete(m.anywhere, s.scope^hash)
+		}
+	}
+	delete(m.branches, s.fork)
+	m.byUse.Remove(s.use)
+	m.bytes -= s.bytes()
+	s.hashes, s.fork = nil, fork{} // a request that is running still has the strand
 }

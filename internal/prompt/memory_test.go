@@ -31,6 +31,12 @@ func (c *conversation) send(body object) (int, *Change) {
 	return Length(p.Pieces[:found.Pieces]), change
 }
 
+func (c *conversation) fit(bytes int) {
+	for c.Bytes() > bytes {
+		c.ForgetOldest()
+	}
+}
+
 func (c *conversation) wantChange(body object, part string, at, repeated int, like string) {
 	c.Helper()
 	_, change := c.send(body)
@@ -124,12 +130,48 @@ func TestTheMemoryForgetsWhatWasUsedLongestAgo(t *testing.T) {
 	c.send(chat(system, first))
 	for range 100 {
 		c.send(chat(system, message("user", c.text(3000))))
-		c.Fit(20_000)
+		c.fit(20_000)
 	}
 	if matched, _ := c.send(chat(system, first)); matched < 3000 || matched > 3100 {
 		t.Errorf("%d bytes matched", matched)
 	}
-	if c.Fit(0); len(c.branches)+len(c.anywhere)+c.Bytes() != 0 {
+	if c.fit(0); len(c.branches)+len(c.anywhere)+c.Bytes() != 0 {
 		t.Errorf("%d branches, %d pieces and %d bytes are left", len(c.branches), len(c.anywhere), c.Bytes())
+	}
+}
+
+func TestTextThatRepeatsThoughNobodyChangedItIsNoChange(t *testing.T) {
+	c := &conversation{T: t}
+	system, book, file := message("system", c.text(1000)), c.text(30_000), c.text(5000)
+	call := object{"role": "assistant", "tool_calls": []object{{"function": object{"name": "read", "arguments": `{"path":"docs/guides/a-long-name.md"}`}}}}
+	for i := range 8 {
+		question, answer, next := message("user", c.text(900)), c.text(3000), message("user", c.text(100))
+		c.send(chat(system, question, object{"role": "assistant", "reasoning_content": c.text(900), "content": answer}, next))
+		for what, body := range map[string]object{
+			"chunks that overlap":      chat(system, message("user", book[i*2400:][:3600])),
+			"tasks that read one file": chat(system, message("user", c.text(150)), call, message("tool", file)),
+			"reasoning that is gone":   chat(system, question, message("assistant", answer), next),
+		} {
+			if _, change := c.send(body); change != nil {
+				t.Errorf("%s: %+v", what, change)
+			}
+		}
+	}
+}
+
+func TestAChangeIsFoundBeforeMuchNewTextAndAtTheEndOfATask(t *testing.T) {
+	c := &conversation{T: t}
+	system, task, answer := c.text(3000), c.text(600), message("assistant", c.text(4000))
+	c.send(chat(message("system", "Monday. "+system), message("user", c.text(20_000))))
+	c.wantChange(chat(message("system", "Tuesday. "+system), message("user", c.text(20_000))), "messages[0]", 0, 3000, "1")
+	c.send(chat(message("user", task+" It is Monday."), answer))
+	c.wantChange(chat(message("user", task+" It is Tuesday."), answer), "messages[0]", 600, 4000, "3")
+}
+
+func TestATruncatedPromptIsNotShownByItsBody(t *testing.T) {
+	for limit, partial := range map[any]bool{nil: false, 200: true} {
+		if p := read(t, object{"prompt": "a text", "truncate_prompt_tokens": limit}); p.Size.Partial() != partial {
+			t.Errorf("with %v: %+v", limit, p)
+		}
 	}
 }

@@ -56,7 +56,10 @@ const (
 // roles are those that a record may name. Any other is a user's text, and is stored as the first.
 var roles = [...]string{"", "assistant", "tool", "user", "system", "developer"}
 
-const assistantRole, toolRole = 1, 2
+const assistantRole, toolRole, userRole = 1, 2, 3
+
+// reasoningBit is set in the hash of a piece of reasoning, and in no other.
+const reasoningBit = 1 << 63
 
 // mediaLength stands for the length of an image or a sound, as about that of a text with as many tokens.
 const mediaLength = 2000

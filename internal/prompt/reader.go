@@ -274,8 +274,10 @@ func (r *Reader) string(part []byte, last bool) {
 }
 
 func (r *Reader) scalar(part []byte, last bool) {
-	r.beginPart(last)
+	first := r.beginPart(last)
 	switch f := r.top(); {
+	case f.value.treatment == asUnshown:
+		r.unshown = r.unshown || (first && len(part) > 0 && part[0] != 'n')
 	case f.own.treatment == asJSON:
 		r.cutter.write(part)
 	case f.list && f.own.treatment == asContent:

@@ -33,6 +33,9 @@ var (
 var unsteady = regexp.MustCompile(`\.(client_blocked_ms|client_rtt_ms|proxy_delay_ms|stall\.cause)\b|step_clock_requests_total result=|` +
 	`(requests/mine|\.labels\.\w+\.chat)\b.*(step_wait|first_step|gap_ms|step_clock)`)
 
+// withdrawn is what is no longer offered on purpose. CHANGELOG.md has the upgrade step for each.
+var withdrawn = []string{"json /_ttft/requests/{id} .tokens.prompt_estimate number"}
+
 func TestAllThatTheReleaseOfferedIsStillOffered(t *testing.T) {
 	if *write && *binary == "" {
 		t.Fatal("-write needs the release's -binary")
@@ -61,7 +64,7 @@ func TestAllThatTheReleaseOfferedIsStillOffered(t *testing.T) {
 		check(t, os.WriteFile(offeredFile, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
 	}
 	for _, line := range readLines(t, offeredFile) {
-		if !offered[line] {
+		if !offered[line] && !slices.Contains(withdrawn, line) {
 			t.Errorf("no longer offered: %s", line)
 		}
 	}
