@@ -27,9 +27,11 @@ func (w warming) coldShare(r *store.Row) float64 {
 // findWarming finds where the hit rate rose most. It reports that if it is beyond chance, and prompts
 // of the same size got quicker. Otherwise the traffic changed, and not the cache.
 func (d *data) findWarming() (w warming) {
+	const most = 100_000 // a cache is warm long before
 	var rows store.Rows
 	var rates []float64
-	for _, r := range d.Unbroken(d.All).Each() { // the slow requests from before would look like a cold cache
+	all := d.Unbroken(d.All) // the slow requests from before would look like a cold cache
+	for _, r := range all[:min(len(all), most)].Each() {
 		if rate := d.HitRate(r); rate.Known() && r.TTFT.Known() {
 			if fates := d.Fates(r); r.HasReuse { // a prompt that is mended, or no longer evicted, is no cache warming
 				rate += stats.Value((fates[record.Changed] + fates[record.Evicted]) / max(1, fates.Sum()))

@@ -54,8 +54,11 @@ func firstTokenOrEnd(r *store.Row) float64 { return r.Start + r.TTFT.Or(r.Durati
 
 // incidents returns those in which most time was lost, the worst first.
 func (g *diagnosis) incidents() []Incident {
-	selected := slices.Clone(g.WithRunning())
-	selected.Sort()
+	selected := g.Rows
+	if len(g.Running) > 0 {
+		selected = slices.Concat(g.Rows, g.Running)
+		selected.Sort()
+	}
 	var stretches []store.Rows
 	for server, rows := range g.ByServer(selected) {
 		stretches = append(stretches, g.slowStretches(g.norms[server], rows)...)

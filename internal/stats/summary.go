@@ -42,6 +42,9 @@ func (t *Times) Add(ms Value) {
 	}
 }
 
+// Grow makes room for some more times.
+func (t *Times) Grow(count int) { t.exact = slices.Grow(t.exact, count) }
+
 // Merge takes all of another.
 func (t *Times) Merge(o *Times) {
 	t.exact = append(t.exact, o.exact...)

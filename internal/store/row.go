@@ -166,6 +166,7 @@ func (rows Rows) Each() iter.Seq2[int, *Row] { return budget.Paced(rows) }
 // Quantile is NaN if no request has the figure.
 func (rows Rows) Quantile(q float64, of func(*Row) stats.Value) float64 {
 	var times stats.Times
+	times.Grow(len(rows))
 	for _, r := range rows.Each() {
 		times.Add(of(r))
 	}
