@@ -67,6 +67,8 @@ func (s *Server) parseRequest(p *headParser) (request, *failure) {
 	r.endpoint, r.inference = timing.Classify(h.IsPost(), r.upgrade, p.path())
 	if r.inference {
 		r.sender = s.sender(p)
+	} else {
+		r.sender.Call = timing.CallOf(h.IsPost(), p.path())
 	}
 
 	for _, f := range p.fields {

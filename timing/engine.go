@@ -22,6 +22,7 @@ type Snapshot struct {
 	Steps, PrefixQueries, PrefixHits, Preemptions, PromptTokens, OutputTokens float64
 	Running, Waiting, KVUsage                                                 float64
 
+	SmallKV                       bool    // the cache is of fp8
 	KVTokens, BlockTokens         int     // the size of one engine's KV cache and of its blocks, or 0
 	NoPrefixCache                 bool    // it says that it keeps none
 	Deferred                      float64 // of Waiting, those that wait for a KV transfer or an adapter, not for room
@@ -36,7 +37,7 @@ func (s *Snapshot) restartedSince(old *Snapshot) bool {
 func (s *Snapshot) describe(r *record.Engine) {
 	r.Engines, r.Models, r.Version = s.Engines, s.Models, s.Version
 	r.Running, r.Waiting, r.KVUsage = amount(s.Running), amount(s.Waiting), amount(s.KVUsage)
-	r.Deferred, r.KVTokens = positive(s.Deferred), s.KVTokens
+	r.Deferred, r.KVTokens, r.SmallKV = positive(s.Deferred), s.KVTokens, s.SmallKV
 	if s.Started > 0 && s.Started < 1e11 {
 		r.Started = new(time.UnixMilli(int64(s.Started * 1e3)).UTC())
 	}

@@ -42,6 +42,9 @@ type Options struct {
 // It only connects its parts. Each has a lock of its own, and a Stopwatch's is taken before any of
 // theirs. A token pays only for noting its tick, and the ledger is written only by Expire and Flush.
 type Meter struct {
+	models atomic.Pointer[[]string] // that the engine's metrics name
+	events eventList
+
 	sink      record.Sink
 	epoch     time.Time
 	wall      *wallClock
@@ -132,6 +135,10 @@ func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	if gaps := m.takeGaps(); r.Interval != nil {
 		r.EdgeITL = gaps
 	}
+	if len(r.Models) > 0 {
+		m.models.Store(new(r.Models))
+	}
+	r.Events = m.events.take()
 	m.ledger.Fetched(countsOf(m.joins.began(), r, s, d))
 	if d.Ledger {
 		m.checkClock(r, d)

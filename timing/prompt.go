@@ -1,6 +1,12 @@
 package timing
 
-import "ttftproxy/internal/prompt"
+import (
+	"cmp"
+	"slices"
+
+	"ttftproxy/internal/prompt"
+	"ttftproxy/internal/record"
+)
 
 // ReadsPrompt reports whether ReadPrompt does anything.
 func (r *Exchange) ReadsPrompt() bool { return r.Watch.meter.promptKey != nil }
@@ -27,6 +33,9 @@ func (r *Exchange) EndPrompt() {
 	w := r.Watch
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if given.Asked != (record.Asked{}) {
+		w.asked = new(given.Asked)
+	}
 	w.entry.Give(given)
 	w.tell()
 }
@@ -44,4 +53,21 @@ func (r *Exchange) closePrompt() (given *prompt.Prompt) {
 		given, _ = reader.End() // such a body passes like any other
 	}
 	return given
+}
+
+// allAsked adds to what the body asked for what the headers and the reply show. It is nil if there is nothing.
+func (w *Stopwatch) allAsked() *record.Asked {
+	priority, adapter := w.sender.Priority, w.meter.isAdapter(w.reply.Model)
+	if priority == 0 && !adapter {
+		return w.asked
+	}
+	asked := *cmp.Or(w.asked, &record.Asked{})
+	asked.Priority, asked.Adapter = cmp.Or(priority, asked.Priority), adapter
+	return &asked
+}
+
+// isAdapter reports whether a reply names a model that the engine's metrics do not.
+func (m *Meter) isAdapter(model string) bool {
+	models := m.models.Load()
+	return model != "" && models != nil && len(*models) > 0 && !slices.Contains(*models, model)
 }

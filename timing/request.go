@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"slices"
+	"strconv"
 	"unicode/utf8"
 
 	"ttftproxy/internal/record"
@@ -60,6 +61,9 @@ const maxRequestID, maxTraceState = 128, 512
 func SenderOf(header func(name string) []byte) record.Sender {
 	traceparent := header("traceparent")
 	s := record.Sender{RequestID: record.Text(header("x-request-id"), maxRequestID), TraceID: record.TraceID(traceparent)}
+	if priority := header("x-vllm-priority"); len(priority) > 0 {
+		s.Priority, _ = strconv.Atoi(string(priority)) // the engine ignores any other
+	}
 	if s.TraceID != "" {
 		s.Parent = parent(traceparent, header("tracestate"))
 	}

@@ -22,6 +22,7 @@ func (w *Stopwatch) Finish(e Ending) *record.Request {
 	}
 	final := w.finalRecord()
 	m.sink.Ended(final)
+	m.events.note(w.sender.Call, final)
 	if w.id != "" {
 		w.announced.Store(final)
 		m.joinSpans(w, final, now)

@@ -43,6 +43,7 @@ type Stopwatch struct {
 	reasoned                       bool  // reasoning was streamed
 	lost                           int32 // events that could not be read
 	blocked, rtt                   time.Duration
+	asked                          *record.Asked // by its body
 
 	id, endpoint string
 	status       int

@@ -94,7 +94,7 @@ func (g *diagnosis) flagFor(c cause) string {
 	switch t := &g.causes[c]; {
 	case c == prefillStalls && t.shortPrompts <= t.total()/2:
 		return plan.LongPrefill
-	case c == queueing && !(g.deferredShare() > 0.5) && !g.matters(slowDecode) && !g.matters(kvPressure):
+	case c == queueing && !g.matters(slowDecode) && !g.matters(kvPressure):
 		return plan.MaxSequences
 	case c == cacheEvicted:
 		return plan.KVTokens
@@ -108,12 +108,16 @@ func (g *diagnosis) advise(c cause) string {
 	switch {
 	case c == prefillStalls && g.flagFor(c) != plan.LongPrefill:
 		return "Add a replica: the prompts are short, and too many at once."
-	case c == queueing && g.deferredShare() > 0.5:
-		return g.dialect.Advice.DeferredWaits
+	case (c == kvPressure || c == cacheEvicted) && slices.ContainsFunc(g.SelectedServers(), func(s *store.Server) bool { return s.SmallKV }):
+		return cmp.Or(g.dialect.Advice.MoreSmallKV, "Give the KV cache more room.")
+	case c == unexplained:
+		return g.adviseUnexplained()
+	case c == apiServer && g.causes[c].later > 0:
+		return "Look at what the API server did at those times, such as cutting a huge prompt into tokens or decoding media, and at whether its CPU is throttled."
 	case c == queueing && g.flagFor(c) != plan.MaxSequences:
 		return "Add a replica: this one has no room for more sequences."
 	case c == slowDecode && (g.matters(queueing) || g.matters(kvPressure)):
-		return "Add a replica: smaller steps would lengthen the queue." + orAcceptPace
+		return "Add a replica: smaller steps would lengthen the queue."
 	case c == withheldOutput && g.reasoningWasHidden():
 		return g.dialect.Advice.HiddenReasoning
 	case c == failures && 2*g.failed[record.ClientGone] > g.causes[c].requests:
@@ -122,26 +126,28 @@ func (g *diagnosis) advise(c cause) string {
 	return usualAdvice(g.dialect)[c]
 }
 
-const orAcceptPace = " If this pace is fine for you, say so with --slo tpot=."
-
 func usualAdvice(d *engine.Dialect) [causeCount]string {
 	return [causeCount]string{
-		coldPrefixCache: "Send the common prefixes once before taking traffic. In a benchmark, give each run its own --seed, or the second only measures the cache.",
-		coldStart:       "Send a warm-up request before the replica is marked ready.",
-		longPrompts:     "Put what prompts share at their start, so that the prefix cache serves it.",
-		prefillStalls:   d.Advice.SplitLongPrompts,
-		queueing:        d.Advice.MoreSequences,
-		kvPressure:      d.Advice.MoreKV,
-		slowDecode:      d.Advice.FewerSequences + orAcceptPace,
-		apiServer:       d.Advice.MoreAPIServers,
-		withheldOutput:  "Send tools only in the requests that need them: the tool parser holds a call until it has read the name.",
-		slowClients:     "Look at those clients and what lies between: their records say how long each blocked, and its round trip.",
-		proxyOverload:   "Give the proxy more CPU, and remove any CPU limit that throttles it.",
-		failures:        "Look up their status in the records, and their time in " + d.Name + "'s log.",
-		adapterLoad:     d.Advice.LoadAdapters,
-		lowThroughput:   "Look for traffic that goes around the proxy, much longer contexts, another process on the GPU, or a GPU or CPU that is throttled.",
-		prefixChanged:   moveToTheEnd,
-		cacheEvicted:    cmp.Or(d.Advice.MoreKV, "Give the KV cache more room."),
-		stuck:           "Look at " + d.Name + "'s log, and at whether its counters still move. If they do not, restart it.",
+		coldPrefixCache:  "Send the common prefixes once before taking traffic. In a benchmark, give each run its own --seed, or the second only measures the cache.",
+		coldStart:        "Send a warm-up request before the replica is marked ready.",
+		longPrompts:      "Put what prompts share at their start, so that the prefix cache serves it.",
+		prefillStalls:    d.Advice.SplitLongPrompts,
+		queueing:         d.Advice.MoreSequences,
+		kvPressure:       d.Advice.MoreKV,
+		slowDecode:       d.Advice.FewerSequences,
+		apiServer:        d.Advice.MoreAPIServers,
+		withheldOutput:   "Send tools only in the requests that need them: the tool parser holds a call until it has read the name.",
+		slowClients:      "Look at those clients and what lies between: their records say how long each blocked, and its round trip.",
+		proxyOverload:    "Give the proxy more CPU, and remove any CPU limit that throttles it.",
+		failures:         "Look up their status in the records, and their time in " + d.Name + "'s log.",
+		adapterLoad:      d.Advice.LoadAdapters,
+		lowThroughput:    "Look for another process on the GPU, or a GPU or CPU that is throttled.",
+		structuredOutput: "Use few schemas and keep them the same, since each new one is compiled, and send each once before taking traffic.",
+		kvTransfer:       "Look at the link between the prefill and the decode engines, and at the KV connector's own metrics.",
+		heavyRequests:    "Give those requests a replica of their own, or limit what they may ask for.",
+		buffering:        "Turn off buffering and compression of replies in whatever lies between the proxy and the engine, as with nginx's proxy_buffering off.",
+		prefixChanged:    moveToTheEnd,
+		cacheEvicted:     cmp.Or(d.Advice.MoreKV, "Give the KV cache more room."),
+		stuck:            "Look at " + d.Name + "'s log, and at whether its counters still move. If they do not, restart it.",
 	}
 }

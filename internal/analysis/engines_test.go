@@ -37,7 +37,7 @@ func TestAnOverloadIsToldInEachEnginesOwnTermsOrNotAtAll(t *testing.T) {
 	}{
 		{"llama.cpp", record.Phases{Queue: new(4900.0), Prefill: new(100.0)}, "queueing", "Raise --parallel"},
 		{"sglang", record.Phases{Engine: new(5000.0)}, "queueing", "Raise --max-running-requests"},
-		{"sglang", record.Phases{Engine: new(5000.0), StepWait: new(0.0)}, "", "SGLang"},
+		{"sglang", record.Phases{Engine: new(5000.0), StepWait: new(0.0)}, "queueing", "SGLang"},
 		{"other", record.Phases{Engine: new(5000.0)}, "", "it is not vLLM, llama.cpp or SGLang"},
 		{"from a later release", record.Phases{Frontend: new(5000.0)}, "", "engine.kind"},
 		{"unknown", record.Phases{Frontend: new(5000.0)}, "", "the engine's metrics"},

@@ -24,6 +24,8 @@ type Explanation struct {
 	MoreVictims bool `json:"more_victims,omitempty"`
 	// AdapterLoad is the part of its unexplained time in which an adapter was being loaded.
 	AdapterLoad float64 `json:"adapter_load_ms,omitempty"`
+	// Lost is its TTFT beyond what is healthy, by the causes that findings have.
+	Lost map[string]float64 `json:"lost_ms,omitempty"`
 	// AlsoMatching are the timing ids of earlier requests with the same id.
 	AlsoMatching []string `json:"also_matching,omitempty"`
 	Warnings     []string `json:"warnings"`
@@ -74,16 +76,21 @@ func Find(records []*record.Request, id string) (matches []*record.Request, _ er
 
 // ExplainAll describes some of a table's requests.
 func ExplainAll(t *store.Selection, records []*record.Request) (all []*Explanation) {
-	norms := sync.OnceValue(func() map[*store.Server]*norms { return newData(t).findNorms() })
+	diagnosis := sync.OnceValue(func() *diagnosis { return newDiagnosis(newData(t), Targets{}) })
 	byRow, notes := map[*store.Row]*Explanation{}, t.Notes()
 	for _, r := range records {
 		e, row := &Explanation{Request: t.Confine(r), WaitedFor: others(t, r.WaitedFor), Warnings: slices.Clip(notes)}, t.Find(r.ID)
 		if r.Stall != nil && r.Stall.WaitedFor != nil {
 			e.StalledFor = others(t, r.Stall.WaitedFor)
 		}
-		if row.Explained() && row.Causes.Unexplained > 0 {
-			loads := &norms()[t.Server(row)].adapterLoads
-			e.AdapterLoad = stats.Round(min(float64(row.Causes.Unexplained), loads.between(row.Headers(), row.Chunk())))
+		if row.TTFT.Known() {
+			e.Lost = map[string]float64{}
+			for c, ms := range diagnosis().lossOf(row).ttft {
+				if ms >= 1 {
+					e.Lost[causeNames[c]] = stats.Round(ms)
+				}
+			}
+			e.AdapterLoad = e.Lost[causeNames[adapterLoad]]
 		}
 		all, byRow[row] = append(all, e), e
 	}

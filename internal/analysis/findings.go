@@ -31,6 +31,9 @@ type Finding struct {
 	ChangedAt *record.Change `json:"changed_at,omitempty"`
 	Since     *time.Time     `json:"since,omitempty"`
 
+	// Events are the calls that changed the engine's state just before its losses grew.
+	Events []record.Event `json:"events,omitempty"`
+
 	flag   string                // that Try names, if a value for it can be simulated
 	mended func(*store.Row) bool // the requests that Try would change, if that can be simulated
 }
@@ -44,7 +47,6 @@ type diagnosis struct {
 	senders      store.Senders
 	meanPrompt   float64 // by vLLM's counters, or NaN
 	longDuration float64 // the 99th percentile, or NaN
-	longest      float64 // of any request
 
 	causes               [causeCount]tally
 	failed               map[record.Outcome]int
@@ -56,9 +58,11 @@ type tally struct {
 	blame
 	ttft, tail, later                            float64
 	requests, hiddenReasoning, guessed, inChunks int
-	prompt, frontend, pace, proxyLag             stats.Average
+	prompt, frontend, pace, target, proxyLag     stats.Average
 	longest                                      float64
 	shortPrompts                                 float64 // the part of the time that was for many short prompts
+	signs                                        [signCount]float64
+	asks                                         record.Asks // that all of the requests had
 }
 
 func (t *tally) total() float64 { return t.ttft + t.later }
@@ -73,9 +77,6 @@ func newDiagnosis(d *data, targets Targets) *diagnosis {
 	}
 	for c := range g.causes {
 		g.causes[c].blame = newBlame()
-	}
-	for _, r := range d.All {
-		g.longest = max(g.longest, r.Duration.Or(0))
 	}
 	return g
 }
@@ -95,7 +96,8 @@ func (g *diagnosis) findings(tailFrom float64) []Finding {
 		t := &g.causes[c]
 		f := Finding{
 			Cause: causeNames[c], Explained: stats.Round(t.total()), TTFTShare: stats.Round(t.ttft / max(g.ttft.Sum, 1)), Requests: t.requests,
-			CausedBy: t.causedBy(g), SufferedBy: t.victims.list(), Culprits: t.worstCulprits(g), Try: g.advise(c), flag: g.flagFor(c),
+			CausedBy: t.causedBy(g, c), SufferedBy: t.victims.list(), Culprits: t.worstCulprits(g), Try: g.advise(c), flag: g.flagFor(c),
+			Events: g.eventsBefore(t.losing),
 		}
 		if f.Summary, f.Evidence = g.describe(c); c == prefixChanged {
 			g.describeChange(&f)
@@ -126,6 +128,9 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 	}
 	g.duration.Add(r.Duration)
 	g.causes[prefillStalls].shortPrompts += l.shortPrompts
+	for s, ms := range l.signs {
+		g.causes[unexplained].signs[s] += ms
+	}
 	if l.failed {
 		g.failed[g.Kind(r).Outcome]++
 	}
@@ -138,7 +143,10 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 		}
 		t := &g.causes[c]
 		t.ttft, t.later, t.longest = t.ttft+l.ttft[c], t.later+l.later[c], max(t.longest, l.of(c))
-		t.requests++
+		if t.requests++; t.requests == 1 {
+			t.asks = r.Asks
+		}
+		t.asks &= r.Asks
 		t.add(g, c, r, max(l.of(c), 1e-3))
 		if slow {
 			t.tail += l.ttft[c]
@@ -154,7 +162,9 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 		}
 		t.prompt.Add(g.Uncached(r))
 		t.frontend.Add(r.Phases[record.Frontend])
-		t.pace.Add(r.TPOT)
+		if t.pace.Add(r.TPOT); c == slowDecode {
+			t.target.Add(stats.Value(g.targets.of(g.Table, r).pace()))
+		}
 		t.proxyLag.Add(r.ProxyDelay)
 	}
 }

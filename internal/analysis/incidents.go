@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -27,14 +28,15 @@ type Incident struct {
 	From     time.Time `json:"from"`
 	To       time.Time `json:"to"`
 	Instance string    `json:"instance,omitempty"`
-	// Cause is that of a finding, or "unknown".
-	Cause      string        `json:"cause"`
-	CausedBy   []Party       `json:"caused_by"`
-	Culprits   []Culprit     `json:"culprits,omitempty"`
-	Victims    int           `json:"victims"`
-	SufferedBy []Party       `json:"suffered_by"`
-	TTFT       stats.Summary `json:"ttft_ms"` // of the victims; so far, for those that are stuck
-	Usual      float64       `json:"usual_ttft_ms"`
+	// Cause is that of a finding.
+	Cause      string         `json:"cause"`
+	CausedBy   []Party        `json:"caused_by"`
+	Culprits   []Culprit      `json:"culprits,omitempty"`
+	Victims    int            `json:"victims"`
+	SufferedBy []Party        `json:"suffered_by"`
+	TTFT       stats.Summary  `json:"ttft_ms"` // of the victims; so far, for those that are stuck
+	Usual      float64        `json:"usual_ttft_ms"`
+	Events     []record.Event `json:"events,omitempty"`
 }
 
 // waited is a stream's TTFT without its own prompt, which is long by its own choice. For one that is
@@ -79,8 +81,7 @@ func (g *diagnosis) incidents() []Incident {
 
 // slowStretches returns the victims of each incident among one server's selected requests.
 func (g *diagnosis) slowStretches(n *norms, rows store.Rows) (stretches []store.Rows) {
-	// The lower quartile is still the norm when an incident takes most of the time.
-	usual := n.rows.Quantile(0.25, g.waited)
+	usual := n.usual(g.waited)
 	if math.IsNaN(usual) {
 		return nil
 	}
@@ -146,12 +147,15 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 	}
 	n := g.norms[g.Server(victims[0])]
 	in := Incident{
-		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g), Culprits: b.worstCulprits(g),
+		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g, main), Culprits: b.worstCulprits(g),
 		Victims: len(victims), SufferedBy: sufferers.list(), TTFT: *ttfts.Summary(), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
 	}
 	if totals[main] < victims.Average(g.waited).Sum/5 {
-		in.Cause, in.CausedBy, in.Culprits = "unknown", []Party{}, nil
+		in.Cause, in.CausedBy, in.Culprits = causeNames[unexplained], []Party{}, nil
 	}
+	var lasting timeline
+	lasting.add(victims[0].Start, until, 1)
+	in.Events = g.eventsBefore(map[*store.Server]*timeline{n.Server: &lasting})
 	if len(g.Servers) > 1 {
 		in.Instance = n.Instance
 	}

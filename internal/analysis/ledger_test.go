@@ -120,6 +120,20 @@ func withoutOutput(r *record.Request, outcome record.Outcome, ms float64) {
 
 func withoutRoom(r *record.Request) { *r.Causes.NoRoom = 600 }
 
+func inQueue(t *traffic) {
+	t.each(withoutRoom)
+	t.eachEngine(func(e *record.Engine) { e.Waiting = new(3.0) })
+}
+
+// slowerLater makes the last third of the steps longer, and gives the engine's own gap between tokens in them.
+func slowerLater(t *traffic, ownGap float64) {
+	t.eachEngine(func(e *record.Engine) { e.ITL = &record.Mean{Count: 400, Mean: 25} })
+	for i, p := range t.pages[20:] {
+		p.Kinds, p.Steps, p.Sequences = p.Kinds[:45], slices.Repeat([]float64{44.4}, 45), p.Sequences[:45]
+		t.engines[20+i].ITL.Mean = ownGap
+	}
+}
+
 func stalls(t *traffic) {
 	for page := 1; page < 30; page++ {
 		t.stall(page, 400)
@@ -138,13 +152,14 @@ func TestEachRuleOfTheLedgerGivesItsFindingAlone(t *testing.T) {
 		change func(*traffic)
 		want   []string
 	}{
-		"healthy":    {func(*traffic) {}, nil},
-		"a burst":    {func(t *traffic) { t.burst(100, 150) }, []string{"prefill_stalls"}},
-		"no room":    {func(t *traffic) { t.each(withoutRoom) }, []string{"queueing"}},
-		"slow":       {slowly, []string{"slow_decode"}},
-		"an adapter": {func(t *traffic) { t.stall(10, 400).Model = "sql" }, []string{"adapter_load"}},
+		"healthy":                                {func(*traffic) {}, nil},
+		"a burst":                                {func(t *traffic) { t.burst(100, 150) }, []string{"prefill_stalls"}},
+		"no room":                                {inQueue, []string{"queueing"}},
+		"not taken in, though none were waiting": {func(t *traffic) { t.each(withoutRoom) }, []string{"unexplained"}},
+		"slow, without a target":                 {slowly, nil},
+		"an adapter":                             {func(t *traffic) { t.stall(10, 400).Model = "sql" }, []string{"adapter_load"}},
 		"no room in the KV cache": {func(t *traffic) {
-			t.each(withoutRoom)
+			inQueue(t)
 			t.eachEngine(func(e *record.Engine) { e.KVUsage = new(0.99) })
 		}, []string{"kv_pressure"}},
 		"long prompts without usage": {func(t *traffic) {
@@ -152,7 +167,7 @@ func TestEachRuleOfTheLedgerGivesItsFindingAlone(t *testing.T) {
 				*r.Causes.OwnPrompt, *r.TPOT, r.ITL.P50, r.Tokens = 500, 90, 90, &record.Tokens{PromptEstimate: new(3000), Output: new(41), Source: "chunks"}
 			})
 		}, []string{"long_prompts"}},
-		"steps that no work accounts for": {stalls, []string{"low_throughput"}},
+		"steps that no work accounts for": {stalls, []string{"unexplained"}},
 		"the same through a late proxy": {func(t *traffic) {
 			stalls(t)
 			t.each(func(r *record.Request) { r.ProxyDelay = &record.Delay{Mean: 20} })
@@ -161,11 +176,8 @@ func TestEachRuleOfTheLedgerGivesItsFindingAlone(t *testing.T) {
 			stalls(t)
 			t.eachEngine(func(e *record.Engine) { e.Preemptions = new(1.0) })
 		}, []string{"kv_pressure"}},
-		"steps slower than they were": {func(t *traffic) {
-			for _, p := range t.pages[20:] {
-				p.Kinds, p.Steps, p.Sequences = p.Kinds[:45], slices.Repeat([]float64{44.4}, 45), p.Sequences[:45]
-			}
-		}, []string{"low_throughput"}},
+		"steps slower than they were":                   {func(t *traffic) { slowerLater(t, 44.4) }, []string{"low_throughput"}},
+		"the same, but not by the engine's own figures": {func(t *traffic) { slowerLater(t, 25) }, []string{"api_server"}},
 		"steps slower for their many sequences": {func(t *traffic) {
 			for _, p := range t.pages[20:] {
 				p.Kinds, p.Steps, p.Sequences = p.Kinds[:45], slices.Repeat([]float64{44.4}, 45), slices.Repeat([]int{100}, 45)
@@ -224,7 +236,10 @@ func TestIncidentsAreApartTheWorstFirstAndNeverOneLongPrompt(t *testing.T) {
 }
 
 func TestAdviceNeverContradictsOtherAdvice(t *testing.T) {
-	r := diagnose(func(t *traffic) { slowly(t); t.each(withoutRoom) })
+	all := newTraffic("a")
+	slowly(all)
+	inQueue(all)
+	r := analyzed(Targets{All: SLO{TPOT: 50}}, all)
 	if len(r.Findings) != 2 || strings.Contains(r.Findings[0].Try+r.Findings[1].Try, "--max-num-seqs") {
 		t.Errorf("%+v", r.Findings)
 	}
@@ -256,7 +271,7 @@ func TestALabelValueMayHaveTargetsOfItsOwn(t *testing.T) {
 
 func TestReplicasKeepTheirOwnEngines(t *testing.T) {
 	queueing, full := newTraffic("a"), newTraffic("bb")
-	queueing.each(withoutRoom)
+	inQueue(queueing)
 	full.eachEngine(func(e *record.Engine) { e.KVUsage, e.Time = new(0.99), e.Time.Add(-time.Millisecond) })
 	if r := analyzed(Targets{}, queueing, full); !slices.Equal(causesOf(r), []string{"queueing"}) {
 		t.Error(causesOf(r))
@@ -281,5 +296,17 @@ func TestVLLMsMeanIsOfTheSamePeriodAsTheEdges(t *testing.T) {
 	all.engines = all.engines[:10]
 	if r := analyzed(Targets{}, all); r.TTFT.EngineMean != nil || len(r.Warnings) != 1 {
 		t.Errorf("vLLM's mean is %v; %q", r.TTFT.EngineMean, r.Warnings)
+	}
+}
+
+func TestACacheOfFP8IsNotAdvisedToBe(t *testing.T) {
+	for _, small := range []bool{false, true} {
+		f := diagnose(func(t *traffic) {
+			inQueue(t)
+			t.eachEngine(func(e *record.Engine) { e.KVUsage, e.SmallKV = new(0.99), small })
+		}).Findings[0]
+		if f.Cause != "kv_pressure" || strings.Contains(f.Try, "fp8") == small {
+			t.Errorf("%v: %+v", small, f)
+		}
 	}
 }

@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"cmp"
+	"math"
 
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/record"
@@ -30,13 +31,18 @@ const (
 	stuck
 	prefixChanged
 	cacheEvicted
+	structuredOutput
+	kvTransfer
+	heavyRequests
+	buffering
+	unexplained
 	causeCount
 )
 
 var causeNames = [causeCount]string{
 	"cold_prefix_cache", "cold_start", "long_prompts", "prefill_stalls", "queueing", "kv_pressure", "slow_decode",
 	"api_server", "withheld_output", "slow_clients", "proxy_overload", "errors", "adapter_load", "low_throughput", "stuck",
-	"prefix_changed", "cache_evicted",
+	"prefix_changed", "cache_evicted", "structured_output", "kv_transfer", "heavy_requests", "buffering", "unexplained",
 }
 
 // What a healthy request may take, in milliseconds. docs/findings.md lists these.
@@ -46,7 +52,6 @@ const (
 	usualFrontend    = 20
 	usualUpload      = 50
 	usualProxy       = 2
-	usualTPOT        = 50
 	fullKV           = 0.9
 	// patientClient is the least that a client waits for a first token before its leaving is a failure.
 	patientClient = 1000
@@ -62,6 +67,7 @@ type loss struct {
 	failed bool
 	// shortPrompts is the part of the prefill stalls that no long prompt made.
 	shortPrompts float64
+	signs        [signCount]float64 // of what is unexplained
 }
 
 func (l *loss) of(c cause) float64 { return l.ttft[c] + l.later[c] }
@@ -83,35 +89,59 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 		return l
 	}
 	l.ttft[slowClients] = max(0, r.Phase(record.Receive)-usualUpload)
-	if n.Dialect.Headers == engine.OnArrival {
-		l.ttft[apiServer] = max(0, r.Phase(record.Frontend)-usualFrontend)
-	}
 	l.ttft[proxyOverload] = max(0, r.Phase(record.Deliver)-usualProxy)
 	// A slow connection to vLLM is in forward too, so it counts only if the proxy was late with events.
 	if r.ProxyDelay > usualProxy {
 		l.ttft[proxyOverload] += max(0, r.Phase(record.Forward)-usualProxy)
 	}
+	if g.blameHop(r, n, &l) {
+		return l
+	}
+	if n.Dialect.Headers == engine.OnArrival {
+		g.blameFrontend(r, n, &l)
+	}
 	g.blameEngine(r, n, &l)
 	if !l.failed {
 		g.blameDecoding(r, n, &l)
 	}
-	l.renameSlowSteps(r, n)
 	return l
 }
 
-// renameSlowSteps takes from lowThroughput what has another reason. Steps look long through a proxy
-// that is late, and a preempted request's prompt is computed again without any sign on the wire.
-func (l *loss) renameSlowSteps(r *store.Row, n *norms) {
-	switch {
-	case l.of(lowThroughput) == 0:
-		return
-	case r.ProxyDelay > usualProxy:
-	case n.shortOfKV(r.Chunk()) || n.shortOfKV(r.End()):
-		l.ttft[kvPressure], l.later[kvPressure] = l.ttft[kvPressure]+l.ttft[lowThroughput], max(l.later[kvPressure], l.later[lowThroughput])
-	default:
-		return
+// takeSlowSteps gives their causes the time by which some steps were too long, up to a limit, and returns how much that was.
+// Steps look long through a proxy that is late, and a preempted request's prompt is computed again without any sign on the wire.
+func (l *loss) takeSlowSteps(r *store.Row, n *norms, within span, most float64, to *[causeCount]float64) (taken float64) {
+	if r.ProxyDelay > usualProxy {
+		return 0
 	}
-	l.ttft[lowThroughput], l.later[lowThroughput] = 0, 0
+	for c, steps := range n.slowCauses {
+		ms := min(most-taken, steps.between(within.from, within.to))
+		switch taken += ms; {
+		case (c == lowThroughput || c == unexplained) && ms > 0 && (n.shortOfKV(r.Chunk()) || n.shortOfKV(r.End())):
+			c = kvPressure
+		case c == unexplained:
+			l.signs[longSteps] += ms
+		}
+		to[c] += ms
+	}
+	return taken
+}
+
+// slowCauses yields the causes of slow steps, each with its time.
+func (n *norms) slowCauses(yield func(cause, *timeline) bool) {
+	_ = yield(apiServer, &n.blocked) && yield(heavyRequests, &n.heavySteps) && yield(lowThroughput, &n.slowSteps) && yield(unexplained, &n.oddSteps)
+}
+
+func (n *norms) slowTime(within span) (ms float64) {
+	for _, steps := range n.slowCauses {
+		ms += steps.between(within.from, within.to)
+	}
+	return ms
+}
+
+// waitedForLong reports whether the prompt that a stream waited for longest had many tokens to compute.
+func (d *data) waitedForLong(r *store.Row) bool {
+	waits := d.Waits(r)
+	return len(waits) > 0 && d.Culprit(waits[0]) != nil && d.Uncached(d.Culprit(waits[0])) >= longPromptTokens
 }
 
 // gaveUp tells a client that left for want of a token from one that pressed Stop.
@@ -123,34 +153,32 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	if n.Dialect.EdgeOnly() {
 		return
 	}
-	w := g.waitOf(r, n)
-	if n.Dialect.Slots {
-		w.forSlot(r, n)
+	w, within := g.waitOf(r, n), span{r.Headers(), r.Chunk()}
+	if cameInLumps(r) { // the ledger took the lumps for steps
+		l.puzzle(inLumps, max(0, r.InEngine()-3*n.step-g.price(r, n, g.Uncached(r).Or(0))), 0)
+		return
 	}
 	// Others' prompts made the steps of a parser's silence long, if they were. Only the plain steps are the parser's.
 	l.ttft[withheldOutput] = max(0, min(r.Phase(record.Withheld)-2*n.step, w.plain-2*n.step))
-	l.ttft[adapterLoad] = min(w.unexplained, n.adapterLoads.between(r.Headers(), r.Chunk()))
-	w.unexplained -= l.ttft[adapterLoad]
-	if n.coldStarts.between(r.Start, r.Chunk()) > 0 {
-		// The ledger has no prices yet at the very first prompt, and takes all its time for that prompt's.
-		usual := min(w.own, n.typicalTTFT+g.price(r, g.Uncached(r).Or(0)))
-		l.ttft[coldStart] = w.own - usual + w.longOthers + w.noRoom + w.unexplained + l.ttft[apiServer]
-		w, l.ttft[apiServer] = wait{own: usual}, 0
-	} else {
-		g.takeMisses(r, n, &w, l)
+	w.plain -= l.ttft[withheldOutput]
+	if cold := n.coldStarts.between(r.Start, r.Chunk()); cold > 0 {
+		l.takeColdStart(cold, &w)
 	}
-	l.ttft[lowThroughput] = min(w.unexplained, n.holes.between(r.Headers(), r.Chunk())) +
-		min(w.plain-l.ttft[withheldOutput], n.slowSteps.between(r.Headers(), r.Chunk()))
+	g.takeMisses(r, n, &w, l)
+	held := n.held(r, w)
+	l.ttft[adapterLoad] = min(w.unexplained, n.adapterLoads.between(within.from, within.to))
+	slower := l.takeSlowSteps(r, n, within, max(0, w.unexplained+w.noRoom+w.plain+w.overpriced-l.ttft[adapterLoad]-held), &l.ttft)
+	l.puzzle(longSteps, max(0, w.overpriced-slower), 0)
 
-	// While a request has no room, the short prompts that get in are part of that wait.
+	// Slow steps make every prompt look long, and so does a backlog.
+	if n.slowTime(within)+l.ttft[coldStart] > w.longOthers/4 && !g.waitedForLong(r) {
+		w.longOthers, w.shortOthers = 0, w.shortOthers+w.longOthers
+	}
 	l.ttft[prefillStalls] = w.longOthers
-	switch kind := queueing; {
-	case w.noRoom > 1.5*n.step || (w.noRoom > 0 && !r.Explained()):
-		if n.shortOfKV(r.Headers()) || n.shortOfKV(r.Chunk()) {
-			kind = kvPressure
-		}
-		l.ttft[kind] = w.noRoom + w.shortOthers
-	case w.shortOthers > 2*n.longEnough():
+	switch {
+	case held > 0:
+		l.takeHeld(r, n, held, w.shortOthers)
+	case w.shortOthers > 2*n.longEnough() && n.slowTime(within)+l.ttft[coldStart] < w.shortOthers/4:
 		l.ttft[prefillStalls], l.shortPrompts = w.longOthers+w.shortOthers, w.shortOthers
 	}
 	if cold := g.cache.coldShare(r); cold > 0 {
@@ -164,6 +192,37 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	}
 }
 
+// takeColdStart takes a cold start's time from wherever it was put. The ledger has no prices yet at the very first prompt.
+func (l *loss) takeColdStart(ms float64, w *wait) {
+	for _, from := range []*float64{&l.ttft[apiServer], &l.ttft[unexplained], &w.unexplained, &w.noRoom, &w.overpriced, &w.own, &w.longOthers} {
+		taken := min(*from, ms-l.ttft[coldStart])
+		*from, l.ttft[coldStart] = *from-taken, l.ttft[coldStart]+taken
+	}
+}
+
+// takeHeld gives its cause the time in which a stream was not taken in. The short prompts that got in meanwhile are part of that wait.
+func (l *loss) takeHeld(r *store.Row, n *norms, held, shortOthers float64) {
+	c, voted := n.heldBy[holdUpOf(r)]
+	if !voted { // it is running, or from before the first that is kept
+		c = cmp.Or(n.heldBy[holdUp{r.Window(roomWindow) - 1, r.Asks & heldFor}], unexplained)
+	}
+	if c == queueing && (n.shortOfKV(r.Headers()) || n.shortOfKV(r.Chunk())) {
+		c = kvPressure
+	}
+	// A queue that slow steps made is their doing.
+	sign, from := notTakenIn, r.Headers()-held
+	for slow, steps := range n.slowCauses {
+		if c == queueing && steps.between(from, r.Chunk()) > (r.Chunk()-from)/5 {
+			c, sign = slow, longSteps
+		}
+	}
+	if c == unexplained {
+		l.puzzle(sign, held+shortOthers, 0)
+	} else {
+		l.ttft[c] += held + shortOthers
+	}
+}
+
 // blameWhole has only vLLM's word for a non-streaming request: its own queue time if reported, else
 // the means of the interval in which it ended.
 func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
@@ -173,11 +232,11 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 	}
 	left := r.Duration.Or(0)
 	for c, fate := range missedFor {
-		l.later[c] = min(left/2, g.price(r, g.Fates(r)[fate]))
+		l.later[c] = min(left/2, g.price(r, n, g.Fates(r)[fate]))
 	}
 	left -= l.later[prefixChanged] + l.later[cacheEvicted]
-	// Where the ledger saw the queue, the streams in it have said why it was there.
-	if len(n.Pages) == 0 || !n.promptsFilled(r.Start, r.End()) {
+	// Where the ledger saw the queue, the streams in it have said whether it was for room.
+	if by, voted := n.heldBy[holdUpOf(r)]; by == queueing || (!voted && r.Asks&heldFor == 0 && len(n.Pages) == 0 && !(g.deferredShare() > 0.5)) {
 		l.later[kind] = min(left, max(0, r.ReportedQueue.Or(stats.Value(in.Queue.Average().Mean()).Or(0))-2*n.step))
 	}
 	if excess := n.PlainAt(r.End()).Or(in.ITL.Average().Mean()) - g.targets.of(g.Table, r).pace(); excess > 0 && r.Output > 1 {
@@ -190,12 +249,11 @@ func (g *diagnosis) blameDecoding(r *store.Row, n *norms, l *loss) {
 	if r.OwnStall > 0 && (n.shortOfKV(r.Chunk()) || n.shortOfKV(middle) || n.shortOfKV(r.End())) {
 		l.later[kvPressure] = float64(r.OwnStall)
 	}
-	if r.Blocked > 0 {
+	if r.Blocked > 0 || cameInLumps(r) {
 		return
 	}
 	first := r.Start + float64(r.TTFT)
-	slower := n.slowSteps.between(first, r.End())
-	l.later[lowThroughput] = slower + n.holes.between(first, r.End())
+	slower := l.takeSlowSteps(r, n, span{first, r.End()}, math.Inf(1), &l.later)
 	l.later[adapterLoad] = n.adapterLoads.between(first, r.End())
 
 	// TPOT allows for several tokens in a step, and the plain step leaves out others' prompts. Without

@@ -30,12 +30,12 @@ func (d *data) missedShare(r *store.Row, fate record.Fate) float64 {
 }
 
 // price is what some of a request's uncached tokens take at its server's usual costs, or 0 if those are unknown.
-func (g *diagnosis) price(r *store.Row, tokens float64) float64 {
+func (d *data) price(r *store.Row, n *norms, tokens float64) float64 {
 	if tokens <= 0 {
 		return 0
 	}
-	costs := g.norms[g.Server(r)].costs()
-	return costs.Prompt(tokens, float64(g.Hits(r)))
+	costs := n.costs()
+	return costs.Prompt(tokens, float64(d.Hits(r)))
 }
 
 // missesWaitedFor yields the prompts that a stream waited for, with the part of each wait that was for one fate's tokens.
@@ -61,18 +61,21 @@ func (d *data) missesWaitedFor(r *store.Row, fate record.Fate) iter.Seq2[store.W
 // takeMisses moves from a stream's wait to its loss the work that hits would have saved, on its prompt and on others'.
 func (g *diagnosis) takeMisses(r *store.Row, n *norms, w *wait, l *loss) {
 	own := w.own
-	for _, c := range [...]cause{prefixChanged, cacheEvicted} {
-		l.ttft[c] = own * g.missedShare(r, missedFor[c])
-		w.own -= l.ttft[c]
-		for other, ms := range g.missesWaitedFor(r, missedFor[c]) {
+	take := func(fate record.Fate) (taken float64) {
+		taken = own * g.missedShare(r, fate)
+		w.own -= taken
+		for other, ms := range g.missesWaitedFor(r, fate) {
 			from := &w.shortOthers
 			if float64(other.Ms) >= n.longEnough() {
 				from = &w.longOthers
 			}
 			ms = min(ms, *from)
-			*from, l.ttft[c] = *from-ms, l.ttft[c]+ms
+			*from, taken = *from-ms, taken+ms
 		}
+		return taken
 	}
+	l.ttft[prefixChanged], l.ttft[cacheEvicted] = take(record.Changed), take(record.Evicted)
+	l.puzzle(oddMisses, take(record.UnexplainedMiss), 0)
 }
 
 // addMisses shares a request's loss between its own prompt and those that it waited for.

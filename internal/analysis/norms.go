@@ -12,11 +12,7 @@ import (
 	"ttftproxy/internal/store"
 )
 
-const (
-	assumedStep = 25 // milliseconds, where nothing shows one
-	// slowerThanUsual is the factor on the usual plain step from which an engine is underperforming.
-	slowerThanUsual = 1.5
-)
+const assumedStep = 25 // milliseconds, where nothing shows one
 
 // norms is what all the traffic shows of one server: what is usual on it, and when it was not itself.
 type norms struct {
@@ -24,16 +20,26 @@ type norms struct {
 	rows        store.Rows // its requests that have ended, of the time from which none is missing
 	step        float64    // without prompt work
 	typicalTTFT float64    // the median, or NaN
-	usualTTFT   float64    // the lower quartile, which an incident does not move
+	usualTTFT   float64    // which an incident does not move
+	longest     float64    // of its requests
 
 	coldStarts   timeline
 	adapterLoads timeline
 	loaders      []loader
-	holes        timeline // time that no work accounts for, other than those
-	holeLengths  stats.Average
-	slowSteps    timeline // time by which plain steps were longer than usual
-	usualStep    stats.Average
-	slowStep     stats.Average
+
+	// Each has some of the time by which steps were longer than their work: while the API server was blocked, for heavy
+	// requests, in a slow engine, and for no known reason.
+	blocked, heavySteps, slowSteps, oddSteps timeline
+	stopped                                  timeline // the part of all those, and of adapters' loads, that the ledger has as unexplained
+	blocker, heavy                           *suspect
+	blocks, oddSpells, usualStep, slowStep   stats.Average
+
+	usualPromptShare float64 // of the time
+	usualGap         float64 // between tokens, by the engine's own figures
+
+	detours       map[int]*detour // by window
+	frontendIsOwn bool
+	heldBy        map[holdUp]cause
 
 	guess guesswork
 	costs func() model.Costs // of its prompts alone
@@ -50,15 +56,38 @@ func (d *data) findNorms() map[*store.Server]*norms {
 	all := map[*store.Server]*norms{}
 	for _, server := range d.Servers {
 		n := &norms{Server: server, rows: d.Unbroken(rows[server]), step: usualStep(server, rows[server])}
-		n.typicalTTFT, n.usualTTFT = n.rows.Quantile(0.5, store.TTFT), n.rows.Quantile(0.25, store.TTFT)
-		n.findColdStarts(rows[server])
-		n.sortHoles(d, rows[server])
-		n.findSlowSteps()
-		n.guess = newGuesswork(d, n, rows[server])
+		n.typicalTTFT, n.usualTTFT = n.rows.Quantile(0.5, store.TTFT), n.usual(store.TTFT)
+		for _, r := range n.rows {
+			n.longest = max(n.longest, r.Duration.Or(0))
+		}
 		n.costs = sync.OnceValue(func() model.Costs { return d.promptCosts(n) })
+		n.guess = newGuesswork(d, n, rows[server])
+		d.findColdStarts(n, rows[server])
+		d.judgeSpells(n, n.otherHoles(d, rows[server]))
+		n.findDetours()
+		n.checkFrontend()
+		d.judgeHoldUps(n)
 		all[server] = n
 	}
 	return all
+}
+
+// usual is a figure's lower quartile, or its median in the best run of streams if that is lower. So a slowness that lasts
+// does not become the norm.
+func (n *norms) usual(of func(*store.Row) stats.Value) float64 {
+	const run = 30
+	usual := n.rows.Quantile(0.25, of)
+	var latest []float64
+	for _, r := range n.rows.Each() {
+		if v := of(r); v.Known() {
+			latest = append(latest, float64(v))
+		}
+		if len(latest) == run {
+			slices.Sort(latest)
+			usual, latest = min(usual, latest[run/2]), latest[:0]
+		}
+	}
+	return usual
 }
 
 // promptCosts fits the ledger's times of an even sample of a server's prompts. Where no request streams, it shares the
@@ -99,8 +128,8 @@ func usualStep(server *store.Server, rows store.Rows) float64 {
 }
 
 // findColdStarts finds, for each start of vLLM whose very first request is in the records, the time
-// from that request's start to its first chunk.
-func (n *norms) findColdStarts(rows store.Rows) {
+// that this took beyond its work.
+func (d *data) findColdStarts(n *norms, rows store.Rows) {
 	seen := map[float64]bool{}
 	for i, in := range n.Intervals {
 		if seen[in.Started] && (in.Started > 0 || !in.Restarted) {
@@ -113,9 +142,21 @@ func (n *norms) findColdStarts(rows store.Rows) {
 		}
 		first, served := firstServed(rows, since, in.End)
 		if first != nil && first.TTFT.Known() && in.Served <= stats.Value(served) {
-			n.coldStarts.add(first.Start, first.Chunk(), 1)
+			n.coldStarts.add(first.Start, first.Chunk()-d.warmTTFT(first, n), 1)
 		}
 	}
+}
+
+// warmTTFT is the most that a request's first chunk should take, with the prompts of all that began before it came.
+func (d *data) warmTTFT(first *store.Row, n *norms) float64 {
+	const margin = 1.3
+	ms := min(n.typicalTTFT, 2*n.step+usualFrontend)
+	for _, r := range n.rows.StartedBetween(first.Start-1, first.Chunk()).Each() {
+		if r == first || (r.Chunk() < first.Chunk()+n.step && r.Start < first.Start+n.step) {
+			ms += margin * d.price(r, n, d.Uncached(r).Or(0))
+		}
+	}
+	return ms
 }
 
 // firstServed returns the first request that was served since a time, and how many had been by a later one.
@@ -134,11 +175,11 @@ func firstServed(rows store.Rows, since, until float64) (first *store.Row, serve
 	return first, served
 }
 
-// sortHoles names the steps that took longer than their work. One just before the first token of a
-// model name that vLLM has not served since it started, and does not list, was an adapter being loaded.
-func (n *norms) sortHoles(d *data, rows store.Rows) {
+// otherHoles returns the steps that took longer than their work, but for a cold start's. Nor does it return one just before the
+// first token of a model name that vLLM has not served since it started, and does not list: that was an adapter being loaded.
+func (n *norms) otherHoles(d *data, rows store.Rows) (holes []slowStretch) {
 	if len(n.Holes) == 0 {
-		return
+		return nil
 	}
 	firsts := n.firstOfEachAdapter(d, rows)
 	for _, hole := range n.Holes {
@@ -147,12 +188,13 @@ func (n *norms) sortHoles(d *data, rows store.Rows) {
 		switch {
 		case i >= 0:
 			n.adapterLoads.add(hole.From, hole.To, share)
+			n.stopped.add(hole.From, hole.To, share)
 			n.loaders = append(n.loaders, loader{firsts[i], hole})
-		case n.coldStarts.between(hole.From, hole.To) == 0:
-			n.holes.add(hole.From, hole.To, share/float64(n.Engines))
-			n.holeLengths.Add(stats.Value(hole.Unexplained))
+		case n.coldStarts.between(hole.From, hole.To) == 0 && n.hadStream(hole.From):
+			holes = append(holes, slowStretch{span{hole.From, hole.To}, hole.Unexplained, stats.Unknown, n.PlainAt(hole.From).Or(n.step)})
 		}
 	}
+	return holes
 }
 
 // startsIn reports whether a step may be the first that the engine made for a request.
@@ -181,36 +223,29 @@ func (n *norms) firstOfEachAdapter(d *data, rows store.Rows) (firsts store.Rows)
 	return firsts
 }
 
-// findSlowSteps finds the pages whose plain steps were much longer than the engine has shown that it
-// needs for as many sequences, or more.
-func (n *norms) findSlowSteps() {
-	class := func(p store.Page) int { return int(2 * math.Log2(max(1, p.Sequences.Or(1)))) }
-	var byClass [64]stats.Times
-	for _, p := range n.Pages {
-		if p.Plain.Known() && class(p) < len(byClass) {
-			byClass[class(p)].Add(p.Plain)
-		}
+// began is when a request had its first token. For one that did not stream, that is estimated from its output.
+func (n *norms) began(r *store.Row) float64 {
+	if r.TTFT.Known() || !r.Output.Known() {
+		return r.Chunk()
 	}
-	var usual [len(byClass)]float64
-	least := math.Inf(1)
-	for c, lengths := range slices.Backward(byClass[:]) {
-		if lengths.Average().Weight >= 3 {
-			least = min(least, lengths.Quantile(0.25))
-		}
-		usual[c] = least
-	}
-	for _, p := range n.Pages {
-		if c := class(p); c < len(usual) && float64(p.Plain) > slowerThanUsual*usual[c] {
-			n.slowSteps.add(p.From, p.To, (1-usual[c]/float64(p.Plain))/float64(n.Engines))
-			n.slowStep.Add(p.Plain)
-			n.usualStep.Add(stats.Value(usual[c]))
-		}
-	}
+	return max(r.Start, r.End()-float64(r.Output)*n.PlainAt(r.End()).Or(n.step))
 }
 
 func (n *norms) shortOfKV(at float64) bool {
 	in := n.IntervalAt(at)
 	return in != nil && (in.Preemptions > 0 || in.KVUsage >= fullKV)
+}
+
+// promptTime is about how much of the time between two instants went to prompts.
+func (n *norms) promptTime(from, to float64) (ms float64) {
+	i := sort.Search(len(n.Pages), func(i int) bool { return n.Pages[i].From > to })
+	for _, p := range slices.Backward(n.Pages[:i]) {
+		if p.To < from {
+			break
+		}
+		ms += float64(p.Prompts) * (min(to, p.To) - max(from, p.From)) / max(1, p.To-p.From)
+	}
+	return ms / float64(max(1, n.Engines))
 }
 
 // promptsFilled reports whether prompts took most of some page between two times. The queue is then

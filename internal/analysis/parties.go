@@ -60,6 +60,7 @@ type blame struct {
 	victims, causers parties
 	culprits         map[*store.Row]float64
 	waiting          map[*store.Server]*timeline // when the victims were without room
+	losing           map[*store.Server]*timeline // when they began, if the server has events
 	loads            map[loader]bool             // of adapters, that held a victim up
 	ownMisses        stats.Average               // what each request lost to its own prompt's misses
 	lostToSelf       map[string]float64          // what each sender lost to its own prompts' misses
@@ -68,13 +69,17 @@ type blame struct {
 func newBlame() blame {
 	return blame{
 		victims: parties{}, causers: parties{}, culprits: map[*store.Row]float64{}, waiting: map[*store.Server]*timeline{},
-		loads: map[loader]bool{}, lostToSelf: map[string]float64{},
+		losing: map[*store.Server]*timeline{}, loads: map[loader]bool{}, lostToSelf: map[string]float64{},
 	}
 }
 
 // add takes a request's loss to a cause.
 func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	b.victims.add(g.senders, r, ms)
+	if server := g.Server(r); len(server.Events) > 0 {
+		b.losing[server] = cmp.Or(b.losing[server], new(timeline))
+		b.losing[server].add(r.Start, r.Start+ms, 1)
+	}
 	switch c {
 	case prefillStalls:
 		b.addCulprits(g, r, ms)
@@ -90,7 +95,7 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 		} else {
 			b.waiting[server].add(r.Headers(), r.Chunk(), 1)
 		}
-	case longPrompts, coldPrefixCache, withheldOutput, slowClients:
+	case longPrompts, withheldOutput, slowClients, structuredOutput:
 		b.causers.add(g.senders, r, ms)
 	default: // the engine's doing, or the proxy's
 	}
@@ -107,9 +112,19 @@ func (b *blame) addLoads(g *diagnosis, r *store.Row) {
 
 // addCulprits shares a wait for other prompts among the requests that its record names.
 func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
+	if !r.Explained() {
+		g.norms[g.Server(r)].guess.waitedFor(span{r.Headers(), r.Chunk()}, func(culprit *store.Row, overlap float64) {
+			if culprit != r {
+				b.causers.add(g.senders, culprit, min(ms, overlap))
+			}
+		})
+	}
 	waits := g.Waits(r)
 	// The part of a prompt that a hit would have saved has a cause of its own.
 	needed := func(w store.Wait) float64 {
+		if n := g.norms[g.Server(r)]; g.tooLongFor(w, n) || (float64(w.Ms) < n.longEnough() && float64(waits[0].Ms) >= n.longEnough()) {
+			return 0 // it is not what made the wait long
+		}
 		return float64(w.Ms) * max(1e-6, 1-g.missedShare(g.Culprit(w), record.Changed)-g.missedShare(g.Culprit(w), record.Evicted))
 	}
 	var named float64
@@ -117,8 +132,8 @@ func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 		named += needed(w)
 	}
 	for _, w := range waits {
-		culprit, share := g.Culprit(w), ms*needed(w)/named
-		if culprit != nil {
+		culprit, share := g.Culprit(w), ms*needed(w)/max(named, 1e-9)
+		if culprit != nil && share > 0 {
 			b.addCulprit(culprit, min(share, float64(w.Ms)))
 		}
 		b.causers.add(g.senders, culprit, share)
@@ -135,17 +150,45 @@ func (b *blame) addCulprit(culprit *store.Row, ms float64) {
 	b.culprits[culprit] += ms
 }
 
-// causedBy returns who is behind the time. For a lack of room, that is who was in the engine meanwhile.
-func (b *blame) causedBy(g *diagnosis) []Party {
+// causedBy returns who is behind a cause's time. For a lack of room, those are who took most of it.
+func (b *blame) causedBy(g *diagnosis, c cause) []Party {
+	causers, least := b.causers, 0.25
+	for _, server := range g.SelectedServers() {
+		switch n := g.norms[server]; c {
+		case apiServer:
+			n.blocker.addCausers(g, n, &n.blocked, causers)
+		case heavyRequests:
+			n.heavy.addCausers(g, n, &n.heavySteps, causers)
+		default:
+		}
+	}
 	for server, waiting := range b.waiting {
 		from, to := waiting.span()
-		for _, r := range g.All.StartedBetween(from-g.longest-1, to).Each() { // among them are all that were open then
-			if g.Server(r) == server {
-				b.causers.add(g.senders, r, waiting.between(r.Chunk(), r.End()))
+		for _, r := range g.All.StartedBetween(from-g.norms[server].longest-1, to).Each() { // among them are all that were open then
+			if least = 0.6; g.Server(r) == server {
+				causers.add(g.senders, r, waiting.between(g.norms[server].began(r), r.End())*g.room(c, r))
 			}
 		}
 	}
-	return b.causers.list()
+	if c == cacheEvicted {
+		causers, least = parties{}, 0.6
+		for _, r := range g.Rows.Each() {
+			causers.add(g.senders, r, g.Uncached(r).Or(0))
+		}
+	}
+	list := causers.list()
+	if i := slices.IndexFunc(list, func(p Party) bool { return p.Share < least*list[0].Share }); i >= 0 {
+		return list[:i]
+	}
+	return list
+}
+
+// room is how much a running request takes of what a cause lacks.
+func (g *diagnosis) room(c cause, r *store.Row) float64 {
+	if c == kvPressure {
+		return max(1, g.Uncached(r).Or(0)+r.Output.Or(0)/2)
+	}
+	return 1
 }
 
 // worstCulprits ends before the first that the reader may not know, since the rest were not waited for longest.

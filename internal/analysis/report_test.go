@@ -31,13 +31,26 @@ func TestEachCauseIsRankedFirstWithEvidenceAndAdvice(t *testing.T) {
 	}{
 		"cold_prefix_cache": {change: func(i int, m *made) { long(m, 1984*min(1, i/50)) }},
 		"long_prompts":      {change: func(_ int, m *made) { long(m, 0) }},
-		"prefill_stalls":    {change: func(i int, m *made) { m.phases["step_wait"] += float64(i%2) * 400 }},
-		"queueing":          {change: func(_ int, m *made) { m.phases["queue"] = 900 }},
-		"slow_decode":       {change: func(_ int, m *made) { m.tpot = 120 }},
-		"api_server":        {change: func(_ int, m *made) { m.phases["frontend"] = 230 }},
-		"withheld_output":   {change: func(_ int, m *made) { m.phases["withheld"] = 300 }},
-		"slow_clients":      {change: func(i int, m *made) { m.blocked = float64(i%2) * 3000 }},
-		"proxy_overload":    {change: func(_ int, m *made) { m.phases["deliver"], m.delay = 12, 12 }},
+		"prefill_stalls": {change: func(i int, m *made) {
+			if i%4 == 0 {
+				m.prompt, m.phases["prefill"] = 70_000, 7000
+			} else {
+				m.phases["step_wait"] += 7000 - 2000*float64(i%4)
+			}
+		}},
+		"queueing": {
+			func(_ int, m *made) { m.phases["queue"] = 900 },
+			func(r *record.Engine) { r.Running, r.Waiting = new(8.0), new(3.0) },
+		},
+		"unexplained": {change: func(_ int, m *made) { m.phases["frontend"] = 230 }},
+		"slow_decode": {change: func(_ int, m *made) { m.tpot = 120 }},
+		"api_server": {
+			func(_ int, m *made) { m.phases["frontend"] = 230 },
+			func(r *record.Engine) { r.TTFT = &record.Mean{Count: 100, Mean: 275} },
+		},
+		"withheld_output": {change: func(_ int, m *made) { m.phases["withheld"] = 300 }},
+		"slow_clients":    {change: func(i int, m *made) { m.blocked = float64(i%2) * 3000 }},
+		"proxy_overload":  {change: func(_ int, m *made) { m.phases["deliver"], m.delay = 12, 12 }},
 		"errors": {change: func(i int, m *made) {
 			if i%10 == 0 {
 				m.outcome = record.StreamError
@@ -56,7 +69,7 @@ func TestEachCauseIsRankedFirstWithEvidenceAndAdvice(t *testing.T) {
 		if c.engine != nil {
 			d.AddEngine(engineLine(c.engine))
 		}
-		found := Analyze(d, Targets{}).Findings
+		found := Analyze(d, Targets{All: SLO{TPOT: 50}}).Findings
 		if len(found) == 0 || found[0].Cause != cause || len(found[0].Evidence) < 2 || found[0].Try == "" || strings.Contains(found[0].Summary, "%!") {
 			t.Errorf("want %s first, got %+v", cause, found)
 		}
@@ -153,7 +166,7 @@ func TestPhasesThatOnlySomeRequestsHaveStillAddUp(t *testing.T) {
 func TestWaitingForATransferIsNotAnsweredWithMoreSequences(t *testing.T) {
 	d := run(1, 100, func(_ int, m *made) { m.phases["queue"] = 900 })
 	d.AddEngine(engineLine(func(r *record.Engine) { r.Waiting, r.Deferred = new(9.0), new(9.0) }))
-	if f := Analyze(d, Targets{}).Findings[0]; strings.Contains(f.Try, "--max-num-seqs") || !strings.Contains(f.Summary, "KV transfer") {
+	if f := Analyze(d, Targets{}).Findings[0]; strings.Contains(f.Try, "--max-num-seqs") || !strings.Contains(f.Try, "KV connector") {
 		t.Errorf("%+v", f)
 	}
 }
@@ -180,7 +193,7 @@ func TestThePageHasWordsForEveryCause(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, code := range append(causeNames[:], "unknown") {
+	for _, code := range causeNames {
 		if !strings.Contains(string(terms), "\n  "+code+": [") {
 			t.Errorf("terms.js lacks %s", code)
 		}

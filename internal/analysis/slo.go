@@ -3,6 +3,7 @@ package analysis
 import (
 	"cmp"
 	"maps"
+	"math"
 
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/stats"
@@ -21,7 +22,8 @@ func (s SLO) with(o SLO) SLO {
 	return SLO{cmp.Or(o.TTFT, s.TTFT), cmp.Or(o.TPOT, s.TPOT), cmp.Or(o.E2E, s.E2E)}
 }
 
-func (s SLO) pace() float64 { return cmp.Or(s.TPOT, usualTPOT) }
+// pace is endless without a target, since some healthy models are slow.
+func (s SLO) pace() float64 { return cmp.Or(s.TPOT, math.Inf(1)) }
 
 // Targets are the SLO of all requests, and those that some labels have in its place.
 type Targets struct {

@@ -57,11 +57,14 @@ func (g *diagnosis) deferredShare() float64 {
 
 // overServers averages a figure of each server's norms.
 func (g *diagnosis) overServers(of func(*norms) stats.Average) float64 {
-	var all stats.Average
+	return g.sumOverServers(of).Mean()
+}
+
+func (g *diagnosis) sumOverServers(of func(*norms) stats.Average) (all stats.Average) {
 	for _, server := range g.Servers {
 		all.Merge(of(g.norms[server]))
 	}
-	return all.Mean()
+	return all
 }
 
 func one(v float64) (a stats.Average) {
@@ -99,22 +102,38 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		} else {
 			s.say("Up to %.0f were waiting, with at most %.0f running and the KV cache at most %.0f%% full.", waiting, running, kv)
 		}
-		if g.deferredShare() > 0.5 {
-			s.say("%.0f%% of the waiting was for a KV transfer or an adapter, not for room.", number{"deferred_percent", 100 * g.deferredShare()})
-		}
+		s.say("Most found the engine at a limit, and no later request got in first.")
+	case structuredOutput:
+		s.say("%.0f requests with a schema each waited %.0f ms to be taken in, which was not for room.", requests, each("wait_ms"))
+	case kvTransfer:
+		s.say("%.0f requests whose prompts another engine had computed each waited %.0f ms to be taken in, which was not for room.", requests, each("wait_ms"))
+	case heavyRequests:
+		s.say("%.0f requests each lost %.0f ms in spells of slow steps.", requests, each("lost_ms"))
+		g.describeSuspect(&s, func(n *norms) *suspect { return n.heavy }, "were running")
+	case buffering:
+		s.say("%.0f requests each had their first token held for %.0f ms on its way from the engine, and then got their tokens in lumps.", requests, each("held_ms"))
+		g.describeDetours(&s)
+	case unexplained:
+		g.describeUnexplained(&s)
 	case kvPressure:
 		preemptions := g.intervals.Average(func(in *store.Interval) stats.Average { return one(float64(in.Preemptions)) }).Sum
 		s.say("%.0f requests each lost %.0f ms waiting for room in the KV cache.", requests, each("lost_ms"))
 		s.say("It was up to %.0f%% full, and "+g.dialect.Name+" preempted %.0f times.", kv, number{"preemptions", preemptions})
 	case slowDecode:
 		s.say("%.0f requests took %.0f ms for each token, against a target of %.0f ms.",
-			requests, number{"tpot_ms", stats.Value(t.pace.Mean()).Or(step.value)}, number{"target_ms", g.targets.All.pace()})
+			requests, number{"tpot_ms", stats.Value(t.pace.Mean()).Or(step.value)}, number{"target_ms", t.target.Mean()})
 		if t.inChunks > 0 {
 			s.say("The tokens of %.0f were counted in chunks.", number{"in_chunks", float64(t.inChunks)})
 		}
 		s.say("Up to %.0f were running.", running)
 	case apiServer:
-		s.say("%.0f requests each spent %.0f ms in vLLM's API server before the engine had them.", requests, number{"frontend_ms", t.frontend.Mean()})
+		if blocks := g.sumOverServers(func(n *norms) stats.Average { return n.blocks }); t.later > 0 {
+			s.say("All streams stood still %.0f times, for %.0f ms each, while by its own figures the engine stepped on. That held up %.0f requests.",
+				number{"blocks", blocks.Weight}, number{"block_ms", blocks.Mean()}, requests)
+			g.describeSuspect(&s, func(n *norms) *suspect { return n.blocker }, "arrived")
+		} else {
+			s.say("%.0f requests each spent %.0f ms in vLLM's API server before the engine had them.", requests, number{"frontend_ms", t.frontend.Mean()})
+		}
 	case withheldOutput:
 		if g.reasoningWasHidden() {
 			s.say("In %.0f requests the first token came after %.0f ms of hidden reasoning.", requests, each("withheld_ms"))
@@ -138,9 +157,7 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		s.say("Steps without prompt work took %.0f ms, where as many sequences usually take %.0f ms.",
 			number{"slow_step_ms", g.overServers(func(n *norms) stats.Average { return n.slowStep })},
 			number{"usual_step_ms", g.overServers(func(n *norms) stats.Average { return n.usualStep })})
-		if holes := g.overServers(func(n *norms) stats.Average { return n.holeLengths }); holes > 0 {
-			s.say("Some steps took %.0f ms longer than any work that passed the proxy accounts for.", number{"unexplained_ms", holes})
-		}
+		s.say("Its own gaps between tokens rose with them, and it had no traffic beside the proxy's.")
 	case cacheEvicted:
 		g.describeEvictions(&s)
 	case prefixChanged: // describeChange has more than words to give
@@ -154,6 +171,15 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		s.say("This is estimated from the phases, since the records have no ledger of those requests.")
 	}
 	return s.text, s.evidence
+}
+
+func (g *diagnosis) describeSuspect(s *statement, of func(*norms) *suspect, verb string) {
+	for _, server := range g.SelectedServers() {
+		if found := of(g.norms[server]); found != nil {
+			found.say(s, verb)
+			return
+		}
+	}
 }
 
 func (g *diagnosis) reasoningWasHidden() bool {

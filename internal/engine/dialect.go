@@ -105,6 +105,7 @@ type Series struct {
 	// CacheInfo has the size of an engine's KV cache in its labels: in tokens, or else in blocks and their size.
 	CacheInfo                           []string
 	CacheTokens, CacheBlocks, BlockSize string
+	CacheType                           string // a label of it that begins with fp8 if the cache is of that type
 	PrefixCaching                       string // a label of it that is False if there is none
 	// EngineLabel and ModelLabel tell the series of engines and of models apart.
 	EngineLabel, ModelLabel string
@@ -127,6 +128,7 @@ type Advice struct {
 	LoadAdapters     string
 	DeferredWaits    string
 	MoreKV           string
+	MoreSmallKV      string // in place of that, if the cache is already of fp8
 	MoreAPIServers   string
 	HiddenReasoning  string
 	// How to get what is missing from the records:

@@ -30,7 +30,8 @@ func VLLM() Dialect {
 			WaitingByReason: named("num_requests_waiting_by_reason"),
 			CacheInfo:       named("cache_config_info"),
 			CacheTokens:     "kv_cache_size_tokens", CacheBlocks: "num_gpu_blocks", BlockSize: "block_size", PrefixCaching: "enable_prefix_caching",
-			NoRoom: "capacity", EngineLabel: "engine", ModelLabel: "model_name",
+			CacheType: "cache_dtype",
+			NoRoom:    "capacity", EngineLabel: "engine", ModelLabel: "model_name",
 		},
 		Advice: Advice{
 			SplitLongPrompts: "Set --long-prefill-token-threshold below --max-num-batched-tokens, so that a long prompt makes shorter steps and leaves room in them.",
@@ -39,6 +40,7 @@ func VLLM() Dialect {
 			LoadAdapters:     "Send each adapter a one-token request before the replica takes traffic, and keep --max-loras at the number in use.",
 			DeferredWaits:    "Look at the KV connector's transfers, or raise --max-loras if more adapters are in use than that.",
 			MoreKV:           "Give the KV cache more room, with a higher --gpu-memory-utilization or --kv-cache-dtype fp8.",
+			MoreSmallKV:      "Give the KV cache more room, with a higher --gpu-memory-utilization, or add a replica.",
 			MoreAPIServers:   "Give vLLM more CPU, and more API servers with --api-server-count.",
 			HiddenReasoning:  "Stream the reasoning (include_reasoning), or ask for less of it.",
 			RequestTimings: Ways{

@@ -58,6 +58,7 @@ func (m *Metrics) Snapshot(names engine.Series) *timing.Snapshot {
 			return int(n)
 		}
 		s.KVTokens = cmp.Or(number(names.CacheTokens), number(names.CacheBlocks)*number(names.BlockSize))
+		s.SmallKV = strings.HasPrefix(label(info[0], names.CacheType), "fp8")
 		s.BlockTokens, s.NoPrefixCache = number(names.BlockSize), label(info[0], names.PrefixCaching) == "False"
 	}
 	if sum := s.TTFT.Sum + s.ITL.Sum; !math.IsNaN(sum) && !math.IsInf(sum, 0) {

@@ -22,6 +22,8 @@ type Facts struct {
 	Accepted bool // its headers say that the engine has taken it
 	Rejected bool // it never reached the engine
 
+	Priority int // the lowest is served first
+
 	Prompt, Cached int // tokens, or negative if unknown
 	Output, Deltas int // the tokens of its reply, and the deltas that they came in, once it has ended
 

@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"ttftproxy/internal/record"
@@ -127,7 +129,7 @@ func (l *Ledger) giveToMisses(d *sharing) {
 // Prompts are served in order, so those behind a stream that was not yet served are unlikely.
 func (l *Ledger) candidates(s stretch, planned time.Duration) (likely, unlikely []*Request) {
 	runEnd, blocked := s.endOfLongSteps(), false
-	for _, r := range s.present {
+	for _, r := range inTurn(s.present) {
 		switch {
 		case r.promptDone || s.hasChunkOf(r) || r.arrival()+l.habits.Lag > planned+earliness:
 		case !r.startsUnseen() && r.Chunk > runEnd && !r.size.crowded:
@@ -141,6 +143,20 @@ func (l *Ledger) candidates(s stretch, planned time.Duration) (likely, unlikely 
 		}
 	}
 	return likely, unlikely
+}
+
+// inTurn puts requests in the order in which the scheduler takes them: those that it has begun, and then the most urgent.
+func inTurn(byArrival []*Request) []*Request {
+	if !slices.ContainsFunc(byArrival, func(r *Request) bool { return r.Priority != 0 }) {
+		return byArrival
+	}
+	urgency := func(r *Request) int {
+		if r.work > 0 {
+			return math.MinInt
+		}
+		return r.Priority
+	}
+	return slices.SortedStableFunc(slices.Values(byArrival), func(a, b *Request) int { return cmp.Compare(urgency(a), urgency(b)) })
 }
 
 // endedBefore reports whether a request was over too early for a stretch to have worked on its prompt.

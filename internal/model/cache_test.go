@@ -121,3 +121,19 @@ func TestCachedTokensTakeRoomOnceForAllWhoShareThem(t *testing.T) {
 		}
 	}
 }
+
+func TestTheMostUrgentRequestIsTakenInFirstAndPreemptedLast(t *testing.T) {
+	server := Server{Settings: Settings{TokenBudget: 1000, MaxSequences: 1}, Costs: Rates{Step: 10}.Costs()}
+	run := func(steps int, priorities ...int) []Outcome {
+		return server.Run(len(priorities), func(i int) Request {
+			return Request{Arrival: float64(i), Prompt: Prompt{Tokens: 10}, Steps: steps, Priority: priorities[i]}
+		})
+	}
+	if o := run(5, 0, 0, -1, 0); !(o[0].First < o[2].First && o[2].First < o[1].First && o[1].First < o[3].First) {
+		t.Errorf("in the queue: %+v", o)
+	}
+	server.MaxSequences, server.KVTokens = 3, 150
+	if o := run(60, 0, 1, 0); !(o[2].Last < o[1].Last) {
+		t.Errorf("in a full cache: %+v", o)
+	}
+}

@@ -14,6 +14,7 @@ type Request struct {
 	Prompt   Prompt  // without a Key it gets one of its own
 	Steps    int     // that give it output
 	Hidden   int     // of those, how many come before its first visible token
+	Priority int
 	Patience float64 // after how long its client leaves, or 0 if it stays
 }
 
@@ -65,7 +66,7 @@ func (s Server) Run(count int, request func(i int) Request) []Outcome {
 	for i := range count {
 		r := request(i)
 		serveBefore(r.Arrival)
-		q := &Sequence{Prompt: r.Prompt, Steps: max(1, r.Steps), Owner: i, hidden: r.Hidden, leaves: r.Arrival + r.Patience}
+		q := &Sequence{Prompt: r.Prompt, Steps: max(1, r.Steps), Owner: i, Priority: r.Priority, hidden: r.Hidden, leaves: r.Arrival + r.Patience}
 		q.Prompt.Tokens, q.Prompt.Key = max(1, r.Prompt.Tokens), cmp.Or(r.Prompt.Key, ^uint64(i))
 		outcomes[i] = Outcome{First: math.NaN(), Last: math.NaN()}
 		if r.Patience > 0 {

@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"slices"
+	"sort"
+)
 
 // Settings are vLLM's flags that shape the schedule.
 type Settings struct {
@@ -28,6 +31,7 @@ type Sequence struct {
 	Steps    int // how many must give it output
 	Owner    int // the caller's name for it
 	Produced int // how many have
+	Priority int // the lowest is served first, and preempted last
 	Hits     int // its cached tokens, from when it is admitted
 
 	planned  int     // the steps that give it output, with those that have not ended
@@ -79,8 +83,14 @@ type Scheduler struct {
 	now, ahead       Step
 }
 
-// Add puts a sequence in the queue.
-func (s *Scheduler) Add(q *Sequence) { s.waiting = append(s.waiting, q) }
+// Add puts a sequence in the queue, behind all that are as urgent.
+func (s *Scheduler) Add(q *Sequence) { s.enqueue(q, q.Priority+1) }
+
+// enqueue puts a sequence before those of some priority, or a worse one.
+func (s *Scheduler) enqueue(q *Sequence, priority int) {
+	place := sort.Search(len(s.waiting), func(i int) bool { return s.waiting[i].Priority >= priority })
+	s.waiting = slices.Insert(s.waiting, place, q)
+}
 
 // Load returns how many sequences are waiting and running, and the tokens that they hold in the KV cache.
 func (s *Scheduler) Load() (waiting, running, tokens int) {
@@ -172,16 +182,23 @@ func (s *Scheduler) admit(step *Step) bool {
 	return true
 }
 
-// hold gets a sequence room for that many tokens. It sends the
-// newest sequences back to the queue until there is room, and fails if that comes to this one.
+// hold gets a sequence room for that many tokens. Of those that the step has not yet planned, it sends the least urgent and
+// newest back to the queue until there is room, and fails if that comes to this one.
 func (s *Scheduler) hold(q *Sequence, tokens int, step *Step) bool {
 	more := max(0, tokens-q.admitted-q.reserved)
 	for more > 0 && !s.cache.Fits(nil, more) && len(s.running) > 1 {
-		newest := s.running[len(s.running)-1]
-		s.free(newest)
-		s.running, s.waiting = s.running[:len(s.running)-1], slices.Insert(s.waiting, 0, newest)
+		place := len(s.running) - 1
+		for i := place; s.running[i] != q; i-- {
+			if s.running[i-1].Priority > s.running[place].Priority {
+				place = i - 1
+			}
+		}
+		victim := s.running[place]
+		s.free(victim)
+		s.running = slices.Delete(s.running, place, place+1)
+		s.enqueue(victim, victim.Priority)
 		step.Preempted++
-		if newest == q {
+		if victim == q {
 			return false
 		}
 	}

@@ -79,7 +79,7 @@ func (w *workload) request(place int) model.Request {
 	r := w.rows[place%len(w.rows)]
 	request := model.Request{
 		Prompt: w.prompt(place), Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
-		Hidden: int(math.Round(r.Phase(record.Withheld) / max(w.step, r.TPOT.Or(0)))),
+		Priority: int(r.Priority), Hidden: int(math.Round(r.Phase(record.Withheld) / max(w.step, r.TPOT.Or(0)))),
 	}
 	if r.CountedInChunks {
 		request.Steps = int(r.Output.Or(1)*w.chunkSteps(r)) + request.Hidden

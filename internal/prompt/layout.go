@@ -1,5 +1,7 @@
 package prompt
 
+import "slices"
+
 // This file says where each API has its prompt. Their keys do not clash, so one table serves for all.
 
 // treatment is what is done with a value.
@@ -12,6 +14,7 @@ const (
 	asRole
 	asJSON    // a template writes it out as it is, so the order of its keys counts
 	asMedia   // an address or some data, or an object that has one
+	asOption  // it asks for something, and makes no tokens
 	asUnshown // it says that the engine makes the prompt up: from a stored response, of a query and each document, or by cutting it
 )
 
@@ -75,6 +78,7 @@ var fields = []field{
 	{key: "function", treatment: asContent},
 	{key: "arguments", treatment: asJSON, role: assistantRole},
 	{key: "input", treatment: asJSON},
+	{key: "format", treatment: asOption},
 }
 
 // mediaFields are the keys of an object that stands for an image or a sound.
@@ -84,4 +88,4 @@ var mediaFields = []field{
 	{key: "image_embeds", treatment: asMedia, kind: media},
 }
 
-var tables = map[treatment][]field{asBody: sections, asContent: fields, asMedia: mediaFields}
+var tables = map[treatment][]field{asBody: slices.Concat(sections, options), asContent: fields, asMedia: mediaFields, asOption: optionFields}

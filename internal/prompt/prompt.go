@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 )
 
 // Prompt is what is kept of a request's body.
@@ -16,6 +17,7 @@ type Prompt struct {
 	// Pieces is empty if the body does not show one whole prompt: it is a batch, or goes on from a stored response.
 	Pieces []Piece
 	Size   Size
+	Asked  record.Asked
 
 	scope  uint64 // of its model and its salt. Prompts share nothing across scopes
 	claim  budget.Claim

@@ -118,7 +118,7 @@ func (r *Reader) top() *frame { return &r.frames[len(r.frames)-1] }
 // inSectionList reports whether the values being read are the elements of a section, such as its messages.
 func (r *Reader) inSectionList() bool {
 	const wholeBodyAndSection = 3
-	return len(r.frames) == wholeBodyAndSection && r.top().list && r.next.section >= messagesSection
+	return len(r.frames) == wholeBodyAndSection && r.top().list && r.next.section >= messagesSection && r.top().own.treatment != asOption
 }
 
 // begin is called as each value begins. It returns how that is treated.
@@ -152,6 +152,8 @@ func (r *Reader) open(bracket byte) {
 		r.cutter.write([]byte{bracket})
 	case how == asUnshown:
 		r.unshown = true
+	case how == asOption:
+		r.noteOption(outer, string(bracket))
 	case r.inSectionList() && list:
 		r.prompts = max(r.prompts, outer.values)
 	case r.inSectionList():
@@ -264,7 +266,14 @@ func (r *Reader) string(part []byte, last bool) {
 		if r.inSectionList() {
 			r.prompts = max(r.prompts, f.values)
 		}
+		if first && f.value.treatment == asMedia {
+			r.noteMedia(part)
+		}
 		r.cutter.write(part)
+	case asOption:
+		if r.collect(part, first); last {
+			r.noteOption(f, string(r.word))
+		}
 	case asUnshown:
 		r.unshown = r.unshown || len(part) > 0
 	}
@@ -278,6 +287,10 @@ func (r *Reader) scalar(part []byte, last bool) {
 	switch f := r.top(); {
 	case f.value.treatment == asUnshown:
 		r.unshown = r.unshown || (first && len(part) > 0 && part[0] != 'n')
+	case f.value.treatment == asOption:
+		if r.collect(part, first); last {
+			r.noteOption(f, string(r.word))
+		}
 	case f.own.treatment == asJSON:
 		r.cutter.write(part)
 	case f.list && f.own.treatment == asContent:

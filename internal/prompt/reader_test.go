@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/record"
 )
 
 type object = map[string]any
@@ -181,4 +182,25 @@ func FuzzReader(f *testing.F) {
 			t.Fatalf("%v: %+v, and with spaces %+v", err, whole, again)
 		}
 	})
+}
+
+func TestWhatABodyAsksForIsNotedAndMakesNoTokens(t *testing.T) {
+	plain := read(t, object{"prompt": "a text"})
+	for options, want := range map[string]record.Asked{
+		`"response_format":{"type":"text"},"n":1,"logprobs":null,"top_logprobs":0,"tool_choice":"auto","guided_json":null`: {},
+		`"response_format":{"json_schema":{"schema":{"type":"text"}},"type":"json_schema"}`:                                {Schema: true},
+		`"text":{"format":{"type":"json_schema"}}`:                                                                         {Schema: true},
+		`"tool_choice":{"type":"function"},"priority":-3`:                                                                  {Schema: true, Priority: -3},
+		`"guided_choice":["a","b"]`:                                                                                        {Schema: true},
+		`"n":8,"logprobs":true`:                                                                                            {Choices: 8, LogProbs: true},
+		`"kv_transfer_params":{"do_remote_decode":false,"do_remote_prefill":true,"remote_block_ids":[1,2]}`:                {KVTransfer: record.ReceivesKV},
+	} {
+		if p := read(t, json.RawMessage(`{"prompt":"a text",`+options+`}`)); p.Asked != want || !same(p, plain) {
+			t.Errorf("%s: %+v", options, p)
+		}
+	}
+	linked := object{"type": "image_url", "image_url": object{"url": "https://example.com/a.png"}}
+	if p := read(t, chat(object{"role": "user", "content": []object{image("QUJD"), linked, linked}})); p.Asked != (record.Asked{InlineMedia: 1, LinkedMedia: 2}) {
+		t.Errorf("%+v", p.Asked)
+	}
 }

@@ -21,11 +21,15 @@ type Engine struct {
 	Models    []string   `json:"models,omitempty"`
 	Served    *int       `json:"served,omitempty"` // first tokens since vLLM started
 
+	// Events are those that ended since the line before.
+	Events []Event `json:"events,omitempty"`
+
 	Running *float64 `json:"running,omitempty"`
 	Waiting *float64 `json:"waiting,omitempty"`
 	KVUsage *float64 `json:"kv_usage,omitempty"`
 	// KVTokens is the size of one engine's KV cache.
-	KVTokens int `json:"kv_tokens,omitempty"`
+	KVTokens int  `json:"kv_tokens,omitempty"`
+	SmallKV  bool `json:"kv_fp8,omitempty"`
 
 	Deferred        *float64 `json:"deferred,omitempty"`
 	ExternalQueries *float64 `json:"external_queries,omitempty"`
@@ -48,6 +52,12 @@ type Engine struct {
 	Preemptions   *float64 `json:"preemptions,omitempty"`
 	PromptTokens  *float64 `json:"prompt_tokens,omitempty"`
 	OutputTokens  *float64 `json:"output_tokens,omitempty"`
+}
+
+// Event is a call that changed the engine's state.
+type Event struct {
+	Time time.Time `json:"time"` // at which it began
+	Call string    `json:"call"`
 }
 
 // Mean is a mean in milliseconds. vLLM's buckets are too coarse to give a percentile.

@@ -62,6 +62,7 @@ type Request struct {
 	RequestID    string            `json:"request_id,omitempty"`
 	TraceID      string            `json:"trace_id,omitempty"`
 	RequestBytes *int64            `json:"request_bytes,omitempty"`
+	Asked        *Asked            `json:"asked,omitempty"`
 
 	TTFT        *float64 `json:"ttft_ms,omitempty"`
 	FirstChunk  *float64 `json:"first_chunk_ms,omitempty"`
@@ -200,6 +201,8 @@ type Wait struct {
 
 // Sender is what a request's headers say of who sent it. Its map is not changed once it is handed over.
 type Sender struct {
+	Priority           int    // by its header
+	Call               string // that it makes to change the engine's state, if it does
 	Labels             map[string]string
 	RequestID, TraceID string
 	Parent             *Parent // nil without a valid traceparent

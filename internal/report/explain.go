@@ -82,6 +82,8 @@ func (e Explanation) firstToken() string {
 	}
 	text, c := "TTFT "+millis(*r.TTFT)+".", r.Causes
 	switch {
+	case e.Lost["buffering"] > 0:
+		return text + " Something between the proxy and the engine held its output for " + millis(e.Lost["buffering"]) + "."
 	case c == nil && r.RequestBytes == nil:
 		return text + " Its record has no causes: it is from a release without the ledger."
 	case c == nil && !engine.OfKind(r.Dialect).Ledger:
@@ -93,14 +95,10 @@ func (e Explanation) firstToken() string {
 	}
 	text += " Its own prompt took " + millis(*c.OwnPrompt) + "." + e.waitSentence(stats.ValueOf(c.OtherPrompts).Or(0))
 	notable := func(ms float64) bool { return ms >= max(10, *r.TTFT/10) }
-	if ms := stats.ValueOf(c.NoRoom).Or(0); notable(ms) {
-		text += " It waited " + millis(ms) + " for room in the engine."
-	}
-	if notable(e.AdapterLoad) {
-		text += " It waited " + millis(e.AdapterLoad) + " while an adapter was loaded."
-	}
-	if ms := c.Unexplained - e.AdapterLoad; notable(ms) {
-		text += " No work accounts for " + millis(ms) + "."
+	for _, loss := range lossSentences {
+		if ms := e.Lost[loss.cause]; notable(ms) {
+			text += " " + fmt.Sprintf(loss.format, millis(ms))
+		}
 	}
 	if ms := stats.ValueOf(r.Phases.Values()[record.Withheld]).Or(0); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
 		text += " Its last " + millis(ms) + " were hidden reasoning."
@@ -111,6 +109,20 @@ func (e Explanation) firstToken() string {
 		text += " It spent " + millis(c.OutsideEngine) + " outside the engine."
 	}
 	return text
+}
+
+// lossSentences are for the causes that the ledger's own figures do not name.
+var lossSentences = []struct{ cause, format string }{
+	{"queueing", "It waited %s for room in the engine."},
+	{"kv_pressure", "It waited %s for room in the KV cache."},
+	{"structured_output", "It waited %s for its schema to be compiled."},
+	{"kv_transfer", "It waited %s for its KV blocks from another engine."},
+	{"adapter_load", "It waited %s while an adapter was loaded."},
+	{"cold_start", "It lost %s because the engine had just started."},
+	{"api_server", "It lost %s in the engine's API server."},
+	{"heavy_requests", "It lost %s in steps that some other requests made slow."},
+	{"low_throughput", "It lost %s in steps that were slower than the engine's usual ones."},
+	{"unexplained", "Nothing that was seen explains %s."},
 }
 
 // ownAccount stands in for the causes, where the engine timed the request itself.

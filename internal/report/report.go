@@ -42,7 +42,7 @@ func (r Report) WriteText(w io.Writer) error {
 	}
 	for i, f := range r.Findings {
 		fmt.Fprintf(&out, "%d. %s: %s\n", i+1, f.Cause, weight(f))
-		wrap(&out, "   ", "   ", printable(f.Summary)+" "+who(f.CausedBy, f.SufferedBy, f.Culprits))
+		wrap(&out, "   ", "   ", printable(f.Summary)+" "+who(f.CausedBy, f.SufferedBy, f.Culprits, f.Events))
 		wrap(&out, "   Try: ", "   ", printable(f.Try))
 	}
 	if len(r.Incidents) > 0 {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/text/message"
 
 	"ttftproxy/internal/analysis"
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
 )
 
@@ -64,8 +65,11 @@ func partiesText(parties []analysis.Party) string {
 }
 
 // who says who caused something, who suffered, and which requests to look at.
-func who(causedBy, sufferedBy []analysis.Party, culprits []analysis.Culprit) string {
+func who(causedBy, sufferedBy []analysis.Party, culprits []analysis.Culprit, events []record.Event) string {
 	var sentences []string
+	for _, e := range events {
+		sentences = append(sentences, fmt.Sprintf("It followed a call of %s at %s.", e.Call, e.Time.UTC().Format(time.TimeOnly)))
+	}
 	if text := partiesText(causedBy); text != "" {
 		sentences = append(sentences, "Caused by "+text+".")
 	}
@@ -100,7 +104,7 @@ func incidentTitle(in analysis.Incident) string {
 
 func incidentText(in analysis.Incident) string {
 	return strings.TrimSpace(fmt.Sprintf("%s streams had a median TTFT of %s and at worst %s, where %s is usual. %s",
-		thousands(float64(in.Victims)), millis(in.TTFT.P50), millis(in.TTFT.Max), millis(in.Usual), who(in.CausedBy, in.SufferedBy, in.Culprits)))
+		thousands(float64(in.Victims)), millis(in.TTFT.P50), millis(in.TTFT.Max), millis(in.Usual), who(in.CausedBy, in.SufferedBy, in.Culprits, in.Events)))
 }
 
 // printable writes out control and direction characters, so that a name cannot drive a terminal.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"iter"
 	"math"
+	"slices"
 	"sort"
 	"time"
 
@@ -36,6 +37,8 @@ type Row struct {
 	number, kind uint32 // its place among the table's rows as they came, and in its kinds
 	waits, gaps  uint32 // places in the table's arenas
 	reuse        uint32 // the same, counted from 1
+	Priority     int16
+	Asks         record.Asks
 	waitCount    uint8
 	hidden       bool // it is outside the table's scope
 
@@ -83,10 +86,13 @@ func (r *Row) Headers() float64 {
 	return r.Start + r.Phase(record.Receive) + r.Phase(record.Forward) + r.Phase(record.Frontend)
 }
 
-// InEngine is the time from the headers to the first chunk.
+// InEngine is the time from the headers to the first chunk. A record without phases has only its TTFT to go by.
 func (r *Row) InEngine() (ms float64) {
 	for p := record.StepWait; p <= record.RestOfEngine; p++ {
 		ms += r.Phase(p)
+	}
+	if ms == 0 && !slices.ContainsFunc(r.Phases[:], stats.Value.Known) {
+		return r.TTFT.Or(0)
 	}
 	return ms
 }
@@ -127,6 +133,9 @@ func newRow(r *record.Request) Row {
 	}
 	if row.CachedReported = row.Cached.Known(); r.Reuse != nil {
 		row.HasReuse, row.Cached = true, stats.Value(r.Reuse.Cached)
+	}
+	if r.Asked != nil {
+		row.Asks, row.Priority = r.Asked.Set(), int16(min(max(r.Asked.Priority, math.MinInt16), math.MaxInt16))
 	}
 	if r.Engine != nil {
 		row.ReportedQueue = stats.ValueOf(r.Engine.Queue)
@@ -200,4 +209,21 @@ func (rows Rows) StartedBetween(from, to float64) Rows {
 // Sort puts rows in the order of their starts.
 func (rows Rows) Sort() {
 	budget.SortFunc(rows, func(a, b *Row) int { return cmp.Or(cmp.Compare(a.Start, b.Start), bytes.Compare(a.ID[:], b.ID[:])) })
+}
+
+// Window numbers the stretch of some length in which the request started.
+func (r *Row) Window(ms float64) int { return int(r.Start / ms) }
+
+// Windows yields the requests of each such stretch that has any.
+func (rows Rows) Windows(ms float64) iter.Seq2[int, Rows] {
+	return func(yield func(int, Rows) bool) {
+		for rest := rows; len(rest) > 0; {
+			window := rest[0].Window(ms)
+			end := sort.Search(len(rest), func(i int) bool { return rest[i].Window(ms) > window })
+			if !yield(window, rest[:end]) {
+				return
+			}
+			rest = rest[end:]
+		}
+	}
 }

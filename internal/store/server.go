@@ -20,11 +20,13 @@ type Server struct {
 	versionAt time.Time
 	Models    map[string]bool // that vLLM's metrics name, which adapters are not among
 	Intervals Intervals       // in order of time, as are the rest
+	Events    []record.Event
 
 	reportsCached bool // some request's usage had cached tokens
 
-	KVTokens int // of each engine, by the last line that said, or 0
-	Engines  int // that the ledger has pages of
+	KVTokens int  // of each engine, by the last line that said, or 0
+	SmallKV  bool // its cache is of fp8, by the latest line
+	Engines  int  // that the ledger has pages of
 	Pages    []Page
 	Holes    []Hole
 	// Ledger has the lines within the scope's window: all if the table keeps the ledger, and else an even sample.
@@ -117,6 +119,18 @@ func (s *Server) Between(from, to float64) Intervals {
 		end++
 	}
 	return s.Intervals[first:end:end]
+}
+
+// Cover reports whether one server's intervals leave out none of the time between two instants.
+func (intervals Intervals) Cover(from, to float64) bool {
+	const slack = 100 // a line's time is that of its fetch's end
+	for _, in := range intervals {
+		if in.End-in.Length > from+slack || in.Restarted {
+			return false
+		}
+		from = in.End
+	}
+	return from >= to
 }
 
 // Average merges a figure of each interval.

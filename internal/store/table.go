@@ -155,15 +155,18 @@ func (t *Table) server(instance string) *Server {
 // AddEngine adds an engine line.
 func (t *Table) AddEngine(r *record.Engine) {
 	in := newInterval(r)
-	if !r.Up || t.repeated(r.Instance, r.Time, in.Started) {
+	if (!r.Up && r.Events == nil) || t.repeated(r.Instance, r.Time, in.Started) {
 		return
 	}
 	t.nameOrigin(&r.Instance)
 	server := t.server(r.Instance)
+	if server.Events = append(server.Events, r.Events...); !r.Up {
+		return
+	}
 	server.noteDialect(r.Dialect)
 	in.edgeGaps = t.gaps.add(packGaps(r.EdgeITL))
 	if r.Time.After(server.versionAt) {
-		server.Version, server.versionAt = engine.Version(r.Version), r.Time
+		server.Version, server.SmallKV, server.versionAt = engine.Version(r.Version), r.SmallKV, r.Time
 	}
 	server.Intervals, server.KVTokens = append(server.Intervals, in), cmp.Or(max(0, r.KVTokens), server.KVTokens)
 	for _, model := range r.Models {
@@ -196,6 +199,7 @@ func (t *Table) Finish() *Table {
 	for _, s := range t.Servers {
 		slices.SortFunc(s.Intervals, func(a, b *Interval) int { return cmp.Compare(a.End, b.End) })
 		slices.SortFunc(s.Pages, func(a, b Page) int { return cmp.Compare(a.From, b.From) })
+		slices.SortFunc(s.Events, func(a, b record.Event) int { return a.Time.Compare(b.Time) })
 		slices.SortFunc(s.Holes, func(a, b Hole) int { return cmp.Compare(a.From, b.From) })
 		slices.SortFunc(s.Ledger, func(a, b *record.Ledger) int { return a.Time.Compare(b.Time) })
 	}

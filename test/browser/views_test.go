@@ -199,7 +199,7 @@ func TestARequestIsFoundByAnyOfItsIDs(t *testing.T) {
 func TestCostsAndHeadroom(t *testing.T) {
 	inBothForms(t, "incident", func(_ *testing.T, tab *Tab, form string) {
 		tab.Click("#views a:nth-child(2)")
-		tab.AwaitText("#costs", "times this load", "Plain step, ms 23.0", "116.9", "Set --long-prefill-token-threshold 128")
+		tab.AwaitText("#costs", "times this load", "Plain step, ms 23.0", "116.2", "Set --long-prefill-token-threshold 128")
 		tab.Inspect(form + "-costs")
 		if form == "saved" { // it cannot simulate one team's traffic, and does not pass off that of all as it
 			tab.Go(Eval[string](tab, `location.href`) + "&team=chat")

@@ -74,7 +74,11 @@ func (e *experiment) check(s scenario) (missed error) {
 		file, err := e.record(s, spans)
 		var r analysis.Report
 		if err == nil {
-			err = e.analyze(&r, "report", file)
+			args := []string{"report", file}
+			if s.slo != "" {
+				args = append(args, "--slo", s.slo)
+			}
+			err = e.analyze(&r, args...)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.cause, err)

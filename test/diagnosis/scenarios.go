@@ -26,6 +26,8 @@ type scenario struct {
 	knobs      rig.Knobs
 	fresh      bool // needs an engine that has served nothing
 	send       traffic
+	meddle     func(lab *rig.Lab) error // runs beside the traffic
+	slo        string
 }
 
 type traffic func(p *rig.Proxy, seed uint64) error
@@ -60,11 +62,17 @@ func scenarios() []scenario {
 				r.Prompt = replay.Words(random, 3000)
 			}
 		})},
-		{cause: "slow_decode", how: "`step_ms` 120", flags: tools, knobs: rig.Knobs{"step_ms": 120}, send: poisson(20, 3, 30, nil)},
+		{cause: "slow_decode", how: "`step_ms` 120, with `--slo tpot=50ms`", flags: tools, slo: "tpot=50ms", knobs: rig.Knobs{"step_ms": 120}, send: poisson(20, 3, 30, nil)},
 		{
 			cause: "api_server", how: "3 ms steps at 400/s", flags: tools, send: poisson(1600, 400, 80, nil),
 			knobs: rig.Knobs{"step_ms": 3, "prefill_us_per_token": 5, "decode_us_per_seq": 0},
 		},
+		{cause: "api_server", how: "the API server stopped for 0.8 s in every 4", flags: tools, send: poisson(80, 4, 80, nil), meddle: stopAPIServer},
+		{cause: "low_throughput", how: "`step_ms` 80 after 10 s", flags: tools, send: poisson(80, 4, 60, nil), meddle: func(lab *rig.Lab) error {
+			time.Sleep(10 * time.Second)
+			return lab.Turn(rig.Knobs{"step_ms": 80})
+		}},
+		{cause: "unexplained", how: "2,000-token prompts that go around the proxy", flags: tools, send: poisson(80, 4, 60, nil), meddle: bypass},
 		{cause: "withheld_output", how: "tool calls, with the hermes parser", flags: tools, send: poisson(20, 3, 60, func(_ int, _ *rand.Rand, r *replay.Chat) {
 			r.Prompt = "SAY[[<tool_call>\n{\"name\": \"get_weather\", \"arguments\": {}}\n</tool_call>]]"
 			r.Extra = map[string]any{"tools": []any{map[string]any{"type": "function", "function": map[string]any{"name": "get_weather"}}}}
@@ -101,7 +109,31 @@ func (e *experiment) record(s scenario, spans bool) (file string, err error) {
 		lab.SendSpans(p)
 		defer lab.SendSpans(nil)
 	}
-	return file, errors.Join(s.send(p, e.seed), p.Stop())
+	var meddling sync.WaitGroup
+	if s.meddle != nil {
+		meddling.Go(func() { err = s.meddle(lab) })
+	}
+	sent := s.send(p, e.seed)
+	meddling.Wait()
+	return file, errors.Join(err, sent, p.Stop())
+}
+
+// stopAPIServer leaves the engine's own process running.
+func stopAPIServer(lab *rig.Lab) (err error) {
+	for range 4 {
+		time.Sleep(3200 * time.Millisecond)
+		err = errors.Join(err, lab.Cmd.Process.Signal(syscall.SIGSTOP))
+		time.Sleep(800 * time.Millisecond)
+		err = errors.Join(err, lab.Cmd.Process.Signal(syscall.SIGCONT))
+	}
+	return err
+}
+
+func bypass(lab *rig.Lab) error {
+	time.Sleep(6 * time.Second)
+	return replay.SendChats(context.Background(), rand.Uint64(), 8, 0.8, func(_ int, random *rand.Rand) replay.Chat {
+		return replay.Chat{BaseURL: lab.URL, Prompt: replay.Words(random, 2000), MaxTokens: 10}
+	})
 }
 
 func throttled(send traffic) traffic {

@@ -149,7 +149,7 @@ func (p *player) start(e *Event) {
 	endpoint, inference := timing.Classify(true, false, []byte(e.Path))
 	header := func(name string) []byte { return []byte(e.Headers[textproto.CanonicalMIMEHeaderKey(name)]) }
 	sender := timing.SenderOf(header)
-	sender.Labels = p.labels.Read(header)
+	sender.Labels, sender.Call = p.labels.Read(header), timing.CallOf(true, []byte(e.Path))
 	r := new(timing.Exchange)
 	r.Begin(p.meter.Start(p.now, endpoint, inference, sender), maxEvent)
 	r.Sending([]byte(e.Body))

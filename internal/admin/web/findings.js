@@ -14,9 +14,10 @@ function partiesText(verb, parties) {
 }
 
 /** @param {Blame} blame */
-function who({ caused_by, suffered_by, culprits }) {
+function who({ caused_by, suffered_by, culprits, events }) {
+  const calls = events?.map((event) => `It followed a call of ${printable(event.call)} at ${dated(event.time)}. `);
   const worst = culprits?.map((culprit) => [requestLink(culprit.id), ` (${duration(culprit.ms)})`]);
-  return [partiesText("Caused", caused_by), partiesText("Suffered", suffered_by), worst && ["Others waited longest for ", joined(worst, ", "), "."]];
+  return [calls, partiesText("Caused", caused_by), partiesText("Suffered", suffered_by), worst && ["Others waited longest for ", joined(worst, ", "), "."]];
 }
 
 /** @param {Incident} incident */

@@ -51,6 +51,7 @@ interface Blame {
   caused_by: Party[];
   suffered_by: Party[];
   culprits?: Wait[];
+  events?: { time: string; call: string }[];
 }
 interface Finding extends Blame {
   explained_ms: number;

@@ -1,0 +1,101 @@
+package analysis
+
+import (
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// This file sets the proxy's TTFT against the engine's own, to find time that was spent on the way between them.
+
+const (
+	hopWindow = 10_000 // milliseconds
+	// hopMargin is by how many milliseconds a TTFT may exceed twice the engine's own.
+	hopMargin = 60
+)
+
+// detour is a stretch in which the engine knew nothing of most of its streams' TTFT.
+type detour struct {
+	engineTTFT, edgeTTFT float64 // means
+	// apiServer says that the engine's own figures show its API server to be behind. That starts a request's clock late.
+	apiServer bool
+}
+
+// findDetours goes by sums. Every stream that began in a window is in the engine's sum for it, so other requests only add to that.
+func (n *norms) findDetours() {
+	n.detours = map[int]*detour{}
+	for window, rows := range n.rows.Windows(hopWindow) {
+		var edge stats.Average
+		until := rows[0].Start
+		for _, r := range rows.Each() {
+			if r.TTFT.Known() && !(r.ProxyDelay > usualProxy) {
+				edge.Add(stats.Value(sentToChunk(r)))
+				until = max(until, r.Chunk())
+			}
+		}
+		lines := n.Between(rows[0].Start, until)
+		own := lines.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() })
+		if edge.Weight == 0 || own.Weight < edge.Weight || own.Sum <= 0 || !lines.Cover(rows[0].Start, until) || edge.Sum <= 2*own.Sum+hopMargin*edge.Weight {
+			continue
+		}
+		queue := lines.Average(func(in *store.Interval) stats.Average { return in.Queue.Average() })
+		prefill := lines.Average(func(in *store.Interval) stats.Average { return in.Prefill.Average() })
+		n.detours[window] = &detour{own.Mean(), edge.Mean(), own.Mean()-queue.Mean()-prefill.Mean() > 2*n.step+usualFrontend}
+	}
+}
+
+func sentToChunk(r *store.Row) float64 { return r.Phase(record.Frontend) + r.InEngine() }
+
+// cameInLumps reports whether most of a stream's events came together with the one before, though the proxy was not late.
+func cameInLumps(r *store.Row) bool {
+	return r.ITLCount >= 8 && (r.ITLMedian < 0.3 || r.ITLMedian < r.TPOT/10) && !(r.ProxyDelay > usualProxy) && !(r.Blocked > 0)
+}
+
+// blameHop takes a stream's time beyond the engine's own, and reports whether there was any. What the ledger made of such a
+// stream is not to be believed.
+func (g *diagnosis) blameHop(r *store.Row, n *norms, l *loss) bool {
+	d := n.detours[r.Window(hopWindow)]
+	if d == nil {
+		return false
+	}
+	ms := max(0, sentToChunk(r)-d.engineTTFT)
+	switch {
+	case d.apiServer && r.Phase(record.Frontend) > ms/2:
+		l.ttft[apiServer] = ms
+	case cameInLumps(r):
+		l.ttft[buffering] = ms
+	case n.blocked.between(r.Start, r.Chunk()) > ms/2:
+		l.ttft[apiServer] = min(ms, n.blocked.between(r.Start, r.Chunk()))
+	case ms > hopMargin:
+		l.puzzle(outsideEngine, ms, 0)
+	}
+	return true
+}
+
+// blameFrontend takes the time before a stream's headers for the API server's only where the engine's figures bear that out.
+func (g *diagnosis) blameFrontend(r *store.Row, n *norms, l *loss) {
+	ms := max(0, r.Phase(record.Frontend)-usualFrontend)
+	if ms == 0 {
+		return
+	}
+	blocked := min(ms, n.blocked.between(r.Start, r.Headers()))
+	own := n.Between(r.Chunk(), r.Chunk()+n.step).Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() })
+	switch {
+	case blocked > ms/2:
+		l.ttft[apiServer] = blocked
+	case cameInLumps(r):
+		l.puzzle(inLumps, ms, 0)
+	case n.frontendIsOwn && own.Sum >= sentToChunk(r)/2:
+		l.ttft[apiServer] = ms
+	default:
+		l.puzzle(beforeHeaders, ms, 0)
+	}
+}
+
+// checkFrontend finds whether the engine's own TTFT has the time before the headers in it. If not, that was spent on the way.
+func (n *norms) checkFrontend() {
+	frontend := n.rows.Average(func(r *store.Row) stats.Value { return r.Phases[record.Frontend] }).Mean()
+	edge := n.rows.Average(func(r *store.Row) stats.Value { return r.Phases[record.Frontend] + stats.Value(r.InEngine()) }).Mean()
+	own := n.Intervals.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() }).Mean()
+	n.frontendIsOwn = edge-own < 0.75*frontend
+}

@@ -1,0 +1,193 @@
+package analysis
+
+import (
+	"slices"
+	"sort"
+
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// This file says why the engine did not take requests in. It was for want of room only if a limit was reached, and nobody who
+// came later got in first. One request's evidence is thin, so those of a sort that came within one window vote.
+
+const (
+	roomWindow = 30_000 // milliseconds
+	mostVoters = 32
+)
+
+// holdUp is the requests of one window that may wait for the same thing.
+type holdUp struct {
+	window int
+	asks   record.Asks
+}
+
+// heldFor are what a request may wait for beside room, while the engine passes it over.
+const heldFor = record.AsksSchema | record.AsksKV | record.AsksAdapter | record.AsksLinkedMedia
+
+func holdUpOf(r *store.Row) holdUp { return holdUp{r.Window(roomWindow), r.Asks & heldFor} }
+
+// held is the time in which the engine had a stream, and did nothing for it or for any other prompt that is known.
+func (n *norms) held(r *store.Row, w wait) float64 {
+	stopped := n.stopped.between(r.Headers(), r.Chunk())
+	if ms := w.noRoom + max(0, w.unexplained-stopped); ms > 1.5*n.step || (w.noRoom > 0 && !r.Explained()) {
+		return ms
+	}
+	return 0
+}
+
+// voter is a stream that was held.
+type voter struct {
+	place int // in the server's rows
+	ms    float64
+}
+
+func (d *data) judgeHoldUps(n *norms) {
+	n.heldBy = map[holdUp]cause{}
+	var open store.Rows // that may have been in the engine during the window
+	first := 0
+	for _, rows := range n.rows.Windows(roomWindow) {
+		open = append(slices.DeleteFunc(open, func(r *store.Row) bool { return r.End() < rows[0].Start }), rows...)
+		voters, streams := map[holdUp][]voter{}, map[record.Asks]int{}
+		for i, r := range rows.Each() {
+			if !r.TTFT.Known() {
+				continue
+			}
+			streams[r.Asks&heldFor]++
+			if ms := n.held(r, d.waitOf(r, n)); ms > 0 {
+				voters[holdUpOf(r)] = append(voters[holdUpOf(r)], voter{first + i, ms})
+			}
+		}
+		if first += len(rows); len(voters) == 0 {
+			continue
+		}
+		limit := limitOf(open, rows)
+		for sort, held := range voters {
+			plain := voters[holdUp{window: sort.window}]
+			// Others that wait as often and as long show that it is not for what these asked.
+			alone := timeOf(plain)/float64(max(1, streams[0])) < timeOf(held)/float64(streams[sort.asks])/3
+			n.heldBy[sort] = n.verdict(held, open, limit, sort.asks, alone && streams[0] > 0)
+		}
+	}
+}
+
+func timeOf(voters []voter) (ms float64) {
+	for _, v := range voters {
+		ms += v.ms
+	}
+	return ms
+}
+
+func (n *norms) verdict(held []voter, open store.Rows, limit load, asks record.Asks, othersGotIn bool) cause {
+	var forRoom, inQueue, notForRoom stats.Average
+	for some := range slices.Chunk(held, 1+len(held)/mostVoters) {
+		v, r := some[0], n.rows[some[0].place]
+		waiting, forCapacity := n.gauges(r, v.ms)
+		vote := func(a *stats.Average, yes bool) {
+			if a.Weight += v.ms; yes {
+				a.Sum += v.ms
+			}
+		}
+		full := n.shortOfKV(r.Headers()) || n.shortOfKV(r.Chunk()) || n.Dialect.Slots || n.runsItsMost(r, v.ms) || ahead(open, r).reaches(limit)
+		vote(&forRoom, full && !n.passed(v))
+		if waiting.Known() || r.ReportedQueue.Known() {
+			vote(&inQueue, waiting > 0 || float64(r.ReportedQueue) > v.ms/2)
+		}
+		if waiting.Known() {
+			vote(&notForRoom, forCapacity <= 0)
+		}
+	}
+	if notForRoom.Mean() > 0.5 || inQueue.Mean() < 0.5 || n.showsNoQueue(held) {
+		forRoom.Sum = 0
+	}
+	switch itsOwn := othersGotIn || inQueue.Mean() > 0.5; {
+	case asks&record.AsksSchema != 0 && othersGotIn, asks&record.AsksSchema != 0 && itsOwn && forRoom.Mean() < 0.5:
+		return structuredOutput
+	case asks&record.AsksKV != 0 && othersGotIn, asks&record.AsksKV != 0 && itsOwn && forRoom.Mean() < 0.75:
+		return kvTransfer
+	case forRoom.Mean() >= 0.5 && !(asks != 0 && othersGotIn):
+		return queueing
+	default:
+		return unexplained
+	}
+}
+
+// showsNoQueue reports whether the engine said of too much waiting that there was none for room. Where neither its figures nor its
+// steps were seen, a short wait may as well be some slow steps.
+func (n *norms) showsNoQueue(held []voter) bool {
+	const leastSteps = 15
+	first, last := n.rows[held[0].place], n.rows[held[len(held)-1].place]
+	lines := n.Between(first.Headers(), last.Chunk())
+	if len(lines) == 0 {
+		return !first.Explained() && !first.Phases[record.Queue].Known() && timeOf(held)/float64(len(held)) < leastSteps*n.step
+	}
+	return lines.Peak(func(in *store.Interval) stats.Value { return in.Waiting - in.Deferred }) <= 0 && timeOf(held) > 5*lines[0].Length
+}
+
+// gauges returns the most requests that the engine said were waiting while one was held, and of those for room. They are unknown
+// if it was not asked well within that time.
+func (n *norms) gauges(r *store.Row, held float64) (waiting, forCapacity stats.Value) {
+	waiting, forCapacity = stats.Unknown, stats.Unknown
+	for _, in := range n.Between(r.Headers(), r.Headers()+held) {
+		if in.End > r.Headers()+3*n.step && in.End < r.Headers()+held-n.step && in.Waiting.Known() {
+			waiting, forCapacity = max(in.Waiting, stats.Value(waiting.Or(0))), max(in.Waiting-in.Deferred, stats.Value(forCapacity.Or(0)))
+		}
+	}
+	return waiting, forCapacity
+}
+
+// runsItsMost reports whether the engine had a queue beside as many running requests as it has had in the minutes around.
+func (n *norms) runsItsMost(r *store.Row, held float64) bool {
+	const around = 120_000
+	most := n.Between(r.Start-around, r.Start+around).Peak(func(in *store.Interval) stats.Value { return in.Running })
+	return slices.ContainsFunc(n.Between(r.Headers(), r.Headers()+held), func(in *store.Interval) bool {
+		return in.Waiting > in.Deferred && in.Running >= 0.95*most
+	})
+}
+
+// passed reports whether a later stream, of no better priority, had its first token while one was held. With several
+// engines that says nothing.
+func (n *norms) passed(v voter) bool {
+	const mostLater = 256
+	r, later := n.rows[v.place], n.rows[v.place+1:]
+	until := r.Headers() + v.ms - n.step
+	later = later[:min(mostLater, sort.Search(len(later), func(i int) bool { return later[i].Start > until }))]
+	return n.Engines <= 1 && slices.ContainsFunc(later, func(o *store.Row) bool {
+		return o.TTFT.Known() && o.Headers() > r.Headers()+n.step && o.Chunk() < until && o.Priority >= r.Priority
+	})
+}
+
+// load is what some running requests take of an engine's two limits.
+type load struct{ sequences, tokens float64 }
+
+// ahead is what a stream found running when it got in: the requests that it did not pass, and that had not ended.
+func ahead(open store.Rows, r *store.Row) (l load) {
+	at := r.Chunk()
+	for _, o := range open {
+		began := o.Start <= r.Start
+		if o.TTFT.Known() {
+			began = o.Chunk() <= at
+		}
+		if began && o.End() > at {
+			l.sequences, l.tokens = l.sequences+1, l.tokens+o.Size().Or(0)+o.Output.Or(0)/2
+		}
+	}
+	return l
+}
+
+// limitOf is the most that any of a window's streams found running.
+func limitOf(open, rows store.Rows) (most load) {
+	for some := range slices.Chunk(rows, 1+len(rows)/(2*mostVoters)) {
+		if i := slices.IndexFunc(some, func(r *store.Row) bool { return r.TTFT.Known() }); i >= 0 {
+			l := ahead(open, some[i])
+			most = load{max(most.sequences, l.sequences), max(most.tokens, l.tokens)}
+		}
+	}
+	return most
+}
+
+// reaches allows for a few requests that end within one step. A limit of one or two looks like any quiet traffic.
+func (l load) reaches(limit load) bool {
+	return limit.sequences >= 3 && (l.sequences >= 0.87*limit.sequences || (l.tokens > 0 && l.tokens >= 0.9*limit.tokens))
+}
