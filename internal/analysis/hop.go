@@ -17,7 +17,8 @@ const (
 // detour is a stretch in which the engine knew nothing of most of its streams' TTFT.
 type detour struct {
 	engineTTFT, edgeTTFT float64 // means
-	// apiServer says that the engine's own figures show its API server to be behind. That starts a request's clock late.
+	// apiServer says that the API server was behind, which starts a request's clock late. It then merges several steps' deltas
+	// into one, as no hop does.
 	apiServer bool
 }
 
@@ -38,9 +39,9 @@ func (n *norms) findDetours() {
 		if edge.Weight == 0 || own.Weight < edge.Weight || own.Sum <= 0 || !lines.Cover(rows[0].Start, until) || edge.Sum <= 2*own.Sum+hopMargin*edge.Weight {
 			continue
 		}
-		queue := lines.Average(func(in *store.Interval) stats.Average { return in.Queue.Average() })
-		prefill := lines.Average(func(in *store.Interval) stats.Average { return in.Prefill.Average() })
-		n.detours[window] = &detour{own.Mean(), edge.Mean(), own.Mean()-queue.Mean()-prefill.Mean() > 2*n.step+usualFrontend}
+		ownGap := lines.Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean()
+		edgeGap := rows.Average(func(r *store.Row) stats.Value { return r.ITLMean }).Mean()
+		n.detours[window] = &detour{own.Mean(), edge.Mean(), edgeGap > 1.3*ownGap && edge.Mean() > 20*edgeGap}
 	}
 }
 

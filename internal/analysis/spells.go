@@ -95,7 +95,8 @@ func spellsOf(stretches []slowStretch) (spells []spell) {
 			spells = append(spells, spell{span: s.span, stretches: stretches[i:i]})
 		}
 		last := &spells[len(spells)-1]
-		last.to, last.lost, last.stretches = max(last.to, s.to), last.lost+s.lost, last.stretches[:len(last.stretches)+1]
+		last.to, last.stretches = max(last.to, s.to), last.stretches[:len(last.stretches)+1]
+		last.lost = min(last.lost+s.lost, last.to-last.from) // a slow page may have slow steps in it
 	}
 	return spells
 }
@@ -164,13 +165,13 @@ func (n *norms) ownGaps(s spell) (found, ifSlow float64) {
 	decoding := max(n.step, to-from-min(n.promptTime(from, to), n.usualPromptShare*(to-from)))
 	usual := min(s.stretches[0].usual, 1.25*n.step) * (to - from) / decoding
 	gap := lines.Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean()
-	return gap / usual, decoding / max(n.step, decoding-s.lost/float64(max(1, n.Engines)))
+	return gap / usual, decoding / max(decoding/4, decoding-s.lost/float64(max(1, n.Engines)))
 }
 
 // engineSteppedOn needs a spell that is long enough to show in the engine's figures.
 func (n *norms) engineSteppedOn(s spell) bool {
 	found, ifSlow := n.ownGaps(s)
-	return ifSlow > 1.2 && found < 1+(math.Sqrt(ifSlow)-1)/2
+	return ifSlow > 1.25 && found < min(1.3, 1+(math.Sqrt(ifSlow)-1)/2)
 }
 
 // hadStream reports whether some stream was getting tokens just before an instant. Only then does a silence say anything.
