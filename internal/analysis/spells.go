@@ -65,24 +65,27 @@ func (n *norms) slowPages() (slow []slowStretch) {
 // usualSteps has for each class of sequences the most that a healthy step takes. A slow engine piles sequences up, so a class
 // may be seen only then. So each sequence may add little more than it did in the classes below.
 func usualSteps(byClass []stats.Times) []float64 {
-	seen := func(c int) bool { return byClass[c].Average().Weight >= 3 }
+	pages := func(c int) float64 { return byClass[c].Average().Weight }
 	sequences := func(c int) float64 { return math.Exp2(float64(c) / 2) }
 	usual, least := make([]float64, len(byClass)), math.Inf(1)
 	for c := len(byClass) - 1; c >= 0; c-- {
-		if seen(c) {
+		if pages(c) >= 3 {
 			least = min(least, byClass[c].Quantile(0.25))
 		}
 		usual[c] = least
 	}
-	first, each := -1, math.Inf(1)
+	var first int
+	var firstStep, each float64
 	for c := range usual {
-		if first >= 0 {
+		if firstStep > 0 {
 			usual[c] = min(usual[c], 1.08*usual[c-1]+each*(sequences(c)-sequences(c-1)))
 		}
-		if seen(c) && first < 0 {
-			first, each = c, usual[c]/sequences(c)
-		} else if seen(c) {
-			each = (usual[c] - usual[first]) / (sequences(c) - sequences(first))
+		switch step := byClass[c].Quantile(0.25); {
+		case pages(c) == 0, step > slowerThanUsual*usual[c]:
+		case firstStep == 0:
+			first, firstStep, each = c, step, step/sequences(c)
+		default:
+			each = max(0, step-firstStep) / (sequences(c) - sequences(first))
 		}
 	}
 	return usual
