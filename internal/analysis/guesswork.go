@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"cmp"
 	"sort"
 
 	"ttftproxy/internal/record"
@@ -14,9 +15,11 @@ const longStep = 200
 // guesswork stands in for the ledger, in records from before there was one and where it saw no
 // steps. It has only the phases and vLLM's totals to go by.
 type guesswork struct {
-	perToken           float64 // prefill for each uncached token, or NaN
-	least              float64 // that even short prompts take beyond a step
-	queueShare         float64 // of the time before a request's own step, where no span says
+	senders            store.Senders
+	perTokenOf         map[string]float64 // by sender
+	perToken           float64            // prefill for each uncached token, or NaN
+	least              float64            // that even short prompts take beyond a step
+	queueShare         float64            // of the time before a request's own step, where no span says
 	longSteps, prompts timeline
 	long               []longPrompt // in order of arrival
 }
@@ -33,11 +36,11 @@ func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 	}
 	queue := n.Intervals.Average(func(in *store.Interval) stats.Average { return in.Queue.Average() })
 	g.queueShare = min(1, stats.Value(queue.Mean()/before.Mean()).Or(0))
-	g.perToken = g.priceOfLonePrompts(d, n, rows)
+	g.priceLonePrompts(d, n, rows)
 	for _, r := range rows.Each() {
 		own, end := g.ownPrefill(d, r, n), r.Chunk()
 		if !r.TTFT.Known() && r.OK { // it did not stream
-			own = min((stats.Value(g.perToken) * d.Uncached(r)).Or(0), n.began(r)-r.Start)
+			own = min(g.price(d, r), n.began(r)-r.Start)
 			end = min(n.began(r), r.Start+2*own)
 		}
 		if own > n.longEnough() && d.Uncached(r).Or(longPromptTokens) >= longPromptTokens/4 {
@@ -58,9 +61,11 @@ type longPrompt struct {
 	span
 }
 
-// priceOfLonePrompts goes by those that had the engine nearly to themselves, and among those by the longest. What the shortest
+// priceLonePrompts goes by those that had the engine nearly to themselves, and among those by the longest. What the shortest
 // prompts take too is no part of it.
-func (g *guesswork) priceOfLonePrompts(d *data, n *norms, rows store.Rows) float64 {
+func (g *guesswork) priceLonePrompts(d *data, n *norms, rows store.Rows) {
+	g.senders, g.perTokenOf = d.Senders(), map[string]float64{}
+	bySender := map[string]*stats.Times{}
 	const short, mostLater = 300, 64
 	base := rows.Quantile(0.1, func(r *store.Row) stats.Value {
 		if r.TTFT.Known() && d.Uncached(r) < short {
@@ -76,7 +81,12 @@ func (g *guesswork) priceOfLonePrompts(d *data, n *norms, rows store.Rows) float
 		if tokens >= 100 && r.TTFT.Known() && r.Start >= busyUntil {
 			later := rows[i+1:][:min(mostLater, len(rows)-i-1)].StartedBetween(0, r.Headers()+n.step)
 			if later.Average(d.Uncached).Sum <= float64(tokens)/4 {
-				prices[min(1, int(tokens/longPromptTokens))].Add(max(0, stats.Value(g.computing(r, n)-g.least)) / tokens)
+				price := max(0, stats.Value(g.computing(r, n)-g.least)) / tokens
+				prices[min(1, int(tokens/longPromptTokens))].Add(price)
+				if key := g.senders.Key(r); tokens >= longPromptTokens {
+					bySender[key] = cmp.Or(bySender[key], new(stats.Times))
+					bySender[key].Add(price)
+				}
 			}
 		}
 		if !(tokens < short) {
@@ -84,7 +94,19 @@ func (g *guesswork) priceOfLonePrompts(d *data, n *norms, rows store.Rows) float
 		}
 	}
 	// Long ones may have been cached without a sign, so the dearer of them count.
-	return stats.Value(prices[1].Quantile(0.8)).Or(prices[0].Quantile(0.5))
+	g.perToken = stats.Value(prices[1].Quantile(0.8)).Or(prices[0].Quantile(0.5))
+	for key, own := range bySender {
+		g.perTokenOf[key] = own.Quantile(0.8)
+	}
+}
+
+// price is 0 if it is unknown. One sender's prompts are cached much alike, so its own say most.
+func (g *guesswork) price(d *data, r *store.Row) float64 {
+	perToken, known := g.perTokenOf[g.senders.Key(r)]
+	if !known {
+		perToken = g.perToken
+	}
+	return (stats.Value(perToken) * d.Uncached(r)).Or(0)
 }
 
 // waitedFor calls a function with each long prompt that was at work within some time, and for how long.
@@ -118,7 +140,7 @@ func (g *guesswork) ownPrefill(d *data, r *store.Row, n *norms) float64 {
 	if !r.Size().Known() {
 		return g.computing(r, n)
 	}
-	return min(g.computing(r, n), (stats.Value(1.25*g.perToken) * d.Uncached(r)).Or(0))
+	return min(g.computing(r, n), 1.25*g.price(d, r))
 }
 
 func (g *guesswork) wait(d *data, r *store.Row, n *norms) wait {

@@ -68,7 +68,7 @@ func (g *diagnosis) blameHop(r *store.Row, n *norms, l *loss) bool {
 	case n.blocked.between(r.Start, r.Chunk()) > ms/2:
 		l.ttft[apiServer] = min(ms, n.blocked.between(r.Start, r.Chunk()))
 	case ms > hopMargin:
-		l.puzzle(outsideEngine, ms, 0)
+		l.puzzle(outsideEngine, ms)
 	}
 	return true
 }
@@ -85,11 +85,11 @@ func (g *diagnosis) blameFrontend(r *store.Row, n *norms, l *loss) {
 	case blocked > ms/2:
 		l.ttft[apiServer] = blocked
 	case cameInLumps(r):
-		l.puzzle(inLumps, ms, 0)
+		l.puzzle(inLumps, ms)
 	case n.frontendIsOwn && own.Sum >= sentToChunk(r)/2:
 		l.ttft[apiServer] = ms
 	default:
-		l.puzzle(beforeHeaders, ms, 0)
+		l.puzzle(beforeHeaders, ms)
 	}
 }
 

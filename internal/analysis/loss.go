@@ -155,7 +155,7 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	}
 	w, within := g.waitOf(r, n), span{r.Headers(), r.Chunk()}
 	if cameInLumps(r) { // the ledger took the lumps for steps
-		l.puzzle(inLumps, max(0, r.InEngine()-3*n.step-g.price(r, n, g.Uncached(r).Or(0))), 0)
+		l.puzzle(inLumps, max(0, r.InEngine()-3*n.step-g.price(r, n, g.Uncached(r).Or(0))))
 		return
 	}
 	// Others' prompts made the steps of a parser's silence long, if they were. Only the plain steps are the parser's.
@@ -168,7 +168,7 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	held := n.held(r, w)
 	l.ttft[adapterLoad] = min(w.unexplained, n.adapterLoads.between(within.from, within.to))
 	slower := l.takeSlowSteps(r, n, within, max(0, w.unexplained+w.noRoom+w.plain+w.overpriced-l.ttft[adapterLoad]-held), &l.ttft)
-	l.puzzle(longSteps, max(0, w.overpriced-slower), 0)
+	l.puzzle(longSteps, max(0, w.overpriced-slower))
 
 	// Slow steps make every prompt look long, and so does a backlog.
 	if n.slowTime(within)+l.ttft[coldStart] > w.longOthers/4 && !g.waitedForLong(r) {
@@ -217,7 +217,7 @@ func (l *loss) takeHeld(r *store.Row, n *norms, held, shortOthers float64) {
 		}
 	}
 	if c == unexplained {
-		l.puzzle(sign, held+shortOthers, 0)
+		l.puzzle(sign, held+shortOthers)
 	} else {
 		l.ttft[c] += held + shortOthers
 	}

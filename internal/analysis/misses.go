@@ -75,7 +75,7 @@ func (g *diagnosis) takeMisses(r *store.Row, n *norms, w *wait, l *loss) {
 		return taken
 	}
 	l.ttft[prefixChanged], l.ttft[cacheEvicted] = take(record.Changed), take(record.Evicted)
-	l.puzzle(oddMisses, take(record.UnexplainedMiss), 0)
+	l.puzzle(oddMisses, take(record.UnexplainedMiss))
 }
 
 // addMisses shares a request's loss between its own prompt and those that it waited for.

@@ -247,18 +247,3 @@ func (n *norms) promptTime(from, to float64) (ms float64) {
 	}
 	return ms / float64(max(1, n.Engines))
 }
-
-// promptsFilled reports whether prompts took most of some page between two times. The queue is then
-// for the steps' budget of tokens, and not for room.
-func (n *norms) promptsFilled(from, to float64) bool {
-	i := sort.Search(len(n.Pages), func(i int) bool { return n.Pages[i].From > to })
-	for _, p := range slices.Backward(n.Pages[:i]) {
-		if p.To < from {
-			break
-		}
-		if float64(p.Prompts) > (p.To-p.From)/3 {
-			return true
-		}
-	}
-	return false
-}

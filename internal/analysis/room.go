@@ -106,7 +106,7 @@ func (n *norms) verdict(held []voter, open store.Rows, limit load, asks record.A
 		return structuredOutput
 	case asks&record.AsksKV != 0 && othersGotIn, asks&record.AsksKV != 0 && itsOwn && forRoom.Mean() < 0.75:
 		return kvTransfer
-	case forRoom.Mean() >= 0.5 && !(asks != 0 && othersGotIn):
+	case forRoom.Mean() >= 0.5 && (asks == 0 || !othersGotIn):
 		return queueing
 	default:
 		return unexplained

@@ -55,9 +55,9 @@ var signs = [signCount]struct{ seen, likely, next string }{
 	},
 }
 
-// puzzle adds time that has no cause, before the first token and after it.
-func (l *loss) puzzle(s sign, ttft, later float64) {
-	l.ttft[unexplained], l.later[unexplained], l.signs[s] = l.ttft[unexplained]+ttft, l.later[unexplained]+later, l.signs[s]+ttft+later
+// puzzle adds TTFT that has no cause.
+func (l *loss) puzzle(s sign, ms float64) {
+	l.ttft[unexplained], l.signs[s] = l.ttft[unexplained]+ms, l.signs[s]+ms
 }
 
 func (g *diagnosis) mainSign() sign {
