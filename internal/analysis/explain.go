@@ -83,7 +83,7 @@ func ExplainAll(t *store.Selection, records []*record.Request) (all []*Explanati
 		if r.Stall != nil && r.Stall.WaitedFor != nil {
 			e.StalledFor = others(t, r.Stall.WaitedFor)
 		}
-		if row.TTFT.Known() {
+		if row != nil && row.TTFT.Known() {
 			e.Lost = map[string]float64{}
 			for c, ms := range diagnosis().lossOf(row).ttft {
 				if ms >= 1 {

@@ -49,7 +49,7 @@ func sentToChunk(r *store.Row) float64 { return r.Phase(record.Frontend) + r.InE
 
 // cameInLumps reports whether most of a stream's events came together with the one before, though the proxy was not late.
 func cameInLumps(r *store.Row) bool {
-	return r.ITLCount >= 8 && (r.ITLMedian < 0.3 || r.ITLMedian < r.TPOT/10) && !(r.ProxyDelay > usualProxy) && !(r.Blocked > 0)
+	return r.ITLCount >= 8 && (r.ITLMedian < 0.3 || r.ITLMedian < min(2, r.TPOT/10)) && !(r.ProxyDelay > usualProxy) && !(r.Blocked > 0)
 }
 
 // blameHop takes a stream's time beyond the engine's own, and reports whether there was any. What the ledger made of such a

@@ -236,7 +236,9 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 	}
 	left -= l.later[prefixChanged] + l.later[cacheEvicted]
 	// Where the ledger saw the queue, the streams in it have said whether it was for room.
-	if by, voted := n.heldBy[holdUpOf(r)]; by == queueing || (!voted && r.Asks&heldFor == 0 && len(n.Pages) == 0 && !(g.deferredShare() > 0.5)) {
+	by, voted := n.heldBy[holdUpOf(r)]
+	inQueue := (!(in.Waiting <= in.Deferred) || r.ReportedQueue.Known()) && r.Asks&heldFor == 0 && n.promptTime(r.Start, r.End()) < r.Duration.Or(0)/10
+	if by == queueing || (!voted && inQueue) {
 		l.later[kind] = min(left, max(0, r.ReportedQueue.Or(stats.Value(in.Queue.Average().Mean()).Or(0))-2*n.step))
 	}
 	if excess := n.PlainAt(r.End()).Or(in.ITL.Average().Mean()) - g.targets.of(g.Table, r).pace(); excess > 0 && r.Output > 1 {

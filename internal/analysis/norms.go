@@ -12,7 +12,11 @@ import (
 	"ttftproxy/internal/store"
 )
 
-const assumedStep = 25 // milliseconds, where nothing shows one
+const (
+	assumedStep = 25 // milliseconds, where nothing shows one
+	// longestLookBack bounds the search for the requests that were open at an instant, in milliseconds.
+	longestLookBack = 600_000
+)
 
 // norms is what all the traffic shows of one server: what is usual on it, and when it was not itself.
 type norms struct {
@@ -35,6 +39,7 @@ type norms struct {
 	blocks, oddSpells, usualStep, slowStep   stats.Average
 
 	usualPromptShare float64 // of the time
+	usualContext     float64 // of a sequence, in tokens
 	usualGap         float64 // between tokens, by the engine's own figures
 
 	detours       map[int]*detour // by window
@@ -58,7 +63,7 @@ func (d *data) findNorms() map[*store.Server]*norms {
 		n := &norms{Server: server, rows: d.Unbroken(rows[server]), step: usualStep(server, rows[server])}
 		n.typicalTTFT, n.usualTTFT = n.rows.Quantile(0.5, store.TTFT), n.usual(store.TTFT)
 		for _, r := range n.rows {
-			n.longest = max(n.longest, r.Duration.Or(0))
+			n.longest = min(max(n.longest, r.Duration.Or(0)), longestLookBack)
 		}
 		n.costs = sync.OnceValue(func() model.Costs { return d.promptCosts(n) })
 		n.guess = newGuesswork(d, n, rows[server])

@@ -164,6 +164,9 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 	}
 	for server, waiting := range b.waiting {
 		from, to := waiting.span()
+		if g.norms[server].unseenShare(span{from, to}) > 0.25 {
+			continue // the room may have gone to others than these
+		}
 		for _, r := range g.All.StartedBetween(from-g.norms[server].longest-1, to).Each() { // among them are all that were open then
 			if least = 0.6; g.Server(r) == server {
 				causers.add(g.senders, r, waiting.between(g.norms[server].began(r), r.End())*g.room(c, r))

@@ -49,12 +49,11 @@ func (d *data) judgeHoldUps(n *norms) {
 	first := 0
 	for _, rows := range n.rows.Windows(roomWindow) {
 		open = append(slices.DeleteFunc(open, func(r *store.Row) bool { return r.End() < rows[0].Start }), rows...)
-		voters, streams := map[holdUp][]voter{}, map[record.Asks]int{}
+		voters := map[holdUp][]voter{}
 		for i, r := range rows.Each() {
 			if !r.TTFT.Known() {
 				continue
 			}
-			streams[r.Asks&heldFor]++
 			if ms := n.held(r, d.waitOf(r, n)); ms > 0 {
 				voters[holdUpOf(r)] = append(voters[holdUpOf(r)], voter{first + i, ms})
 			}
@@ -64,12 +63,24 @@ func (d *data) judgeHoldUps(n *norms) {
 		}
 		limit := limitOf(open, rows)
 		for sort, held := range voters {
-			plain := voters[holdUp{window: sort.window}]
-			// Others that wait as often and as long show that it is not for what these asked.
-			alone := timeOf(plain)/float64(max(1, streams[0])) < timeOf(held)/float64(streams[sort.asks])/3
-			n.heldBy[sort] = n.verdict(held, open, limit, sort.asks, alone && streams[0] > 0)
+			n.heldBy[sort] = n.verdict(held, open, limit, sort.asks, sort.asks != 0 && d.othersGotIn(n, held, rows))
 		}
 	}
+}
+
+// othersGotIn reports whether the streams that came while some were held, and asked for nothing, waited far less.
+func (d *data) othersGotIn(n *norms, held []voter, rows store.Rows) bool {
+	var holding timeline
+	for _, v := range held {
+		holding.add(n.rows[v.place].Headers(), n.rows[v.place].Headers()+v.ms/2, 1)
+	}
+	var others stats.Average
+	for _, r := range rows.Each() {
+		if r.TTFT.Known() && r.Asks&heldFor == 0 && holding.between(r.Headers(), r.Headers()+1) > 0 {
+			others.Add(stats.Value(n.held(r, d.waitOf(r, n))))
+		}
+	}
+	return others.Mean() < timeOf(held)/float64(len(held))/4
 }
 
 func timeOf(voters []voter) (ms float64) {
@@ -102,11 +113,11 @@ func (n *norms) verdict(held []voter, open store.Rows, limit load, asks record.A
 		forRoom.Sum = 0
 	}
 	switch itsOwn := othersGotIn || inQueue.Mean() > 0.5; {
-	case asks&record.AsksSchema != 0 && othersGotIn, asks&record.AsksSchema != 0 && itsOwn && forRoom.Mean() < 0.5:
+	case asks&record.AsksSchema != 0 && itsOwn && forRoom.Mean() < 0.5:
 		return structuredOutput
-	case asks&record.AsksKV != 0 && othersGotIn, asks&record.AsksKV != 0 && itsOwn && forRoom.Mean() < 0.75:
+	case asks&record.AsksKV != 0 && itsOwn && forRoom.Mean() < 0.5:
 		return kvTransfer
-	case forRoom.Mean() >= 0.5 && (asks == 0 || !othersGotIn):
+	case forRoom.Mean() >= 0.5 && !othersGotIn:
 		return queueing
 	default:
 		return unexplained

@@ -80,7 +80,7 @@ func usualSteps(byClass []stats.Times) []float64 {
 		if firstStep > 0 {
 			usual[c] = min(usual[c], 1.08*usual[c-1]+each*(sequences(c)-sequences(c-1)))
 		}
-		switch step := byClass[c].Quantile(0.25); {
+		switch step := byClass[c].Quantile(0); {
 		case pages(c) == 0, step > slowerThanUsual*usual[c]:
 		case firstStep == 0:
 			first, firstStep, each = c, step, step/sequences(c)
@@ -114,6 +114,7 @@ func (d *data) judgeSpells(n *norms, holes []slowStretch) {
 		gaps.Add(stats.Value(in.ITL.Average().Mean()))
 	}
 	n.usualPromptShare, n.usualGap = promptShares.Quantile(0.6), gaps.Quantile(0.1)
+	n.usualContext = n.rows.Average(func(r *store.Row) stats.Value { return r.Size() + stats.Value(r.Output.Or(0)/2) }).Mean()
 	var blocks, others []spell
 	for _, s := range spellsOf(append(holes, n.slowPages()...)) {
 		if n.engineSteppedOn(s) {
@@ -132,7 +133,7 @@ func (d *data) judgeSpells(n *norms, holes []slowStretch) {
 		switch {
 		case n.heavy != nil && n.heavy.present.between(s.from, s.to) > (s.to-s.from)/2:
 			n.count(s, &n.heavySteps)
-		case s.to-s.from >= lastingSpell && n.engineWasSlow(s) && !n.hadOtherTraffic(s) && !n.hadLongContexts(s):
+		case s.to-s.from >= lastingSpell && n.engineWasSlow(s) && n.unseenShare(s.span) == 0 && !n.hadLongContexts(s):
 			n.count(s, &n.slowSteps)
 			for _, page := range s.stretches {
 				n.slowStep.Add(page.plain)
@@ -192,27 +193,32 @@ func (n *norms) engineWasSlow(s spell) bool {
 	return ifSlow > 1.3 && found > math.Sqrt(ifSlow) && gap > slowerThanUsual*n.usualGap
 }
 
-// hadOtherTraffic reports whether the engine began more requests in a spell than can have passed the proxy.
-func (n *norms) hadOtherTraffic(s spell) bool {
+// unseenShare is the part of the requests that the engine began in some time that cannot have passed the proxy.
+func (n *norms) unseenShare(s span) float64 {
 	lines := n.Between(s.from, s.to)
+	if len(lines) == 0 {
+		return 0
+	}
 	from, to := lines[0].End-lines[0].Length-n.step, lines[len(lines)-1].End+n.step
-	passed := 0.0
+	passed := 2.0 // a few may be counted on the other side of a fetch
 	for _, r := range n.rows.StartedBetween(from-n.longest-1, to).Each() {
 		if r.TTFT.Known() && r.Chunk() > from && r.Chunk() < to || !r.TTFT.Known() && r.End() > from {
 			if passed++; r.Asks&record.AsksChoices != 0 {
-				return false // the engine counts each choice
+				return 0 // the engine counts each choice
 			}
 		}
 	}
-	return lines.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() }).Weight > passed+2
+	return max(0, 1-passed/lines.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() }).Weight)
 }
 
 // hadLongContexts reports whether a spell's steps had so many tokens to attend to that it may be no fault.
 func (n *norms) hadLongContexts(s spell) bool {
-	const many = 100_000
-	var tokenMs float64
+	const some, many = 10_000, 100_000
+	var context stats.Average // of a sequence, by its time in the spell
 	for _, r := range n.rows.StartedBetween(s.from-n.longest-1, s.to).Each() {
-		tokenMs += r.Size().Or(0) * max(0, min(r.End(), s.to)-max(n.began(r), s.from))
+		ms := max(0, min(r.End(), s.to)-max(n.began(r), s.from))
+		context.Merge(stats.Average{Sum: ms * (r.Size().Or(0) + r.Output.Or(0)/2), Weight: ms})
 	}
-	return tokenMs/(s.to-s.from) > many
+	tokens := context.Sum / (s.to - s.from)
+	return tokens > many || (tokens > some && context.Mean() > 2*n.usualContext)
 }

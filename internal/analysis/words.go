@@ -102,7 +102,9 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		} else {
 			s.say("Up to %.0f were waiting, with at most %.0f running and the KV cache at most %.0f%% full.", waiting, running, kv)
 		}
-		s.say("Most found the engine at a limit, and no later request got in first.")
+		if t.ttft > t.later { // only streams show it
+			s.say("Most found the engine at a limit, and no later request got in first.")
+		}
 	case structuredOutput:
 		s.say("%.0f requests with a schema each waited %.0f ms to be taken in, which was not for room.", requests, each("wait_ms"))
 	case kvTransfer:

@@ -130,3 +130,53 @@ func TestTheLedgerGivesStepsToUrgentPromptsFirst(t *testing.T) {
 		t.Errorf("prompts %v, culprits %v", score.Prompts, score.Culprit)
 	}
 }
+
+func TestWhatLooksLikeAnotherCauseIsNotTakenForIt(t *testing.T) {
+	bursts := func(s *scene, team string, count int, offset float64, change func(*tape.Call)) {
+		for i := range 4 * count {
+			s.sendAt(team, 5000+offset+float64(i/count*14_000+i%count), change)
+		}
+	}
+	withSchema := func(c *tape.Call) { c.Options = `,"response_format":{"type":"json_schema"}` }
+	for name, c := range map[string]struct {
+		change      func(*scene)
+		first, team string
+	}{
+		"short replies behind long prompts": {func(s *scene) {
+			for i := range s.calls {
+				s.calls[i].Output = s.count(15, 30)
+			}
+			s.send("rag", always, 0.4, func(c *tape.Call) { c.Prompt = 15_000 })
+		}, "prefill_stalls", "rag"},
+		"a burst of schemas": {func(s *scene) {
+			s.server.MaxSequences = 16
+			bursts(s, "tools", 64, 0, withSchema)
+		}, "queueing", "tools"},
+		"schemas behind a burst": {func(s *scene) {
+			s.server.MaxSequences = 16
+			bursts(s, "batch", 100, 0, func(c *tape.Call) { c.Stream = false })
+			bursts(s, "tools", 2, 200, withSchema)
+		}, "queueing", "batch"},
+		"a flood that does not stream": {func(s *scene) {
+			s.server.MaxSequences, s.calls = 16, s.calls[:20]
+			s.send("batch", tape.Span{From: 12_000, To: 40_000}, 30, func(c *tape.Call) { c.Stream = false })
+		}, "queueing", "batch"},
+		"long contexts": {func(s *scene) {
+			s.server.Costs = model.Rates{Step: 10, ContextToken: 2.5e-4, PromptToken: 0.02}.Costs()
+			for i := range 4 {
+				s.sendAt("reader", 20_000+float64(i)*100, func(c *tape.Call) {
+					c.Shared, c.Prompt, c.Output = []model.Block{{Key: 7, Length: 20_000}}, 20_050, 1000
+				})
+			}
+		}, "unexplained", ""},
+	} {
+		s := newScene(seed)
+		s.calls, s.server.Costs = nil, model.Rates{Step: 12, Sequence: 0.04, PromptToken: 0.1}.Costs()
+		s.send("chat", always, 3, func(*tape.Call) {})
+		c.change(s)
+		r := result{findings: analysis.Diagnose(selectAll(t, s.tape(name)), analysis.Targets{}).Findings, faults: []fault{{c.team, []string{c.first}, c.team != "", nil}}}
+		if r.verdict() != right || r.blamesSufferer() {
+			t.Errorf("%s: %v", name, r)
+		}
+	}
+}
