@@ -127,12 +127,12 @@ func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 		}
 		return float64(w.Ms) * max(1e-6, 1-g.missedShare(g.Culprit(w), record.Changed)-g.missedShare(g.Culprit(w), record.Evicted))
 	}
-	var named float64
-	for _, w := range waits {
-		named += needed(w)
+	parts := make([]float64, len(waits))
+	for i, w := range waits {
+		parts[i] = needed(w)
 	}
-	for _, w := range waits {
-		culprit, share := g.Culprit(w), ms*needed(w)/max(named, 1e-9)
+	for i, w := range waits {
+		culprit, share := g.Culprit(w), ms*parts[i]/max(stats.Sum(parts), 1e-9)
 		if culprit != nil && share > 0 {
 			b.addCulprit(culprit, min(share, float64(w.Ms)))
 		}

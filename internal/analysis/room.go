@@ -51,7 +51,8 @@ func (d *data) judgeHoldUps(n *norms) {
 		open = append(slices.DeleteFunc(open, func(r *store.Row) bool { return r.End() < rows[0].Start }), rows...)
 		voters := map[holdUp][]voter{}
 		for i, r := range rows.Each() {
-			if !r.TTFT.Known() {
+			// Most streams were plainly not held, and whom they waited for is slow to look up.
+			if !r.TTFT.Known() || (r.Explained() && !n.Dialect.Slots && r.Causes.NoRoom.Or(0)+float64(r.Causes.Unexplained) <= 1.5*n.step) {
 				continue
 			}
 			if ms := n.held(r, d.waitOf(r, n)); ms > 0 {

@@ -58,11 +58,15 @@ func (d *data) waitByLedger(r *store.Row, n *norms) wait {
 
 // tooLongFor reports whether a short prompt cannot account for a wait that the ledger gave it.
 func (d *data) tooLongFor(w store.Wait, n *norms) bool {
-	if float64(w.Ms) < n.longEnough() || d.Culprit(w) == nil {
+	if float64(w.Ms) < n.longEnough() {
 		return false
 	}
-	tokens := d.Uncached(d.Culprit(w))
-	return tokens < longPromptTokens && float64(w.Ms) > 3*d.price(d.Culprit(w), n, float64(tokens))+n.longEnough()
+	culprit := d.Culprit(w)
+	if culprit == nil {
+		return false
+	}
+	tokens := d.Uncached(culprit)
+	return tokens < longPromptTokens && float64(w.Ms) > 3*d.price(culprit, n, float64(tokens))+n.longEnough()
 }
 
 // forSlot takes all the time in which a request had no slot for queueing, whatever the engine did meanwhile.
