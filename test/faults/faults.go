@@ -96,7 +96,7 @@ var faults = []fault{
 	}},
 }
 
-// leftOut are kinds that no rule was written or tuned for.
+// leftOut are kinds that no rule was tuned on.
 var leftOut = []fault{
 	{"one-slow-engine", []string{"low_throughput"}, false, func(s *scene, _ string) {
 		factor := s.between(2, 4)
