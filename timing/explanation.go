@@ -25,9 +25,7 @@ func (w *Stopwatch) tell() {
 		Stream: w.expectsStream() && !w.firstChunkUnread(), Idle: w.idle, Left: w.brokeOff(), Prompt: w.reply.PromptTokens, Cached: w.reply.CachedTokens,
 		Rejected: w.status >= 300 || w.status == switchingProtocols || (w.end != never && w.forwarded == never && w.responded == never),
 	}
-	if f.Priority = w.sender.Priority; f.Priority == 0 && w.asked != nil {
-		f.Priority = w.asked.Priority
-	}
+	f.Priority = w.priority()
 	if f.Stream {
 		f.Headers = instant(w.arrival())
 	}

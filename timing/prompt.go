@@ -57,13 +57,21 @@ func (r *Exchange) closePrompt() (given *prompt.Prompt) {
 
 // allAsked adds to what the body asked for what the headers and the reply show. It is nil if there is nothing.
 func (w *Stopwatch) allAsked() *record.Asked {
-	priority, adapter := w.sender.Priority, w.meter.isAdapter(w.reply.Model)
+	priority, adapter := w.priority(), w.meter.isAdapter(w.reply.Model)
 	if priority == 0 && !adapter {
 		return w.asked
 	}
 	asked := *cmp.Or(w.asked, &record.Asked{})
-	asked.Priority, asked.Adapter = cmp.Or(priority, asked.Priority), adapter
+	asked.Priority, asked.Adapter = priority, adapter
 	return &asked
+}
+
+// priority is that of the header, or else of the body.
+func (w *Stopwatch) priority() int {
+	if w.sender.Priority == 0 && w.asked != nil {
+		return w.asked.Priority
+	}
+	return w.sender.Priority
 }
 
 // isAdapter reports whether a reply names a model that the engine's metrics do not.

@@ -11,7 +11,12 @@ import (
 
 func chatAs(t *testing.T, baseURL string, header http.Header) (timingID string) {
 	t.Helper()
-	request, _ := http.NewRequest(http.MethodPost, baseURL+"/v1/chat/completions", strings.NewReader(chatBody))
+	return sendChat(t, baseURL, chatBody, header)
+}
+
+func sendChat(t *testing.T, baseURL, body string, header http.Header) (timingID string) {
+	t.Helper()
+	request, _ := http.NewRequest(http.MethodPost, baseURL+"/v1/chat/completions", strings.NewReader(body))
 	request.Header = header
 	reply, err := http.DefaultClient.Do(request)
 	check(t, err)

@@ -38,14 +38,7 @@ func withSystem(system string) string {
 // post returns a request's timing id.
 func post(t *testing.T, p *running, body string) string {
 	t.Helper()
-	request, _ := http.NewRequest(http.MethodPost, p.url+"/v1/chat/completions", strings.NewReader(body))
-	request.Header.Set("X-Team", "support")
-	reply, err := http.DefaultClient.Do(request)
-	check(t, err)
-	defer reply.Body.Close()
-	_, err = io.Copy(io.Discard, reply.Body)
-	check(t, err)
-	return reply.Header.Get("X-Timing-Id")
+	return sendChat(t, p.url, body, http.Header{"X-Team": {"support"}})
 }
 
 func awaitReuse(t *testing.T, p *running, id string) *record.Reuse {

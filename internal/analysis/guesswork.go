@@ -149,7 +149,7 @@ func (g *guesswork) wait(d *data, r *store.Row, n *norms) wait {
 	rest := max(0, r.InEngine()-w.own-3*max(n.step, r.ITLMedian.Or(0)))
 	w.plain = r.InEngine() - w.own - rest + r.Phase(record.Withheld)
 	w.noRoom = min(rest, g.queued(r, n))
-	if !n.shortOfKV(r.Headers()) && !n.shortOfKV(r.Chunk()) {
+	if !n.waitedShortOfKV(r) {
 		// A queue behind a long prompt is that prompt's doing: it uses up each step's budget of tokens.
 		w.noRoom = min(w.noRoom, max(0, rest-g.longSteps.between(r.Headers(), r.Chunk()-w.own-n.step)))
 	}

@@ -35,11 +35,11 @@ func (n *norms) findDetours() {
 			}
 		}
 		lines := n.Between(rows[0].Start, until)
-		own := lines.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() })
+		own := lines.TTFT()
 		if edge.Weight == 0 || own.Weight < edge.Weight || own.Sum <= 0 || !lines.Cover(rows[0].Start, until) || edge.Sum <= 2*own.Sum+hopMargin*edge.Weight {
 			continue
 		}
-		ownGap := lines.Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean()
+		ownGap := lines.ITL().Mean()
 		edgeGap := rows.Average(func(r *store.Row) stats.Value { return r.ITLMean }).Mean()
 		n.detours[window] = &detour{own.Mean(), edge.Mean(), edgeGap > 1.3*ownGap && edge.Mean() > 20*edgeGap}
 	}
@@ -80,7 +80,7 @@ func (g *diagnosis) blameFrontend(r *store.Row, n *norms, l *loss) {
 		return
 	}
 	blocked := min(ms, n.blocked.between(r.Start, r.Headers()))
-	own := n.Between(r.Chunk(), r.Chunk()+n.step).Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() })
+	own := n.Between(r.Chunk(), r.Chunk()+n.step).TTFT()
 	switch {
 	case blocked > ms/2:
 		l.ttft[apiServer] = blocked
@@ -97,6 +97,6 @@ func (g *diagnosis) blameFrontend(r *store.Row, n *norms, l *loss) {
 func (n *norms) checkFrontend() {
 	frontend := n.rows.Average(func(r *store.Row) stats.Value { return r.Phases[record.Frontend] }).Mean()
 	edge := n.rows.Average(func(r *store.Row) stats.Value { return r.Phases[record.Frontend] + stats.Value(r.InEngine()) }).Mean()
-	own := n.Intervals.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() }).Mean()
+	own := n.Intervals.TTFT().Mean()
 	n.frontendIsOwn = edge-own < 0.75*frontend
 }

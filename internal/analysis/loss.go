@@ -171,14 +171,15 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	l.puzzle(longSteps, max(0, w.overpriced-slower))
 
 	// Slow steps make every prompt look long, and so does a backlog.
-	if n.slowTime(within)+l.ttft[coldStart] > w.longOthers/4 && !g.waitedForLong(r) {
+	behind := n.slowTime(within) + l.ttft[coldStart]
+	if behind > w.longOthers/4 && !g.waitedForLong(r) {
 		w.longOthers, w.shortOthers = 0, w.shortOthers+w.longOthers
 	}
 	l.ttft[prefillStalls] = w.longOthers
 	switch {
 	case held > 0:
 		l.takeHeld(r, n, held, w.shortOthers)
-	case w.shortOthers > 2*n.longEnough() && n.slowTime(within)+l.ttft[coldStart] < w.shortOthers/4:
+	case w.shortOthers > 2*n.longEnough() && behind < w.shortOthers/4:
 		l.ttft[prefillStalls], l.shortPrompts = w.longOthers+w.shortOthers, w.shortOthers
 	}
 	if cold := g.cache.coldShare(r); cold > 0 {
@@ -206,7 +207,7 @@ func (l *loss) takeHeld(r *store.Row, n *norms, held, shortOthers float64) {
 	if !voted { // it is running, or from before the first that is kept
 		c = cmp.Or(n.heldBy[holdUp{r.Window(roomWindow) - 1, r.Asks & heldFor}], unexplained)
 	}
-	if c == queueing && (n.shortOfKV(r.Headers()) || n.shortOfKV(r.Chunk())) {
+	if c == queueing && n.waitedShortOfKV(r) {
 		c = kvPressure
 	}
 	// A queue that slow steps made is their doing.

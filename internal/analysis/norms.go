@@ -125,7 +125,7 @@ func usualStep(server *store.Server, rows store.Rows) float64 {
 		return median
 	}
 	edge := stats.Value(rows.Quantile(0.5, func(r *store.Row) stats.Value { return r.ITLMedian }))
-	own := stats.Value(server.Intervals.Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean())
+	own := stats.Value(server.Intervals.ITL().Mean())
 	if !edge.Known() || own < edge {
 		return own.Or(assumedStep)
 	}
@@ -234,6 +234,11 @@ func (n *norms) began(r *store.Row) float64 {
 		return r.Chunk()
 	}
 	return max(r.Start, r.End()-float64(r.Output)*n.PlainAt(r.End()).Or(n.step))
+}
+
+// waitedShortOfKV reports whether the KV cache was full at either end of a stream's wait.
+func (n *norms) waitedShortOfKV(r *store.Row) bool {
+	return n.shortOfKV(r.Headers()) || n.shortOfKV(r.Chunk())
 }
 
 func (n *norms) shortOfKV(at float64) bool {

@@ -128,7 +128,7 @@ func (r *Report) addLatencies(d *data, summary Summary) {
 	covered := d.count(func(row *store.Row) bool {
 		return d.Server(row).IntervalAt(row.Chunk()) != nil || d.Server(row).IntervalAt(row.End()) != nil
 	})
-	counted := own.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() }).Weight
+	counted := own.TTFT().Weight
 	switch ours := float64(summary.Requests); {
 	case counted == 0:
 	case covered/ended < 0.8 && ended-covered > 20:

@@ -101,7 +101,7 @@ func (n *norms) verdict(held []voter, open store.Rows, limit load, asks record.A
 				a.Sum += v.ms
 			}
 		}
-		full := n.shortOfKV(r.Headers()) || n.shortOfKV(r.Chunk()) || n.Dialect.Slots || n.runsItsMost(r, v.ms) || ahead(open, r).reaches(limit)
+		full := n.waitedShortOfKV(r) || n.Dialect.Slots || n.runsItsMost(r, v.ms) || ahead(open, r).reaches(limit)
 		vote(&forRoom, full && !n.passed(v))
 		if waiting.Known() || r.ReportedQueue.Known() {
 			vote(&inQueue, waiting > 0 || float64(r.ReportedQueue) > v.ms/2)

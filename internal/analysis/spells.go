@@ -168,7 +168,7 @@ func (n *norms) ownGaps(s spell) (found, ifSlow float64) {
 	// The ledger may have taken some of a spell for prompts.
 	decoding := max(n.step, to-from-min(n.promptTime(from, to), n.usualPromptShare*(to-from)))
 	usual := min(s.stretches[0].usual, 1.25*n.step) * (to - from) / decoding
-	gap := lines.Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean()
+	gap := lines.ITL().Mean()
 	return gap / usual, decoding / max(decoding/4, decoding-s.lost/float64(max(1, n.Engines)))
 }
 
@@ -189,7 +189,7 @@ func (n *norms) hadStream(at float64) bool {
 
 func (n *norms) engineWasSlow(s spell) bool {
 	found, ifSlow := n.ownGaps(s)
-	gap := n.Between(s.from, s.to).Average(func(in *store.Interval) stats.Average { return in.ITL.Average() }).Mean()
+	gap := n.Between(s.from, s.to).ITL().Mean()
 	return ifSlow > 1.3 && found > math.Sqrt(ifSlow) && gap > slowerThanUsual*n.usualGap
 }
 
@@ -208,7 +208,7 @@ func (n *norms) unseenShare(s span) float64 {
 			}
 		}
 	}
-	return max(0, 1-passed/lines.Average(func(in *store.Interval) stats.Average { return in.TTFT.Average() }).Weight)
+	return max(0, 1-passed/lines.TTFT().Weight)
 }
 
 // hadLongContexts reports whether a spell's steps had so many tokens to attend to that it may be no fault.

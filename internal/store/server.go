@@ -141,6 +141,16 @@ func (intervals Intervals) Average(of func(*Interval) stats.Average) (a stats.Av
 	return a
 }
 
+// TTFT is the engine's own, over all the intervals.
+func (intervals Intervals) TTFT() stats.Average {
+	return intervals.Average(func(in *Interval) stats.Average { return in.TTFT.Average() })
+}
+
+// ITL is the engine's own, over all the intervals.
+func (intervals Intervals) ITL() stats.Average {
+	return intervals.Average(func(in *Interval) stats.Average { return in.ITL.Average() })
+}
+
 // Peak is the highest of a gauge.
 func (intervals Intervals) Peak(of func(*Interval) stats.Value) stats.Value {
 	peak := stats.Unknown
