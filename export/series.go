@@ -98,7 +98,7 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		blocked:    counter("client_blocked_seconds_total", "Time for which replies waited for clients to read.").WithLabelValues(),
 	}
 	phases := newHistograms(registry, "ttft_phase_seconds", "The parts of TTFT. step_wait is inferred.", buckets, "phase")
-	for _, phase := range record.PhaseTerms {
+	for _, phase := range record.PhaseTerms[record.Receive : record.Deliver+1] {
 		s.phases[phase.Name] = phases.lazily(phase.Name)
 	}
 	s.sets = newLabelSets(o, s.newLabelSet)
@@ -158,7 +158,9 @@ func (s *series) Settled(r *record.Request) {
 	}
 	if s.addCauses(l, r); r.Reuse != nil {
 		for fate, tokens := range r.Reuse.Values() {
-			l.counter(s.reuse, record.Fate(fate).String()).Add(float64(tokens))
+			if record.Fate(fate) != record.Elsewhere {
+				l.counter(s.reuse, record.Fate(fate).String()).Add(float64(tokens))
+			}
 		}
 	}
 	if r.TTFT == nil {

@@ -38,7 +38,9 @@ func cacheOf(fates store.Fates) (c Cache) {
 	if c.CachedShare = stats.Figure(fates.Share(record.Cached)); c.CachedShare != nil {
 		c.Reuse = map[string]float64{}
 		for fate := range record.FateCount {
-			c.Reuse[fate.String()] = fates[fate]
+			if fate != record.Elsewhere || fates[fate] > 0 {
+				c.Reuse[fate.String()] = fates[fate]
+			}
 		}
 	}
 	return c

@@ -33,6 +33,8 @@ const (
 	VLLMKind    = "vllm"
 	OtherKind   = "other"
 	UnknownKind = "unknown"
+	// BalancerKind is that of a balancer or another proxy. The proxy before it is a front.
+	BalancerKind = "balancer"
 )
 
 // HeaderHabit is when an engine sends a stream's response headers.
@@ -50,7 +52,7 @@ func Recognised() []Dialect { return []Dialect{VLLM(), LlamaCPP(), SGLang(), Ten
 
 var byKind = func() map[string]*Dialect {
 	all := map[string]*Dialect{}
-	for _, d := range append(Recognised(), Other(), Unknown()) {
+	for _, d := range append(Recognised(), Other(), Unknown(), Balancer()) {
 		all[d.Kind] = &d
 	}
 	all[""] = all[VLLMKind]

@@ -59,6 +59,13 @@ func Other() Dialect {
 	return Dialect{Kind: OtherKind, Name: "the engine", MetricsPath: "/metrics", Headers: Late, Advice: generalAdvice()}
 }
 
+// Balancer stands for a balancer or another proxy. The streams through it are of many engines, and its metrics of any one.
+func Balancer() Dialect {
+	d := Other()
+	d.Kind, d.Name = BalancerKind, "the balancer"
+	return d
+}
+
 // Unknown stands for a server that has not said what it is. It may yet turn out to be vLLM.
 func Unknown() Dialect {
 	d := Other()

@@ -10,9 +10,12 @@ type Term struct {
 // Phase is a part of TTFT, by when it passed.
 type Phase int
 
-// The phases, in the order in which they pass. docs/measuring.md defines them.
+// The phases, in the order in which they pass. docs/measuring.md defines them. One proxy sees those from Receive to Deliver,
+// and a reader adds the others as it joins a request's hops.
 const (
-	Receive Phase = iota
+	Router Phase = iota
+	RemotePrefill
+	Receive
 	Forward
 	Frontend
 	StepWait
@@ -22,11 +25,14 @@ const (
 	RestOfEngine
 	Withheld
 	Deliver
+	Buffering
 	PhaseCount
 )
 
 // PhaseTerms has one for each phase.
 var PhaseTerms = [PhaseCount]Term{
+	{"router", "Balancer", "Between the proxy before the balancer and the one behind it."},
+	{"remote_prefill", "Prefill pod", "Another engine was computing the prompt for this one."},
 	{"receive", "Upload", "The client was sending the request."},
 	{"forward", "Forwarding", "The proxy was connecting to the engine and passing the request on."},
 	{"frontend", "API server", "The engine's API server was reading the prompt and cutting it into tokens."},
@@ -37,22 +43,26 @@ var PhaseTerms = [PhaseCount]Term{
 	{"other", "Rest of the engine", "What the engine's own account leaves out."},
 	{"withheld", "Held back", "The engine had output, and a parser or hidden reasoning kept it from the stream."},
 	{"deliver", "Delivery", "The proxy was handing the token to the client."},
+	{"buffering", "Buffering", "A hop between the two proxies had the token, and held it back."},
 }
 
 func (p Phase) String() string { return PhaseTerms[p].Name }
 
 // Phases are a request's. They add up to its TTFT.
 type Phases struct {
-	Receive  *float64 `json:"receive,omitempty"`
-	Forward  *float64 `json:"forward,omitempty"`
-	Frontend *float64 `json:"frontend,omitempty"`
-	StepWait *float64 `json:"step_wait,omitempty"`
-	Engine   *float64 `json:"engine,omitempty"`
-	Queue    *float64 `json:"queue,omitempty"`
-	Prefill  *float64 `json:"prefill,omitempty"`
-	Other    *float64 `json:"other,omitempty"`
-	Withheld *float64 `json:"withheld,omitempty"`
-	Deliver  *float64 `json:"deliver,omitempty"`
+	Router        *float64 `json:"router,omitempty"`
+	RemotePrefill *float64 `json:"remote_prefill,omitempty"`
+	Receive       *float64 `json:"receive,omitempty"`
+	Forward       *float64 `json:"forward,omitempty"`
+	Frontend      *float64 `json:"frontend,omitempty"`
+	StepWait      *float64 `json:"step_wait,omitempty"`
+	Engine        *float64 `json:"engine,omitempty"`
+	Queue         *float64 `json:"queue,omitempty"`
+	Prefill       *float64 `json:"prefill,omitempty"`
+	Other         *float64 `json:"other,omitempty"`
+	Withheld      *float64 `json:"withheld,omitempty"`
+	Deliver       *float64 `json:"deliver,omitempty"`
+	Buffering     *float64 `json:"buffering,omitempty"`
 }
 
 // Values returns each phase, of phases that may be nil.
@@ -60,7 +70,7 @@ func (p *Phases) Values() (values [PhaseCount]*float64) {
 	if p == nil {
 		return values
 	}
-	return [...]*float64{p.Receive, p.Forward, p.Frontend, p.StepWait, p.Engine, p.Queue, p.Prefill, p.Other, p.Withheld, p.Deliver}
+	return [...]*float64{p.Router, p.RemotePrefill, p.Receive, p.Forward, p.Frontend, p.StepWait, p.Engine, p.Queue, p.Prefill, p.Other, p.Withheld, p.Deliver, p.Buffering}
 }
 
 // All yields the name and length of each known phase, in the order in which they pass.

@@ -61,6 +61,7 @@ type Request struct {
 	Labels       map[string]string `json:"labels,omitempty"`
 	RequestID    string            `json:"request_id,omitempty"`
 	TraceID      string            `json:"trace_id,omitempty"`
+	UpstreamID   string            `json:"upstream_id,omitempty"` // the timing id that a proxy further in gave it
 	RequestBytes *int64            `json:"request_bytes,omitempty"`
 	Asked        *Asked            `json:"asked,omitempty"`
 
@@ -73,6 +74,8 @@ type Request struct {
 	Tokens      *Tokens  `json:"tokens,omitempty"`
 	Choices     []Choice `json:"choices,omitempty"`
 	Reuse       *Reuse   `json:"reuse,omitempty"`
+	Resent      *Resent  `json:"resent,omitempty"`
+	Marks       Marks    `json:"marks,omitempty"`
 
 	Phases    *Phases        `json:"phases_ms,omitempty"`
 	FirstStep *float64       `json:"first_step_ms,omitempty"`
@@ -98,9 +101,9 @@ type Request struct {
 	Parent  *Parent `json:"-"`
 }
 
-// HasID reports whether id is one of the request's: its timing id, or its client's, trace's or reply's.
+// HasID reports whether id is one of the request's: its timing id, or its client's, trace's, reply's or next hop's.
 func (r *Request) HasID(id string) bool {
-	return id != "" && (id == r.ID || id == r.RequestID || id == r.TraceID || id == r.ResponseID)
+	return id != "" && (id == r.ID || id == r.RequestID || id == r.TraceID || id == r.ResponseID || id == r.UpstreamID)
 }
 
 // After is the time at which the request was that many milliseconds old, or its start if that is unknown.
@@ -126,7 +129,7 @@ func (r *Request) IsSession() bool { return r.Endpoint == "realtime" && r.Status
 // records. Its reuse would tell what they sent, and its estimate of tokens is learnt from them.
 func (r *Request) ForItsClient() *Request {
 	own := *r
-	own.WaitedFor, own.DelayedOthers, own.Reuse = nil, nil, nil
+	own.WaitedFor, own.DelayedOthers, own.Reuse, own.Resent, own.Marks, own.UpstreamID = nil, nil, nil, nil, nil, ""
 	own.Inferred = slices.DeleteFunc(slices.Clone(r.Inferred), func(name string) bool { return name == InferredReuse })
 	if r.Tokens != nil {
 		own.Tokens = new(*r.Tokens)

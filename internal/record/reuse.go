@@ -10,9 +10,18 @@ type Reuse struct {
 	Changed     int `json:"changed"`
 	Evicted     int `json:"evicted"`
 	Unexplained int `json:"unexplained"`
+	// Elsewhere was in another replica's cache. Only a reader of several replicas' records knows it.
+	Elsewhere int `json:"elsewhere,omitempty"`
 
 	ChangedAt *Change `json:"changed_at,omitempty"`
 	Repeats   *Repeat `json:"repeats,omitempty"`
+}
+
+// Resent stands in for Reuse where nothing shows whether the engine has a prefix cache. Tokens is the prompt's start that was sent before.
+type Resent struct {
+	Tokens    int     `json:"tokens"`
+	Changed   int     `json:"changed"`
+	ChangedAt *Change `json:"changed_at,omitempty"`
 }
 
 // Change is where a prompt stops matching an earlier one, whose timing id is Like.
@@ -39,14 +48,15 @@ const (
 	Changed
 	Evicted
 	UnexplainedMiss
+	Elsewhere
 	FateCount
 )
 
 func (f Fate) String() string {
-	return [...]string{"cached", "new", "changed", "evicted", "unexplained"}[f]
+	return [...]string{"cached", "new", "changed", "evicted", "unexplained", "elsewhere"}[f]
 }
 
 // Values returns the tokens of each fate.
 func (r *Reuse) Values() [FateCount]int {
-	return [...]int{r.Cached, r.New, r.Changed, r.Evicted, r.Unexplained}
+	return [...]int{r.Cached, r.New, r.Changed, r.Evicted, r.Unexplained, r.Elsewhere}
 }

@@ -3,12 +3,12 @@ package record
 // Bytes is at least the memory that a record takes, with its place in an index.
 func (r *Request) Bytes() int {
 	const fixed, choice, wait, labelMap, label, reuse = 1500, 96, 80, 340, 48, 250
-	n := fixed + len(r.ID) + len(r.ResponseID) + len(r.Model) + len(r.RequestID) + len(r.FinishReason) + len(r.Instance) +
+	n := fixed + len(r.ID) + len(r.ResponseID) + len(r.Model) + len(r.RequestID) + len(r.FinishReason) + len(r.Instance) + len(r.UpstreamID) + cap(r.Marks) +
 		choice*cap(r.Choices) + wait*cap(r.WaitedFor)
 	if r.Stall != nil {
 		n += wait * cap(r.Stall.WaitedFor)
 	}
-	if r.Reuse != nil {
+	if r.Reuse != nil || r.Resent != nil {
 		n += reuse
 	}
 	if r.Parent != nil {

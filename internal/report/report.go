@@ -189,7 +189,11 @@ func groupCells(g analysis.Group) []string {
 // reuse has a row for all prompts, and one for each sender's.
 func (r Report) reuse() table {
 	t := table{{"Prompts (inferred)", "tokens"}}
-	for fate := range record.FateCount {
+	shown := record.FateCount
+	if r.Reuse[record.Elsewhere.String()] == 0 {
+		shown = record.Elsewhere
+	}
+	for fate := range shown {
 		t[0] = append(t[0], fate.String())
 	}
 	add := func(name string, c analysis.Cache) {
@@ -201,7 +205,7 @@ func (r Report) reuse() table {
 			return
 		}
 		row := []string{name, thousands(all)}
-		for fate := range record.FateCount {
+		for fate := range shown {
 			row = append(row, fmt.Sprintf("%.0f%%", 100*c.Reuse[fate.String()]/all))
 		}
 		t = append(t, row)

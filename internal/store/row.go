@@ -83,7 +83,7 @@ func (r *Row) Phase(p record.Phase) float64 { return r.Phases[p].Or(0) }
 
 // Headers is when the engine had the request, which with vLLM is when the response headers were read.
 func (r *Row) Headers() float64 {
-	return r.Start + r.Phase(record.Receive) + r.Phase(record.Forward) + r.Phase(record.Frontend)
+	return r.Start + r.Phase(record.Router) + r.Phase(record.RemotePrefill) + r.Phase(record.Receive) + r.Phase(record.Forward) + r.Phase(record.Frontend)
 }
 
 // InEngine is the time from the headers to the first chunk. A record without phases has only its TTFT to go by.
