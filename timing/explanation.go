@@ -82,7 +82,7 @@ func (w *Stopwatch) addFindings(r *record.Request, found *ledger.Explanation) {
 		}
 		r.Tokens.PromptEstimate = new(found.PromptTokens)
 	}
-	if r.Reuse = found.Reuse; r.Reuse != nil {
+	if r.Reuse, r.Resent = found.Reuse, found.Resent; r.Reuse != nil {
 		r.Inferred = append(r.Inferred, record.InferredReuse)
 	}
 	if r.Stall != nil && r.Stall.Cause == "" && found.Stall.To == w.origin+w.stall.to {

@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"cmp"
+	"iter"
 	"sort"
 
 	"ttftproxy/internal/record"
@@ -20,6 +21,7 @@ type guesswork struct {
 	perToken           float64            // prefill for each uncached token, or NaN
 	least              float64            // that even short prompts take beyond a step
 	queueShare         float64            // of the time before a request's own step, where no span says
+	sawHits            bool               // some long prompt that was sent before took too little time to have been computed
 	longSteps, prompts timeline
 	long               []longPrompt // in order of arrival
 }
@@ -48,6 +50,7 @@ func newGuesswork(d *data, n *norms, rows store.Rows) (g guesswork) {
 			g.prompts.add(work.from, work.to, 1)
 			g.long = append(g.long, longPrompt{r, work})
 		}
+		g.sawHits = g.sawHits || (d.Resent(r) >= longPromptTokens && r.TTFT.Known() && g.computing(r, n) < g.perToken*d.Resent(r)/3)
 		if own > max(longStep, 4*n.step) {
 			g.longSteps.add(end-own-n.step, end, 1)
 		}
@@ -109,15 +112,30 @@ func (g *guesswork) price(d *data, r *store.Row) float64 {
 	return (stats.Value(perToken) * d.Uncached(r)).Or(0)
 }
 
-// waitedFor calls a function with each long prompt that was at work within some time, and for how long.
-func (g *guesswork) waitedFor(within span, each func(*store.Row, float64)) {
+// waitedFor yields each long prompt that was at work while a stream waited, and for how long.
+func (g *guesswork) waitedFor(r *store.Row) iter.Seq2[*store.Row, float64] {
 	const mostEarlier = 32
-	end := sort.Search(len(g.long), func(i int) bool { return g.long[i].row.Start > within.to })
-	for _, p := range g.long[max(0, end-mostEarlier):end] {
-		if ms := min(p.to, within.to) - max(p.from, within.from); ms > 0 {
-			each(p.row, ms)
+	return func(yield func(*store.Row, float64) bool) {
+		end := sort.Search(len(g.long), func(i int) bool { return g.long[i].row.Start > r.Chunk() })
+		for _, p := range g.long[max(0, end-mostEarlier):end] {
+			if ms := min(p.to, r.Chunk()) - max(p.from, r.Headers()); ms > 0 && p.row != r && !yield(p.row, ms) {
+				return
+			}
 		}
 	}
+}
+
+// fates are those of a prompt without reuse. If it took long, what was sent before is not taken for work that had to be done.
+func (g *guesswork) fates(d *data, r *store.Row, n *norms) (f store.Fates) {
+	resent, changed := d.Resent(r), d.Changed(r)
+	if resent+changed == 0 || (r.Explained() && float64(r.Causes.Own) < n.longEnough()) || (r.TTFT.Known() && g.computing(r, n) < n.longEnough()) {
+		return f
+	}
+	if f[record.UnexplainedMiss] = resent + changed; g.sawHits {
+		f[record.UnexplainedMiss], f[record.Changed] = resent, changed
+	}
+	f[record.New] = max(0, r.Size().Or(0)-f.Sum())
+	return f
 }
 
 // beforeOwnStep is the part of a whole engine phase that was not the step that made the token.

@@ -21,11 +21,14 @@ const leastChanged = 5
 var missedFor = map[cause]record.Fate{prefixChanged: record.Changed, cacheEvicted: record.Evicted}
 
 // missedShare is one fate's part of the tokens that were computed for a request, which may be nil.
-func (d *data) missedShare(r *store.Row, fate record.Fate) float64 {
-	if r == nil || !r.HasReuse {
+func (g *diagnosis) missedShare(r *store.Row, fate record.Fate) float64 {
+	if r == nil {
 		return 0
 	}
-	fates := d.Fates(r)
+	fates := g.Fates(r)
+	if !r.HasReuse {
+		fates = g.norms[g.Server(r)].guess.fates(g.data, r, g.norms[g.Server(r)])
+	}
 	return fates[fate] / max(1, fates.Sum()-fates[record.Cached])
 }
 
@@ -38,20 +41,40 @@ func (d *data) price(r *store.Row, n *norms, tokens float64) float64 {
 	return costs.Prompt(tokens, float64(d.Hits(r)))
 }
 
-// missesWaitedFor yields the prompts that a stream waited for, with the part of each wait that was for one fate's tokens.
-// A record names only the five longest, and the rest are taken to be like those.
-func (d *data) missesWaitedFor(r *store.Row, fate record.Fate) iter.Seq2[store.Wait, float64] {
-	return func(yield func(store.Wait, float64) bool) {
-		waits, scale := d.Waits(r), 1.0
-		if len(waits) >= listedWaits {
+// missWait is a wait for a prompt, and the part of it that was for one fate's tokens.
+type missWait struct {
+	culprit     *store.Row
+	whole, part float64
+}
+
+// missesWaitedFor yields the prompts that a stream waited for. A record names only the five longest, and the rest are taken
+// to be like those.
+func (g *diagnosis) missesWaitedFor(r *store.Row, fate record.Fate) iter.Seq[missWait] {
+	return func(yield func(missWait) bool) {
+		scale := 1.0
+		if waits := g.Waits(r); len(waits) >= listedWaits {
 			var named float64
 			for _, w := range waits {
 				named += float64(w.Ms)
 			}
 			scale = max(1, r.Causes.Others.Or(0)/max(1, named))
 		}
-		for _, w := range waits {
-			if share := d.missedShare(d.Culprit(w), fate); share > 0 && !yield(w, scale*share*float64(w.Ms)) {
+		for culprit, ms := range g.promptsWaitedFor(r) {
+			if share := g.missedShare(culprit, fate); share > 0 && !yield(missWait{culprit, ms, scale * share * ms}) {
+				return
+			}
+		}
+	}
+}
+
+// promptsWaitedFor goes by the ledger, or else by guesswork. A prompt that is not in the records is nil.
+func (g *diagnosis) promptsWaitedFor(r *store.Row) iter.Seq2[*store.Row, float64] {
+	if !r.Explained() {
+		return g.norms[g.Server(r)].guess.waitedFor(r)
+	}
+	return func(yield func(*store.Row, float64) bool) {
+		for _, w := range g.Waits(r) {
+			if !yield(g.Culprit(w), float64(w.Ms)) {
 				return
 			}
 		}
@@ -64,18 +87,22 @@ func (g *diagnosis) takeMisses(r *store.Row, n *norms, w *wait, l *loss) {
 	take := func(fate record.Fate) (taken float64) {
 		taken = own * g.missedShare(r, fate)
 		w.own -= taken
-		for other, ms := range g.missesWaitedFor(r, fate) {
+		for other := range g.missesWaitedFor(r, fate) {
 			from := &w.shortOthers
-			if float64(other.Ms) >= n.longEnough() {
+			if other.whole >= n.longEnough() || !r.Explained() {
 				from = &w.longOthers
 			}
-			ms = min(ms, *from)
+			ms := min(other.part, *from)
 			*from, taken = *from-ms, taken+ms
 		}
 		return taken
 	}
 	l.ttft[prefixChanged], l.ttft[cacheEvicted] = take(record.Changed), take(record.Evicted)
-	l.puzzle(oddMisses, take(record.UnexplainedMiss))
+	if len(n.Intervals) > 0 && n.Dialect.PagedCache {
+		l.puzzle(oddMisses, take(record.UnexplainedMiss))
+	} else {
+		l.puzzle(resentPrompts, take(record.UnexplainedMiss))
+	}
 }
 
 // addMisses shares a request's loss between its own prompt and those that it waited for.
@@ -85,11 +112,11 @@ func (b *blame) addMisses(g *diagnosis, c cause, r *store.Row, ms float64) {
 			b.lostToSelf[g.senders.Key(r)] += ms
 		}
 	}
-	for w, waited := range g.missesWaitedFor(r, missedFor[c]) {
-		waited = min(waited, ms)
+	for w := range g.missesWaitedFor(r, missedFor[c]) {
+		waited := min(w.part, ms)
 		ms -= waited
-		add(g.Culprit(w), waited)
-		b.addCulprit(g.Culprit(w), waited)
+		add(w.culprit, waited)
+		b.addCulprit(w.culprit, waited)
 	}
 	if g.missedShare(r, missedFor[c]) > 0 {
 		add(r, ms)
@@ -130,7 +157,7 @@ func (g *diagnosis) describeChange(f *Finding) {
 	if name := store.LabelText(t.causers[key].Labels); name != "" {
 		whose = strings.ReplaceAll(name, "%", "%%") + "'s prompts"
 	}
-	rows := slices.DeleteFunc(slices.Clone(g.Rows), func(r *store.Row) bool { return !r.HasReuse || !f.mended(r) })
+	rows := slices.DeleteFunc(slices.Clone(g.Rows), func(r *store.Row) bool { return !f.mended(r) })
 	var tokens float64
 	if f.ChangedAt, tokens = g.usualChange(rows); f.ChangedAt == nil {
 		s.say("%.0f requests lost %.1f s in all, waiting for prompts that a change kept from the prefix cache.", number{"requests", float64(t.requests)}, number{"lost_s", t.total() / 1e3})
@@ -152,7 +179,7 @@ func (g *diagnosis) describeChange(f *Finding) {
 	}
 	s.say("That cost it %.1f s, and others %.1f s.", number{"own_s", t.lostToSelf[key] / 1e3}, number{"others_s", max(0, t.causers[key].Share-t.lostToSelf[key]) / 1e3})
 	for _, other := range f.CausedBy[min(1, len(f.CausedBy)):] {
-		rows := slices.DeleteFunc(slices.Clone(g.Rows), func(r *store.Row) bool { return !r.HasReuse || !maps.Equal(g.senders.Of(r), other.Labels) })
+		rows := slices.DeleteFunc(slices.Clone(g.Rows), func(r *store.Row) bool { return !maps.Equal(g.senders.Of(r), other.Labels) })
 		if at, _ := g.usualChange(rows); at != nil && other.Share >= 0.1 {
 			s.text += fmt.Sprintf(" Those of %s stop matching %s.", cmp.Or(store.LabelText(other.Labels), "others"), PlaceText(at))
 		}
@@ -169,7 +196,7 @@ func (d *data) usualChange(rows store.Rows) (usual *record.Change, tokens float6
 	}
 	for _, r := range rows.Each() {
 		if part := partOf(r); part.Part != "" {
-			if lost[part] += d.Fates(r)[record.Changed]; usual == nil || lost[part] > lost[*usual] {
+			if lost[part] += d.Changed(r); usual == nil || lost[part] > lost[*usual] {
 				usual = &part
 			}
 		}
@@ -179,14 +206,14 @@ func (d *data) usualChange(rows store.Rows) (usual *record.Change, tokens float6
 	}
 	there := slices.DeleteFunc(slices.Clone(rows), func(r *store.Row) bool { return partOf(r) != *usual })
 	usual.Byte = int(there.Quantile(0.5, func(r *store.Row) stats.Value { return stats.Value(d.ChangedAt(r).Byte) }))
-	return usual, there.Quantile(0.5, func(r *store.Row) stats.Value { return stats.Value(d.Fates(r)[record.Changed]) })
+	return usual, there.Quantile(0.5, func(r *store.Row) stats.Value { return stats.Value(d.Changed(r)) })
 }
 
 // splitAtChange splits a sender's requests where changed prompts became most common.
 func (d *data) splitAtChange(rows store.Rows) (before, after store.Rows) {
 	changed := make([]float64, len(rows))
 	for i, r := range rows.Each() {
-		changed[i] = min(1, d.Fates(r)[record.Changed])
+		changed[i] = min(1, d.Changed(r))
 	}
 	split := steepestRise(changed)
 	if split == len(rows) || stats.Mean(changed[:split]) > stats.Mean(changed[split:])/4 {
@@ -225,4 +252,13 @@ func adviceOnChange(c *record.Change) string {
 	default:
 		return "Leave what was sent as it was, and add at the end: keep documents in one order, and trim a history rarely, in large steps."
 	}
+}
+
+// neededShare is the part of a prompt's work that no hit could have saved. The rest has causes of its own.
+func (g *diagnosis) neededShare(r *store.Row) float64 {
+	needed := 1.0
+	for fate := record.Changed; fate < record.FateCount; fate++ {
+		needed -= g.missedShare(r, fate)
+	}
+	return max(1e-6, needed)
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -113,19 +112,16 @@ func (b *blame) addLoads(g *diagnosis, r *store.Row) {
 // addCulprits shares a wait for other prompts among the requests that its record names.
 func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 	if !r.Explained() {
-		g.norms[g.Server(r)].guess.waitedFor(span{r.Headers(), r.Chunk()}, func(culprit *store.Row, overlap float64) {
-			if culprit != r {
-				b.causers.add(g.senders, culprit, min(ms, overlap))
-			}
-		})
+		for culprit, overlap := range g.promptsWaitedFor(r) {
+			b.causers.add(g.senders, culprit, min(ms, overlap)*g.neededShare(culprit))
+		}
 	}
 	waits := g.Waits(r)
-	// The part of a prompt that a hit would have saved has a cause of its own.
 	needed := func(w store.Wait) float64 {
 		if n := g.norms[g.Server(r)]; g.tooLongFor(w, n) || (float64(w.Ms) < n.longEnough() && float64(waits[0].Ms) >= n.longEnough()) {
 			return 0 // it is not what made the wait long
 		}
-		return float64(w.Ms) * max(1e-6, 1-g.missedShare(g.Culprit(w), record.Changed)-g.missedShare(g.Culprit(w), record.Evicted))
+		return float64(w.Ms) * g.neededShare(g.Culprit(w))
 	}
 	parts := make([]float64, len(waits))
 	for i, w := range waits {

@@ -18,6 +18,7 @@ const (
 	beforeHeaders
 	inLumps
 	oddMisses
+	resentPrompts
 	signCount
 )
 
@@ -52,6 +53,11 @@ var signs = [signCount]struct{ seen, likely, next string }{
 		"on prompts that should have been in the prefix cache",
 		"a cache that was reset, traffic that goes around the proxy, or another data-parallel engine's cache",
 		"See whether the engine counts more requests than the proxy, and whether its cache was reset.",
+	},
+	resentPrompts: {
+		"on long prompts that had mostly been sent before",
+		"a prefix cache that is off or too small, or a prompt that changes near its start",
+		"Compare the engine's own hit rate with the tokens that the records have as resent.",
 	},
 }
 

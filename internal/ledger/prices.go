@@ -59,7 +59,7 @@ func (p *prices) learn(s *prompt.Size, tokens float64) {
 func (p *prices) noteCache(f Fetch) {
 	if f.Continues || f.HasCache {
 		t := p.change()
-		t.hasCache, t.block = f.HasCache, f.BlockTokens
+		t.hasCache, t.cacheKnown, t.block = f.HasCache, true, f.BlockTokens
 		p.judgePicture(0, 0)
 	}
 }

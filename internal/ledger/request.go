@@ -39,9 +39,10 @@ type Explanation struct {
 
 	// Delayed is how long other streams waited for its prompt, summed over them.
 	Delayed time.Duration
-	// PromptTokens is its prompt's length as its body suggests, or 0 if usage gave it. It and Reuse are set at the last.
+	// PromptTokens is its prompt's length as its body suggests, or 0 if usage gave it. It and the two after it are set at the last.
 	PromptTokens int
 	Reuse        *record.Reuse
+	Resent       *record.Resent
 
 	Stall Stall
 }

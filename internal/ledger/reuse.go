@@ -25,6 +25,9 @@ func (l *Ledger) settleSize(r *Request) {
 	case !s.read || r.Rejected || (r.Left && r.Chunk == Forever): // the engine may never have looked at it
 		return
 	case reported:
+	case !l.prices.cacheKnown:
+		r.found.Resent = l.prices.resent(s, tokens)
+		return
 	case !l.prices.hasCache:
 		return
 	case l.timed(r):
@@ -88,4 +91,16 @@ func (t *tariff) reuse(s *size, tokens, hits float64) *record.Reuse {
 		reuse.Repeats = &record.Repeat{ID: s.repeats, Tokens: int(seen)}
 	}
 	return reuse
+}
+
+// resent is nil for a prompt that has next to nothing of any earlier one.
+func (t *tariff) resent(s *size, tokens float64) *record.Resent {
+	r := &record.Resent{Tokens: int(t.part(s, &s.seen, tokens))}
+	if c := s.change; c != nil && t.part(s, &c.Size, tokens) >= pieceTokens/2 {
+		r.Changed, r.ChangedAt = min(int(t.part(s, &c.Size, tokens)), int(tokens)-r.Tokens), &record.Change{Part: c.Part, Role: c.Role, Byte: c.Byte}
+	}
+	if r.Tokens+r.Changed < pieceTokens/2 {
+		return nil
+	}
+	return r
 }

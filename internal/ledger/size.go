@@ -17,7 +17,8 @@ type tariff struct {
 
 	// hasCache says that the engine has a prefix cache, and cacheWorks that it also bears out the picture's hits.
 	hasCache, cacheWorks bool
-	block                int // the cache holds only whole blocks of this many tokens
+	cacheKnown           bool // its metrics have said whether it has one
+	block                int  // the cache holds only whole blocks of this many tokens
 	// zeroOmitted says that the engine reports cached tokens, so that usage without any has none.
 	zeroOmitted bool
 }

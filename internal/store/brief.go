@@ -40,7 +40,7 @@ func kindOf(r *record.Request) Kind {
 
 func newBrief(r *record.Request) *brief {
 	b := &brief{Row: newRow(r), Kind: unique.Make(kindOf(r)), packed: packGaps(r.ITL), labels: make([]label, 0, len(r.Labels))}
-	b.reuse, b.changed = reuseOf(r.Reuse)
+	b.reuse, b.changed = reuseOf(r)
 	for name, value := range r.Labels {
 		b.labels = append(b.labels, label{name, value})
 	}

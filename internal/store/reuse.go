@@ -18,7 +18,11 @@ type reuse struct {
 // part is that of a request in which its prompt changed.
 type part struct{ name, role string }
 
-func reuseOf(r *record.Reuse) (kept reuse, changed part) {
+func reuseOf(request *record.Request) (kept reuse, changed part) {
+	r := request.Reuse
+	if sent := request.Resent; r == nil && sent != nil {
+		r = &record.Reuse{Unexplained: max(0, sent.Tokens), Changed: max(0, sent.Changed), ChangedAt: sent.ChangedAt}
+	}
 	if r == nil {
 		return kept, changed
 	}
@@ -67,6 +71,17 @@ func (k reuse) fates(r *Row) (f Fates) {
 
 // Fates are all 0 for a request without reuse.
 func (t *Table) Fates(r *Row) Fates { return t.reuseOf(r).fates(r) }
+
+// Changed returns the tokens that were sent before, and come after a change.
+func (t *Table) Changed(r *Row) float64 { return float64(t.reuseOf(r).changed) }
+
+// Resent returns the tokens at a prompt's start that were sent before, if nothing says what the cache did for them.
+func (t *Table) Resent(r *Row) float64 {
+	if r.HasReuse {
+		return 0
+	}
+	return float64(t.reuseOf(r).unexplained)
+}
 
 // Add adds another's.
 func (f *Fates) Add(o Fates) {
