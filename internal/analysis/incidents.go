@@ -25,9 +25,14 @@ const (
 
 // Incident is a stretch in which TTFT left its norm.
 type Incident struct {
-	From     time.Time `json:"from"`
-	To       time.Time `json:"to"`
-	Instance string    `json:"instance,omitempty"`
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+	// In a fleet, Instances are the replicas that it was on, and Instance is the worst of them. Serving is how many
+	// had streams enough to show it. Reach is one, some or all, and absent if the others were not looked at.
+	Instance  string   `json:"instance,omitempty"`
+	Instances []string `json:"instances,omitempty"`
+	Serving   int      `json:"serving,omitempty"`
+	Reach     string   `json:"reach,omitempty"`
 	// Cause is that of a finding.
 	Cause      string         `json:"cause"`
 	CausedBy   []Party        `json:"caused_by"`
@@ -62,7 +67,8 @@ func (g *diagnosis) incidents() []Incident {
 		selected.Sort()
 	}
 	var stretches []store.Rows
-	for server, rows := range g.ByServer(selected) {
+	byServer := g.ByServer(selected)
+	for server, rows := range byServer {
 		stretches = append(stretches, g.slowStretches(g.norms[server], rows)...)
 	}
 	lost := map[*store.Row]float64{}
@@ -73,10 +79,80 @@ func (g *diagnosis) incidents() []Incident {
 		return cmp.Or(cmp.Compare(lost[b[0]], lost[a[0]]), cmp.Compare(a[0].Start, b[0].Start))
 	})
 	incidents := []Incident{}
-	for _, victims := range stretches[:min(len(stretches), listedIncidents)] {
-		incidents = append(incidents, g.incident(victims))
+	for len(stretches) > 0 && len(incidents) < listedIncidents {
+		var in Incident
+		in, stretches = g.worstIncident(stretches, byServer)
+		incidents = append(incidents, in)
 	}
 	return incidents
+}
+
+// worstIncident makes one of the first stretch, and of those that other replicas had at its time and for its cause.
+func (g *diagnosis) worstIncident(stretches []store.Rows, byServer map[*store.Server]store.Rows) (in Incident, rest []store.Rows) {
+	victims, servers := slices.Clip(stretches[0]), []*store.Server{g.Server(stretches[0][0])}
+	in = g.incident(victims, servers)
+	for _, other := range stretches[1:] {
+		server := g.Server(other[0])
+		if server == servers[0] || !coincide(stretches[0], other) || g.incident(other, []*store.Server{server}).Cause != in.Cause {
+			rest = append(rest, other)
+			continue
+		}
+		if victims = append(victims, other...); !slices.Contains(servers, server) {
+			servers = append(servers, server)
+		}
+	}
+	if len(servers) > 1 {
+		victims.Sort()
+		in = g.incident(victims, servers)
+	}
+	if len(g.Servers) > 1 {
+		g.place(&in, servers, byServer)
+	}
+	return in, rest
+}
+
+// coincide reports whether half of the shorter of two stretches is within the other.
+func coincide(a, b store.Rows) bool {
+	aFrom, aTo, bFrom, bTo := a[0].Start, lastWait(a), b[0].Start, lastWait(b)
+	return min(aTo, bTo)-max(aFrom, bFrom) >= min(aTo-aFrom, bTo-bFrom)/2
+}
+
+func lastWait(victims store.Rows) (end float64) {
+	for _, r := range victims {
+		end = max(end, firstTokenOrEnd(r))
+	}
+	return end
+}
+
+// place says which of a fleet's replicas an incident was on.
+func (g *diagnosis) place(in *Incident, servers []*store.Server, byServer map[*store.Server]store.Rows) {
+	if slices.ContainsFunc(servers, isFront) {
+		in.Instance = servers[0].Instance
+		return
+	}
+	if len(slices.DeleteFunc(slices.Clone(g.Servers), isFront)) < 2 {
+		return
+	}
+	in.Instance = servers[0].Instance
+	for _, server := range servers {
+		in.Instances = append(in.Instances, server.Instance)
+	}
+	for server, rows := range byServer {
+		streams := rows.StartedBetween(store.Millis(in.From), store.Millis(in.To)).Average(g.waited).Weight
+		if slices.Contains(servers, server) || (!isFront(server) && streams >= leastVictims) {
+			in.Serving++
+		}
+	}
+	switch {
+	case g.Query.Where[store.ByInstance] != "":
+		in.Serving = 0
+	case len(servers) == 1:
+		in.Reach = "one"
+	case len(servers) < in.Serving:
+		in.Reach = "some"
+	default:
+		in.Reach = "all"
+	}
 }
 
 // slowStretches returns the victims of each incident among one server's selected requests.
@@ -119,11 +195,12 @@ func (g *diagnosis) slowStretches(n *norms, rows store.Rows) (stretches []store.
 	return stretches
 }
 
-func (g *diagnosis) incident(victims store.Rows) Incident {
+// incident describes the victims of some servers, of which the first is the worst.
+func (g *diagnosis) incident(victims store.Rows, servers []*store.Server) Incident {
 	var totals [causeCount]float64
 	losses := make([]loss, len(victims))
 	var ttfts stats.Times
-	var until float64
+	until := lastWait(victims)
 	for i, r := range victims {
 		if g.isStuck(r) {
 			losses[i].ttft[stuck] = r.Duration.Or(0)
@@ -135,7 +212,6 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 			totals[c] += ms
 		}
 		ttfts.Add(stats.Value(firstTokenOrEnd(r) - r.Start))
-		until = max(until, firstTokenOrEnd(r))
 	}
 	main := cause(slices.Index(totals[:], slices.Max(totals[:])))
 	b, sufferers := newBlame(), parties{}
@@ -145,7 +221,7 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 			b.add(g, main, r, ms)
 		}
 	}
-	n := g.norms[g.Server(victims[0])]
+	n := g.norms[servers[0]]
 	in := Incident{
 		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g, main), Culprits: b.worstCulprits(g),
 		Victims: len(victims), SufferedBy: sufferers.list(), TTFT: *ttfts.Summary(), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
@@ -155,9 +231,10 @@ func (g *diagnosis) incident(victims store.Rows) Incident {
 	}
 	var lasting timeline
 	lasting.add(victims[0].Start, until, 1)
-	in.Events = g.eventsBefore(map[*store.Server]*timeline{n.Server: &lasting})
-	if len(g.Servers) > 1 {
-		in.Instance = n.Instance
+	timelines := map[*store.Server]*timeline{}
+	for _, server := range servers {
+		timelines[server] = &lasting
 	}
+	in.Events = g.eventsBefore(timelines)
 	return in
 }

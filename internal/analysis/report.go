@@ -38,6 +38,7 @@ type Report struct {
 	Costs     *plan.Costs        `json:"costs,omitempty"`
 	Running   int                `json:"running,omitempty"`
 	Groups    map[string][]Group `json:"groups,omitempty"`
+	Replicas  []Replica          `json:"replicas,omitempty"`
 	Incidents []Incident         `json:"incidents"`
 	Findings  []Finding          `json:"findings"`
 	Missing   []Missing          `json:"missing"`
@@ -92,6 +93,7 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 	figuring.Go(func() {
 		r.Groups, r.Missing = d.groups(targets, seconds), append(r.Missing, d.missing()...)
 		r.Goodput, r.Targets = d.goodput(targets, seconds, func(*store.Row) string { return "" })[""], d.readings(targets)
+		r.Replicas = d.replicas(total)
 		r.addLatencies(d, summary)
 		r.addParts(d, summary, tail)
 	})

@@ -31,6 +31,7 @@ func (r Report) WriteText(w io.Writer) error {
 		WriteWaterfall(&out, r.Waterfall)
 	}
 	writeTables(&out, r.causes(), r.costs())
+	r.writeReplicas(&out)
 	for _, name := range slices.Sorted(maps.Keys(r.Groups)) {
 		writeTables(&out, r.groups(name))
 	}
@@ -49,8 +50,8 @@ func (r Report) WriteText(w io.Writer) error {
 		out.WriteString("\nIncidents, the worst first\n")
 	}
 	for _, in := range r.Incidents {
-		fmt.Fprintf(&out, "- %s\n", incidentTitle(in))
-		wrap(&out, "  ", "  ", incidentText(in))
+		fmt.Fprintf(&out, "- %s\n", incidentTitle(withoutWorst(in)))
+		wrap(&out, "  ", "  ", reachText(in)+incidentText(in))
 	}
 	if len(r.Missing) > 0 {
 		out.WriteString("\nNot in these records\n")
