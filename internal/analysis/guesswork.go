@@ -128,7 +128,7 @@ func (g *guesswork) waitedFor(r *store.Row) iter.Seq2[*store.Row, float64] {
 // fates are those of a prompt without reuse. If it took long, what was sent before is not taken for work that had to be done.
 func (g *guesswork) fates(d *data, r *store.Row, n *norms) (f store.Fates) {
 	resent, changed := d.Resent(r), d.Changed(r)
-	if resent+changed == 0 || (r.Explained() && float64(r.Causes.Own) < n.longEnough()) || (r.TTFT.Known() && g.computing(r, n) < n.longEnough()) {
+	if resent+changed == 0 || (r.Explained() && r.Causes.Own < longPrefill) || (r.TTFT.Known() && g.computing(r, n) < longPrefill+n.step) {
 		return f
 	}
 	if f[record.UnexplainedMiss] = resent + changed; g.sawHits {

@@ -171,8 +171,8 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	l.puzzle(longSteps, max(0, w.overpriced-slower))
 
 	// Slow steps make every prompt look long, and so does a backlog.
-	behind := n.slowTime(within) + l.ttft[coldStart]
-	if behind > w.longOthers/4 && !g.waitedForLong(r) {
+	behind := n.slowTime(within) + l.ttft[coldStart] + l.ttft[adapterLoad]
+	if (behind > w.longOthers/4 || w.noRoom > w.longOthers) && !g.waitedForLong(r) {
 		w.longOthers, w.shortOthers = 0, w.shortOthers+w.longOthers
 	}
 	l.ttft[prefillStalls] = w.longOthers

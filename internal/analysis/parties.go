@@ -177,17 +177,26 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 	}
 	list := causers.list()
 	if i := slices.IndexFunc(list, func(p Party) bool { return p.Share < least*list[0].Share }); i >= 0 {
-		return list[:i]
+		list = list[:i]
 	}
-	return list
+	return b.withoutSufferers(list)
 }
 
-// room is how much a running request takes of what a cause lacks.
+// withoutSufferers leaves out all but the first whose share of the loss is well above their share of its making.
+func (b *blame) withoutSufferers(causers []Party) []Party {
+	victims := b.victims.list()
+	return slices.DeleteFunc(causers, func(p Party) bool {
+		return p.Share < causers[0].Share && slices.ContainsFunc(victims, func(v Party) bool { return maps.Equal(v.Labels, p.Labels) && v.Share > 1.25*p.Share })
+	})
+}
+
+// room is how much a running request takes of what a cause lacks. One that was preempted took none for a part of its time.
 func (g *diagnosis) room(c cause, r *store.Row) float64 {
+	running := 1 - r.OwnStall.Or(0)/max(1, r.End()-r.Chunk())
 	if c == kvPressure {
-		return max(1, g.Uncached(r).Or(0)+r.Output.Or(0)/2)
+		return running * max(1, g.Uncached(r).Or(0)+r.Output.Or(0)/2)
 	}
-	return 1
+	return running
 }
 
 // worstCulprits ends before the first that the reader may not know, since the rest were not waited for longest.

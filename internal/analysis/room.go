@@ -101,7 +101,9 @@ func (n *norms) verdict(held []voter, open store.Rows, limit load, asks record.A
 				a.Sum += v.ms
 			}
 		}
-		full := n.waitedShortOfKV(r) || n.Dialect.Slots || n.runsItsMost(r, v.ms) || ahead(open, r).reaches(limit)
+		// Those who waited behind a long prompt all get in at once, which looks like a limit.
+		behindPrompt := !r.Explained() && !waiting.Known() && n.guess.prompts.between(r.Headers()-v.ms, r.Chunk()) > 0
+		full := n.waitedShortOfKV(r) || n.Dialect.Slots || n.runsItsMost(r, v.ms) || (!behindPrompt && ahead(open, r).reaches(limit))
 		vote(&forRoom, full && !n.passed(v))
 		if waiting.Known() || r.ReportedQueue.Known() {
 			vote(&inQueue, waiting > 0 || float64(r.ReportedQueue) > v.ms/2)
