@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -132,7 +133,7 @@ func (f *RotatingFile) rotate() error {
 	if err = errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	name := func(i int) string { return fmt.Sprintf("%s.%d", path, i) }
+	name := func(i int) string { return rotatedName(path, i) }
 	free := 1
 	for ; free < f.maxFiles; free++ {
 		if _, err := os.Lstat(name(free)); errors.Is(err, fs.ErrNotExist) {
@@ -155,3 +156,42 @@ func (f *RotatingFile) Close() error {
 	}
 	return file.Close()
 }
+
+// Earlier is what a path and its rotated files held when it was opened, the newest first.
+type Earlier struct {
+	Contents []*io.SectionReader
+	files    []*os.File
+}
+
+// OpenEarlier must be called before anything more is written. Later writes and rotations then change nothing that it
+// gives. It leaves out what is no regular file, or cannot be opened.
+func OpenEarlier(path string, maxFiles int) *Earlier {
+	e := new(Earlier)
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return e
+	}
+	for i := 0; i <= maxFiles; i++ {
+		name := path
+		if i > 0 {
+			name = rotatedName(path, i)
+		}
+		info, err := os.Stat(name)
+		if err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+			continue
+		}
+		if file, err := os.Open(name); err == nil {
+			e.files, e.Contents = append(e.files, file), append(e.Contents, io.NewSectionReader(file, 0, info.Size()))
+		}
+	}
+	return e
+}
+
+// Close closes the files, which were only read.
+func (e *Earlier) Close() {
+	for _, file := range e.files {
+		file.Close()
+	}
+}
+
+func rotatedName(path string, i int) string { return fmt.Sprintf("%s.%d", path, i) }

@@ -1,8 +1,10 @@
 package export
 
 import (
+	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -58,5 +60,26 @@ func TestALinkedFileRotatesWhereItIs(t *testing.T) {
 	there, _ := filepath.Glob(volume + "/*")
 	if last, _ := os.ReadFile(link); err != nil || len(beside) != 1 || len(there) != 3 || string(last) != "six\n" {
 		t.Errorf("%v; %q beside the link, %q on its volume, and %q through it", err, beside, there, last)
+	}
+}
+
+func TestWhatTheFilesHeldAtTheStartOutlastsWritesAndRotations(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "r.jsonl")
+	f, err := OpenRotating(path, 4, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	_, _ = f.Write([]byte("a\nb\nc\n"))
+	earlier := OpenEarlier(path, 2)
+	defer earlier.Close()
+	_, _ = f.Write([]byte("d\ne\nf\ng\nh\ni\nj\nk\n"))
+	var held []string
+	for _, content := range earlier.Contents {
+		text, _ := io.ReadAll(content)
+		held = append(held, string(text))
+	}
+	if strings.Join(held, "|") != "c\n|a\nb\n" {
+		t.Errorf("%q", held)
 	}
 }

@@ -19,9 +19,11 @@ type Memory struct {
 	record.Discard
 	mu          sync.RWMutex
 	most, bytes int
+	changes     uint64 // how many there have been
 	latest      shelf[*record.Request]
-	numbers     map[string]int // in latest, by timing id
-	lost        time.Time      // the latest end of a request that has left latest
+	times       map[string]float64 // in latest, by timing id
+	lost        time.Time          // the latest end of a request that has left latest
+	lostChange  uint64             // the latest change to such a request
 	slow        notables
 	briefs      shelf[*brief]
 	intervals   shelf[*record.Engine]
@@ -41,7 +43,7 @@ func NewMemory(requests, bytes int) *Memory {
 
 // NewLines returns a Memory that keeps only whole lines, to be the Copy of a table.
 func NewLines(requests, bytes int) *Memory {
-	m := &Memory{most: requests, bytes: bytes, numbers: map[string]int{}}
+	m := &Memory{most: requests, bytes: bytes, times: map[string]float64{}}
 	m.slow.byID = map[string]*record.Request{}
 	return m
 }
@@ -51,26 +53,67 @@ func (m *Memory) Ended(r *record.Request) {
 	if r.ID == "" {
 		return
 	}
-	m.change(func() {
-		m.numbers[r.ID] = m.latest.first + len(m.latest.lines)
-		m.latest.push(r)
-	})
+	m.change(func() { m.addRequest(r, m.latest.last(Millis(r.End()))) })
+}
+
+func (m *Memory) addRequest(r *record.Request, at float64) {
+	m.times[r.ID] = at
+	m.latest.insert(entry[*record.Request]{r, at, m.changes})
+}
+
+// find returns the entry of one of the latest requests, or nil.
+func (m *Memory) find(id string) *entry[*record.Request] {
+	if at, held := m.times[id]; held {
+		entries := m.latest.entries()
+		for i := m.latest.after(at) - 1; i >= 0; i-- {
+			if entries[i].line.ID == id {
+				return &entries[i]
+			}
+		}
+	}
+	return nil
 }
 
 // Revised implements record.Sink.
 func (m *Memory) Revised(r *record.Request) {
 	m.change(func() {
-		if number, ok := m.numbers[r.ID]; ok {
-			m.latest.replace(number, r)
+		if e := m.find(r.ID); e != nil {
+			m.latest.bytes += r.Bytes() - e.line.Bytes()
+			e.line, e.change = r, m.changes
 		}
 	})
 }
 
 // Engine implements record.Sink.
-func (m *Memory) Engine(r *record.Engine) { m.change(func() { m.intervals.push(r) }) }
+func (m *Memory) Engine(r *record.Engine) {
+	m.change(func() { m.intervals.insert(entry[*record.Engine]{r, m.intervals.last(Millis(r.Time)), m.changes}) })
+}
 
 // Ledger implements record.Sink.
-func (m *Memory) Ledger(r *record.Ledger) { m.change(func() { m.ledger.push(r) }) }
+func (m *Memory) Ledger(r *record.Ledger) {
+	m.change(func() { m.ledger.insert(entry[*record.Ledger]{r, m.ledger.last(Millis(r.Time)), m.changes}) })
+}
+
+// Insert adds a decoded line of any kind, in its place by its time. It must not have been added before.
+func (m *Memory) Insert(line any) {
+	detach(line)
+	m.change(func() {
+		switch r := line.(type) {
+		case *record.Request:
+			m.addRequest(r, Millis(r.End()))
+		case *record.Engine:
+			m.intervals.insert(entry[*record.Engine]{r, Millis(r.Time), m.changes})
+		case *record.Ledger:
+			m.ledger.insert(entry[*record.Ledger]{r, Millis(r.Time), m.changes})
+		}
+	})
+}
+
+// Replace is Revised for a decoded line.
+func (m *Memory) Replace(r *record.Request) {
+	detach(r)
+	m.Revised(r)
+}
 
 // Fit keeps to what a budget has left for history. It shrinks a little at a time, so that no request waits long to be added.
 func (m *Memory) Fit(b *budget.Budget) {
@@ -90,12 +133,14 @@ func (m *Memory) Fit(b *budget.Budget) {
 func (m *Memory) change(change func()) (dropped int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.changes++
 	change()
 	share := func(percent int) int { return m.bytes / 100 * percent }
-	for ; len(m.latest.lines) > m.most || m.latest.bytes > share(latestShare); dropped++ {
-		r := m.latest.pop()
-		if m.numbers[r.ID] < m.latest.first {
-			delete(m.numbers, r.ID)
+	for ; len(m.latest.entries()) > m.most || m.latest.bytes > share(latestShare); dropped++ {
+		oldest := m.latest.pop()
+		r := oldest.line
+		if m.lostChange = max(m.lostChange, oldest.change); m.times[r.ID] == oldest.at {
+			delete(m.times, r.ID)
 		}
 		if r.End().After(m.lost) {
 			m.lost = r.End()
@@ -113,10 +158,10 @@ func (m *Memory) change(change func()) (dropped int) {
 	if m.totals != nil && m.reading.TryLock() {
 		defer m.reading.Unlock()
 		for m.briefs.bytes > share(latestShare+briefShare)-m.latest.bytes {
-			m.totals.addRequest(m.briefs.pop())
+			m.totals.addRequest(m.briefs.pop().line)
 		}
 		for m.intervals.bytes > share(engineShare) {
-			m.totals.addEngine(m.intervals.pop())
+			m.totals.addEngine(m.intervals.pop().line)
 		}
 		m.totals.trim(share(totalsShare))
 	}
@@ -125,7 +170,7 @@ func (m *Memory) change(change func()) (dropped int) {
 
 func (m *Memory) abridge(r *record.Request) {
 	if m.totals != nil {
-		m.briefs.push(newBrief(r))
+		m.briefs.insert(entry[*brief]{newBrief(r), Millis(r.End()), m.changes})
 	}
 }
 
@@ -133,15 +178,15 @@ func (m *Memory) abridge(r *record.Request) {
 func (m *Memory) Empty() bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.latest.first+len(m.latest.lines) == 0
+	return len(m.latest.entries()) == 0 && m.lostChange == 0
 }
 
 // Get returns the record with a timing id, or nil.
 func (m *Memory) Get(id string) *record.Request {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if number, ok := m.numbers[id]; ok {
-		return m.latest.lines[number-m.latest.first]
+	if e := m.find(id); e != nil {
+		return e.line
 	}
 	return m.slow.byID[id]
 }
@@ -164,13 +209,29 @@ func (m *Memory) Lines(running []*record.Request) Lines {
 	return m.lines(running)
 }
 
+// Changes returns the lines that came or were revised after a change, but for the slow ones, and the number of the
+// latest change. Lost is zero unless a request has left the latest that would have been among them.
+func (m *Memory) Changes(after uint64, running []*record.Request) (Lines, uint64) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.linesAfter(after, running), m.changes
+}
+
 func (m *Memory) lines(running []*record.Request) Lines {
-	l := Lines{Requests: slices.Clone(m.latest.lines), Intervals: slices.Clone(m.intervals.lines), Ledger: slices.Clone(m.ledger.lines), Lost: m.lost}
+	l := m.linesAfter(0, running)
 	for _, kept := range m.slow.heap {
 		l.Slow = append(l.Slow, kept.record)
 	}
+	return l
+}
+
+func (m *Memory) linesAfter(change uint64, running []*record.Request) Lines {
+	l := Lines{Requests: m.latest.since(change), Intervals: m.intervals.since(change), Ledger: m.ledger.since(change)}
+	if m.lostChange > change {
+		l.Lost = m.lost
+	}
 	for _, r := range running {
-		if _, ended := m.numbers[r.ID]; !ended && m.slow.byID[r.ID] == nil {
+		if _, ended := m.times[r.ID]; !ended && m.slow.byID[r.ID] == nil {
 			l.Running = append(l.Running, r)
 		}
 	}
@@ -188,7 +249,7 @@ func (m *Memory) Table(after, since time.Time, running []*record.Request) (*Tabl
 
 	m.reading.RLock()
 	m.mu.RLock()
-	lines, briefs := m.lines(running), slices.Clone(m.briefs.lines)
+	lines, briefs := m.lines(running), m.briefs.since(0)
 	m.mu.RUnlock()
 	t.older = m.totals.since(since)
 	m.reading.RUnlock()

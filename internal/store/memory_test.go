@@ -121,3 +121,41 @@ func TestALabelWithManyValuesCostsAnotherNoneOfItsHistory(t *testing.T) {
 		}
 	}
 }
+
+func TestChangesAreWhatCameOrWasRevisedSince(t *testing.T) {
+	m := NewMemory(3, ample)
+	first := ended(1, 0, 10, "a")
+	m.Ended(first)
+	m.Ended(ended(2, time.Second, 10, "a"))
+	_, cursor := m.Changes(0, nil)
+	revised := *first
+	m.Revised(&revised)
+	m.Ended(ended(3, -time.Hour, 10, "a")) // the clock was set back
+	m.Ledger(&record.Ledger{Time: midnight})
+	news, next := m.Changes(cursor, nil)
+	if len(news.Requests) != 2 || news.Requests[0] != &revised || news.Requests[1].ID != ended(3, 0, 0, "").ID || len(news.Ledger) != 1 {
+		t.Errorf("%+v", news)
+	}
+	m.Ended(ended(4, 0, 10, "a"))
+	if inTime, _ := m.Changes(next, nil); len(inTime.Requests) != 1 || !inTime.Lost.IsZero() {
+		t.Errorf("for one who has had what left: %+v", inTime)
+	}
+	if late, _ := m.Changes(cursor, nil); !late.Lost.Equal(first.End()) {
+		t.Errorf("for one who has not, all is there from %v", late.Lost)
+	}
+}
+
+func TestLinesThatAreInsertedInAnyOrderLeaveInOrderOfTime(t *testing.T) {
+	m := NewMemory(100, ample)
+	for _, n := range rand.New(rand.NewPCG(1, 1)).Perm(1000) {
+		m.Insert(ended(n, time.Duration(n)*time.Second, 10, "a"))
+	}
+	for i, r := range m.Lines(nil).Requests {
+		if r.ID != ended(900+i, 0, 0, "").ID || m.Get(r.ID) != r {
+			t.Fatalf("%s is at %d", r.ID, i)
+		}
+	}
+	if n := firstHour(m, nil).Total().Ended; n != 1000 {
+		t.Errorf("%d requests", n)
+	}
+}
