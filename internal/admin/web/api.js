@@ -25,7 +25,7 @@ export async function ask(route, parameters) {
   }
   // A browser refuses to fetch relative to an address that has a password in it.
   const address = new URL(`api/${route}?${parameters}`, location.origin + location.pathname);
-  const reply = await fetch(address, { signal: AbortSignal.timeout(route === "costs" ? 60e3 : 8e3) });
+  const reply = await fetch(address, { signal: AbortSignal.timeout(route === "now" ? 8e3 : 60e3) });
   const body = await reply.json();
   if (!reply.ok) throw new Refusal(String(body.error.message).replace("ttftproxy: ", ""));
   return body;

@@ -73,14 +73,17 @@ const kinds = [
   },
 ];
 
+const ofTheEngine = ["Requests in the engine", "KV cache in use"];
+
 const charts = kinds.map((kind) => new Chart(kind));
 byId("charts").append(...charts.map((chart) => chart.element));
 
-/** @param {Overview} overview @param {Stretch} [selection] */
-export function showCharts(overview, selection) {
+/** @param {Overview} overview @param {Stretch | undefined} selection @param {boolean} withEngine */
+export function showCharts(overview, selection, withEngine) {
   const [from, to] = [Date.parse(overview.since), Date.parse(overview.until)];
   chunkMark.toggleAttribute("hidden", !overview.charts.slots.some((slot) => slot.tpot_ms?.in_chunks));
-  for (const chart of charts) {
+  for (const [i, chart] of charts.entries()) {
+    chart.element.toggleAttribute("hidden", !withEngine && ofTheEngine.includes(kinds[i].name));
     chart.data = overview.charts;
     chart.incidents = (overview.report?.incidents ?? []).filter((incident) => Date.parse(incident.to) > from && Date.parse(incident.from) < to);
     chart.selection = selection;

@@ -60,13 +60,19 @@ export function showControls({ values, where }, live) {
   );
 }
 
+/** @param {string} time @returns {Stretch} */
+function leadingUpTo(time) {
+  return { from: Date.parse(time) - 15 * 60e3, to: Date.parse(time) + 1e3 };
+}
+
 /** @param {Overview} overview */
-function caveats({ cut, report, ignored_parameters }) {
+function caveats({ cut, report, ignored_parameters, latest }) {
   const listed = isSaved ? "are in this file" : "are still held";
   return [
     !report &&
       "A saved report cannot analyse this selection, and shows only those of its requests that are in this file. " +
         "To analyse it, run ttftproxy report FILE --serve 127.0.0.1:8082.",
+    latest && ["The last request before this was at ", h("a", { href: href({ ...narrowing(leadingUpTo(latest)), zoom: "1" }) }, `${dated(latest)} UTC`), "."],
     cut?.totals_before && `Nothing is kept from before ${dated(cut.totals_before)} UTC.`,
     cut &&
       cut.requests > 0 &&

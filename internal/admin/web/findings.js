@@ -2,31 +2,47 @@
 
 import { stretchOfIncident } from "./chart.js";
 import { faint, h, heading, joined, refresh, scroller } from "./dom.js";
-import { counted, dated, duration, millis, percent, printable, sender } from "./format.js";
+import { counted, dated, duration, millis, percent, printable } from "./format.js";
 import { figures, problems, term } from "./terms.js";
-import { href, narrowing, requestLink } from "./url.js";
+import { filtering, href, narrowing, requestLink, senderLink } from "./url.js";
 
-/** It is empty if naming them would tell nothing. @param {string} verb @param {Party[]} parties */
-function partiesText(verb, parties) {
+/** It is empty if naming them would tell nothing. @param {string} verb @param {Party[]} parties @param {string} sort */
+function partiesText(verb, parties, sort) {
   const onlyOneModel = parties.length === 1 && Object.keys(parties[0].labels).every((name) => name === "model");
-  const named = parties.filter((party) => party.share >= 0.02).map((party) => `${sender(party.labels)} (${percent(party.share)})`);
-  return onlyOneModel || named.length === 0 ? "" : `${verb} by ${named.join(", ")}. `;
+  const named = parties.filter((party) => party.share >= 0.02).map((party) => [senderLink(party.labels, sort), ` (${percent(party.share)})`]);
+  return onlyOneModel || named.length === 0 ? "" : [`${verb} by `, joined(named, ", "), ". "];
 }
 
 /** @param {Blame} blame */
 function who({ caused_by, suffered_by, culprits, events }) {
   const calls = events?.map((event) => `It followed a call of ${printable(event.call)} at ${dated(event.time)}. `);
   const worst = culprits?.map((culprit) => [requestLink(culprit.id), ` (${duration(culprit.ms)})`]);
-  return [calls, partiesText("Caused", caused_by), partiesText("Suffered", suffered_by), worst && ["Others waited longest for ", joined(worst, ", "), "."]];
+  const parties = [partiesText("Caused", caused_by, "delayed"), partiesText("Suffered", suffered_by, "ttft")];
+  return [calls, parties, worst && ["Others waited longest for ", joined(worst, ", "), "."]];
+}
+
+/** @param {Incident} incident */
+function place({ instance, instances = [], serving, reach }) {
+  if (reach === "all") return ` on all ${serving} replicas`;
+  if (reach === "some") return ` on ${instances.length} of ${serving} replicas`;
+  return instance ? ` on ${printable(instance)}${reach === "one" && serving !== 1 ? " alone" : ""}` : "";
+}
+
+/** Links the replicas that an incident was worst on, if it was on several. @param {Incident} incident */
+function worstOn(incident) {
+  const named = incident.instances?.slice(0, incident.reach === "all" ? 1 : 5) ?? [];
+  const links = named.map((name) => h("a", { href: href({ ...narrowing(stretchOfIncident(incident)), ...filtering("instance", name) }) }, printable(name)));
+  return incident.reach !== undefined && incident.reach !== "one" && ["Worst on ", joined(links, ", "), ". "];
 }
 
 /** @param {Incident} incident */
 function incidentItem(incident) {
   const stretch = stretchOfIncident(incident);
-  const when = `${dated(stretch.from)} for ${duration(stretch.to - stretch.from)}${incident.instance ? ` on ${printable(incident.instance)}` : ""}`;
+  const when = `${dated(stretch.from)} for ${duration(stretch.to - stretch.from)}${place(incident)}`;
   const { victims, ttft_ms, usual_ttft_ms } = incident;
   const waits = `${counted(victims, "stream")} waited a median of ${millis(ttft_ms.p50)} and at worst ${millis(ttft_ms.max)}, where ${millis(usual_ttft_ms)} is usual. `;
-  return h("li", {}, h("b", {}, term(problems, incident.cause)), " ", h("a", { href: href(narrowing(stretch)) }, when), h("p", {}, waits, who(incident)));
+  const link = h("a", { href: href(narrowing(stretch)) }, when);
+  return h("li", {}, h("b", {}, term(problems, incident.cause)), " ", link, h("p", {}, waits, worstOn(incident), who(incident)));
 }
 
 /** @param {Finding} finding */

@@ -30,15 +30,16 @@ export function promptText(tokens) {
   return tokens?.prompt === undefined && tokens?.prompt_estimate !== undefined ? `about ${number(tokens.prompt_estimate)}` : number(tokens?.prompt);
 }
 
-/** @param {RequestRecord} r @param {number} longest the TTFT that fills a bar */
-function row(r, longest) {
+/** @param {RequestRecord} r @param {number} longest the TTFT that fills a bar @param {boolean} inFleet */
+function row(r, longest, inFleet) {
   const [terms, parts] = r.causes_ms?.own_prompt === undefined ? [phases, r.phases_ms ?? {}] : [causes, r.causes_ms];
   const most = largest(parts);
   const noToken = waited(r) === undefined ? "–" : `none in ${duration(waited(r))}`;
+  const served = [r.model, inFleet && r.instance].filter(Boolean).join(" on ");
   return [
     requestLink(r.id),
     dated(r.time),
-    h("span", { class: "name" }, r.labels && h("span", {}, sender(r.labels)), h("small", {}, printable(r.model ?? ""))),
+    h("span", { class: "name" }, r.labels && h("span", {}, sender(r.labels)), h("small", {}, printable(served))),
     h("span", { class: failed(r.outcome) && "bad", title: meaning(outcomes, r.outcome ?? "running") }, outcomeText(r)),
     promptText(r.tokens),
     r.ttft_ms === undefined ? noToken : millis(r.ttft_ms),
@@ -62,8 +63,8 @@ function pager({ total, offset, requests }) {
   );
 }
 
-/** @param {RequestList} list @param {boolean} asked */
-export function showList(list, asked) {
+/** @param {RequestList} list @param {boolean} inFleet @param {boolean} asked */
+export function showList(list, inFleet, asked) {
   const longest = Math.max(...list.requests.map((r) => r.ttft_ms ?? 0));
   const titles = [
     "Timing id",
@@ -84,7 +85,7 @@ export function showList(list, asked) {
     placeholder: "Only this id",
     "aria-label": "List only the requests with this id",
   });
-  const rows = list.requests.map((r) => row(r, longest));
+  const rows = list.requests.map((r) => row(r, longest, inFleet));
   const content = [table(titles, rows, "cards sortable"), list.total === 0 && faint("No request is in this selection.")];
   refresh("list", asked, heading("Requests", h("form", {}, byId), pager(list)), scroller("Requests", content));
 }

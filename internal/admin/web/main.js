@@ -9,11 +9,13 @@ import { showFindings } from "./findings.js";
 import { clock, duration } from "./format.js";
 import { listParameters, showList } from "./list.js";
 import { showFirstRun, showNow } from "./now.js";
+import { showReplicas } from "./replicas.js";
 import { showRequest, stretchOfRequest } from "./request.js";
+import { mostEngines } from "./scene.js";
 import { showSenders } from "./senders.js";
 import { showTimeline, useTimeline } from "./timeline.js";
 import { explainTerms, hideTip } from "./tip.js";
-import { between, filters, followLinks, parameter, stretchIn } from "./url.js";
+import { between, filters, followLinks, parameter, stretchIn, without } from "./url.js";
 
 const refreshEvery = 2000;
 /** A timeline of a long stretch opens on its last half minute. */
@@ -21,6 +23,8 @@ const longestOpening = 120e3;
 const shortOpening = 30e3;
 
 let live = !isSaved;
+/** The proxy is before a balancer, and so has no engine to show. */
+let isFront = false;
 let shownView = "";
 let answeredAt = Date.now();
 /** Counts the views that were asked for, so that a late answer to an earlier one is dropped. */
@@ -62,15 +66,17 @@ async function chartsOverview(get, selection) {
 async function showOverview(get, asked) {
   const selection = stretchIn("since", "until");
   const time = selection ? between(selection) : { window: isSaved ? "" : parameter("window") };
-  const [whole, narrowed, list] = await Promise.all([
+  const ofAllReplicas = without(filters(time), "instance");
+  const [whole, narrowed, list, fleet] = await Promise.all([
     chartsOverview(get, selection),
     selection && get("overview", filters(time)),
     get("list", filters({ ...time, ...listParameters() })),
+    ofAllReplicas.size < filters(time).size ? get("overview", ofAllReplicas) : undefined,
   ]);
   const below = narrowed ?? whole;
   reveal("overview");
   showControls(whole, live);
-  showCharts(whole, selection);
+  showCharts(whole, selection, !isFront);
   showScope(below, selection);
   byId("charts").hidden = whole.charts.slots.length === 0;
   for (const id of ["incidents", "findings", "delays", "causes", "groups"]) byId(id).hidden = !below.report;
@@ -78,7 +84,11 @@ async function showOverview(get, asked) {
     showFindings(below.report, asked);
     showSenders(below.report, below.delays, asked);
   }
-  showList(list, asked);
+  const replicas = below.report?.replicas?.length ?? 0;
+  showReplicas(fleet ?? below, below.where.instance, asked);
+  showList(list, replicas > 0, asked);
+  byId("timeline").hidden = isFront || replicas > mostEngines;
+  if (byId("timeline").hidden) return;
   const [from, to] = [Date.parse(below.since), Date.parse(below.until)];
   await showTimeline({ from: !selection && to - from > longestOpening ? to - shortOpening : from, to }, asked);
 }
@@ -87,12 +97,14 @@ async function showOverview(get, asked) {
 async function showView(get, asked) {
   const status = await get("now", filters());
   live = status.live;
+  isFront = status.engine?.state === "balancer";
   answeredAt = Date.now();
   showNow(status, asked);
   if (parameter("request")) {
     const explanation = await get("explain", new URLSearchParams({ id: parameter("request") }));
     reveal("request");
     showRequest(explanation, asked);
+    byId("timeline").hidden = isFront;
     const related = [explanation.request, ...explanation.waited_for].map((r) => r.id);
     await showTimeline(stretchOfRequest(explanation.request), asked, related, explanation.request.instance);
   } else if (status.first_run) {

@@ -9,6 +9,7 @@ import { causes, figures, meaning, phases, problems, term, title } from "./terms
 const engineStates = {
   up: "The engine's metrics are being read.",
   unasked: "The engine's metrics are read only when the proxy is scraped, and have not been lately.",
+  balancer: "This proxy is before a balancer, and sees no engine. For the causes, open its records together with those of the replicas' proxies.",
 };
 
 /** @param {Status} status */
@@ -34,7 +35,15 @@ function causeCard(status) {
 }
 
 /** @param {Status} status */
-function healthCard({ problems: found, engine, requests, running, files }) {
+function origin({ engine, files, followed }) {
+  if (!files) return engineStates[engine?.state ?? ""];
+  const answering = followed?.filter((source) => !source.error).length;
+  return `From ${printable(files.join(", "))}${followed ? `. Answering: ${number(answering)} of ${number(followed.length)}.` : ""}`;
+}
+
+/** @param {Status} status */
+function healthCard(status) {
+  const { problems: found, requests, running } = status;
   const [severe, idle] = [found.some((p) => p.severe), requests + running === 0];
   const calm = idle ? "No request lately" : "✓ Nothing stands out";
   const verdict = severe ? "✗ Something is wrong" : found.length > 0 ? "! Worth a look" : calm;
@@ -43,7 +52,7 @@ function healthCard({ problems: found, engine, requests, running, files }) {
     "section",
     { id: "health", class: severe ? "severe" : found.length > 0 ? "notable" : "calm" },
     heading(h("span", { role: "status" }, verdict)),
-    scroller("What is wrong", h("ul", {}, items), faint(files ? `From ${printable(files.join(", "))}` : engineStates[engine?.state ?? ""])),
+    scroller("What is wrong", h("ul", {}, items), faint(origin(status))),
   );
 }
 

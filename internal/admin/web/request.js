@@ -40,6 +40,7 @@ function facts(r) {
     ["Request id", printable(r.request_id ?? "")],
     ["Trace id", printable(r.trace_id ?? "")],
     ["Response id", printable(r.response_id ?? "")],
+    ["Next proxy's id", printable(r.upstream_id ?? "")],
     ["Proxy", printable(r.instance ?? "")],
   ];
   const known = all.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]);

@@ -3,7 +3,7 @@
 import { printable, sender } from "./format.js";
 
 export const mostLanes = 40;
-const mostEngines = 8;
+export const mostEngines = 8;
 
 /** Each sender keeps its look while the page is open. @type {Map<string, number>} */
 const looks = new Map();

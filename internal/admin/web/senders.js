@@ -1,17 +1,17 @@
 // Who delays whom, why streams wait, and each sender's figures.
 
 import { faint, h, heading, refresh, scroller, table } from "./dom.js";
-import { duration, millis, number, pace, printable, sender } from "./format.js";
+import { duration, millis, number, pace, printable } from "./format.js";
 import { partsTable } from "./parts.js";
 import { causes, figures, phases, term } from "./terms.js";
-import { filtering, href, requestLink } from "./url.js";
+import { filtering, href, requestLink, senderLink } from "./url.js";
 
 /** @param {Overview["delays"]} delays */
 function delaysTable(delays) {
   if (delays.length === 0) return faint("No stream was seen to wait for another's prompt.");
   const rows = delays.map((d) => [
-    d.by ? sender(d.by) : "requests no longer held",
-    sender(d.to),
+    d.by ? senderLink(d.by, "delayed") : "requests no longer held",
+    senderLink(d.to, "ttft"),
     duration(d.ms),
     number(d.streams),
     d.worst ? requestLink(d.worst) : "–",

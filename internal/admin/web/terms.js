@@ -24,6 +24,7 @@ export const figures = {
   suffered: ["Was delayed", "How long these streams waited while the engine worked on other prompts, in all."],
   decode: ["Plain step", "A step gives each running request a token. A plain one works on no prompt."],
   prefill: ["Prefill", "The engine's work on a prompt, which makes the steps that hold it longer."],
+  odd: ["odd", "Far worse than the other replicas in TTFT, TPOT, failures or hit rate, and so for more of the time than chance would give."],
   load: ["Load", "How many times as fast the same requests are sent."],
 };
 
@@ -75,10 +76,14 @@ export const problems = {
   structured_output: ["Schemas", "Requests waited for their schema or grammar to be compiled."],
   kv_transfer: ["KV transfer", "Requests waited for their prompts' KV blocks from another engine."],
   heavy_requests: ["Heavy requests", "Steps were slow just while some requests were in them."],
-  buffering: ["Buffering", "Something between the proxy and the engine held replies back."],
+  buffering: ["Buffering", "Something on the way from the engine held replies back."],
+  wrong_replica: ["Wrong replica", "Prompts went to one replica while their start was in another's cache."],
+  router: ["Balancer", "Requests spent long between the proxy before the balancer and the replica's."],
   unexplained: ["Unexplained", "Time was lost, and the evidence bears out no cause."],
   engine_down: ["Engine down", "The proxy gets no answer from the engine."],
   no_metrics: ["No engine metrics", "Without them the engine's own figures and the causes of TTFT are missing."],
+  source_down: ["Source down", "A proxy that this page follows gives no records, so its latest requests are missing."],
+  odd_replica: ["Odd replica", "One replica is far worse than the others, beyond chance."],
   silence: ["No tokens", "Requests are waiting, and none has had a token lately."],
 };
 

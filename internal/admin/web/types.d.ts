@@ -32,6 +32,7 @@ interface Wait {
 interface Status {
   live: boolean;
   files?: string[];
+  followed?: { error?: string }[];
   window_ms: number;
   requests: number;
   running: number;
@@ -64,6 +65,9 @@ interface Incident extends Blame {
   from: string;
   to: string;
   instance?: string;
+  instances?: string[];
+  serving?: number;
+  reach?: string;
   victims: number;
   ttft_ms: Summary;
   usual_ttft_ms: number;
@@ -82,6 +86,18 @@ interface Group {
   delay_suffered_ms?: number;
   goodput?: Goodput;
 }
+interface Replica {
+  instance: string;
+  requests: number;
+  running: number;
+  failed: number;
+  ttft_ms?: Summary;
+  tpot_ms?: Summary;
+  cached_share?: number;
+  engine_waiting?: number;
+  last_heard: string;
+  odd?: { figures: string[]; why: string };
+}
 interface Analysis {
   requests: number;
   running?: number;
@@ -92,6 +108,7 @@ interface Analysis {
   slowest_causes?: Causes;
   waterfall?: { mean: { phases_ms: Amounts }; slowest_5_percent?: { phases_ms: Amounts } };
   groups?: Record<string, Group[]>;
+  replicas?: Replica[];
   findings: Finding[];
   incidents: Incident[];
   missing: { what: string; fix: string }[];
@@ -116,6 +133,7 @@ interface Overview {
   delays: { by: Labels | null; to: Labels; ms: number; streams: number; worst?: string }[];
   charts: { slot_ms: number; slots: Slot[] };
   cut?: { requests: number; slow: number; totals_before?: string };
+  latest?: string;
   values: Record<string, string[]>;
   ignored_parameters?: string[];
 }
@@ -126,6 +144,7 @@ interface RequestRecord {
   response_id?: string;
   request_id?: string;
   trace_id?: string;
+  upstream_id?: string;
   endpoint: string;
   model?: string;
   instance?: string;

@@ -1,10 +1,10 @@
 // All of a view's state is in its URL, so that it can be shared. A parameter that is not the page's own is a filter.
 
 import { h } from "./dom.js";
-import { iso, shortId } from "./format.js";
+import { iso, sender, shortId } from "./format.js";
 
 const listParameters = ["sort", "order", "offset", "id"];
-const own = ["view", "request", "window", "since", "until", "zoom", "start", "end", "slo", ...listParameters];
+const own = ["view", "request", "window", "since", "until", "zoom", "start", "end", "slo", "rank", ...listParameters];
 
 /** @typedef {Record<string, string | string[] | null>} Changes null removes a parameter */
 
@@ -33,6 +33,11 @@ export function filters(further = {}) {
   return new URLSearchParams([...chosen, ...Object.entries(further).filter(([, value]) => value)]);
 }
 
+/** @param {URLSearchParams} parameters @param {string} filter the name of one to leave out */
+export function without(parameters, filter) {
+  return new URLSearchParams([...parameters].filter(([name, value]) => name !== filter && !(name === "where" && value.startsWith(`${filter}=`))));
+}
+
 /** @param {Changes} changes */
 export function href(changes) {
   const next = new URLSearchParams(current);
@@ -50,9 +55,21 @@ export function narrowing(stretch) {
 
 /** What sets a filter, or with null removes it. @param {string} name @param {string | null} value @returns {Changes} */
 export function filtering(name, value) {
-  if (name === "outcome") return { outcome: value, offset: null };
-  const others = current.getAll("where").filter((condition) => !condition.startsWith(`${name}=`));
-  return { ...(own.includes(name) ? {} : { [name]: null }), where: value === null ? others : [...others, `${name}=${value}`], offset: null };
+  return name === "outcome" ? { outcome: value, offset: null } : filteringAll([[name, value]]);
+}
+
+/** @param {[name: string, value: string | null][]} values @returns {Changes} */
+function filteringAll(values) {
+  const others = current.getAll("where").filter((condition) => !values.some(([name]) => condition.startsWith(`${name}=`)));
+  const plain = values.filter(([name]) => !own.includes(name)).map(([name]) => [name, null]);
+  const conditions = values.filter(([, value]) => value !== null).map(([name, value]) => `${name}=${value}`);
+  return { ...Object.fromEntries(plain), where: [...others, ...conditions], offset: null };
+}
+
+/** Narrows the page to a sender. @param {Labels} labels @param {string} sort which of its requests come first */
+export function senderLink(labels, sort) {
+  const values = Object.entries(labels);
+  return values.length === 0 ? sender(labels) : h("a", { href: href({ ...filteringAll(values), sort, order: null }) }, sender(labels));
 }
 
 /** @param {string} id @returns {Changes} */
