@@ -8,11 +8,13 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
+	"ttftproxy/export"
 	"ttftproxy/internal/admin"
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/engine"
@@ -23,16 +25,23 @@ import (
 
 func (s *service) newRoutes() *admin.Routes {
 	accept := func(spans []record.Span) { s.meter.AddSpans(time.Now(), spans) }
+	var earlier *export.Earlier
+	if r := s.cfg.Record; s.admin != nil && r.Path != "" && r.Path != "-" {
+		earlier = export.OpenEarlier(r.Path, r.MaxFiles) // nothing has been written yet
+	}
 	return admin.Live(admin.Proxy{
-		Now: time.Now, Labels: config.LabelNames(s.cfg.LabelRules()), Budget: s.budget, Log: s.log,
-		Meter: s.meter, Memory: s.memory, Exporter: s.exporter, File: s.file,
+		Now: time.Now, Instance: s.instance(), Labels: config.LabelNames(s.cfg.LabelRules()), Budget: s.budget, Log: s.log,
+		Meter: s.meter, Memory: s.memory, Exporter: s.exporter, File: s.file, Earlier: earlier,
 		Spans: otlp.NewReceiver(int(s.cfg.Limits.SpanBatchSize), s.budget, accept, s.traces, s.log),
 		Fetch: s.scraper.Fetch, IncludeSeries: s.cfg.Engine.IncludeSeries, Engine: s.engineState, BaseURL: s.baseURL,
 	})
 }
 
-// serveAdmin runs the admin listener until ctx ends.
+// serveAdmin runs the admin listener until ctx ends, and takes back the history that it shows.
 func (s *service) serveAdmin(ctx context.Context) {
+	var restoring sync.WaitGroup
+	defer restoring.Wait()
+	restoring.Go(func() { s.surviving(func() { s.routes.Restore(ctx) }) })
 	server := admin.NewServer(admin.Guard(s.cfg.Admin.BearerToken, s.routes.Admin()), s.log)
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	if err := server.Serve(s.admin); !errors.Is(err, http.ErrServerClosed) {
@@ -42,6 +51,10 @@ func (s *service) serveAdmin(ctx context.Context) {
 
 func (s *service) engineState() admin.Engine {
 	e, last := admin.Engine{State: admin.EngineUnasked, Address: s.cfg.Upstream.URL}, s.exporter.LastFetch()
+	if s.cfg.EngineKind() == engine.BalancerKind || (last != nil && last.Dialect == engine.BalancerKind) {
+		e.State = admin.EngineBalancer
+		return e
+	}
 	if last == nil || time.Since(last.Time) > s.cfg.Engine.PollInterval+s.cfg.Engine.Timeout+10*time.Second {
 		return e
 	}

@@ -90,7 +90,7 @@ func (r *reporting) run(cmd *cobra.Command, sources []string) error {
 	found := analysis.Analyze(table, targets)
 	if r.format == "html" {
 		r.warn(cmd, found.Warnings)
-		return admin.OfFiles(table, names, targets).Save(cmd.OutOrStdout(), found)
+		return admin.OfFiles(table, names, targets).Save(cmd.Context(), cmd.OutOrStdout(), found)
 	}
 	return r.write(cmd, report.Report{Report: found}, found.Warnings)
 }

@@ -38,8 +38,11 @@ type step struct {
 	Fit  float64 `json:"fit_ms"`
 }
 
-func (p *Routes) costs(q question) *costs {
-	table, _ := p.selection(q.Query, time.Time{})
+func (p *Routes) costs(q question) (*costs, error) {
+	table, _, err := p.selection(q)
+	if err != nil {
+		return nil, err
+	}
 	// It takes the latest of the window's requests, of a time from which none is missing.
 	whole := table.Unbroken(table.All).StartedBetween(store.Millis(q.from)-1e-3, store.Millis(q.to))
 	var cut []string
@@ -47,7 +50,7 @@ func (p *Routes) costs(q question) *costs {
 		q.Since = store.Time(whole[max(0, n-plannedRequests)].Start)
 		table, cut = table.Select(q.Query), []string{"this is of the traffic since " + q.Since.Format(time.RFC3339) + " alone"}
 	}
-	r := analysis.Analyze(table, p.targets())
+	r := analysis.Analyze(table, p.reader.Targets)
 	c := &costs{Costs: r.Costs, SLO: cmp.Or(q.parameters.Get("slo"), roundTarget(r.TTFT)), Advice: []analysis.Finding{}, Ignored: q.ignored}
 	targets, err := plan.ParseTargets(c.SLO)
 	if err != nil {
@@ -66,7 +69,7 @@ func (p *Routes) costs(q question) *costs {
 	} else {
 		c.Plan.Warnings = append(c.Plan.Warnings, cut...)
 	}
-	return c
+	return c, nil
 }
 
 // roundTarget is the lowest round limit on TTFT that the traffic meets with room to spare.

@@ -54,14 +54,15 @@ type engineSummary struct {
 
 // summary gives the figures of a recent window, for schedulers and routers. It asks the engine nothing.
 func (p *Routes) summary(q question) (any, error) {
-	if err := store.CheckNames(q.parameters["by"], p.names()); err != nil {
+	if err := store.CheckNames(q.parameters["by"], q.names); err != nil {
 		return nil, fmt.Errorf("by: %w", err)
 	}
-	selected, held := p.selection(q.Query, q.Since)
+	table, held := p.proxy.Memory.Table(q.Since, q.Since, p.proxy.running()) // a router cannot wait for what is usual
+	selected := table.Select(q.Query)
 	totals, now := p.proxy.Meter.Stats(), p.proxy.Now()
 	shared := groupSummary{Waiting: analysis.WaitingOf(held.Running, store.Query{})}
 	models := selected.Heaviest(store.ByModel, listedValues)
-	if r := p.proxy.Exporter.LastFetch(); r != nil {
+	if r := p.proxy.Exporter.LastFetch(); r != nil && !p.proxy.isFront() {
 		shared.Engine = &engineSummary{r.Up, stats.Round(store.Millis(now) - store.Millis(r.Time)), r.Running, r.Waiting, r.KVUsage, r.Deferred}
 		models = append(models, r.Models...)
 	}
@@ -82,7 +83,7 @@ func (p *Routes) summary(q question) (any, error) {
 			s.Models[model] = describe(selected.Select(ofModel).Total())
 		}
 	}
-	for _, name := range slices.Concat(p.labels, q.parameters["by"]) {
+	for _, name := range slices.Concat(p.proxy.Labels, q.parameters["by"]) {
 		groups := selected.By(name)
 		s.Labels[name] = map[string]groupSummary{}
 		for _, value := range groups.Values {
@@ -129,6 +130,11 @@ func (p *Routes) serveBodysPrediction(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Routes) sendPrediction(w http.ResponseWriter, predicted timing.Prediction, unused url.Values) {
+	if p.proxy.isFront() {
+		p.send(w, nil, refusal{errors.New("this proxy is before a balancer, and cannot tell which replica would get the request; ask each replica's proxy"),
+			http.StatusConflict, "before_balancer"})
+		return
+	}
 	answer := prediction{Prediction: predicted, Failing: p.proxy.Exporter.Failing(p.proxy.Now()), Ignored: slices.Sorted(maps.Keys(unused))}
 	if fetch := p.proxy.Exporter.LastFetch(); fetch != nil {
 		answer.EngineUp = &fetch.Up

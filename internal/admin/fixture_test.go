@@ -23,6 +23,7 @@ import (
 // fixture is a proxy without sockets, on a fake clock.
 type fixture struct {
 	*Routes
+	memory   *store.Memory
 	meter    *timing.Meter
 	registry *prometheus.Registry
 	now      time.Time
@@ -60,7 +61,7 @@ func newFixture(keep int, changes ...func(*export.Options, *Proxy)) *fixture {
 	p.Exporter = export.New(o, f.registry, sinks...)
 	f.meter = timing.NewMeter(f.now, p.Exporter, timing.Options{})
 	p.Meter = meterWith{f.meter, f}
-	f.Routes = Live(p)
+	f.Routes, f.memory = Live(p), p.Memory
 	return f
 }
 

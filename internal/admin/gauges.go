@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"strings"
+
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
@@ -9,7 +11,7 @@ import (
 )
 
 // gauges returns the series that no sink keeps, since they are read from elsewhere at each scrape.
-func (p *Routes) gauges(engineUp bool) []*dto.MetricFamily {
+func (p *Routes) gauges(audience export.Audience, engineUp bool) []*dto.MetricFamily {
 	var all []prometheus.Metric
 	stats := p.proxy.Meter.Stats()
 	single := func(kind prometheus.ValueType, name, help string, v int) {
@@ -27,7 +29,13 @@ func (p *Routes) gauges(engineUp bool) []*dto.MetricFamily {
 	for versus, total := range map[string]timing.Total{"engine_ttft": stats.GapTTFT, "engine_iteration": stats.GapIteration, "first_step": firstStep} {
 		all = append(all, prometheus.MustNewConstSummary(gap, uint64(total.Count), total.Sum, nil, versus))
 	}
-	single(prometheus.GaugeValue, "engine_up", "Whether vLLM's /metrics could be read for this scrape.", oneIf(engineUp))
+	if !p.proxy.isFront() {
+		single(prometheus.GaugeValue, "engine_up", "Whether vLLM's /metrics could be read for this scrape.", oneIf(engineUp))
+	}
+	if audience != export.Anyone && p.proxy.Instance != "" {
+		desc := prometheus.NewDesc(export.Prefix+"instance_info", "The proxy's name in its records.", []string{"name"}, nil)
+		all = append(all, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, 1, strings.ToValidUTF8(p.proxy.Instance, "?")))
+	}
 	single(prometheus.GaugeValue, "requests_in_flight", "Requests being proxied.", stats.InFlight)
 	single(prometheus.CounterValue, "first_chunks_total", "First chunks, one for each choice: what the engine_ttft gap could cover.", stats.FirstChunks)
 	counters("gap_dropped_total", "First chunks left out of the engine_ttft gap.", "reason", stats.Dropped)

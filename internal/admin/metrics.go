@@ -103,7 +103,7 @@ func (p *Routes) render(s scrape, engine *feed.Metrics) (body []byte, lasting ti
 	if err != nil {
 		p.proxy.Log.Error("some series could not be gathered, and are left out", zap.Error(err))
 	}
-	own = append(own, p.gauges(engine != nil)...)
+	own = append(own, p.gauges(s.audience, engine != nil)...)
 	var out pieces
 	plain := &counter{Writer: &out}
 	if s.zipped {

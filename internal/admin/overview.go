@@ -13,15 +13,17 @@ import (
 
 // overview is the reply of /api/overview.
 type overview struct {
-	Since   time.Time         `json:"since"`
-	Until   time.Time         `json:"until"`
-	Where   map[string]string `json:"where"`
-	Report  *analysis.Report  `json:"report"`
-	Delays  []analysis.Delay  `json:"delays"`
-	Charts  charts            `json:"charts"`
-	Cut     *cut              `json:"cut,omitempty"`
-	Values  values            `json:"values"`
-	Ignored []string          `json:"ignored_parameters,omitempty"`
+	Since  time.Time         `json:"since"`
+	Until  time.Time         `json:"until"`
+	Where  map[string]string `json:"where"`
+	Report *analysis.Report  `json:"report"`
+	Delays []analysis.Delay  `json:"delays"`
+	Charts charts            `json:"charts"`
+	Cut    *cut              `json:"cut,omitempty"`
+	// Latest is when the last request before a window without any started.
+	Latest  time.Time `json:"latest,omitzero"`
+	Values  values    `json:"values"`
+	Ignored []string  `json:"ignored_parameters,omitempty"`
 }
 
 // cut says what of a window is no longer held whole.
@@ -63,23 +65,42 @@ type values map[string][]string
 // listedValues bounds those of one name.
 const listedValues = 100
 
-func (p *Routes) overview(q question) *overview {
-	s, held := p.selection(q.Query, time.Time{})
+func (p *Routes) overview(q question) (*overview, error) {
+	s, held, err := p.selection(q)
+	if err != nil {
+		return nil, err
+	}
 	o := &overview{
 		Since: q.from, Until: q.to, Where: q.Where, Ignored: q.ignored,
-		Report: analysis.Diagnose(s, p.targets()), Delays: analysis.Delays(s), Charts: chartsOf(s, q.from, q.to), Values: values{},
+		Report: analysis.Diagnose(s, p.reader.Targets), Delays: analysis.Delays(s), Charts: chartsOf(s, q.from, q.to), Values: values{},
 	}
 	o.Cut = cutOf(s, o.Report.Requests+o.Report.Running, held)
-	all := s.Select(store.Query{})
-	for _, name := range p.names() {
+	all := s.Select(p.reader.Scope)
+	for _, name := range q.names {
 		o.Values[name] = slices.DeleteFunc(append([]string{}, all.Heaviest(name, listedValues)...), func(value string) bool { return value == "" })
 		slices.Sort(o.Values[name])
 	}
-	return o
+	if o.Report.Requests+o.Report.Running == 0 && p.reader.live() {
+		o.Latest, err = p.latest(q)
+	}
+	return o, err
+}
+
+// latest returns when the last request before the window's end started, or zero.
+func (p *Routes) latest(q question) (time.Time, error) {
+	q.Since = p.reader.Scope.Since
+	last, _, err := p.reader.Source.List(q.ctx, q.Query, store.Listing{Sort: "time", Limit: 1})
+	if len(last) == 0 {
+		return time.Time{}, unanswered(err)
+	}
+	return last[0].Time, nil
 }
 
 // cutOf is nil if all the selected requests can be listed.
 func cutOf(s *store.Selection, selected int, held store.Lines) *cut {
+	if held.Lost.IsZero() {
+		return nil
+	}
 	count := func(records []*record.Request) (n int) {
 		for _, r := range budget.Paced(records) {
 			if s.Query.Takes(r) {

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,9 @@ import (
 // question is one call of a route.
 type question struct {
 	store.Query
+	ctx context.Context
+	// names are all that requests can be filtered and grouped by.
+	names []string
 	// from and to are the stretch to draw. Of files, the query may have no bounds, as a command's need not.
 	from, to time.Time
 	window   time.Duration // back from its end; 0 if it has no such start
@@ -27,16 +31,20 @@ type question struct {
 }
 
 // ask reads the parameters that every route shares: window, since and until, and filters by model, endpoint, outcome and label.
-func (p *Routes) ask(to route, parameters url.Values) (question, error) {
-	q := question{Query: store.Query{Where: map[string]string{}}, window: to.window, parameters: parameters}
-	if p.files != nil {
-		q.window = 0
+func (p *Routes) ask(ctx context.Context, to route, parameters url.Values) (question, error) {
+	labels, err := p.reader.Source.Labels(ctx)
+	if err != nil {
+		return question{}, unanswered(err)
+	}
+	q := question{Query: store.Query{Where: map[string]string{}}, ctx: ctx, names: append(store.BuiltInNames(), labels...), parameters: parameters}
+	if p.reader.live() {
+		q.window = to.window
 	}
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
 		if slices.Contains(to.own, name) {
 			continue
 		}
-		if err := q.read(name, p.names()); err != nil {
+		if err := q.read(name); err != nil {
 			return q, fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -47,19 +55,15 @@ func (p *Routes) ask(to route, parameters url.Values) (question, error) {
 	}
 	upToNow := q.Since.IsZero() && q.Until.IsZero()
 	q.WhileOpen, q.AndRunning = upToNow && to.whileOpen, upToNow
-	q.to = cmp.Or(q.Until, p.now())
+	q.to = cmp.Or(q.Until, p.reader.present())
 	if q.Since.IsZero() && q.window > 0 {
 		q.Since = q.to.Add(-q.window)
 	}
-	if p.files == nil {
-		q.from, q.Until = q.Since, q.to
-	} else {
-		scope := p.files.table.Scope
-		maps.Copy(q.Where, scope.Where)
-		q.from = cmp.Or(q.Since, p.files.from)
-		q.Since, q.Until, q.By = cmp.Or(q.Since, scope.Since), cmp.Or(q.Until, scope.Until), scope.By
+	if q.narrowTo(p.reader.Scope); p.reader.live() {
+		q.Until = q.to
 	}
-	if len(p.labels) == 0 && len(q.By) == 0 {
+	q.from = cmp.Or(q.from, p.reader.From)
+	if len(labels) == 0 && len(q.By) == 0 {
 		q.By = []string{store.ByModel}
 	}
 	if !q.to.After(q.from) {
@@ -68,12 +72,23 @@ func (p *Routes) ask(to route, parameters url.Values) (question, error) {
 	return q, nil
 }
 
-func (q *question) read(name string, names []string) (err error) {
+// narrowTo keeps a question within a reader's scope. What it draws may reach beyond that.
+func (q *question) narrowTo(scope store.Query) {
+	maps.Copy(q.Where, scope.Where)
+	if q.from, q.By = q.Since, scope.By; scope.Since.After(q.Since) {
+		q.Since = scope.Since
+	}
+	if q.Until.IsZero() || (!scope.Until.IsZero() && scope.Until.Before(q.Until)) {
+		q.Until = scope.Until
+	}
+}
+
+func (q *question) read(name string) (err error) {
 	switch values := q.parameters[name]; {
 	case name == "where":
 		err = q.AddConditions(values)
-		err = cmp.Or(err, store.CheckNames(slices.Sorted(maps.Keys(q.Where)), names))
-	case !slices.Contains(append(names, "window", "since", "until", "outcome"), name):
+		err = cmp.Or(err, store.CheckNames(slices.Sorted(maps.Keys(q.Where)), q.names))
+	case !slices.Contains(q.names, name) && !slices.Contains([]string{"window", "since", "until", "outcome"}, name):
 		q.ignored = append(q.ignored, name)
 	case values[0] == "":
 	case name == "window":

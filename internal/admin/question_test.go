@@ -26,7 +26,7 @@ func TestParametersAreReadOrTheirFaultIsNamed(t *testing.T) {
 		"where=user=a":  `no request has a label "user"`,
 	} {
 		parameters, _ := url.ParseQuery(query)
-		q, err := f.ask(route{}, parameters)
+		q, err := f.ask(t.Context(), route{}, parameters)
 		if got := fmt.Sprint(q.Since, err); !strings.Contains(got, want) {
 			t.Errorf("%s gave %s", query, got)
 		}
@@ -41,8 +41,8 @@ func FuzzParameters(f *testing.F) {
 	proxy.serve(10, record.OK)
 	f.Fuzz(func(t *testing.T, query string) {
 		parameters, _ := url.ParseQuery(query)
-		if q, err := proxy.ask(route{window: time.Minute}, parameters); err == nil {
-			if o := proxy.overview(q); len(o.Charts.Slots) > 182 || o.Report.Requests > 2 {
+		if q, err := proxy.ask(t.Context(), route{window: time.Minute}, parameters); err == nil {
+			if o, _ := proxy.overview(q); len(o.Charts.Slots) > 182 || o.Report.Requests > 2 {
 				t.Errorf("%d slots of %v ms, with %d requests", len(o.Charts.Slots), o.Charts.Length, o.Report.Requests)
 			}
 		}

@@ -17,8 +17,22 @@ type sized interface{ requests() int }
 
 const manyRequests = 1000
 
-// notFound is an error that is answered with 404.
-type notFound struct{ error }
+// refusal is an error that has a status of its own. Any other is answered with 400.
+type refusal struct {
+	error
+	status int
+	code   string
+}
+
+func notFound(err error) error { return refusal{err, http.StatusNotFound, "not_found"} }
+
+// unanswered marks a source's error, which may be nil.
+func unanswered(err error) error {
+	if err == nil {
+		return nil
+	}
+	return refusal{err, http.StatusBadGateway, "source_error"}
+}
 
 // route is one that answers a question in JSON.
 type route struct {
@@ -37,7 +51,7 @@ func (p *Routes) serve(to route) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := shared.Get(r.Context(), r.Host+r.URL.RequestURI(), func() ([]byte, time.Duration, error) {
-			q, err := p.ask(to, r.URL.Query())
+			q, err := p.ask(r.Context(), to, r.URL.Query())
 			if err != nil {
 				return nil, 0, err
 			}
@@ -81,8 +95,8 @@ func (p *Routes) send(w http.ResponseWriter, body []byte, err error) {
 		return
 	}
 	status, code := http.StatusBadRequest, "bad_request"
-	if _, missing := errors.AsType[notFound](err); missing {
-		status, code = http.StatusNotFound, "not_found"
+	if r, is := errors.AsType[refusal](err); is {
+		status, code = r.status, r.code
 	}
 	w.WriteHeader(status)
 	// It fails only if the client has gone.

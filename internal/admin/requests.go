@@ -9,30 +9,13 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/report"
-	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
-
-// sortKeys are what the list can be sorted by. web/saved.js has those of the page, for a saved report.
-var sortKeys = map[string]func(*record.Request) float64{
-	"time":     func(r *record.Request) float64 { return store.Millis(r.Time) },
-	"ttft":     func(r *record.Request) float64 { return float64(store.Waited(r)) },
-	"tpot":     func(r *record.Request) float64 { return float64(stats.ValueOf(r.TPOT)) },
-	"duration": func(r *record.Request) float64 { return float64(stats.ValueOf(r.Duration)) },
-	"delayed":  func(r *record.Request) float64 { return float64(stats.ValueOf(r.DelayedOthers)) },
-	"recent":   func(r *record.Request) float64 { return store.Millis(r.End()) },
-	"slowest":  func(r *record.Request) float64 { return float64(stats.ValueOf(r.TTFT)) }, // of those that have one
-	"prompt": func(r *record.Request) float64 {
-		tokens := cmp.Or(r.Tokens, new(record.Tokens))
-		return float64(stats.ValueOf(cmp.Or(tokens.Prompt, tokens.PromptEstimate)))
-	},
-}
 
 // list is the reply of /api/list and /api/requests.
 type list struct {
@@ -69,29 +52,17 @@ func (p *Routes) lister(defaultSort string, defaultLimit int, withRunning bool) 
 		offset, badOffset := strconv.Atoi(cmp.Or(get("offset"), "0"))
 		limit, badLimit := strconv.Atoi(cmp.Or(get("limit"), strconv.Itoa(defaultLimit)))
 		switch {
-		case sortKeys[sort] == nil || (order != "asc" && order != "desc"):
-			return nil, fmt.Errorf("sort must be one of %q, and order asc or desc", slices.Sorted(maps.Keys(sortKeys)))
+		case store.SortKeys[sort] == nil || (order != "asc" && order != "desc"):
+			return nil, fmt.Errorf("sort must be one of %q, and order asc or desc", slices.Sorted(maps.Keys(store.SortKeys)))
 		case badOffset != nil || badLimit != nil || offset < 0 || limit < 1:
 			return nil, errors.New("offset must be a whole number, and limit one above 0")
 		}
-		var records []*record.Request
-		hasID := store.HasID(get("id"))
-		for _, r := range budget.Paced(p.lines().Records()) {
-			if q.Takes(r) && (withRunning || r.Outcome != "") && (get("id") == "" || hasID(r)) && (sort != "slowest" || r.TTFT != nil) {
-				records = append(records, r)
-			}
+		source := p.reader.Source
+		if !withRunning {
+			source = store.Recent{Memory: p.proxy.Memory, Running: func() []*record.Request { return nil }}
 		}
-		key, sign := sortKeys[sort], map[string]float64{"desc": 1, "asc": -1}[order]
-		// Compare puts an unknown figure lowest, and so last.
-		budget.SortFunc(records, func(a, b *record.Request) int {
-			return cmp.Or(cmp.Compare(sign*key(b), sign*key(a)), cmp.Compare(a.ID, b.ID))
-		})
-		l := &list{Total: len(records), Offset: min(offset, len(records)), Ignored: q.ignored}
-		l.records = records[l.Offset:][:min(limit, l.Total-l.Offset)]
-		for i := 0; i < len(l.records) && p.files != nil; i++ {
-			l.records[i] = p.files.table.Confine(l.records[i])
-		}
-		return l, nil
+		records, total, err := source.List(q.ctx, q.Query, store.Listing{Sort: sort, Ascending: order == "asc", Offset: offset, Limit: limit, ID: get("id")})
+		return &list{Total: total, Offset: min(offset, total), Ignored: q.ignored, records: records}, unanswered(err)
 	}
 }
 
@@ -116,13 +87,16 @@ func (p *Routes) explain(q question) (any, error) {
 	if id == "" {
 		return nil, errors.New("id must be a request's timing, request, trace or response id")
 	}
-	all, held := p.selection(store.Query{Since: q.to}, time.Time{})
+	all, held, err := p.reader.Source.Around(q.ctx, id)
+	if err != nil {
+		return nil, unanswered(err)
+	}
 	e, err := analysis.Explain(all, held.Records(), id)
 	if err != nil {
 		if !held.Lost.IsZero() {
 			err = fmt.Errorf("%w. Of older requests only the slow ones are held", err)
 		}
-		return nil, notFound{err}
+		return nil, notFound(err)
 	}
 	if len(all.Unbroken(store.Rows{all.Find(e.Request.ID)})) == 0 {
 		e.Warnings = append(e.Warnings, "only the slow requests of its time are still held, so it may have delayed more than are named")

@@ -1,9 +1,10 @@
-// Package admin has every route that the proxy answers itself, and the page. It reads a running proxy, or the records
-// that a command has read, and can save the page of those as one file.
+// Package admin has every route that the proxy answers itself, and the page. It reads any store.Source: a
+// running proxy's memory, or a command's records, whose page it can also save as one file.
 package admin
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +17,6 @@ import (
 	"go.uber.org/zap"
 
 	"ttftproxy/export"
-	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/feed"
@@ -41,11 +41,13 @@ type Meter interface {
 // Proxy is what the routes read of a running proxy.
 type Proxy struct {
 	Now      func() time.Time
+	Instance string
 	Labels   []string
 	Meter    Meter
 	Memory   *store.Memory
 	Exporter *export.Exporter
-	File     *export.File // nil if records are not written
+	File     *export.File    // nil if records are not written
+	Earlier  *export.Earlier // what that held at the start, or nil
 	Budget   *budget.Budget
 	Spans    *otlp.Receiver
 	Log      *zap.Logger
@@ -57,47 +59,41 @@ type Proxy struct {
 	BaseURL func(host string) string
 }
 
-// Routes answers them, for a proxy or for some files.
+// Routes answers them, for a proxy or for a command.
 type Routes struct {
-	proxy  *Proxy
-	files  *files
-	memory *store.Memory
-	labels []string
+	reader Reader
+	proxy  *Proxy // nil for a command
+	// run tells this process's cursors from those of any other.
+	run string
 
 	outbox                  *outbox
 	answers, plans, scrapes *results     // apart, so that one slow kind holds up no other
 	zipper                  *gzip.Writer // for the scrape whose turn it is
 }
 
-// files are the records that a command has read.
-type files struct {
-	table    *store.Table
-	names    []string
-	from, to time.Time
-	targets  analysis.Targets
-}
-
-func newRoutes(memory *store.Memory, labels []string, b *budget.Budget, now func() time.Time) *Routes {
+func newRoutes(r Reader, b *budget.Budget) *Routes {
 	room := b.ReplyBytes()
 	return &Routes{
-		memory: memory, labels: labels, outbox: newOutbox(b, now),
-		answers: newResults(now, room/4), plans: newResults(now, room/16), scrapes: newResults(now, room/4),
+		reader: r, outbox: newOutbox(b, r.Now),
+		answers: newResults(r.Now, room/4), plans: newResults(r.Now, room/16), scrapes: newResults(r.Now, room/4),
 	}
 }
 
 // Live returns the routes of a running proxy.
 func Live(proxy Proxy) *Routes {
-	p := newRoutes(proxy.Memory, proxy.Labels, proxy.Budget, proxy.Now)
-	p.proxy = &proxy
+	source := store.Recent{Memory: proxy.Memory, Running: proxy.running, Names: func() []string { return proxy.Labels }}
+	p := newRoutes(Reader{Source: source, Now: proxy.Now}, proxy.Budget)
+	p.proxy, p.run = &proxy, rand.Text()
 	return p
 }
 
-// OfFiles returns the page of a table's scope. The table was given a Copy as it read the named files.
-func OfFiles(s *store.Selection, names []string, targets analysis.Targets) *Routes {
-	p, total := newRoutes(s.Copy, s.LabelNames(), nil, time.Now), s.Total()
-	p.files = &files{s.Table, names, store.Time(total.From).Truncate(time.Millisecond), store.Time(total.To + 1).Truncate(time.Millisecond), targets}
-	return p
-}
+func (p Proxy) running() []*record.Request { return p.Meter.Running(p.Now()) }
+
+// lines returns the whole lines that are held.
+func (p Proxy) lines() store.Lines { return p.Memory.Lines(p.running()) }
+
+// isFront reports whether a balancer is behind the proxy, and no engine.
+func (p Proxy) isFront() bool { return p.Engine().State == EngineBalancer }
 
 // Admin returns the routes that show everyone's requests. It is to be put behind Guard.
 func (p *Routes) Admin() http.Handler {
@@ -105,11 +101,11 @@ func (p *Routes) Admin() http.Handler {
 	mux.HandleFunc("GET /{$}", serveShell)
 	mux.HandleFunc("GET /assets/{name}", serveAsset)
 	mux.Handle("GET /api/now", p.serve(route{answer: p.status, window: pageWindow}))
-	mux.Handle("GET /api/overview", p.serve(route{answer: func(q question) (any, error) { return p.overview(q), nil }, window: pageWindow}))
+	mux.Handle("GET /api/overview", p.serve(route{answer: func(q question) (any, error) { return p.overview(q) }, window: pageWindow}))
 	mux.Handle("GET /api/timeline", p.serve(route{answer: p.timeline, window: pageWindow}))
 	mux.Handle("GET /api/list", p.serve(route{answer: p.lister("time", 25, true), window: pageWindow, own: listing}))
 	mux.Handle("GET /api/explain", p.serve(route{answer: p.explain, own: []string{"id"}}))
-	mux.Handle("GET /api/costs", p.serve(route{answer: func(q question) (any, error) { return p.costs(q), nil }, window: pageWindow, own: []string{"slo"}, simulates: true}))
+	mux.Handle("GET /api/costs", p.serve(route{answer: func(q question) (any, error) { return p.costs(q) }, window: pageWindow, own: []string{"slo"}, simulates: true}))
 	if p.proxy == nil {
 		return mux
 	}
@@ -136,7 +132,7 @@ func (p *Routes) Main(cfg *config.Config) func(path string) http.Handler {
 	metrics := p.metrics(export.Anyone, !cfg.EngineHasCredential())
 	if !cfg.Metrics.OnMainListener {
 		metrics = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			p.send(w, nil, notFound{errors.New("/metrics is only on the admin listener (metrics.on_main_listener)")})
+			p.send(w, nil, notFound(errors.New("/metrics is only on the admin listener (metrics.on_main_listener)")))
 		})
 	} else if cfg.Metrics.BearerToken != "" {
 		metrics = require(cfg.Metrics.BearerToken, "metrics.bearer_token", p.metrics(export.Scraper, true))
@@ -155,37 +151,8 @@ func (p *Routes) Main(cfg *config.Config) func(path string) http.Handler {
 	}
 }
 
-// names returns all that requests can be filtered and grouped by.
-func (p *Routes) names() []string { return append(store.BuiltInNames(), p.labels...) }
-
-// now is the present, or the end of the files.
-func (p *Routes) now() time.Time {
-	if p.files != nil {
-		return p.files.to
-	}
-	return p.proxy.Now().UTC().Add(time.Microsecond) // a window leaves out its last instant
-}
-
-// lines returns the whole lines that are held.
-func (p *Routes) lines() store.Lines {
-	if p.files != nil {
-		return p.memory.Lines(nil)
-	}
-	return p.memory.Lines(p.proxy.Meter.Running(p.proxy.Now()))
-}
-
-// selection answers a query. A proxy leaves out what ended before a time, which may be zero, to save the work.
-func (p *Routes) selection(q store.Query, after time.Time) (*store.Selection, store.Lines) {
-	if p.files != nil {
-		return p.files.table.Select(q), p.lines()
-	}
-	table, lines := p.memory.Table(after, q.Since, p.proxy.Meter.Running(p.proxy.Now()))
-	return table.Select(q), lines
-}
-
-func (p *Routes) targets() analysis.Targets {
-	if p.files != nil {
-		return p.files.targets
-	}
-	return analysis.Targets{}
+// selection answers a question from the source.
+func (p *Routes) selection(q question) (*store.Selection, store.Lines, error) {
+	s, held, err := p.reader.Source.Select(q.ctx, q.Query)
+	return s, held, unanswered(err)
 }

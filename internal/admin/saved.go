@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
@@ -47,9 +48,9 @@ type view struct {
 	Status     *status    `json:"now"`
 }
 
-// Save writes the page of some files as one file that loads nothing else. r is their report, for where scripts are forbidden.
-func (p *Routes) Save(w io.Writer, r *analysis.Report) error {
-	data, err := p.gather()
+// Save writes the page of records that do not change as one file that loads nothing else. r is their report, for where scripts are forbidden.
+func (p *Routes) Save(ctx context.Context, w io.Writer, r *analysis.Report) error {
+	data, err := p.gather(ctx)
 	if err != nil {
 		return err
 	}
@@ -71,19 +72,35 @@ func (p *Routes) Save(w io.Writer, r *analysis.Report) error {
 }
 
 // gather asks the routes ahead. Their figures and findings are of every request, even if not all are listed.
-func (p *Routes) gather() (*saved, error) {
-	all, err := p.ask(route{}, nil)
+func (p *Routes) gather(ctx context.Context) (*saved, error) {
+	all, err := p.ask(ctx, route{}, url.Values{})
 	if err != nil {
 		return nil, err
 	}
-	selected, held := p.selection(all.Query, time.Time{})
-	whole := p.overview(all)
-	s := &saved{Views: []view{{url.Values{}, whole, p.statusOfFiles(whole.Report)}}, Timeline: p.timelineOf(all, 0, math.MaxInt), Costs: p.costs(all)}
-	for _, parameters := range viewsOf(whole) {
-		if q, err := p.ask(route{}, parameters); err == nil {
-			o := p.overview(q)
-			s.Views = append(s.Views, view{parameters, o, p.statusOfFiles(o.Report)})
+	s := new(saved)
+	for questions := []question{all}; len(questions) > 0; questions = questions[1:] {
+		o, err := p.overview(questions[0])
+		if err != nil {
+			return nil, err
 		}
+		if s.Views = append(s.Views, view{questions[0].parameters, o, p.statusOf(o.Report, p.reader.To)}); len(s.Views) > 1 {
+			continue
+		}
+		for _, parameters := range viewsOf(o) {
+			if q, err := p.ask(ctx, route{}, parameters); err == nil {
+				questions = append(questions, q)
+			}
+		}
+	}
+	if s.Timeline, err = p.timelineOf(all, 0, math.MaxInt); err != nil {
+		return nil, err
+	}
+	if s.Costs, err = p.costs(all); err != nil {
+		return nil, err
+	}
+	selected, held, err := p.selection(all)
+	if err != nil {
+		return nil, err
 	}
 	for _, e := range analysis.ExplainAll(selected, held.Records()) {
 		e.Warnings = []string{} // the overview has them

@@ -31,6 +31,7 @@ const (
 	EngineDown       = "down"       // it does not answer
 	EngineUnreadable = "unreadable" // it answers, but not with metrics
 	EngineUnasked    = "unasked"    // nothing has fetched its metrics lately
+	EngineBalancer   = "balancer"   // there is none: a balancer or another proxy is behind this one
 )
 
 // Engine is what the last fetch of the engine's metrics showed.
@@ -56,11 +57,12 @@ type status struct {
 	Causes   *analysis.Causes   `json:"causes,omitempty"`
 	Phases   map[string]float64 `json:"phases_ms,omitempty"`
 	Problems []problem          `json:"problems"`
+	Followed []Followed         `json:"followed,omitempty"`
 	Engine   *Engine            `json:"engine,omitempty"`
 	FirstRun *firstRun          `json:"first_run,omitempty"`
 }
 
-// problem is something that is wrong now. Its cause is a finding's, or engine_down, no_metrics or silence.
+// problem is something that is wrong now. Its cause is a finding's, or engine_down, no_metrics, silence, odd_replica or source_down.
 type problem struct {
 	Cause   string `json:"cause"`
 	Severe  bool   `json:"severe"` // requests are not being served
@@ -75,44 +77,78 @@ type firstRun struct {
 }
 
 func (p *Routes) status(q question) (any, error) {
-	if p.files != nil {
-		q.Since, q.Until = p.files.table.Scope.Since, p.files.table.Scope.Until
-		return p.statusOfFiles(analysis.Diagnose(p.files.table.Select(q.Query), p.targets())), nil
+	now := p.reader.present()
+	q.Since, q.Until = time.Time{}, time.Time{}
+	if p.reader.live() {
+		q.Since, q.Until, q.WhileOpen = now.Add(-present), now, true
 	}
-	now, engine := p.now(), p.proxy.Engine()
-	q.Since, q.Until, q.WhileOpen = now.Add(-present), now, true
-	selected, held := p.selection(q.Query, now.Add(-usual))
+	q.narrowTo(p.reader.Scope)
+	selected, held, err := p.selection(q)
+	if err != nil {
+		return nil, err
+	}
+	s := p.statusOf(analysis.Diagnose(selected, p.reader.Targets), now)
+	if s.Live {
+		s.Waiting = analysis.WaitingOf(held.Running, q.Query)
+	}
+	if p.proxy != nil {
+		p.addEngine(s, held, q.host)
+	}
+	if p.reader.Followed != nil {
+		s.addFollowed(p.reader.Followed())
+	}
+	slices.SortStableFunc(s.Problems, func(a, b problem) int { return cmp.Compare(a.rank(), b.rank()) })
+	return s, nil
+}
+
+// addEngine adds what only the proxy itself knows. It is of all traffic: no filter hides a dead engine.
+func (p *Routes) addEngine(s *status, held store.Lines, host string) {
+	now, engine := s.Time, p.proxy.Engine()
 	held.Slow, held.Requests = nil, slices.DeleteFunc(held.Requests, func(r *record.Request) bool { return now.Sub(r.End()) > usual })
-	s := newStatus(analysis.Diagnose(selected, analysis.Targets{}), now)
-	s.Live, s.Window, s.Engine = true, float64(present.Milliseconds()), &engine
-	s.Waiting = analysis.WaitingOf(held.Running, q.Query)
-	// These are of all traffic: no filter hides a dead engine.
 	quiet := sinceOutput(held, now)
 	for _, found := range []*problem{engineProblem(engine, quiet), failureRun(held, now), silence(held, engine, quiet, now)} {
 		if found != nil {
 			s.addProblem(*found)
 		}
 	}
-	slices.SortStableFunc(s.Problems, func(a, b problem) int { return cmp.Compare(a.rank(), b.rank()) })
-	if len(held.Running) == 0 && p.memory.Empty() {
-		s.FirstRun = newFirstRun(p.proxy.BaseURL(q.host), engine)
+	if s.Engine = &engine; len(held.Running) == 0 && p.proxy.Memory.Empty() {
+		s.FirstRun = newFirstRun(p.proxy.BaseURL(host), engine)
 	}
-	return s, nil
 }
 
-func (p *Routes) statusOfFiles(report *analysis.Report) *status {
-	s := newStatus(report, p.files.to)
-	s.Files, s.Window = p.files.names, float64(p.files.to.Sub(p.files.from).Milliseconds())
-	return s
+// addFollowed names each proxy that gives no records. That is severe if none does.
+func (s *status) addFollowed(followed []Followed) {
+	s.Followed = followed
+	allDown := !slices.ContainsFunc(followed, func(f Followed) bool { return f.Error == "" })
+	var down []problem
+	for _, f := range followed {
+		text := fmt.Sprintf("%s: %s.", f.Name, f.Error)
+		if !f.Answered.IsZero() {
+			text += " What it gave until " + f.Answered.UTC().Format(time.DateTime) + " UTC is kept."
+		}
+		if f.Error != "" {
+			down = append(down, problem{Cause: "source_down", Severe: allDown, Text: text})
+		}
+	}
+	s.Problems = append(down, s.Problems...)
 }
 
-func newStatus(r *analysis.Report, now time.Time) *status {
+func (p *Routes) statusOf(r *analysis.Report, now time.Time) *status {
 	s := &status{Time: now, Requests: r.Requests, Running: r.Running, TTFT: r.TTFT, Causes: r.Causes, Problems: []problem{}}
+	s.Live, s.Files, s.Window = p.reader.live(), p.reader.Names, float64(present.Milliseconds())
+	if !s.Live {
+		s.Window = float64(p.reader.To.Sub(p.reader.From).Milliseconds())
+	}
 	if r.Waterfall != nil {
 		s.Phases = r.Waterfall.Mean.Phases
 	}
 	for _, f := range r.Findings {
 		s.Problems = append(s.Problems, problem{Cause: f.Cause, Severe: f.Cause == "stuck", Text: f.Summary})
+	}
+	for _, replica := range r.Replicas {
+		if replica.Odd != nil {
+			s.Problems = append(s.Problems, problem{Cause: "odd_replica", Text: replica.Instance + ". " + replica.Odd.Why})
+		}
 	}
 	return s
 }

@@ -68,13 +68,16 @@ func (p *Routes) timeline(q question) (any, error) {
 	if span > longestTimeline {
 		return nil, errors.New("a timeline is of an hour at most; give since and until, or a shorter window")
 	}
-	return p.timelineOf(q, float64(span.Milliseconds())/timelineSteps, timelineLives), nil
+	return p.timelineOf(q, float64(span.Milliseconds())/timelineSteps, timelineLives)
 }
 
 // timelineOf merges the steps that are shorter than some milliseconds.
-func (p *Routes) timelineOf(q question, shortest float64, mostLives int) *timeline {
+func (p *Routes) timelineOf(q question, shortest float64, mostLives int) (*timeline, error) {
 	q.Since, q.Until, q.WhileOpen = q.from, q.to, true
-	s, held := p.selection(q.Query, q.from.Add(-time.Minute)) // a run may begin before the window
+	s, held, err := p.selection(q)
+	if err != nil {
+		return nil, err
+	}
 	t := &timeline{
 		Runs: []run{}, Lives: []life{}, Senders: []map[string]string{}, Ignored: q.ignored,
 		table: s.Table, senders: s.Senders(), senderAt: map[string]int{},
@@ -104,7 +107,7 @@ func (p *Routes) timelineOf(q question, shortest float64, mostLives int) *timeli
 			t.Runs = append(t.Runs, t.runOf(line, shortest))
 		}
 	}
-	return t
+	return t, nil
 }
 
 func (t *timeline) sender(id string) int {
