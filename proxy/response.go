@@ -70,6 +70,11 @@ func (x *exchange) takeHead(head []byte, at piece) *failure {
 
 	contentType, _ := p.find("content-type")
 	coding, _ := p.find("content-encoding")
+	innerID, _ := p.find("x-timing-id")
+	if innerID == nil {
+		innerID, _ = p.find("llm_provider-x-timing-id") // as LiteLLM passes it on
+	}
+	x.measured.Watch.Behind(at.arrived, innerID)
 	x.measured.responded(timing.NewHead(at.arrived, status, contentType, coding))
 	x.hold = &hold{head: out, since: at.now}
 	if x.measured.Reading() && x.measured.Stream() {

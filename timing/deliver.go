@@ -67,7 +67,7 @@ func (w *Stopwatch) firstChunk(at passage, reply *sse.Reply, heldBy string) {
 	w.chunk, w.reply = at, *reply
 	w.meter.joins.firstChunk(&w.firsts, w.origin+at.read, at.sent)
 	w.tell()
-	if heldBy == "" {
+	if heldBy == "" && !w.isFront() {
 		w.meter.ledger.Clock.Tick(ledger.Tick{Stream: &w.entry.Ticks, At: w.origin + at.read, Previous: never, Kind: ledger.Opening})
 	}
 }
@@ -155,7 +155,7 @@ func (w *Stopwatch) tick(c *choice, out sse.Output, at time.Duration, heldBy str
 		c.lastKind, c.inTool = out.Kind, out.Tool
 	}
 	switch {
-	case heldBy != "":
+	case heldBy != "" || w.isFront():
 		c.tick = never
 	case at != c.tick:
 		tick := ledger.Tick{Stream: &w.entry.Ticks, At: at, Previous: c.tick, Kind: ledger.Loose}

@@ -16,6 +16,8 @@ type Snapshot struct {
 	Models  []string // the names that its series carry
 	Started float64  // Unix seconds
 	Version string   // "" if unknown
+	// OfBalancer says that there were series of a router's, or of another proxy's.
+	OfBalancer bool
 
 	TTFT, ITL, Queue, Prefill, TPOT, E2E Total
 

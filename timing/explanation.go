@@ -25,7 +25,7 @@ func (w *Stopwatch) tell() {
 		Stream: w.expectsStream() && !w.firstChunkUnread(), Idle: w.idle, Left: w.brokeOff(), Prompt: w.reply.PromptTokens, Cached: w.reply.CachedTokens,
 		Rejected: w.status >= 300 || w.status == switchingProtocols || (w.end != never && w.forwarded == never && w.responded == never),
 	}
-	f.Priority = w.priority()
+	f.Priority, f.Transferred = w.priority(), w.asked != nil && w.asked.KVTransfer == record.ReceivesKV
 	if f.Stream {
 		f.Headers = instant(w.arrival())
 	}
@@ -73,14 +73,17 @@ func (w *Stopwatch) addFindings(r *record.Request, found *ledger.Explanation) {
 		r.Causes, r.WaitedFor = w.causes(found.Causes, r.Phases), waits(found.WaitedFor)
 		r.Inferred = append(r.Inferred, "causes")
 	}
-	if found.Delayed >= time.Millisecond {
-		r.DelayedOthers = known(found.Delayed)
-	}
 	if found.PromptTokens > 0 && r.Status < 300 && (r.Tokens == nil || r.Tokens.Prompt == nil) {
 		if r.Tokens == nil {
 			r.Tokens = new(record.Tokens)
 		}
 		r.Tokens.PromptEstimate = new(found.PromptTokens)
+	}
+	if w.isFront() {
+		return
+	}
+	if r.Marks = found.Marks; found.Delayed >= time.Millisecond {
+		r.DelayedOthers = known(found.Delayed)
 	}
 	if r.Reuse, r.Resent = found.Reuse, found.Resent; r.Reuse != nil {
 		r.Inferred = append(r.Inferred, record.InferredReuse)

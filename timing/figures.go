@@ -17,7 +17,7 @@ func (w *Stopwatch) record() *record.Request {
 		Duration: known(w.end), Engine: w.engineTimings(),
 		Unmeasured: cmp.Or(w.unmeasured, w.reply.Unread), FinishReason: w.reply.FinishReason,
 		Instance: w.meter.instance, Dialect: w.dialect.InRecords(), Labels: w.sender.Labels, RequestID: w.sender.RequestID, TraceID: w.sender.TraceID,
-		Parent: w.sender.Parent, Asked: w.allAsked(),
+		UpstreamID: w.upstreamID, Parent: w.sender.Parent, Asked: w.allAsked(),
 	}
 	if w.body != nil {
 		r.RequestBytes = &w.body.Bytes

@@ -41,6 +41,12 @@ func (j *joins) firstChunk(own *firstChunks, read, latency time.Duration) {
 	}
 }
 
+func (j *joins) firstChunks() int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.ttft.edge.chunks.Count
+}
+
 func (j *joins) firstToken(ttft time.Duration) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

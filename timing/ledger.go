@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/ledger"
 	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/record"
@@ -56,6 +57,9 @@ func (m *Meter) advance(now time.Duration, urge ledger.Urge) {
 		urge = ledger.Everything
 	}
 	news := m.ledger.Advance(now, urge)
+	if !m.upstream.dialect().Ledger {
+		news.Steps, news.Pages = nil, nil
+	}
 	for _, length := range news.Steps {
 		m.sink.Step(length)
 	}
@@ -115,7 +119,7 @@ func (m *Meter) PredictBody(now func() time.Time, body io.Reader) (Prediction, e
 	}
 	f, tokens, cached := m.ledger.ForecastOf(now().Sub(m.epoch), given)
 	p := m.prediction(f)
-	if p.PromptTokens = &tokens; m.promptKey != nil {
+	if p.PromptTokens = &tokens; m.promptKey != nil && m.Engine() != engine.BalancerKind {
 		p.CachedTokens = cached
 	}
 	return p, nil
@@ -126,7 +130,7 @@ var anyKey = sync.OnceValue(func() *prompt.Key { return prompt.NewKey("") })
 
 func (m *Meter) prediction(f ledger.Forecast) Prediction {
 	p := Prediction{Pending: f.Pending}
-	if f.Known && !m.dialect.Load().Slots { // the wait for a slot depends on replies' lengths, which nothing shows
+	if d := m.upstream.dialect(); f.Known && d.Ledger && !d.Slots { // the wait for a slot depends on replies' lengths, which nothing shows
 		p.TTFT, p.Wait = &Expected{hundredths(f.P50), hundredths(f.P90)}, new(hundredths(f.Ahead))
 	}
 	return p

@@ -52,7 +52,7 @@ type Meter struct {
 	instance  string
 	budget    *budget.Budget
 	promptKey *prompt.Key
-	dialect   atomic.Pointer[engine.Dialect]
+	upstream  upstreamKind
 
 	traffic *traffic
 	ledger  *ledger.Ledger
@@ -73,16 +73,16 @@ func NewMeter(now time.Time, sink record.Sink, o Options) *Meter {
 }
 
 // SetEngine says what kind of server later requests go to, as Options.Engine does.
-func (m *Meter) SetEngine(kind string) { m.dialect.Store(engine.OfKind(kind)) }
+func (m *Meter) SetEngine(kind string) { m.upstream.setEngine(kind) }
 
-// Engine returns the kind of the server.
-func (m *Meter) Engine() string { return m.dialect.Load().Kind }
+// Engine returns the kind of the server, which is balancer while the proxy is a front.
+func (m *Meter) Engine() string { return m.upstream.dialect().Kind }
 
 // Start begins timing a request whose first byte was read at the given time. Only an inference
 // request gets an id and a record that is kept.
 func (m *Meter) Start(at time.Time, endpoint string, inference bool, sender record.Sender) *Stopwatch {
 	w := &Stopwatch{
-		meter: m, start: at, origin: at.Sub(m.epoch), endpoint: endpoint, sender: sender, reply: sse.NoReply(), dialect: m.dialect.Load(),
+		meter: m, start: at, origin: at.Sub(m.epoch), endpoint: endpoint, sender: sender, reply: sse.NoReply(), dialect: m.upstream.dialect(),
 		received: never, forwarded: never, responded: never, answer: never, firstDelta: never, end: never,
 		chunk: passage{never, never}, token: passage{never, never},
 	}
@@ -127,8 +127,13 @@ func (m *Meter) BeginFetch(at time.Time) { m.joins.beginFetch(at.Sub(m.epoch)) }
 
 // EndFetch is called with what the fetch read, or nil if it failed.
 func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
-	now, d := at.Sub(m.epoch), m.dialect.Load()
+	now := at.Sub(m.epoch)
+	m.upstream.fetched(now, s, m.joins.firstChunks())
+	d := m.upstream.dialect()
 	r := &record.Engine{V: record.Version, Kind: record.EngineKind, Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil, Dialect: d.InRecords()}
+	if d.Kind == engine.BalancerKind { // they are of any one engine, or of none
+		s = nil
+	}
 	if m.joins.endFetch(now, s, d.Series.TTFT != nil, m.traffic.count(), r) {
 		m.traffic.presumeBusy(now + unseenWorkMemory)
 	}
@@ -190,7 +195,7 @@ type Stats struct {
 func (m *Meter) Stats() Stats {
 	s := m.joins.stats()
 	s.InFlight, s.StepClockDoubt = m.traffic.count().inFlight, m.ledger.Clock.Doubt()
-	if !m.dialect.Load().Ledger {
+	if !m.upstream.dialect().Ledger {
 		s.StepClockDoubt = record.OtherEngine
 	}
 	return s

@@ -151,6 +151,7 @@ func (m *Meter) AddSpans(at time.Time, spans []record.Span) {
 // times a second.
 func (m *Meter) Expire(now time.Time) {
 	m.wall.observe(now)
+	m.upstream.expire(now.Sub(m.epoch))
 	urge := ledger.Due
 	if m.budget.Tight() {
 		urge = ledger.Pressed

@@ -46,6 +46,7 @@ type Stopwatch struct {
 	asked                          *record.Asked // by its body
 
 	id, endpoint string
+	upstreamID   string
 	status       int
 	inFlight     int
 	stream       bool
@@ -159,7 +160,7 @@ func (w *Stopwatch) Responded(at time.Time, status int, stream bool) {
 	defer w.mu.Unlock()
 	w.responded, w.status = w.since(at), status
 	if w.dialect.Kind == engine.UnknownKind {
-		w.dialect = w.meter.dialect.Load()
+		w.dialect = w.meter.upstream.dialect()
 	}
 	switch {
 	case w.id == "" || stream == w.stream:

@@ -110,6 +110,8 @@ func (g *diagnosis) advise(c cause) string {
 		return "Add a replica: the prompts are short, and too many at once."
 	case (c == kvPressure || c == cacheEvicted) && slices.ContainsFunc(g.SelectedServers(), func(s *store.Server) bool { return s.SmallKV }):
 		return cmp.Or(g.dialect.Advice.MoreSmallKV, "Give the KV cache more room.")
+	case c == cacheEvicted && g.matters(wrongReplica):
+		return "First keep each conversation on one replica, so that no two caches hold it."
 	case c == unexplained:
 		return g.adviseUnexplained()
 	case c == apiServer && g.causes[c].later > 0:
@@ -145,7 +147,9 @@ func usualAdvice(d *engine.Dialect) [causeCount]string {
 		structuredOutput: "Use few schemas and keep them the same, since each new one is compiled, and send each once before taking traffic.",
 		kvTransfer:       "Look at the link between the prefill and the decode engines, and at the KV connector's own metrics.",
 		heavyRequests:    "Give those requests a replica of their own, or limit what they may ask for.",
-		buffering:        "Turn off buffering and compression of replies in whatever lies between the proxy and the engine, as with nginx's proxy_buffering off.",
+		buffering:        "Turn off buffering and compression of replies in whatever lies between the clients and the engine, as with nginx's proxy_buffering off.",
+		wrongReplica:     "Keep each conversation on one replica: route by session or by prefix. ttftproxy plan --set routing=prefix says what that gains.",
+		router:           "Look at the balancer: its queue and limits, its retries, the time that it takes to choose a replica, and its CPU.",
 		prefixChanged:    moveToTheEnd,
 		cacheEvicted:     cmp.Or(d.Advice.MoreKV, "Give the KV cache more room."),
 		stuck:            "Look at " + d.Name + "'s log, and at whether its counters still move. If they do not, restart it.",

@@ -32,9 +32,9 @@ func (d *data) findWarming() (w warming) {
 	var rates []float64
 	all := d.Unbroken(d.All) // the slow requests from before would look like a cold cache
 	for _, r := range all[:min(len(all), most)].Each() {
-		if rate := d.HitRate(r); rate.Known() && r.TTFT.Known() {
+		if rate := d.HitRate(r); rate.Known() && r.TTFT.Known() && r.Asks&record.AsksKV == 0 {
 			if fates := d.Fates(r); r.HasReuse { // a prompt that is mended, or no longer evicted, is no cache warming
-				rate += stats.Value((fates[record.Changed] + fates[record.Evicted]) / max(1, fates.Sum()))
+				rate += stats.Value((fates[record.Changed] + fates[record.Evicted] + fates[record.Elsewhere]) / max(1, fates.Sum()))
 			}
 			rows, rates = append(rows, r), append(rates, float64(rate))
 		}

@@ -23,9 +23,9 @@ func newData(t *store.Selection) *data {
 func commonDialect(servers []*store.Server) *engine.Dialect {
 	common := engine.OfKind(engine.UnknownKind)
 	for _, s := range servers {
-		if common.Kind == engine.UnknownKind {
+		if common.Kind == engine.UnknownKind || (common.Kind == engine.BalancerKind && s.Dialect.Kind != engine.UnknownKind) {
 			common = s.Dialect
-		} else if s.Dialect != common && s.Dialect.Kind != engine.UnknownKind {
+		} else if s.Dialect != common && s.Dialect.Kind != engine.UnknownKind && !s.IsFront() {
 			return engine.OfKind(engine.OtherKind)
 		}
 	}

@@ -26,9 +26,22 @@ type Explanation struct {
 	AdapterLoad float64 `json:"adapter_load_ms,omitempty"`
 	// Lost is its TTFT beyond what is healthy, by the causes that findings have.
 	Lost map[string]float64 `json:"lost_ms,omitempty"`
+	// Replica is the instance that served it, if the records are of several.
+	Replica string `json:"replica,omitempty"`
+	// CachedOn is the replica that had its prompt's elsewhere tokens.
+	CachedOn string  `json:"cached_on,omitempty"`
+	Halves   *Halves `json:"halves_ms,omitempty"`
 	// AlsoMatching are the timing ids of earlier requests with the same id.
 	AlsoMatching []string `json:"also_matching,omitempty"`
 	Warnings     []string `json:"warnings"`
+}
+
+// Halves split the TTFT of a request that one engine computed the prompt of, and another the output. With the time in a balancer
+// they add up to it. Transfer is inferred: it is the time in which the second engine had room, and did not take the request in.
+type Halves struct {
+	Prefill    float64 `json:"prefill"`
+	Transfer   float64 `json:"transfer"`
+	FirstToken float64 `json:"first_token"`
 }
 
 // Other is another request, and how long one of the two waited for the other's prompt.
@@ -45,7 +58,7 @@ type Other struct {
 
 // Explain describes the latest of some of a table's records that has an id.
 func Explain(t *store.Selection, records []*record.Request, id string) (*Explanation, error) {
-	matches, err := Find(records, id)
+	matches, err := Find(t.Joined(records), id)
 	if matches == nil {
 		return nil, cmp.Or(err, fmt.Errorf("none of the %d requests has %q as its timing, request, trace or response id; of a timing id, the first %d digits or more will do", len(t.All), id, store.LeastPrefix))
 	}
@@ -84,18 +97,41 @@ func ExplainAll(t *store.Selection, records []*record.Request) (all []*Explanati
 			e.StalledFor = others(t, r.Stall.WaitedFor)
 		}
 		if row != nil && row.TTFT.Known() {
-			e.Lost = map[string]float64{}
-			for c, ms := range diagnosis().lossOf(row).ttft {
-				if ms >= 1 {
-					e.Lost[causeNames[c]] = stats.Round(ms)
-				}
-			}
-			e.AdapterLoad = e.Lost[causeNames[adapterLoad]]
+			e.addLosses(diagnosis(), row)
+		}
+		if row != nil {
+			e.addReplicas(t, row)
 		}
 		all, byRow[row] = append(all, e), e
 	}
 	addVictims(t, byRow)
 	return all
+}
+
+func (e *Explanation) addLosses(g *diagnosis, r *store.Row) {
+	l, before := g.lossOf(r), loss{}
+	if half := g.PrefillOf(r); half != nil && r.Phase(record.RemotePrefill) > 0 {
+		before = g.lossOfPrefill(half)
+		prefill, transfer := r.Phase(record.RemotePrefill), l.ttft[kvTransfer]+l.signs[notTakenIn]
+		rest := float64(r.TTFT) - prefill - transfer - r.Phase(record.Router) - r.Phase(record.Buffering)
+		e.Halves = &Halves{stats.Round(prefill), stats.Round(transfer), stats.Round(rest)}
+	}
+	e.Lost = map[string]float64{}
+	for c, ms := range l.ttft {
+		if ms += before.ttft[c]; ms >= 1 {
+			e.Lost[causeNames[c]] = stats.Round(ms)
+		}
+	}
+	e.AdapterLoad = e.Lost[causeNames[adapterLoad]]
+}
+
+func (e *Explanation) addReplicas(t *store.Selection, r *store.Row) {
+	if len(t.Servers) > 1 && !t.IsFront(r) {
+		e.Replica = t.Kind(r).Instance
+	}
+	if other := t.CachedOn(r); other != nil {
+		e.CachedOn = t.Kind(other).Instance
+	}
 }
 
 func others(t *store.Selection, waits []record.Wait) []Other {

@@ -85,6 +85,9 @@ func newDiagnosis(d *data, targets Targets) *diagnosis {
 func (g *diagnosis) findings(tailFrom float64) []Finding {
 	for _, r := range g.Rows.Each() {
 		g.add(r, g.lossOf(r), float64(r.TTFT) >= tailFrom)
+		if half := g.PrefillOf(r); half != nil && r.Phase(record.RemotePrefill) > 0 {
+			g.addLoss(half, g.lossOfPrefill(half), float64(r.TTFT) >= tailFrom)
+		}
 	}
 	g.lossesOfRunning(func(r *store.Row, l loss) { g.add(r, l, false) })
 	g.addOlder()
@@ -126,16 +129,19 @@ func (g *diagnosis) add(r *store.Row, l loss, slow bool) {
 	if l.ttft[stuck] > 0 {
 		g.ttft.Add(stats.Value(l.ttft[stuck]))
 	}
-	g.duration.Add(r.Duration)
+	if g.duration.Add(r.Duration); slow {
+		g.tail.Add(r.TTFT)
+	}
+	g.addLoss(r, l, slow)
+}
+
+func (g *diagnosis) addLoss(r *store.Row, l loss, slow bool) {
 	g.causes[prefillStalls].shortPrompts += l.shortPrompts
 	for s, ms := range l.signs {
 		g.causes[unexplained].signs[s] += ms
 	}
 	if l.failed {
 		g.failed[g.Kind(r).Outcome]++
-	}
-	if slow {
-		g.tail.Add(r.TTFT)
 	}
 	for c := range causeCount {
 		if l.of(c) <= 0 && (c != failures || !l.failed) {

@@ -64,7 +64,7 @@ func (g *diagnosis) blameHop(r *store.Row, n *norms, l *loss) bool {
 	case d.apiServer && r.Phase(record.Frontend) > ms/2:
 		l.ttft[apiServer] = ms
 	case cameInLumps(r):
-		l.ttft[buffering] = ms
+		l.ttft[buffering] += ms
 	case n.blocked.between(r.Start, r.Chunk()) > ms/2:
 		l.ttft[apiServer] = min(ms, n.blocked.between(r.Start, r.Chunk()))
 	case ms > hopMargin:

@@ -10,41 +10,6 @@ import (
 	"ttftproxy/internal/store"
 )
 
-// cause is a reason for lost time.
-type cause int
-
-const (
-	coldPrefixCache cause = iota
-	coldStart
-	longPrompts
-	prefillStalls
-	queueing
-	kvPressure
-	slowDecode
-	apiServer
-	withheldOutput
-	slowClients
-	proxyOverload
-	failures
-	adapterLoad
-	lowThroughput
-	stuck
-	prefixChanged
-	cacheEvicted
-	structuredOutput
-	kvTransfer
-	heavyRequests
-	buffering
-	unexplained
-	causeCount
-)
-
-var causeNames = [causeCount]string{
-	"cold_prefix_cache", "cold_start", "long_prompts", "prefill_stalls", "queueing", "kv_pressure", "slow_decode",
-	"api_server", "withheld_output", "slow_clients", "proxy_overload", "errors", "adapter_load", "low_throughput", "stuck",
-	"prefix_changed", "cache_evicted", "structured_output", "kv_transfer", "heavy_requests", "buffering", "unexplained",
-}
-
 // What a healthy request may take, in milliseconds. docs/findings.md lists these.
 const (
 	longPromptTokens = 1000
@@ -52,6 +17,7 @@ const (
 	usualFrontend    = 20
 	usualUpload      = 50
 	usualProxy       = 2
+	usualRouter      = 20
 	fullKV           = 0.9
 	// patientClient is the least that a client waits for a first token before its leaving is a failure.
 	patientClient = 1000
@@ -83,7 +49,7 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 		l.failed, l.later[failures] = true, max(0, r.Duration.Or(0)-r.TTFT.Or(0)-r.Blocked.Or(0))
 	}
 	if !r.TTFT.Known() {
-		if r.OK && !r.HadChunk && !r.Session {
+		if l.later[router] = max(0, r.Phase(record.Router)-usualRouter); r.OK && !r.HadChunk && !r.Session && !g.IsFront(r) {
 			g.blameWhole(r, n, &l)
 		}
 		return l
@@ -94,7 +60,8 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 	if r.ProxyDelay > usualProxy {
 		l.ttft[proxyOverload] += max(0, r.Phase(record.Forward)-usualProxy)
 	}
-	if g.blameHop(r, n, &l) {
+	l.ttft[router], l.ttft[buffering] = max(0, r.Phase(record.Router)-usualRouter), r.Phase(record.Buffering)
+	if g.IsFront(r) || g.blameHop(r, n, &l) {
 		return l
 	}
 	if n.Dialect.Headers == engine.OnArrival {
@@ -231,11 +198,17 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 	if n.shortOfKV(r.Start) || n.shortOfKV(r.End()) {
 		kind = kvPressure
 	}
-	left := r.Duration.Or(0)
+	left := r.End() - r.Start - r.Phase(record.Router) - r.Phase(record.RemotePrefill)
+	missed, missedMs := g.Fates(r), 0.0
 	for c, fate := range missedFor {
-		l.later[c] = min(left/2, g.price(r, n, g.Fates(r)[fate]))
+		l.later[c] = min(left*g.missedShare(r, fate), g.price(r, n, missed[fate]))
+		missedMs += l.later[c]
 	}
-	left -= l.later[prefixChanged] + l.later[cacheEvicted]
+	left -= missedMs
+	if needed := g.Uncached(r).Or(0) * g.neededShare(r); g.Kind(r).Prefills && needed >= longPromptTokens && g.price(r, n, needed) >= longPrefill {
+		l.later[longPrompts] = min(left, g.price(r, n, needed))
+		left -= l.later[longPrompts]
+	}
 	// Where the ledger saw the queue, the streams in it have said whether it was for room.
 	by, voted := n.heldBy[holdUpOf(r)]
 	inQueue := (!(in.Waiting <= in.Deferred) || r.ReportedQueue.Known()) && r.Asks&heldFor == 0 && n.promptTime(r.Start, r.End()) < r.Duration.Or(0)/10
@@ -255,7 +228,7 @@ func (g *diagnosis) blameDecoding(r *store.Row, n *norms, l *loss) {
 	if r.Blocked > 0 || cameInLumps(r) {
 		return
 	}
-	first := r.Start + float64(r.TTFT)
+	first := r.Start + float64(r.TTFT) - r.Phase(record.Buffering)
 	slower := l.takeSlowSteps(r, n, span{first, r.End()}, math.Inf(1), &l.later)
 	l.later[adapterLoad] = n.adapterLoads.between(first, r.End())
 
@@ -272,50 +245,9 @@ func (g *diagnosis) blameDecoding(r *store.Row, n *norms, l *loss) {
 	}
 }
 
-// isStuck reports whether a request has gone without any output for far longer than is usual.
-func (g *diagnosis) isStuck(r *store.Row) bool {
-	limit := max(stuckStream, 20*stats.Value(g.norms[g.Server(r)].typicalTTFT).Or(0))
-	if !r.Stream {
-		limit = max(stuckWhole, 5*stats.Value(g.longDuration).Or(0))
-	}
-	return !r.HadChunk && !r.Opaque && r.Duration.Or(0) > limit
-}
-
-// Silence is how long a running stream has had no output since its last. It is unknown before its first.
-func Silence(r *record.Request) stats.Value {
-	if r.Opaque() {
-		return stats.Unknown
-	}
-	return stats.ValueOf(r.Duration) - stats.ValueOf(cmp.Or(r.LastToken, r.FirstChunk))
-}
-
-// lossesOfRunning judges the requests that have not ended. A stream that has gone silent is stuck only
-// if all have, and several: one alone may have a client that is not reading. Nor is it while the engine
-// counts new tokens, as it does in hidden reasoning.
-func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
-	silence := func(r *store.Row) stats.Value { return Silence(g.Record(r)) }
-	silent, flowing := map[*store.Server]int{}, map[*store.Server]bool{}
-	for _, r := range g.Running.Each() {
-		server := g.Server(r)
-		if silence(r) > stuckStream || g.isStuck(r) {
-			silent[server]++
-		}
-		if (silence(r) <= stuckStream && g.Record(r).LastToken != nil) || server.MadeTokensSince(r.End()-stuckStream/2) {
-			flowing[server] = true
-		}
-	}
-	for _, r := range g.Running.Each() {
-		var l loss
-		switch server := g.Server(r); {
-		case g.isStuck(r) && (r.Stream || !flowing[server]): // a long reply that does not stream looks the same
-			l.ttft[stuck] = float64(r.Duration)
-		case silence(r) > stuckStream && silent[server] > 1 && !flowing[server]:
-			l.later[stuck] = float64(silence(r))
-		case r.Explained() && !server.Dialect.Slots: // only the reply's end tells of its wait for a slot
-			g.blameEngine(r, g.norms[server], &l)
-		default:
-			continue
-		}
-		each(r, l)
-	}
+// lossOfPrefill judges the half of a request that a prefill pod served, all of which came before its first token.
+func (g *diagnosis) lossOfPrefill(half *store.Row) (l loss) {
+	g.blameWhole(half, g.norms[g.Server(half)], &l)
+	l.ttft, l.later = l.later, l.ttft
+	return l
 }

@@ -18,7 +18,7 @@ import (
 const leastChanged = 5
 
 // missedFor has the causes that are prompt work which a hit would have saved.
-var missedFor = map[cause]record.Fate{prefixChanged: record.Changed, cacheEvicted: record.Evicted}
+var missedFor = map[cause]record.Fate{prefixChanged: record.Changed, cacheEvicted: record.Evicted, wrongReplica: record.Elsewhere}
 
 // missedShare is one fate's part of the tokens that were computed for a request, which may be nil.
 func (g *diagnosis) missedShare(r *store.Row, fate record.Fate) float64 {
@@ -97,7 +97,7 @@ func (g *diagnosis) takeMisses(r *store.Row, n *norms, w *wait, l *loss) {
 		}
 		return taken
 	}
-	l.ttft[prefixChanged], l.ttft[cacheEvicted] = take(record.Changed), take(record.Evicted)
+	l.ttft[prefixChanged], l.ttft[cacheEvicted], l.ttft[wrongReplica] = take(record.Changed), take(record.Evicted), take(record.Elsewhere)
 	if len(n.Intervals) > 0 && n.Dialect.PagedCache {
 		l.puzzle(oddMisses, take(record.UnexplainedMiss))
 	} else {
@@ -146,6 +146,20 @@ func (g *diagnosis) describeEvictions(s *statement) {
 	}
 	s.say("%.0f requests lost %.1f s in all while evicted prompts were computed again.", number{"requests", float64(t.requests)}, number{"lost_s", t.total() / 1e3})
 	s.say("The KV cache holds %.0f tokens.", number{"kv_tokens", size.Mean()})
+}
+
+// describeWrongReplica says how much was computed a second time on another replica, and what that cost.
+func (g *diagnosis) describeWrongReplica(s *statement) {
+	t, all := &g.causes[wrongReplica], store.Fates{}
+	for _, r := range g.Rows.Each() {
+		all.Add(g.Fates(cmp.Or(g.PrefillOf(r), r)))
+	}
+	if all[record.Elsewhere] > 0 {
+		s.say("%.0f%% of prompt tokens were computed on one replica while another had them in its cache. The hit rate is %.0f%%, and with those it would be %.0f%%.",
+			number{"elsewhere_percent", 100 * all.Share(record.Elsewhere)}, number{"hit_percent", 100 * all.Share(record.Cached)},
+			number{"possible_hit_percent", 100 * (all.Share(record.Cached) + all.Share(record.Elsewhere))})
+	}
+	s.say("%.0f requests lost %.1f s in all while prompts that another replica had were computed again.", number{"requests", float64(t.requests)}, number{"lost_s", t.total() / 1e3})
 }
 
 // describeChange tells of the sender whose changes cost most. Of one that is not selected it tells only the cost.

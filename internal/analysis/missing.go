@@ -30,10 +30,14 @@ func (d *data) missing() (missing []Missing) {
 		add(true, fmt.Sprintf("what %d of the replies held, or some of it: each was not read, since %s (%s)", unread[code], reason.What, code), reason.Fix)
 	}
 	streamed := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.Stream })
-	couldHave := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.OK && !r.Session })
+	couldHave := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.OK && !r.Session && !d.Kind(r).Prefills })
 	add(!streamed && couldHave, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
-	add(slices.ContainsFunc(d.SelectedServers(), func(s *store.Server) bool { return s.Dialect.EdgeOnly() }), "why requests waited inside the engine, since it is not vLLM, llama.cpp or SGLang",
+	add(slices.ContainsFunc(d.SelectedServers(), func(s *store.Server) bool { return s.Dialect.EdgeOnly() && !s.IsFront() }), "why requests waited inside the engine, since it is not vLLM, llama.cpp or SGLang",
 		"if it is one of them behind a gateway, set engine.kind and engine.metrics_url")
+	missing = append(missing, d.missingHops()...)
+	if d.dialect.Kind == engine.BalancerKind {
+		return missing
+	}
 	ledger := d.share(func(r *store.Row) stats.Value { return r.Causes.Own })
 	add(d.dialect.Ledger && ledger < 0.5 && d.share(func(r *store.Row) stats.Value { return r.Causes.Outside }) < 0.5,
 		"whose prompt each request waited for", "let the proxy read the engine's metrics, and give it a few seconds of streams; the first release kept no ledger")
@@ -52,9 +56,28 @@ func (d *data) missing() (missing []Missing) {
 	return missing
 }
 
+// missingHops tells of the requests of which some hop is not in the records.
+func (d *data) missingHops() (missing []Missing) {
+	add := func(count float64, what, fix string) {
+		if count > float64(len(d.Rows))/20 {
+			missing = append(missing, Missing{fmt.Sprintf(what, count), fix})
+		}
+	}
+	add(d.count(func(r *store.Row) bool { return d.IsFront(r) && r.OK }),
+		"why %.0f requests waited, since their records are of a proxy before a balancer or another proxy", "read them together with those of a proxy before each replica")
+	add(d.count(func(r *store.Row) bool { return d.Kind(r).Prefills && r.OK }),
+		"the TTFT of %.0f requests, since their records are of the prefill half, whose whole duration is a part of it", "read them together with the decode pods' records")
+	add(d.count(func(r *store.Row) bool { return r.Asks&record.AsksKV != 0 && d.PrefillOf(r) == nil && !d.IsFront(r) }),
+		"the prefill of %.0f requests, since their records are of the decode half, whose TTFT leaves it out", "read them together with the prefill pods' records")
+	if len(d.Replicas()) > 1 && !d.SharesKey() {
+		missing = append(missing, Missing{"whether prompts missed the cache for going to the wrong replica: it cannot tell, since the replicas' keys differ", "give every proxy the same label_key"})
+	}
+	return missing
+}
+
 // how lists the ways that work on every server, and are not yet in effect.
 func (d *data) how(ways engine.Ways) (shortest string) {
-	for i, server := range d.SelectedServers() {
+	for i, server := range slices.DeleteFunc(d.SelectedServers(), (*store.Server).IsFront) {
 		if text := ways.For(server.Version, server.TimedBy); i == 0 || len(text) < len(shortest) {
 			shortest = text
 		}

@@ -57,7 +57,7 @@ type loader struct {
 }
 
 func (d *data) findNorms() map[*store.Server]*norms {
-	rows := d.ByServer(d.All)
+	rows := d.ByServer(d.Worked)
 	all := map[*store.Server]*norms{}
 	for _, server := range d.Servers {
 		n := &norms{Server: server, rows: d.Unbroken(rows[server]), step: usualStep(server, rows[server])}

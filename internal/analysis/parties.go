@@ -82,7 +82,7 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	switch c {
 	case prefillStalls:
 		b.addCulprits(g, r, ms)
-	case prefixChanged, cacheEvicted:
+	case prefixChanged, cacheEvicted, wrongReplica:
 		b.addMisses(g, c, r, ms)
 	case adapterLoad:
 		b.addLoads(g, r)
@@ -163,7 +163,7 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 		if g.norms[server].unseenShare(span{from, to}) > 0.25 {
 			continue // the room may have gone to others than these
 		}
-		for _, r := range g.All.StartedBetween(from-g.norms[server].longest-1, to).Each() { // among them are all that were open then
+		for _, r := range g.Worked.StartedBetween(from-g.norms[server].longest-1, to).Each() { // among them are all that were open then
 			if least = 0.6; g.Server(r) == server {
 				causers.add(g.senders, r, waiting.between(g.norms[server].began(r), r.End())*g.room(c, r))
 			}

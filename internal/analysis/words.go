@@ -115,6 +115,12 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 	case buffering:
 		s.say("%.0f requests each had their first token held for %.0f ms on its way from the engine, and then got their tokens in lumps.", requests, each("held_ms"))
 		g.describeDetours(&s)
+		s.say("Between the proxy before the balancer and the one behind it, the wait was %.0f ms.", number{"between_proxies_ms", g.meanPhase(record.Buffering)})
+	case router:
+		s.say("%.0f requests each lost %.0f ms between the proxy before the balancer and the one behind it.", requests, each("lost_ms"))
+		s.say("The median request spent %.1f ms there.", number{"median_router_ms", g.Rows.Quantile(0.5, func(r *store.Row) stats.Value { return r.Phases[record.Router] })})
+	case wrongReplica:
+		g.describeWrongReplica(&s)
 	case unexplained:
 		g.describeUnexplained(&s)
 	case kvPressure:
@@ -173,6 +179,11 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 		s.say("This is estimated from the phases, since the records have no ledger of those requests.")
 	}
 	return s.text, s.evidence
+}
+
+// meanPhase is over the requests that have it, or NaN.
+func (g *diagnosis) meanPhase(p record.Phase) float64 {
+	return g.Rows.Average(func(r *store.Row) stats.Value { return r.Phases[p] }).Mean()
 }
 
 func (g *diagnosis) describeSuspect(s *statement, of func(*norms) *suspect, verb string) {

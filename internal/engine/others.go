@@ -66,6 +66,9 @@ func Balancer() Dialect {
 	return d
 }
 
+// BalancerSeries begin the names of series that no engine has. The first two are production-stack's, whose router also says that it is vLLM.
+var BalancerSeries = []string{"vllm:healthy_pods_total", "vllm:current_qps", "vllm_router_", "sgl_router_", "smg_", "litellm_", "ttftproxy_"}
+
 // Unknown stands for a server that has not said what it is. It may yet turn out to be vLLM.
 func Unknown() Dialect {
 	d := Other()

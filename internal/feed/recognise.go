@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"ttftproxy/internal/engine"
@@ -72,4 +73,14 @@ func (m *Metrics) Dialect() (engine.Dialect, bool) {
 		}
 	}
 	return engine.Dialect{}, false
+}
+
+// OfBalancer reports whether some series is a router's, or another proxy's.
+func (m *Metrics) OfBalancer() bool {
+	for name := range m.totals {
+		if slices.ContainsFunc(engine.BalancerSeries, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			return true
+		}
+	}
+	return false
 }

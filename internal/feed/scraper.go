@@ -62,7 +62,7 @@ func (s *Scraper) fetch(ctx context.Context) *Metrics {
 	s.meter.BeginFetch(time.Now())
 	metrics, err := s.read(ctx)
 	s.failure.Store(&err)
-	edgeOnly := s.dialect.EdgeOnly() && !away(err)
+	edgeOnly := (s.dialect.EdgeOnly() || (err != nil && s.meter.Engine() == engine.BalancerKind)) && !away(err)
 	if edgeOnly && s.changed("edge") {
 		s.log.Info("only the edge's figures are given for this engine", zap.String("kind", s.dialect.Kind))
 	}
@@ -79,7 +79,11 @@ func (s *Scraper) fetch(ctx context.Context) *Metrics {
 	s.meter.EndFetch(time.Now(), snapshot)
 	s.learnVersion(ctx, snapshot.Started)
 	s.claim.Set(s.client.Budget, metrics.bytes)
-	if snapshot.Engines == 0 && !metrics.OpenMetrics && !s.dialect.EdgeOnly() && s.changed("bare") {
+	if s.meter.Engine() == engine.BalancerKind {
+		if s.changed("front") {
+			s.log.Info("the upstream is a balancer or another proxy, so only the edge's figures are given; read its records together with those of a proxy before each replica")
+		}
+	} else if snapshot.Engines == 0 && !metrics.OpenMetrics && !s.dialect.EdgeOnly() && s.changed("bare") {
 		s.log.Warn("the upstream's metrics have no " + s.dialect.Series.Engines[0] + "; " + s.dialect.Advice.Metrics)
 	} else if snapshot.Engines > 0 && s.changed("up") {
 		s.log.Info("reading "+s.dialect.Name+"'s metrics", zap.Strings("models", snapshot.Models), zap.Int("engines", snapshot.Engines))

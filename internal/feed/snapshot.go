@@ -24,8 +24,8 @@ type reading struct {
 func (m *Metrics) Snapshot(names engine.Series) *timing.Snapshot {
 	r := reading{m, names}
 	s := &timing.Snapshot{
-		Started: r.sum("process_start_time_seconds"),
-		TTFT:    total(r.streaming(r.series(names.TTFT...))), ITL: r.total(names.ITL...), Queue: r.total(names.Queue...),
+		Started: r.sum("process_start_time_seconds"), OfBalancer: m.OfBalancer(),
+		TTFT: total(r.streaming(r.series(names.TTFT...))), ITL: r.total(names.ITL...), Queue: r.total(names.Queue...),
 		Prefill: r.total(names.Prefill...), TPOT: r.total(names.TPOT...), E2E: r.total(names.E2E...),
 
 		PrefixQueries: r.sum(names.PrefixQueries...), PrefixHits: r.sum(names.PrefixHits...),

@@ -10,6 +10,7 @@ import (
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/model"
 	"ttftproxy/internal/prompt"
+	"ttftproxy/internal/record"
 )
 
 // refusalTime is how long after a request is sent the engine may be expected to turn it down.
@@ -42,6 +43,7 @@ type sight struct {
 	seen, cached prompt.Size // its starts that were sent before, and that are still in the cache
 	repeats      string      // the request that has all of seen
 	change       *prompt.Change
+	marks        record.Marks
 
 	// resumed says that it has an assistant's turns that the proxy never saw, so that the engine may have them all the same.
 	resumed bool
@@ -223,7 +225,7 @@ func (p *picture) admit(r *Request, stream bool) {
 	}
 	found := p.memory.Find(given)
 	s, matched := p.look(given, found)
-	s.change = p.memory.Change(given, found)
+	s.change, s.marks = p.memory.Change(given, found), given.Marks(p.counter.Load())
 	s.resumed = s.change == nil && given.HasReplyAfter(found.Pieces+found.Reply)
 	if found.Reply > 0 { // the reply is now a part of this prompt, or will never be hit
 		p.cache.Drop(replyKey(found.Last().Strand))

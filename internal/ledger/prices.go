@@ -41,6 +41,7 @@ var noSight = new(sight)
 func (p *prices) measure(r *Request) {
 	s := r.size
 	s.refresh()
+	s.transferred = r.Transferred
 	if s.by = nil; r.Prompt > 0 && s.prompt <= 0 && s.sight != noSight && !s.whole.Partial() {
 		p.learn(&s.whole, float64(r.Prompt))
 	}

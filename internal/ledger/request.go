@@ -22,7 +22,8 @@ type Facts struct {
 	Accepted bool // its headers say that the engine has taken it
 	Rejected bool // it never reached the engine
 
-	Priority int // the lowest is served first
+	Priority    int  // the lowest is served first
+	Transferred bool // another engine has computed its prompt
 
 	Prompt, Cached int // tokens, or negative if unknown
 	Output, Deltas int // the tokens of its reply, and the deltas that they came in, once it has ended
@@ -39,10 +40,11 @@ type Explanation struct {
 
 	// Delayed is how long other streams waited for its prompt, summed over them.
 	Delayed time.Duration
-	// PromptTokens is its prompt's length as its body suggests, or 0 if usage gave it. It and the two after it are set at the last.
+	// PromptTokens is its prompt's length as its body suggests, or 0 if usage gave it. It and those after it are set at the last.
 	PromptTokens int
 	Reuse        *record.Reuse
 	Resent       *record.Resent
+	Marks        record.Marks
 
 	Stall Stall
 }

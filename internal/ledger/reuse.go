@@ -20,10 +20,12 @@ func (l *Ledger) settleSize(r *Request) {
 	} else if s.sight != noSight && !s.whole.Partial() {
 		r.found.PromptTokens = int(tokens)
 	}
+	if !s.read || s.transferred || r.Rejected || (r.Left && r.Chunk == Forever) { // the engine may never have looked at it
+		return
+	}
+	r.found.Marks = s.marks
 	hits, reported := l.prices.reportedHits(s)
 	switch {
-	case !s.read || r.Rejected || (r.Left && r.Chunk == Forever): // the engine may never have looked at it
-		return
 	case reported:
 	case !l.prices.cacheKnown:
 		r.found.Resent = l.prices.resent(s, tokens)

@@ -40,6 +40,7 @@ type size struct {
 	*sight
 	source         *Request // whose sight may still change, or nil
 	prompt, cached int      // as the engine reported them, or negative
+	transferred    bool     // from another engine, which computed it
 	counted        *counts  // by the engine, over a time that includes this prompt; nil if there are none
 
 	estimate estimate
@@ -56,7 +57,7 @@ func (s *size) refresh() {
 }
 
 // regular reports whether a prompt's time follows from its tokens. An image has an encoder's time too.
-func (s *size) regular() bool { return !s.whole.HasMedia() && !s.whole.Partial() }
+func (s *size) regular() bool { return !s.transferred && !s.whole.HasMedia() && !s.whole.Partial() }
 
 // estimate is a prompt's work.
 type estimate struct {
@@ -83,7 +84,9 @@ func (t *tariff) estimate(s *size) (e estimate) {
 	}
 	e.computed = tokens - e.hits
 	missable := e.hits
-	if hits, reported := t.reportedHits(s); reported {
+	if s.transferred {
+		e.hits, e.computed, missable = tokens-1, 1, 0
+	} else if hits, reported := t.reportedHits(s); reported {
 		e.hits, e.computed, missable = min(hits, tokens-1), max(1, tokens-hits), 0
 	} else if c := s.counted; c != nil {
 		e.hits = min(e.hits, c.hits)

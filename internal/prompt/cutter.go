@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -14,15 +15,15 @@ import (
 type Key struct {
 	secret [32]byte
 	factor uint64 // of the hash that says where to cut
+	id     uint32 // 0 if no other process can have the key
 }
 
 // NewKey derives one from a secret. Without a secret it makes its own, whose hashes match those of no other process.
 func NewKey(secret string) *Key {
-	if secret == "" {
-		secret = rand.Text()
+	k := &Key{secret: sha256.Sum256([]byte("prompts " + cmp.Or(secret, rand.Text())))}
+	if k.factor = k.hash(nil) | 1; secret != "" {
+		k.id = uint32(k.hash([]byte("id"))) | 1
 	}
-	k := &Key{secret: sha256.Sum256([]byte("prompts " + secret))}
-	k.factor = k.hash(nil) | 1
 	return k
 }
 

@@ -20,6 +20,7 @@ type Prompt struct {
 	Asked  record.Asked
 
 	scope  uint64 // of its model and its salt. Prompts share nothing across scopes
+	key    uint32 // the id of that which hashed it
 	claim  budget.Claim
 	budget *budget.Budget
 }

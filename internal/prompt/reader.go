@@ -57,7 +57,7 @@ func NewReader(key *Key, b *budget.Budget) *Reader {
 	*r = Reader{
 		lexer:  lexer{to: r, closers: r.closers[:0], decoded: r.decoded[:0]},
 		cutter: cutter{secret: key, uncut: r.uncut[:0]},
-		prompt: &Prompt{budget: b}, frames: append(r.frames[:0], frame{value: field{treatment: asBody}}), word: r.word[:0],
+		prompt: &Prompt{budget: b, key: key.id}, frames: append(r.frames[:0], frame{value: field{treatment: asBody}}), word: r.word[:0],
 	}
 	return r
 }

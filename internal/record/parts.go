@@ -102,7 +102,7 @@ var CauseTerms = [NoLedger + 1]Term{
 	{"other_prompts", "Others' prompts", "The engine was working on other requests' prompts."},
 	{"plain_steps", "Plain steps", "What the engine's steps take without any prompt in them."},
 	{"no_room", "Not taken in", "Steps that could have taken the request in, and did not."},
-	{"outside_engine", "Outside the engine", "The upload, the proxy and the engine's API server."},
+	{"outside_engine", "Outside the engine", "The upload, the proxy, any other hop, and the engine's API server."},
 	{"unexplained", "Unexplained", "Time that no work seen by the proxy accounts for."},
 	{"no_ledger", "Not worked out", "The TTFT of streams whose steps the proxy has not seen, or not yet."},
 }

@@ -97,13 +97,30 @@ type Request struct {
 	ProxyDelay *Delay   `json:"proxy_delay_ms,omitempty"`
 	Unmeasured string   `json:"unmeasured,omitempty"`
 
+	// Hops are the other records of this request. Only a reader that has joined them knows them.
+	Hops []Hop `json:"hops,omitempty"`
+
 	Dialect string  `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
 	Parent  *Parent `json:"-"`
 }
 
-// HasID reports whether id is one of the request's: its timing id, or its client's, trace's, reply's or next hop's.
+// Hop is another proxy's record of a request. Role is FrontHop or PrefillHop.
+type Hop struct {
+	Role     string `json:"role"`
+	ID       string `json:"id"`
+	Instance string `json:"instance,omitempty"`
+}
+
+// The roles.
+const (
+	FrontHop   = "front"
+	PrefillHop = "prefill"
+)
+
+// HasID reports whether id is one of the request's: its timing id, or its client's, trace's, reply's or another hop's.
 func (r *Request) HasID(id string) bool {
-	return id != "" && (id == r.ID || id == r.RequestID || id == r.TraceID || id == r.ResponseID || id == r.UpstreamID)
+	return id != "" && (id == r.ID || id == r.RequestID || id == r.TraceID || id == r.ResponseID || id == r.UpstreamID ||
+		slices.ContainsFunc(r.Hops, func(h Hop) bool { return h.ID == id }))
 }
 
 // After is the time at which the request was that many milliseconds old, or its start if that is unknown.

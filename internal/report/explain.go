@@ -36,7 +36,7 @@ func (e Explanation) WriteText(w io.Writer) error {
 	for name, ms := range r.Phases.All {
 		phases = append(phases, []string{phaseTitle(name), show("%.1f", &ms)})
 	}
-	writeTables(&out, causes, phases, othersTable("Waited for", e.WaitedFor), othersTable("Delayed", e.Delayed))
+	writeTables(&out, e.halvesTable(), causes, phases, othersTable("Waited for", e.WaitedFor), othersTable("Delayed", e.Delayed))
 	if len(e.AlsoMatching) > 0 {
 		out.WriteString("\n")
 		wrap(&out, "", "", printable("Earlier requests have that id too: "+strings.Join(e.AlsoMatching, ", ")))
@@ -46,7 +46,7 @@ func (e Explanation) WriteText(w io.Writer) error {
 
 // Paragraphs tell the request's story.
 func (e Explanation) Paragraphs() (paragraphs []string) {
-	for _, text := range []string{e.firstToken(), e.reuse(), e.afterwards() + e.silence(), e.unread(), e.effect()} {
+	for _, text := range []string{e.firstToken(), e.hops(), e.reuse(), e.afterwards() + e.silence(), e.unread(), e.effect()} {
 		if text != "" {
 			paragraphs = append(paragraphs, printable(strings.TrimSpace(text)))
 		}
@@ -75,6 +75,8 @@ func (e Explanation) firstToken() string {
 		return "It has no TTFT. It took " + lasted + "."
 	case r.Outcome == "":
 		return "It has had no token for " + lasted + "."
+	case r.Outcome == record.OK && e.half() == record.SendsKV:
+		return "It took " + lasted + "."
 	case r.Outcome == record.OK && !r.Stream:
 		return "It did not stream, so it has no TTFT. It took " + lasted + "."
 	default:
@@ -82,7 +84,9 @@ func (e Explanation) firstToken() string {
 	}
 	text, c := "TTFT "+millis(*r.TTFT)+".", r.Causes
 	switch {
-	case e.Lost["buffering"] > 0:
+	case r.Dialect == engine.BalancerKind:
+		return text
+	case e.Lost["buffering"] > 0 && r.Phases.Values()[record.Buffering] == nil:
 		return text + " Something between the proxy and the engine held its output for " + millis(e.Lost["buffering"]) + "."
 	case c == nil && r.RequestBytes == nil:
 		return text + " Its record has no causes: it is from a release without the ledger."
@@ -93,20 +97,23 @@ func (e Explanation) firstToken() string {
 	case c.OwnPrompt == nil:
 		return fmt.Sprintf("%s %s of it is unexplained: %s.", text, millis(c.Unexplained), analysis.ClockReason(r.StepClock)) + e.ownAccount()
 	}
-	text += " Its own prompt took " + millis(*c.OwnPrompt) + "." + e.waitSentence(stats.ValueOf(c.OtherPrompts).Or(0))
+	if e.half() != record.ReceivesKV {
+		text += " Its own prompt took " + millis(*c.OwnPrompt) + "."
+	}
+	text += e.waitSentence(stats.ValueOf(c.OtherPrompts).Or(0))
 	notable := func(ms float64) bool { return ms >= max(10, *r.TTFT/10) }
 	for _, loss := range lossSentences {
 		if ms := e.Lost[loss.cause]; notable(ms) {
 			text += " " + fmt.Sprintf(loss.format, millis(ms))
 		}
 	}
-	if ms := stats.ValueOf(r.Phases.Values()[record.Withheld]).Or(0); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
+	if ms := e.phase(record.Withheld); notable(ms) && r.Tokens != nil && r.Tokens.Hidden != nil {
 		text += " Its last " + millis(ms) + " were hidden reasoning."
 	} else if notable(ms) {
 		text += " For the last " + millis(ms) + " a parser was holding its output back."
 	}
-	if notable(c.OutsideEngine) && c.OutsideEngine > 30 {
-		text += " It spent " + millis(c.OutsideEngine) + " outside the engine."
+	if outside := c.OutsideEngine - e.phase(record.Router) - e.phase(record.RemotePrefill) - e.phase(record.Buffering); notable(outside) && outside > 30 {
+		text += " It spent " + millis(outside) + " outside the engine."
 	}
 	return text
 }
@@ -186,7 +193,7 @@ func othersTable(title string, others []analysis.Other) table {
 // reuse says what the prefix cache did for the prompt, unless that is all new.
 func (e Explanation) reuse() string {
 	u := e.Request.Reuse
-	if u == nil || u.Cached+u.Changed+u.Evicted+u.Unexplained == 0 {
+	if u == nil || u.Cached+u.Changed+u.Evicted+u.Unexplained+u.Elsewhere == 0 {
 		return ""
 	}
 	count := func(tokens int) string { return thousands(float64(tokens)) }
@@ -194,9 +201,12 @@ func (e Explanation) reuse() string {
 	if t := e.Request.Tokens; t != nil && t.Cached != nil {
 		about = ""
 	}
-	text := fmt.Sprintf("%s%s of its %s prompt tokens were cached, and %s were new.", about, count(u.Cached), count(u.Cached+u.New+u.Changed+u.Evicted+u.Unexplained), count(u.New))
+	text := fmt.Sprintf("%s%s of its %s prompt tokens were cached, and %s were new.", about, count(u.Cached), count(u.Cached+u.New+u.Changed+u.Evicted+u.Unexplained+u.Elsewhere), count(u.New))
 	if c := u.ChangedAt; c != nil {
 		text += fmt.Sprintf(" It stops matching %s %s, though %s tokens after that were sent before.", cmp.Or(shortID(c.Like), "an earlier prompt"), analysis.PlaceText(c), count(u.Changed))
+	}
+	if u.Elsewhere > 0 {
+		text += fmt.Sprintf(" %s were in the cache of another replica, %s.", count(u.Elsewhere), e.CachedOn)
 	}
 	if u.Evicted > 0 {
 		text += fmt.Sprintf(" %s had been sent before, and had left the cache.", count(u.Evicted))

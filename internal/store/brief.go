@@ -18,6 +18,8 @@ type brief struct {
 	packed  packedGaps
 	reuse   reuse
 	changed part
+	clues   clues
+	marks   keptMarks
 }
 
 // Kind is what many requests have in common, apart from their labels.
@@ -26,12 +28,14 @@ type Kind struct {
 	Outcome                            record.Outcome // "" while it runs
 	// StepClock, Unmeasured and TimedBy are the record's reasons, and the source of its engine timings.
 	StepClock, Unmeasured, TimedBy string
+	// Prefills says that the request is the first half of one whose output comes from another engine.
+	Prefills bool
 }
 
 type label struct{ name, value string }
 
 func kindOf(r *record.Request) Kind {
-	k := Kind{r.Model, r.Endpoint, r.Instance, r.Dialect, r.Outcome, r.StepClock, r.Unmeasured, ""}
+	k := Kind{r.Model, r.Endpoint, r.Instance, r.Dialect, r.Outcome, r.StepClock, r.Unmeasured, "", r.Asked != nil && r.Asked.KVTransfer == record.SendsKV}
 	if r.Engine != nil {
 		k.TimedBy = r.Engine.Source
 	}
@@ -41,6 +45,7 @@ func kindOf(r *record.Request) Kind {
 func newBrief(r *record.Request) *brief {
 	b := &brief{Row: newRow(r), Kind: unique.Make(kindOf(r)), packed: packGaps(r.ITL), labels: make([]label, 0, len(r.Labels))}
 	b.reuse, b.changed = reuseOf(r)
+	b.clues, b.marks = cluesOf(r), keepMarks(r.Marks, &b.Row)
 	for name, value := range r.Labels {
 		b.labels = append(b.labels, label{name, value})
 	}
@@ -52,8 +57,8 @@ func newBrief(r *record.Request) *brief {
 }
 
 func (b *brief) Bytes() int {
-	const fixed, perLabel, perWait = 400, 48, 12
-	n := fixed + perLabel*len(b.labels) + perWait*len(b.waited) + cap(b.packed)
+	const fixed, perLabel, perWait = 480, 48, 12
+	n := fixed + perLabel*len(b.labels) + perWait*len(b.waited) + cap(b.packed) + markBytes*cap(b.marks.list)
 	for _, l := range b.labels {
 		n += len(l.value)
 	}

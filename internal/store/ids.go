@@ -75,7 +75,7 @@ func (t *Table) find(k key) *Row {
 	if !found {
 		return nil
 	}
-	return t.row(index[i])
+	return t.whole(t.row(index[i]))
 }
 
 // PlainID returns the trace's id if a whole traceparent is given, and else the id as it is.
@@ -89,6 +89,7 @@ func HasID(id string) func(*record.Request) bool {
 	id = PlainID(id)
 	prefix := strings.TrimRight(id, "….")
 	return func(r *record.Request) bool {
-		return r.HasID(id) || (len(prefix) >= LeastPrefix && strings.HasPrefix(r.ID, prefix))
+		starts := func(h record.Hop) bool { return len(prefix) >= LeastPrefix && strings.HasPrefix(h.ID, prefix) }
+		return r.HasID(id) || starts(record.Hop{ID: r.ID}) || slices.ContainsFunc(r.Hops, starts)
 	}
 }

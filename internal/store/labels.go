@@ -27,8 +27,13 @@ type column struct {
 }
 
 func (c *column) set(row, id uint32) {
-	for i := 0; id > 0; i, id = i+1, id>>8 {
-		c.planes[i] = append(append(c.planes[i], make([]byte, int(row)-len(c.planes[i]))...), byte(id))
+	for i := range c.planes {
+		plane := &c.planes[i]
+		if digits := id >> (8 * i); int(row) < len(*plane) {
+			(*plane)[row] = byte(digits)
+		} else if digits > 0 {
+			*plane = append(append(*plane, make([]byte, int(row)-len(*plane))...), byte(digits))
+		}
 	}
 }
 

@@ -16,10 +16,10 @@ type Link struct {
 	Cached int32
 }
 
-// Lineage links each of one server's rows to an earlier one, or returns nil if no record says what it repeats. A request
+// Lineage links each of some rows, of any replicas, to an earlier one, or returns nil if no record says what it repeats. A request
 // that is mended is linked as if its prompt had not changed.
 func (t *Table) Lineage(rows Rows, mended func(*Row) bool) []Link {
-	if len(t.reuses) == 0 {
+	if len(t.reuses) == 0 && t.sharing.abroad == nil {
 		return nil
 	}
 	links, places := make([]Link, len(rows)), make([]int32, t.count) // places are counted from 1
@@ -31,6 +31,9 @@ func (t *Table) Lineage(rows Rows, mended func(*Row) bool) []Link {
 		parent, shared, possible := k.repeats, k.repeated, hits+k.evicted
 		if k.changed > 0 && mended != nil && mended(r) {
 			parent, shared, possible, hits = k.like, possible+k.changed, possible+k.changed, hits+k.changed
+		}
+		if a := t.abroadOf(r); a.shared > shared && places[a.with] > 0 {
+			parent, shared, possible = t.row(a.with).ID.key(), a.shared, max(possible, a.shared-k.unexplained)
 		}
 		var link Link
 		if other := t.find(parent); shared > 0 && other != nil && places[other.number] > 0 {

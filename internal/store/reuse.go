@@ -70,10 +70,21 @@ func (k reuse) fates(r *Row) (f Fates) {
 }
 
 // Fates are all 0 for a request without reuse.
-func (t *Table) Fates(r *Row) Fates { return t.reuseOf(r).fates(r) }
+func (t *Table) Fates(r *Row) Fates {
+	f := t.reuseOf(r).fates(r)
+	if elsewhere := t.abroadOf(r).elsewhere; elsewhere > 0 {
+		f.takeElsewhere(float64(elsewhere))
+	}
+	return f
+}
 
 // Changed returns the tokens that were sent before, and come after a change.
-func (t *Table) Changed(r *Row) float64 { return float64(t.reuseOf(r).changed) }
+func (t *Table) Changed(r *Row) float64 {
+	if r.HasReuse {
+		return t.Fates(r)[record.Changed]
+	}
+	return float64(t.reuseOf(r).changed)
+}
 
 // Resent returns the tokens at a prompt's start that were sent before, if nothing says what the cache did for them.
 func (t *Table) Resent(r *Row) float64 {
@@ -99,7 +110,7 @@ func (f Fates) Share(fate record.Fate) float64 { return f[fate] / f.Sum() }
 // ChangedAt returns where a prompt changed, without the other request's id, or nil.
 func (t *Table) ChangedAt(r *Row) *record.Change {
 	k := t.reuseOf(r)
-	if k.changed <= 0 || t.parts[k.part].name == "" {
+	if t.Changed(r) <= 0 || t.parts[k.part].name == "" {
 		return nil
 	}
 	return &record.Change{Part: t.parts[k.part].name, Role: t.parts[k.part].role, Byte: int(k.byte)}
@@ -108,6 +119,9 @@ func (t *Table) ChangedAt(r *Row) *record.Change {
 // HitRate is the share of a request's prompt that was cached: its own if the record has that, else
 // that of all requests in the engine's interval.
 func (t *Table) HitRate(r *Row) stats.Value {
+	if r.Asks&record.AsksKV != 0 { // whatever it reports, this engine computed none of it
+		return 1
+	}
 	// Some versions leave a count of zero out.
 	if (r.Cached.Known() && r.Size() > 0) || (t.Server(r).reportsCached && r.Prompt > 0) {
 		return min(1, stats.Value(r.Cached.Or(0))/r.Size())

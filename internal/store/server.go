@@ -23,6 +23,9 @@ type Server struct {
 	Events    []record.Event
 
 	reportsCached bool // some request's usage had cached tokens
+	// computes says that it served a prompt that no other engine had computed for it.
+	computes, hadLongPrompt bool
+	markKeys                map[uint32]bool
 
 	KVTokens int  // of each engine, by the last line that said, or 0
 	SmallKV  bool // its cache is of fp8, by the latest line
@@ -34,11 +37,19 @@ type Server struct {
 	thinning int // a line is kept if its stretch's number has this many low bits clear
 }
 
-// noteDialect takes a line's. A proxy's first lines may be from before it knew.
+// noteDialect takes a line's. A proxy's first lines may be from before it knew. Whether it is a front, its requests say.
 func (s *Server) noteDialect(kind string) {
-	if kind != engine.UnknownKind {
+	if kind != engine.UnknownKind && kind != engine.BalancerKind {
 		s.Dialect = engine.OfKind(kind)
 	}
+}
+
+// IsFront reports whether the proxy stands before a balancer or another proxy, and so is no replica.
+func (s *Server) IsFront() bool { return s.Dialect.Kind == engine.BalancerKind }
+
+func (s *Server) restartedBetween(from, to float64) bool {
+	before, after := s.IntervalAt(from), s.IntervalAt(to)
+	return before != nil && after != nil && before.Started != after.Started
 }
 
 // Interval is what is kept of an engine line.

@@ -37,6 +37,7 @@ type Table struct {
 
 	All      Rows      // that have ended
 	Open     Rows      // that are running
+	Worked   Rows      // All, and the first halves of those that two engines served
 	Servers  []*Server // in the order in which they first came
 	Warnings []string
 
@@ -51,6 +52,8 @@ type Table struct {
 	reuses            arena[reuse]
 	parts             []part
 	partAt            map[part]uint32
+	hops              hops
+	sharing           sharing
 	running           map[uint32]*record.Request // by the row's number
 	byID              func() []uint32
 	senders           func() []string
@@ -116,6 +119,8 @@ func (t *Table) add(b *brief) *Row {
 	row := &(*block)[len(*block)-1]
 	row.number, row.kind, t.count = t.count, t.internKind(b.Kind), t.count+1
 	row.waits, row.waitCount, row.gaps = t.waits.add(b.waited), uint8(len(b.waited)), t.gaps.add(b.packed)
+	t.hops.add(row, b.clues)
+	t.sharing.add(row, t.Server(row), b.marks)
 	for _, l := range b.labels {
 		t.setLabel(row, l)
 	}
@@ -188,14 +193,16 @@ func (t *Table) repeated(name string, at time.Time, also float64) bool {
 	return seen
 }
 
-// Finish puts everything in order of time.
+// Finish joins each request's hops, and puts everything in order of time.
 func (t *Table) Finish() *Table {
 	t.seen = nil
+	t.joinHops()
 	for _, c := range t.labels {
 		c.ids = nil
 	}
 	t.All.Sort()
 	t.Open.Sort()
+	t.Worked = t.withHalves()
 	for _, s := range t.Servers {
 		slices.SortFunc(s.Intervals, func(a, b *Interval) int { return cmp.Compare(a.End, b.End) })
 		slices.SortFunc(s.Pages, func(a, b Page) int { return cmp.Compare(a.From, b.From) })
@@ -203,6 +210,7 @@ func (t *Table) Finish() *Table {
 		slices.SortFunc(s.Holes, func(a, b Hole) int { return cmp.Compare(a.From, b.From) })
 		slices.SortFunc(s.Ledger, func(a, b *record.Ledger) int { return a.Time.Compare(b.Time) })
 	}
+	t.findShared()
 	return t
 }
 

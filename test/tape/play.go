@@ -40,8 +40,9 @@ const (
 
 // Options say how a tape is played.
 type Options struct {
-	Spans  bool // vLLM sends the proxy its spans
-	Unread bool // the proxy does not read prompts
+	Spans  bool   // vLLM sends the proxy its spans
+	Unread bool   // the proxy does not read prompts
+	Key    string // its label_key, if that is not the tape's name
 	// Before, if set, is called before each event.
 	Before func(e *Event, now time.Time, meter *timing.Meter)
 }
@@ -78,7 +79,7 @@ func (t *Tape) Play(o Options) (*Result, error) {
 	exporter := export.New(export.Options{MaxModels: 32, MaxLabelValues: 100, Labels: config.LabelNames(rules)}, prometheus.NewRegistry(), memory, file)
 	var key *prompt.Key
 	if !o.Unread {
-		key = prompt.NewKey(t.Name)
+		key = prompt.NewKey(cmp.Or(o.Key, t.Name))
 	}
 	var seed [32]byte
 	copy(seed[:], t.Name)
@@ -163,6 +164,7 @@ func (p *player) start(e *Event) {
 func (p *player) reply(r *timing.Exchange, e *Event) {
 	switch {
 	case e.Kind == "head":
+		r.Watch.Behind(p.now, []byte(e.Headers["X-Timing-Id"]))
 		r.Responded(timing.NewHead(p.now, e.Status, []byte(e.Type), nil))
 	case e.Kind == "data":
 		r.Deliver(r.Scan(nil, []byte(e.Text)), timing.Delivery{Read: p.now, Sent: p.now})
