@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -64,13 +65,19 @@ func NewLoad(t *store.Selection) Load {
 			if len(l.Requests) == 0 {
 				origin = r.Start
 			}
+			whole := r
 			request := Request{
-				At: duration(r.Start - origin), Endpoint: source.Endpoint, Model: cmp.Or(source.Model, usualModel), Labels: func() map[string]string { return t.Labels(r) }, Stream: r.Stream,
+				At: duration(r.Start - origin), Endpoint: source.Endpoint, Model: cmp.Or(source.Model, usualModel), Labels: func() map[string]string { return t.Labels(whole) }, Stream: r.Stream,
 				Prompt: int(size), Cached: int(math.Round(size * t.HitRate(r).Or(0))), Output: max(1, int(r.Output.Or(usualOutput))),
 				Leaves: r.Aborted,
 			}
 			if r.Aborted && !r.TTFT.Known() {
 				request.Patience, request.Output = max(time.Millisecond, duration(r.Duration.Or(0))), max(int(usualOutput), int(r.Duration.Or(0)/5))
+			}
+			if r.Asks&record.AsksKV != 0 { // only the engine that computed the prompt knows what was cached
+				if r, request.Cached = cmp.Or(t.PrefillOf(r), r), 0; t.Kind(r).Prefills {
+					request.Cached = int(t.Hits(r))
+				}
 			}
 			l.Requests, rows = append(l.Requests, request), append(rows, r)
 		}
