@@ -1,6 +1,9 @@
-"""Prints the replica that should get the next request, or exits 1 if none can take it.
+"""Chooses the replica that should get a request, by asking each one's proxy.
 
-Usage: pick_replica.py MODEL ADMIN_URL... [--prompt-tokens N]
+Usage: pick_replica.py ADMIN_URL... < REQUESTS
+
+It reads a request's JSON body from each line, and prints a replica for it. It exits 1 if none can take one.
+A router written in Python would keep one Router, and call pick.
 """
 
 import argparse
@@ -8,51 +11,99 @@ import http.client
 import json
 import math
 import os
+import random
 import sys
+import threading
+import urllib.error
 import urllib.request
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+# A replica is passed over if it would take twice as long as the fastest, and this much more.
+PATIENCE_MS = 200
+# Caches that differ by fewer tokens are as good as each other.
+TIE_TOKENS = 64
+# Load is counted over about this many of the latest requests for each replica.
+REMEMBERED = 20
 
 
-def get(url: str) -> Any:
-    request = urllib.request.Request(url)
+class Offer(NamedTuple):
+    admin_url: str
+    ttft_ms: float | None  # a fresh replica cannot tell yet
+    cached_tokens: int
+
+
+def predict(admin_url: str, body: bytes) -> Any:
+    request = urllib.request.Request(f"{admin_url}/api/predict", body)
     if token := os.environ.get("TTFTPROXY_ADMIN_BEARER_TOKEN"):
         request.add_header("Authorization", f"Bearer {token}")
-    with urllib.request.urlopen(request, timeout=1) as reply:
-        return json.load(reply)
+    try:
+        with urllib.request.urlopen(request, timeout=1) as reply:
+            return json.load(reply)
+    except urllib.error.HTTPError as refusal:
+        raise ValueError(f"{refusal.code}: {refusal.read(300).decode(errors='replace').strip()}") from None
 
 
-def expected_ttft_ms(admin_url: str, model: str, prompt_tokens: int) -> float:
-    """Returns 0 for a fresh replica, which cannot tell yet. Raises if it cannot take the request."""
-    prediction = get(f"{admin_url}/api/predict?prompt_tokens={prompt_tokens}")
-    if prediction.get("engine_up") is False:
-        raise ValueError("its engine is down")
-    if prediction["failing"]:
-        raise ValueError("its latest requests failed")
-    # A router would ask this once in a while, and not for each request.
-    if model not in get(f"{admin_url}/api/summary")["models"]:
-        raise ValueError(f"it does not serve {model}")
-    if "ttft_ms" in prediction:
-        return float(prediction["ttft_ms"]["p50"])
-    return math.inf if prediction["pending_prompts"] else 0
+def ask(admin_url: str, body: bytes) -> Offer | None:
+    """Returns None, and says why, if the replica cannot take the request."""
+    try:
+        prediction = predict(admin_url, body)
+        if prediction.get("engine_up") is False:
+            raise ValueError("its engine is down")
+        if prediction["failing"]:
+            raise ValueError("its latest requests failed")
+        return Offer(admin_url, prediction.get("ttft_ms", {}).get("p50"), prediction.get("cached_tokens", 0))
+    except (OSError, ValueError, KeyError, http.client.HTTPException) as reason:
+        print(f"{admin_url}: {reason}", file=sys.stderr)
+        return None
+
+
+def continues_a_conversation(body: bytes) -> bool:
+    request = json.loads(body)
+    turns = request.get("messages") or request.get("input")
+    return isinstance(turns, list) and any(
+        isinstance(turn, dict) and (turn.get("role") == "assistant" or turn.get("type") == "function_call") for turn in turns
+    )
+
+
+class Router:
+    """Chooses among the replicas of one model. Threads may share it."""
+
+    def __init__(self, admin_urls: list[str]) -> None:
+        self.load = {url.rstrip("/"): 0.0 for url in admin_urls}
+        self.pool = ThreadPoolExecutor(4 * len(admin_urls))
+        self.lock = threading.Lock()
+
+    def pick(self, body: bytes) -> Offer | None:
+        offers = [offer for offer in self.pool.map(lambda url: ask(url, body), self.load) if offer]
+        if not offers:
+            return None
+        # The lowest prediction leaves out that a miss also holds up others, and fills a second cache.
+        fastest = min((o.ttft_ms for o in offers if o.ttft_ms is not None), default=math.inf)
+        offers = [o for o in offers if o.ttft_ms is None or o.ttft_ms <= 2 * fastest + PATIENCE_MS]
+        # A new conversation does not follow its system prompt, or all would end up on one replica.
+        if continues_a_conversation(body):
+            most = max(o.cached_tokens for o in offers)
+            offers = [o for o in offers if o.cached_tokens >= most - TIE_TOKENS]
+        # A request counts from now, before any proxy has seen it, so those that come together are spread.
+        with self.lock:
+            best = min(offers, key=lambda o: (self.load[o.admin_url], random.random()))
+            for url in self.load:
+                self.load[url] *= 1 - 1 / (REMEMBERED * len(self.load))
+            self.load[best.admin_url] += 1
+        return best
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Prints the replica that should get the next request.")
-    parser.add_argument("model")
+    parser = argparse.ArgumentParser(description="Prints a replica for each request's body on standard input.")
     parser.add_argument("admin_urls", nargs="+")
-    parser.add_argument("--prompt-tokens", type=int, default=200)
-    args = parser.parse_args()
-
-    usable = []
-    for url in args.admin_urls:
-        try:
-            usable.append((expected_ttft_ms(url.rstrip("/"), args.model, args.prompt_tokens), url))
-        except (OSError, ValueError, KeyError, http.client.HTTPException) as reason:
-            print(f"{url}: {reason}", file=sys.stderr)
-    if not usable:
-        sys.exit("no replica can take the request")
-    ms, best = min(usable)
-    print(f"{best} (about {ms:.0f} ms)" if 0 < ms < math.inf else f"{best} (no prediction yet)")
+    router = Router(parser.parse_args().admin_urls)
+    for body in filter(bytes.strip, sys.stdin.buffer):
+        best = router.pick(body)
+        if best is None:
+            sys.exit("no replica can take the request")
+        expected = "no prediction yet" if best.ttft_ms is None else f"about {best.ttft_ms:.0f} ms"
+        print(f"{best.admin_url} ({expected}, {best.cached_tokens} tokens cached)", flush=True)
 
 
 if __name__ == "__main__":
