@@ -15,18 +15,20 @@ func planCommand() *cobra.Command {
 	var load float64
 	var sets, slos []string
 	cmd := &cobra.Command{
-		Use:   "plan FILE... | ADMIN-URL",
-		Short: "Predict the recorded traffic's latency at another load, or with other flags",
-		Long: `Predict the recorded traffic's latency at another load, or with other flags.
+		Use:   "plan FILE... | ADMIN-URL...",
+		Short: "Predict the recorded traffic's latency at another load, with other flags, or on other replicas",
+		Long: `Predict the recorded traffic's latency at another load, with other flags, or on other replicas.
 
 It fits the engine's costs to the records, and runs their requests through a simulation of vLLM's scheduler.
 --set takes max-num-batched-tokens, long-prefill-token-threshold, max-num-seqs, async-scheduling,
-data-parallel-size and kv-cache-tokens.
+data-parallel-size and kv-cache-tokens; and replicas, and routing: round-robin, least-requests or prefix.
+The records may be of one replica, or of several that are alike.
 
 Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduce the recording.`,
 		Example: `  ttftproxy plan requests.jsonl --load 2
   ttftproxy plan requests.jsonl --set long-prefill-token-threshold=256
-  ttftproxy plan requests.jsonl --slo ttft.p99=500ms`,
+  ttftproxy plan requests.jsonl --slo ttft.p99=500ms
+  ttftproxy plan a.jsonl b.jsonl --set replicas=3 --set routing=prefix`,
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			if len(sources) == 0 {
 				return errors.New("plan needs a record file, or the admin listener's URL, such as http://127.0.0.1:8081")
@@ -56,8 +58,8 @@ Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduc
 	in.addFilterFlags(cmd)
 	in.addByFlag(cmd)
 	cmd.Flags().Float64Var(&load, "load", 1, "send the requests this many `times` as fast")
-	cmd.Flags().StringArrayVar(&sets, "set", nil, "change one of vLLM's flags, as `FLAG=VALUE`; may be repeated")
-	cmd.Flags().StringArrayVar(&slos, "slo", nil, "find the highest load that meets these `targets`, as in ttft.p99=500ms or team=chat:ttft.p99=500ms; may be repeated")
+	cmd.Flags().StringArrayVar(&sets, "set", nil, "change one of vLLM's flags, replicas or routing, as `FLAG=VALUE`; may be repeated")
+	cmd.Flags().StringArrayVar(&slos, "slo", nil, "find the highest load and the fewest replicas that meet these `targets`, as in ttft.p99=500ms or team=chat:ttft.p99=500ms; may be repeated")
 	return cmd
 }
 
@@ -71,11 +73,9 @@ func checkLoad(load float64) error {
 func planQuestion(load float64, sets, slos []string) (q plan.Question, err error) {
 	q.Load = load
 	for _, text := range sets {
-		s, err := plan.ParseSetting(text)
-		if err != nil {
+		if err := q.Change(text); err != nil {
 			return q, fmt.Errorf("--set: %w", err)
 		}
-		q.Set = append(q.Set, s)
 	}
 	if q.Targets, err = plan.ParseTargets(slos...); err != nil {
 		return q, fmt.Errorf("--slo: %w", err)

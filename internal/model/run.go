@@ -1,7 +1,6 @@
 package model
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -16,6 +15,7 @@ type Request struct {
 	Hidden   int     // of those, how many come before its first visible token
 	Priority int
 	Patience float64 // after how long its client leaves, or 0 if it stays
+	Replica  int     // of a Fleet whose routing is Pinned
 }
 
 // Outcome is when a request's first and last visible tokens were made, both NaN if it got none, and its cached tokens.
@@ -41,45 +41,63 @@ type lane struct {
 	until float64 // its end
 }
 
-// Run serves that many requests, which are in order of arrival, and returns an outcome for each. It asks for a request
-// only when that is next, and holds it only until it is done.
+// Run serves requests as a Fleet of one does.
 func (s Server) Run(count int, request func(i int) Request) []Outcome {
-	outcomes := make([]Outcome, count)
-	lanes := make([]lane, max(1, s.Engines))
-	for i := range lanes {
-		lanes[i].Settings, lanes[i].until = s.Settings, math.Inf(1)
+	return Fleet{Server: s}.Run(count, request)
+}
+
+// replica is a Server in virtual time.
+type replica struct {
+	*Server
+	lanes     []lane
+	impatient []*Sequence
+	outcomes  []Outcome // of the whole fleet
+	steps     int
+}
+
+func newReplica(s *Server, outcomes []Outcome) replica {
+	r := replica{Server: s, lanes: make([]lane, max(1, s.Engines)), outcomes: outcomes}
+	for i := range r.lanes {
+		r.lanes[i].Settings, r.lanes[i].until = s.Settings, math.Inf(1)
 	}
-	var impatient []*Sequence
-	rounds := 0
-	// serveBefore ends and begins the steps that come before a time.
-	serveBefore := func(at float64) {
-		for engine := least(lanes, (*lane).end); lanes[engine].until < at; engine = least(lanes, (*lane).end) {
-			rounds++
-			if rounds%64 == 0 {
-				budget.Rest()
-			}
-			impatient = leave(impatient, lanes[engine].until)
-			lanes[engine].finish(outcomes)
-			s.begin(engine, &lanes[engine])
+	return r
+}
+
+// serveBefore ends and begins the steps that come before a time.
+func (r *replica) serveBefore(at float64) {
+	for engine := least(r.lanes, (*lane).end); r.lanes[engine].until < at; engine = least(r.lanes, (*lane).end) {
+		if r.steps++; r.steps%64 == 0 {
+			budget.Rest()
 		}
+		r.impatient = leave(r.impatient, r.lanes[engine].until)
+		r.lanes[engine].finish(r.outcomes)
+		r.begin(engine, &r.lanes[engine])
 	}
-	for i := range count {
-		r := request(i)
-		serveBefore(r.Arrival)
-		q := &Sequence{Prompt: r.Prompt, Steps: max(1, r.Steps), Owner: i, Priority: r.Priority, hidden: r.Hidden, leaves: r.Arrival + r.Patience}
-		q.Prompt.Tokens, q.Prompt.Key = max(1, r.Prompt.Tokens), cmp.Or(r.Prompt.Key, ^uint64(i))
-		outcomes[i] = Outcome{First: math.NaN(), Last: math.NaN()}
-		if r.Patience > 0 {
-			impatient = append(impatient, q)
-		}
-		l := &lanes[least(lanes, (*lane).score)]
-		l.inbox = append(l.inbox, q)
-		if l.step == nil {
-			l.until = r.Arrival
-		}
+}
+
+// take gives a request that arrives now to one of the engines.
+func (r *replica) take(request Request, owner int) {
+	q := &Sequence{
+		Prompt: request.Prompt, Steps: max(1, request.Steps), Owner: owner, Priority: request.Priority,
+		hidden: request.Hidden, leaves: request.Arrival + request.Patience,
 	}
-	serveBefore(math.Inf(1))
-	return outcomes
+	if request.Patience > 0 {
+		r.impatient = append(r.impatient, q)
+	}
+	l := &r.lanes[least(r.lanes, (*lane).score)]
+	l.inbox = append(l.inbox, q)
+	if l.step == nil {
+		l.until = request.Arrival
+	}
+}
+
+// open counts the requests that it has not finished.
+func (r *replica) open() (count int) {
+	for i := range r.lanes {
+		waiting, running, _ := r.lanes[i].Load()
+		count += waiting + running + len(r.lanes[i].inbox)
+	}
+	return count
 }
 
 func (l *lane) end() float64 { return l.until }

@@ -44,12 +44,12 @@ type Sequence struct {
 	leaves   float64 // when its client does, if it has only so much patience
 }
 
-// pathOf returns the blocks of a sequence's first tokens, and the length of those that are shared.
-func (q *Sequence) pathOf(tokens int) (path []Block, shared int) {
-	for _, b := range q.Prompt.Shared {
+// pathOf returns the blocks of the first tokens of a prompt and its reply, and the length of those that are shared.
+func (p Prompt) pathOf(tokens int) (path []Block, shared int) {
+	for _, b := range p.Shared {
 		shared += b.Length
 	}
-	return append(slices.Clip(q.Prompt.Shared), Block{Key: q.Prompt.Key, Length: max(0, tokens-shared)}), shared
+	return append(slices.Clip(p.Shared), Block{Key: p.Key, Length: max(0, tokens-shared)}), shared
 }
 
 // Abort ends a sequence. Steps that are planned already still work on it.
@@ -164,7 +164,7 @@ func (s *Scheduler) admit(step *Step) bool {
 	}
 	q := s.waiting[0]
 	tokens := q.Prompt.Tokens + q.planned
-	path, shared := q.pathOf(tokens)
+	path, shared := q.Prompt.pathOf(tokens)
 	if s.cache.Tokens = s.KVTokens; len(s.running) > 0 && !s.cache.Fits(path, 0) {
 		return false
 	}
@@ -209,7 +209,7 @@ func (s *Scheduler) hold(q *Sequence, tokens int, step *Step) bool {
 
 // free releases a sequence's room. Its reply so far stays in the cache behind its prompt.
 func (s *Scheduler) free(q *Sequence) {
-	whole, _ := q.pathOf(q.admitted + q.reserved)
+	whole, _ := q.Prompt.pathOf(q.admitted + q.reserved)
 	own := whole[len(whole)-1:]
 	s.cache.Reserve(-q.reserved)
 	s.cache.Hold(own)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -32,14 +33,13 @@ func NewAdvisor(t *store.Selection, c *Costs) *Advisor {
 	if c == nil || slowest == nil {
 		return nil
 	}
-	servers, all := selectedServers(t)
-	if len(servers) > 1 { // their costs were fitted together
+	servers, rows, err := recordedFleet(t)
+	if err != nil {
 		return nil
 	}
-	rows := inWindow(t, all[servers[0]])
 	middle := sort.Search(len(rows), func(i int) bool { return rows[i].Start >= slowest.Start })
 	from := max(0, min(middle-adviceRequests/2, len(rows)-adviceRequests))
-	m, err := newSimulation(t, c, servers[0], rows[from:min(len(rows), from+adviceRequests)])
+	m, err := newSimulation(t, c, servers, rows[from:min(len(rows), from+adviceRequests)])
 	if err != nil || !m.faithful() {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (a *Advisor) MoreSequences() *Advice {
 
 // selected is the requests that the reader asked about.
 func (a *Advisor) selected() Party {
-	return Party{Has: func(r *store.Row) bool { return a.table.Matches(r, a.table.Query.Where) }, Name: cmp.Or(store.LabelText(a.table.Query.Where), "all requests")}
+	return Party{Has: a.isSelected, Name: cmp.Or(store.LabelText(a.table.Query.Where), "all requests")}
 }
 
 // MoreCache tries larger KV caches. It is nil unless the cache's size is known, and what the prompts repeat.
@@ -105,8 +105,19 @@ func (a *Advisor) MoreCache() *Advice {
 
 // Mend tries the traffic with some requests' prompts as if they had not changed.
 func (a *Advisor) Mend(mended func(*store.Row) bool) *Advice {
-	latencies := a.with(a.rows, mended).simulate(a.settings.server(a.costs.Costs), 1, 1)
+	latencies := a.with(a.rows, mended).simulate(a.asRecorded(a.settings.server(a.costs.Costs)), 1, 1)
 	return &Advice{Gain: a.effect(a.selected(), meanTTFT, latencies)}
+}
+
+// RouteByPrefix tries the traffic with each request sent where its prompt is cached. It is nil unless there are several
+// replicas, and the records say what their prompts share.
+func (a *Advisor) RouteByPrefix() *Advice {
+	replicas := a.replicasAtOnce()
+	if replicas == 1 || a.blindToPrefixes() != "" {
+		return nil
+	}
+	fleet := model.Fleet{Server: a.settings.server(a.costs.Costs), Replicas: replicas, Routing: model.Prefix}
+	return &Advice{Flag: Routing, Gain: a.effect(a.selected(), meanTTFT, a.simulate(fleet, 1, 1))}
 }
 
 // aim is a figure of some requests.
@@ -120,7 +131,7 @@ func (a *Advisor) best(flag string, values []int, gain aim, price *aim) *Advice 
 	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(gain.Party, gain.Figure, a.asItWas)
 	runs, gains, most := make([][]latency, len(values)), make([]float64, len(values)), 0.0
 	for i, value := range values {
-		runs[i] = a.run(a.settings.with(flag, value, given), 1)
+		runs[i] = a.run(a.settings.with(flag, value, given))
 		gains[i] = stats.Value(1 - a.figure(gain.Party, gain.Figure, runs[i])/before).Or(0)
 		most = max(most, gains[i])
 	}

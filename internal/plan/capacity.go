@@ -33,6 +33,7 @@ type Capacity struct {
 	} `json:"max_load_range"`
 	Sustained float64   `json:"max_sustained_load"` // the same as MaxLoad
 	Loads     []LoadRow `json:"loads"`
+	Sizing
 }
 
 // LoadRow is the latency at one load that goes on.
@@ -72,40 +73,46 @@ func (p *Plan) addCapacity(m *simulation, targets []Target) error {
 		}
 		s.corrections = append(s.corrections, c)
 	}
-	p.Capacity = s.capacity(p.Settings, m.costs)
+	p.Capacity = s.capacity(p.simulated(m), m.costs)
+	p.addSizing(m, s)
 	if p.MaxLoad > 0 && p.MaxLoad != p.Load {
 		p.predict(m, p.MaxLoad)
 	}
 	return nil
 }
 
-func (s search) capacity(settings Settings, costs *Costs) *Capacity {
-	c, server := &Capacity{Targets: s.targets}, settings.server(costs.Costs)
-	c.MaxLoad = s.maxLoad(server)
+func (s search) capacity(fleet model.Fleet, costs *Costs) *Capacity {
+	c := &Capacity{Targets: s.targets}
+	scaled := func(decode, prefill float64) model.Fleet {
+		other := fleet
+		other.Costs = costs.Scaled(decode, prefill)
+		return other
+	}
+	c.MaxLoad = s.maxLoad(fleet)
 	c.Sustained = c.MaxLoad
 	doubt := func(i Interval) float64 { return max(0.05, stats.ValueOf(i.High).Or(2*i.Value)/i.Value-1) }
 	decode, prefill := 1+doubt(costs.DecodeStep), 1+doubt(costs.PrefillPerToken)
-	c.Range.Low = min(c.MaxLoad, s.maxLoad(settings.server(costs.Scaled(decode, prefill))))
-	c.Range.High = max(c.MaxLoad, s.maxLoad(settings.server(costs.Scaled(1/decode, 1/prefill))))
+	c.Range.Low = min(c.MaxLoad, s.maxLoad(scaled(decode, prefill)))
+	c.Range.High = max(c.MaxLoad, s.maxLoad(scaled(1/decode, 1/prefill)))
 	loads := []float64{1}
 	for _, factor := range []float64{0.5, 0.75, 1, 1.25, 1.5, 2} {
 		loads = append(loads, hundredthsBelow(factor*cmp.Or(c.MaxLoad, 0.5)))
 	}
 	slices.Sort(loads)
-	full := s.fullLoad(server)
+	full := s.fullLoad(fleet)
 	for _, load := range slices.Compact(loads) {
-		c.Loads = append(c.Loads, s.row(server, load, full))
+		c.Loads = append(c.Loads, s.row(fleet, load, full))
 	}
 	return c
 }
 
 func hundredthsBelow(v float64) float64 { return math.Floor(100*v+1e-9) / 100 }
 
-// fullLoad is the load beyond which the queue only grows. It is found by giving the engine a long run of the
+// fullLoad is the load beyond which the queue only grows. It is found by giving the replicas a long run of the
 // traffic all at once, and timing that.
-func (w *workload) fullLoad(server model.Server) float64 {
-	const run = 5000 // requests, so that the last few count for little
+func (w *workload) fullLoad(fleet model.Fleet) float64 {
 	const stretches = 20
+	run := 1000 * min(max(5, fleet.Replicas), 100) // requests, so that each replica's last few count for little
 	sample := w
 	if len(w.rows) > 2*run { // an even sample, in stretches so that a conversation's turns stay together
 		var rows store.Rows
@@ -116,16 +123,16 @@ func (w *workload) fullLoad(server model.Server) float64 {
 	}
 	var end float64
 	count := len(sample.rows) * (1 + run/len(w.rows))
-	for _, o := range server.Run(count, sample.request) {
+	for _, o := range fleet.Run(count, sample.request) {
 		end = max(end, stats.Value(o.Last).Or(0))
 	}
 	return w.period() / float64(len(w.rows)) * float64(count) / end
 }
 
 // row simulates a load. The recording is repeated until it lasts, and a target must be met both then and for one round.
-func (s search) row(server model.Server, load, fullLoad float64) LoadRow {
+func (s search) row(fleet model.Fleet, load, fullLoad float64) LoadRow {
 	rounds := max(1, min(int(math.Ceil(lasting*load/s.period())), calibrationRequests/len(s.rows)))
-	latencies := s.simulate(server, load, rounds)
+	latencies := s.simulate(fleet, load, rounds)
 	row := LoadRow{Load: load, Latencies: s.summarize(latencies, nil), Meets: load <= fullLoad}
 	for i, t := range s.targets {
 		figure := t.Of(s.summarize(latencies, t.Where))
@@ -139,9 +146,9 @@ func (s search) row(server model.Server, load, fullLoad float64) LoadRow {
 }
 
 // maxLoad brackets the load by doubling or halving, and then bisects to within 2%.
-func (s search) maxLoad(server model.Server) float64 {
-	full := s.fullLoad(server)
-	meets := func(load float64) bool { return load <= full && s.row(server, load, full).Meets }
+func (s search) maxLoad(fleet model.Fleet) float64 {
+	full := s.fullLoad(fleet)
+	meets := func(load float64) bool { return load <= full && s.row(fleet, load, full).Meets }
 	good, bad := 1.0, 2.0
 	for ; !meets(good); good, bad = good/2, good {
 		if good <= lowestLoad {

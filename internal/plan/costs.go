@@ -55,24 +55,19 @@ func newInterval(e stats.Estimate) Interval {
 	return Interval{stats.Round(e.Mean), stats.Figure(max(0, low)), stats.Figure(high)}
 }
 
-// selectedServers returns the servers that the selected requests went to, and all the requests of each server.
-func selectedServers(t *store.Selection) (servers []*store.Server, rows map[*store.Server]store.Rows) {
-	selected := t.ByServer(t.Rows)
-	return slices.DeleteFunc(slices.Clone(t.Servers), func(s *store.Server) bool { _, ok := selected[s]; return !ok }), t.ByServer(t.All)
-}
-
 // FitCosts fits one model to the servers of a table's selected requests, from all their traffic.
-func FitCosts(t *store.Selection) (*Costs, error) {
-	c := new(Costs)
-	servers, rows := selectedServers(t)
-	lines := 0
+func FitCosts(t *store.Selection) (*Costs, error) { return fitCosts(t, selectedServers(t)) }
+
+func fitCosts(t *store.Selection, servers []*store.Server) (*Costs, error) {
+	c, rows, lines := new(Costs), t.ByServer(t.All), 0
 	for _, server := range servers {
 		sample := t.LedgerSample(server)
 		s := newSampler(t.Table, server, rows[server], sample)
 		if len(s.seen) < len(s.estimated)/4 { // few are seen whole under --stream-interval
 			s.seen = s.estimated
 		}
-		c.Plain, c.Prompts, c.limits = append(c.Plain, s.seen...), append(c.Prompts, s.worked...), s.limits
+		c.Plain, c.Prompts = append(c.Plain, s.seen...), append(c.Prompts, s.worked...)
+		c.limits.merge(s.limits)
 		lines += len(sample)
 	}
 	switch {

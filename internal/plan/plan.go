@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
-	"ttftproxy/internal/budget"
 	"ttftproxy/internal/model"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -20,9 +20,12 @@ const (
 
 // Question is what a plan is asked.
 type Question struct {
-	Load    float64 // times the recorded rate
-	Set     []Setting
-	Targets []Target
+	Load float64 // times the recorded rate
+	Set  []Setting
+	// Replicas and Routing are as recorded if they are not given.
+	Replicas int
+	Routing  model.Routing
+	Targets  []Target
 }
 
 // Plan is what the recorded traffic would get from the simulated scheduler.
@@ -30,6 +33,7 @@ type Plan struct {
 	Load     float64  `json:"load"`
 	Rate     float64  `json:"recorded_requests_per_s"`
 	Settings Settings `json:"settings"`
+	Fleet    Fleet    `json:"fleet"`
 	Costs    *Costs   `json:"costs"`
 	Figures
 	// Error is that of the means of all the traffic, simulated as it was, in percent.
@@ -57,15 +61,6 @@ type Group struct {
 	Figures
 }
 
-// Latencies are in milliseconds.
-type Latencies struct {
-	TTFT *stats.Summary `json:"ttft_ms,omitempty"`
-	TPOT *stats.Summary `json:"tpot_ms,omitempty"`
-	E2E  *stats.Summary `json:"e2e_ms,omitempty"`
-	// CachedShare is that of the prompts' tokens, from 0 to 1.
-	CachedShare *float64 `json:"cached_share,omitempty"`
-}
-
 // simulation is a recording, made ready to be run again.
 type simulation struct {
 	*workload
@@ -74,92 +69,56 @@ type simulation struct {
 	asItWas  []latency
 }
 
-func newSimulation(t *store.Selection, c *Costs, server *store.Server, rows store.Rows) (*simulation, error) {
-	if !server.Dialect.Simulated {
-		return nil, errors.New("only vLLM's scheduler can be simulated, and these records are of another engine: " + server.Dialect.Kind)
+func newSimulation(t *store.Selection, c *Costs, servers []*store.Server, rows store.Rows) (*simulation, error) {
+	for _, server := range servers {
+		if !server.Dialect.Simulated {
+			return nil, errors.New("only vLLM's scheduler can be simulated, and these records are of another engine: " + server.Dialect.Kind)
+		}
 	}
-	m := &simulation{workload: newWorkload(t, server, rows, c.DecodeStep.Value), costs: c}
+	m := &simulation{workload: newWorkload(t, servers, rows, c.DecodeStep.Value), costs: c}
 	if ttft := m.summarizeIf(m.recorded(), everyone).TTFT; ttft == nil || ttft.Count < leastStreams {
 		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)
 	}
-	m.findSettings(server)
-	m.asItWas = m.run(m.settings, 1)
+	m.findSettings()
+	m.asItWas = m.run(m.settings)
 	return m, nil
 }
 
-func (m *simulation) run(s Settings, load float64) []latency {
-	return m.simulate(s.server(m.costs.Costs), load, 1)
-}
-
-// summarize describes the selected requests that have some labels.
-func (w *workload) summarize(latencies []latency, where map[string]string) Latencies {
-	return w.summarizeIf(latencies, func(r *store.Row) bool { return w.table.Matches(r, where) && w.table.Matches(r, w.table.Query.Where) })
-}
-
-func everyone(*store.Row) bool { return true }
-
-// summarizeIf takes the latencies of any number of rounds.
-func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool) Latencies {
-	var ttft, tpot, e2e stats.Times
-	var cached stats.Average
-	inChunks := 0
-	for i, l := range budget.Paced(latencies) {
-		r := w.rows[i%len(w.rows)]
-		if !takes(r) {
-			continue
-		}
-		ttft.Add(l.ttft)
-		tpot.Add(l.tpot)
-		e2e.Add(l.e2e)
-		if l.hits.Known() {
-			cached.Merge(stats.Average{Sum: float64(l.hits), Weight: float64(r.Size())})
-		}
-		if r.CountedInChunks && l.tpot.Known() {
-			inChunks++
-		}
-	}
-	return Latencies{ttft.Summary(), tpot.Summary().Marked(inChunks), e2e.Summary(), stats.Figure(cached.Mean())}
+// run changes only the settings.
+func (m *simulation) run(s Settings) []latency {
+	return m.simulate(m.asRecorded(s.server(m.costs.Costs)), 1, 1)
 }
 
 // errors returns how far the simulation of the recording is from its means, in percent.
 func (m *simulation) errors() (ttft, tpot float64) {
-	recorded, simulated := m.summarizeIf(m.recorded(), everyone), m.summarizeIf(m.asItWas, everyone)
-	off := func(f Figure) float64 { return 100 * (f.Of(simulated)/f.Of(recorded) - 1) }
-	return off(Figure{TTFT, Mean}), off(Figure{TPOT, Mean})
+	f := Figures{Recorded: m.summarizeIf(m.recorded(), everyone), Simulated: m.summarizeIf(m.asItWas, everyone)}
+	return 100 * (f.ratio(meanTTFT) - 1), 100 * (f.ratio(Figure{TPOT, Mean}) - 1)
 }
+
+// ratio is that of a simulated figure to the recorded one.
+func (f Figures) ratio(of Figure) float64 { return of.Of(f.Simulated) / of.Of(f.Recorded) }
 
 func (m *simulation) faithful() bool {
 	ttft, tpot := m.errors()
 	return math.Abs(ttft) <= mostError && !(math.Abs(tpot) > mostError)
 }
 
-// inWindow returns those of a server's requests that started in the query's window, whoever sent them.
-func inWindow(t *store.Selection, rows store.Rows) store.Rows {
-	until := math.Inf(1)
-	if !t.Query.Until.IsZero() {
-		until = math.Nextafter(store.Millis(t.Query.Until), 0)
-	}
-	return rows.StartedBetween(math.Nextafter(store.Millis(t.Query.Since), math.Inf(-1)), until)
-}
-
-// Make answers a question about a table of one server. All its traffic is simulated, and the selected requests are described.
+// Make answers a question about the replicas that a table's selected requests went to. All their traffic is simulated, and
+// the selected requests are described.
 func Make(t *store.Selection, q Question) (*Plan, error) {
-	servers, rows := selectedServers(t)
-	if len(t.Rows) == 0 {
-		return nil, errors.New("no request has ended")
-	}
-	if len(servers) > 1 {
-		return nil, fmt.Errorf("the records are of %d proxies, and a plan is for one; choose one, such as %q, with --where instance=", len(servers), servers[0].Instance)
-	}
-	c, err := FitCosts(t)
+	servers, rows, err := recordedFleet(t)
 	if err != nil {
 		return nil, err
 	}
-	m, err := newSimulation(t, c, servers[0], inWindow(t, rows[servers[0]]))
+	c, err := fitCosts(t, servers)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Load: q.Load, Settings: m.settings, Costs: c, Warnings: t.Notes()}
+	m, err := newSimulation(t, c, servers, rows)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{Load: q.Load, Settings: m.settings, Fleet: m.fleetFor(q), Costs: c, Warnings: t.Notes()}
 	p.Rate = stats.Round(1e3 * float64(len(m.rows)-1) / m.length())
 	for _, s := range q.Set {
 		p.Settings = p.Settings.with(s.Flag, s.Value, given)
@@ -172,25 +131,32 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 	if m.skipped > 0 {
 		p.warn("requests that are left out, since their sizes are unknown or cannot be: %d", m.skipped)
 	}
-	if p.Settings.find(KVTokens).Source == given && m.links == nil && m.rows.Average(m.table.Hits).Sum > 0 {
+	if p.Settings.find(KVTokens).Source == given && m.links == nil && m.hadHits() {
 		p.warn("the records do not say what each prompt repeats, so each keeps its recorded hits and takes room of its own")
 	}
+	p.warnOfRecordedFleet(m)
 	var predicted []latency
-	if m.faithful() {
+	switch blind := m.blindToPrefixes(); {
+	case !m.faithful():
+		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
+			"Something that it does not model took the time; report may say what.", mostError)
+	case q.Routing == model.Prefix && blind != "":
+		p.Declined = "But routing by prefix cannot be simulated: " + blind + "."
+	default:
 		predicted = p.predict(m, p.Load)
+		p.warnOfChangedFleet(m.workload, p.Fleet)
 		if len(q.Targets) > 0 {
 			err = p.addCapacity(m, q.Targets)
 		}
-	} else {
-		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
-			"Something that it does not model took the time; report may say what.", mostError)
 	}
 	p.describe(m, predicted)
 	return p, err
 }
 
 func (p *Plan) warn(format string, args ...any) {
-	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+	if text := fmt.Sprintf(format, args...); !slices.Contains(p.Warnings, text) {
+		p.Warnings = append(p.Warnings, text)
+	}
 }
 
 // checkRoom refuses a KV cache that was set too small for some request, as vLLM would.
@@ -207,41 +173,51 @@ func (m *simulation) checkRoom(s Settings) error {
 	return nil
 }
 
+// simulated is the replicas that the plan is for.
+func (p *Plan) simulated(m *simulation) model.Fleet {
+	return p.Fleet.of(m.workload, p.Settings.server(m.costs.Costs))
+}
+
 // predict runs the plan's settings at a load, and warns of where that is on thin ice.
 func (p *Plan) predict(m *simulation, load float64) []latency {
-	server := p.Settings.server(m.costs.Costs)
+	fleet := p.simulated(m)
 	var all, beyond float64
-	server.Observe = func(_ int, _, length float64, step *model.Step) float64 {
+	fleet.Observe = func(_ int, _, length float64, step *model.Step) float64 {
 		all += length
 		if step.Work.Sequences > 1.25*m.costs.MostSequences+1 || step.Work.Prompt > 1.25*m.costs.MostPromptTokens {
 			beyond += length
 		}
 		return length
 	}
-	predicted := m.simulate(server, load, 1)
+	predicted := m.simulate(fleet, load, 1)
 	if beyond > all/10 {
 		p.warn("at load %g, %.0f%% of the time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
 			load, 100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
 	}
-	if full := m.fullLoad(p.Settings.server(m.costs.Costs)); load > full {
-		p.warn("the engine keeps up only with load %.2f, so at %g the queue grows for as long as the run lasts", full, load)
+	if full := m.fullLoad(p.simulated(m)); load > full {
+		p.warn("%s up only with load %.2f, so at %g the queue grows for as long as the run lasts",
+			map[bool]string{false: "the engine keeps", true: "the replicas keep"}[p.Fleet.Replicas > 1], full, load)
 	}
 	return predicted
 }
 
 func (p *Plan) describe(m *simulation, predicted []latency) {
 	recorded := m.recorded()
-	figures := func(where map[string]string) Figures {
-		f := Figures{Recorded: m.summarize(recorded, where), Simulated: m.summarize(m.asItWas, where)}
-		if p.Declined == "" {
-			f.Predicted = new(m.summarize(predicted, where))
+	figures := func(values []string, of func(*store.Row) string) []Figures {
+		a, b, c := m.summarizeBy(recorded, values, of), m.summarizeBy(m.asItWas, values, of), m.summarizeBy(predicted, values, of)
+		all := make([]Figures, len(values))
+		for i := range all {
+			if all[i] = (Figures{Recorded: a[i], Simulated: b[i]}); p.Declined == "" {
+				all[i].Predicted = &c[i]
+			}
 		}
-		return f
+		return all
 	}
-	p.Figures, p.Groups = figures(nil), map[string][]Group{}
+	p.Figures, p.Groups = figures([]string{""}, func(*store.Row) string { return "" })[0], map[string][]Group{}
 	for _, name := range m.table.GroupNames() {
-		for _, value := range m.table.Heaviest(name, listedGroups) {
-			p.Groups[name] = append(p.Groups[name], Group{value, figures(map[string]string{name: value})})
+		values := m.table.Heaviest(name, listedGroups)
+		for i, f := range figures(values, func(r *store.Row) string { return m.table.Value(r, name) }) {
+			p.Groups[name] = append(p.Groups[name], Group{values[i], f})
 		}
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // oneAtATime serves a request in 100 ms: 20 for its first token, and 10 for each of eight more. So it can bear ten a second.
-var oneAtATime = model.Server{Settings: model.Settings{TokenBudget: 1000, MaxSequences: 1}, Costs: model.Rates{Step: 10, PromptToken: 0.1}.Costs()}
+var oneAtATime = model.Fleet{Server: model.Server{Settings: model.Settings{TokenBudget: 1000, MaxSequences: 1}, Costs: model.Rates{Step: 10, PromptToken: 0.1}.Costs()}}
 
 // eachSecond is half a minute of such requests, each of which had that TTFT.
 func eachSecond(ttft float64) *workload {
@@ -25,7 +25,7 @@ func eachSecond(ttft float64) *workload {
 		})
 	}
 	all := table.Finish().Select(store.Query{})
-	return newWorkload(all, all.Servers[0], all.Rows, 10)
+	return newWorkload(all, all.Servers, all.Rows, 10)
 }
 
 func targets(t *testing.T, text string) []Target {
@@ -97,14 +97,19 @@ func TestTargetsAreReadInBothSpellings(t *testing.T) {
 
 func TestSettingsAreReadAsVLLMSpellsThem(t *testing.T) {
 	for text, want := range map[string]string{
-		"--max_num_seqs=64":     "max-num-seqs 64 <nil>",
-		"--no-async-scheduling": "async-scheduling 0 <nil>",
-		"async-scheduling":      "async-scheduling 1 <nil>",
-		"max-num-seqs=0":        "from 1 to 65536",
-		"dtype=half":            "cannot be simulated",
+		"--max_num_seqs=64":      "[{max-num-seqs 64 set <nil>}] 0  <nil>",
+		"--no-async-scheduling":  "[{async-scheduling 0 set <nil>}] 0  <nil>",
+		"async-scheduling":       "[{async-scheduling 1 set <nil>}] 0  <nil>",
+		"replicas=3":             "[] 3  <nil>",
+		"routing=Least_Requests": "[] 0 least-requests <nil>",
+		"replicas=0":             "from 1 to 1000",
+		"routing=":               "round-robin, least-requests or prefix",
+		"max-num-seqs=0":         "from 1 to 65536",
+		"dtype=half":             "cannot be simulated",
 	} {
-		if s, err := ParseSetting(text); !strings.Contains(fmt.Sprint(s.Flag, " ", s.Value, " ", err), want) {
-			t.Errorf("%q gave %+v, %v", text, s, err)
+		var q Question
+		if err := q.Change(text); !strings.Contains(fmt.Sprintln(q.Set, q.Replicas, q.Routing, err), want) {
+			t.Errorf("%q gave %+v, %v", text, q, err)
 		}
 	}
 }

@@ -47,6 +47,11 @@ type limits struct {
 	ahead, behind int // lines with steps planned ahead, and without
 }
 
+func (l *limits) merge(o limits) {
+	l.chunks, l.stepTokens, l.sequences = append(l.chunks, o.chunks...), max(l.stepTokens, o.stepTokens), max(l.sequences, o.sequences)
+	l.ahead, l.behind = l.ahead+o.ahead, l.behind+o.behind
+}
+
 func newSampler(t *store.Table, server *store.Server, rows store.Rows, lines []*record.Ledger) *sampler {
 	s := &sampler{table: t, server: server, rows: rows, prompts: map[string]*prompt{}}
 	for _, r := range rows {
@@ -77,7 +82,9 @@ func (s *sampler) prompt(id string) *prompt {
 		p = &prompt{row: s.table.Find(id), tokens: float64(stats.Unknown)}
 		// One that was cancelled may not have been finished.
 		if p.row != nil && (p.row.HadChunk || p.row.OK) {
-			p.tokens = max(1, float64(s.table.Uncached(p.row)))
+			if p.tokens = max(1, float64(s.table.Uncached(p.row))); computedElsewhere(p.row) {
+				p.tokens = 1
+			}
 		}
 		s.prompts[id] = p
 	}

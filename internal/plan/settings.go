@@ -22,12 +22,19 @@ const (
 	KVTokens     = "kv-cache-tokens"
 )
 
+// What can be set of a fleet.
+const (
+	Replicas = "replicas"
+	Routing  = "routing"
+)
+
 var flags = []string{TokenBudget, LongPrefill, MaxSequences, Async, Engines, KVTokens}
 
 // Where a setting's value came from.
 const (
 	fromLedger  = "ledger"
 	fromMetrics = "metrics"
+	fromRecords = "records"
 	assumed     = "assumed"
 	given       = "set"
 )
@@ -71,16 +78,47 @@ func (s Settings) server(costs model.Costs) model.Server {
 	}}
 }
 
-// ParseSetting reads FLAG=VALUE, as in max-num-seqs=64 or --async-scheduling=false.
-func ParseSetting(text string) (Setting, error) {
+// Change takes FLAG=VALUE, as in replicas=3, max-num-seqs=64 or --async-scheduling=false.
+func (q *Question) Change(text string) (err error) {
 	name, value, _ := strings.Cut(text, "=")
-	s := Setting{Flag: strings.ReplaceAll(strings.TrimLeft(strings.TrimSpace(name), "-"), "_", "-"), Source: given}
-	value = strings.ToLower(strings.TrimSpace(value))
+	name, value = strings.ReplaceAll(strings.TrimLeft(strings.TrimSpace(name), "-"), "_", "-"), strings.ToLower(strings.TrimSpace(value))
+	switch name {
+	case Replicas:
+		q.Replicas, err = parseNumber(name, value, 1, mostReplicas)
+	case Routing:
+		q.Routing, err = parseRouting(value)
+	default:
+		var s Setting
+		if s, err = parseSetting(name, value); err == nil {
+			q.Set = append(q.Set, s)
+		}
+	}
+	return err
+}
+
+func parseRouting(value string) (model.Routing, error) {
+	routing := model.Routing(strings.ReplaceAll(value, "_", "-"))
+	if !slices.Contains([]model.Routing{model.RoundRobin, model.LeastRequests, model.Prefix}, routing) {
+		return "", fmt.Errorf("%s takes %s, %s or %s, not %q", Routing, model.RoundRobin, model.LeastRequests, model.Prefix, value)
+	}
+	return routing, nil
+}
+
+func parseNumber(name, value string, least, most int) (int, error) {
+	n, err := strconv.Atoi(value)
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("%s takes a whole number from %d to %d, not %q", name, least, most, value)
+	}
+	return n, nil
+}
+
+func parseSetting(name, value string) (s Setting, err error) {
+	s = Setting{Flag: name, Source: given}
 	if s.Flag == "no-"+Async && value == "" {
 		s.Flag, value = Async, "off"
 	}
 	if !slices.Contains(flags, s.Flag) {
-		return s, fmt.Errorf("%q cannot be simulated; these can: %s", name, strings.Join(flags, ", "))
+		return s, fmt.Errorf("%q cannot be simulated; these can: %s, %s, %s", name, strings.Join(flags, ", "), Replicas, Routing)
 	}
 	if s.Flag == Async {
 		if slices.Contains([]string{"true", "on", "1", "yes", ""}, value) {
@@ -93,19 +131,19 @@ func ParseSetting(text string) (Setting, error) {
 	bounds := map[string][2]int{
 		TokenBudget: {16, 1 << 24}, LongPrefill: {0, 1 << 24}, MaxSequences: {1, 1 << 16}, Engines: {1, 64}, KVTokens: {0, 1 << 30},
 	}[s.Flag]
-	var err error
-	if s.Value, err = strconv.Atoi(value); err != nil || s.Value < bounds[0] || s.Value > bounds[1] {
-		return s, fmt.Errorf("%s takes a whole number from %d to %d, not %q", s.Flag, bounds[0], bounds[1], value)
-	}
-	return s, nil
+	s.Value, err = parseNumber(s.Flag, value, bounds[0], bounds[1])
+	return s, err
 }
 
 // findSettings reads what shows in the ledger and the metrics. Where several settings could have made
 // what was seen, the one whose simulation is nearest to the recording wins.
-func (m *simulation) findSettings(server *store.Server) {
+func (m *simulation) findSettings() {
 	seen := m.costs.limits
-	running := int(server.Intervals.Peak(func(in *store.Interval) stats.Value { return in.Running }).Or(0))
-	engines := max(1, server.Engines)
+	running, engines := 0, 1
+	for _, server := range m.servers {
+		running = max(running, int(server.Intervals.Peak(func(in *store.Interval) stats.Value { return in.Running }).Or(0)))
+		engines = max(engines, server.Engines)
+	}
 	sequences := max(1, seen.sequences, running/engines)
 	m.settings = Settings{
 		{Flag: TokenBudget, Value: max(defaultBudget, powerOfTwoAbove(0.9*seen.stepTokens)), Source: assumed},
@@ -115,8 +153,8 @@ func (m *simulation) findSettings(server *store.Server) {
 		{Flag: Engines, Value: engines, Source: fromMetrics},
 		{Flag: KVTokens, Source: assumed},
 	}
-	if server.KVTokens > 0 {
-		m.settings = m.settings.with(KVTokens, server.KVTokens, fromMetrics)
+	if sizes := cacheSizes(m.servers); len(sizes) > 0 {
+		m.settings = m.settings.with(KVTokens, sizes[(len(sizes)-1)/2], fromMetrics)
 	}
 	if seen.ahead > seen.behind {
 		m.settings = m.settings.with(Async, 1, fromLedger)
@@ -167,7 +205,7 @@ func (m *simulation) distance(s Settings) float64 {
 	sample := *m.workload
 	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)] // links lead only to earlier rows
 	var distance stats.Average
-	for i, l := range sample.simulate(s.server(m.costs.Costs), 1, 1) {
+	for i, l := range sample.simulate(m.asRecorded(s.server(m.costs.Costs)), 1, 1) {
 		distance.Add(stats.Value(math.Abs(math.Log(float64(l.ttft / sample.rows[i].TTFT)))))
 	}
 	return distance.Mean()

@@ -18,24 +18,32 @@ const longestPrompt, longestOutput = 1 << 24, 1 << 19
 // but its row, since there may be a million.
 type workload struct {
 	table   *store.Selection
-	rows    store.Rows   // in order of their starts
-	links   []store.Link // one for each row, or nil if nothing says what they share
-	skipped int          // requests whose size is unknown, or cannot be
+	servers []*store.Server
+	replica map[*store.Server]int // the place of each
+	rows    store.Rows            // in order of their starts
+	links   []store.Link          // one for each row, or nil if nothing says what they share
+	skipped int                   // requests whose size is unknown, or cannot be
 
 	step              float64 // the length of a plain one
 	tokensPerStep     float64
 	usualIn, usualOut float64 // outside the engine, for the requests that do not show theirs
 }
 
+// computedElsewhere reports whether a request's prompt came from a prefill pod. It takes room here, and no work.
+func computedElsewhere(r *store.Row) bool { return r.Asks&record.AsksKV != 0 }
+
 func wayIn(r *store.Row) stats.Value { return stats.Value(r.Headers() - r.Start).If(r.TTFT) }
 
 func wayOut(r *store.Row) stats.Value { return (r.Causes.Outside - wayIn(r)).If(r.Causes.Own) }
 
-// newWorkload takes rows of one server.
-func newWorkload(t *store.Selection, server *store.Server, rows store.Rows, step float64) *workload {
+// newWorkload takes rows of some servers.
+func newWorkload(t *store.Selection, servers []*store.Server, rows store.Rows, step float64) *workload {
 	w := &workload{
-		table: t, step: step, tokensPerStep: tokensPerStep(server),
+		table: t, servers: servers, replica: map[*store.Server]int{}, step: step, tokensPerStep: tokensPerStep(servers),
 		usualIn: stats.Value(rows.Quantile(0.5, wayIn)).Or(0), usualOut: stats.Value(rows.Quantile(0.5, wayOut)).Or(0),
+	}
+	for i, server := range servers {
+		w.replica[server] = i
 	}
 	w.rows = slices.DeleteFunc(slices.Clone(rows), func(r *store.Row) bool {
 		if r.Session || (r.Failed && !r.HadChunk) {
@@ -62,6 +70,10 @@ func (w *workload) prompt(place int) model.Prompt {
 	i := place % len(w.rows)
 	key := func(row int) uint64 { return uint64(place - i + row + 1) }
 	p := model.Prompt{Tokens: int(w.rows[i].Size()), Key: key(i)}
+	if computedElsewhere(w.rows[i]) {
+		p.Cached = p.Tokens
+		return p
+	}
 	if w.links == nil {
 		p.Cached = int(w.table.Hits(w.rows[i]))
 		return p
@@ -78,7 +90,7 @@ func (w *workload) prompt(place int) model.Prompt {
 func (w *workload) request(place int) model.Request {
 	r := w.rows[place%len(w.rows)]
 	request := model.Request{
-		Prompt: w.prompt(place), Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
+		Prompt: w.prompt(place), Replica: w.replica[w.table.Server(r)], Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
 		Priority: int(r.Priority), Hidden: int(math.Round(r.Phase(record.Withheld) / max(w.step, r.TPOT.Or(0)))),
 	}
 	if r.CountedInChunks {
@@ -92,6 +104,11 @@ func (w *workload) request(place int) model.Request {
 	return request
 }
 
+// asRecorded is the recorded replicas, each with its own requests.
+func (w *workload) asRecorded(server model.Server) model.Fleet {
+	return model.Fleet{Server: server, Replicas: len(w.servers), Routing: model.Pinned}
+}
+
 // length is the time from the first start to the last.
 func (w *workload) length() float64 { return max(1, w.rows[len(w.rows)-1].Start-w.rows[0].Start) }
 
@@ -101,11 +118,14 @@ func (w *workload) period() float64 {
 }
 
 // tokensPerStep is over 1 with speculative decoding. vLLM times each of a sequence's steps once.
-func tokensPerStep(server *store.Server) float64 {
-	ratio := server.Intervals.Average(func(in *store.Interval) stats.Average {
-		return stats.Average{Sum: in.OutputTokens.Or(0), Weight: in.ITL.Average().Weight + in.TTFT.Average().Weight}
-	}).Mean()
-	if ratio > 1.1 && ratio < 20 {
+func tokensPerStep(servers []*store.Server) float64 {
+	var tokens stats.Average
+	for _, server := range servers {
+		tokens.Merge(server.Intervals.Average(func(in *store.Interval) stats.Average {
+			return stats.Average{Sum: in.OutputTokens.Or(0), Weight: in.ITL.Average().Weight + in.TTFT.Average().Weight}
+		}))
+	}
+	if ratio := tokens.Mean(); ratio > 1.1 && ratio < 20 {
 		return ratio
 	}
 	return 1
@@ -127,6 +147,9 @@ type latency struct {
 }
 
 func (w *workload) latencyOf(r *store.Row) latency {
+	if computedElsewhere(r) {
+		return latency{r.TTFT, r.TPOT, store.EndToEnd(r), stats.Unknown}
+	}
 	return latency{r.TTFT, r.TPOT, store.EndToEnd(r), w.table.HitRate(r) * r.Size()}
 }
 
@@ -139,7 +162,7 @@ func (w *workload) recorded() []latency {
 }
 
 // simulate sends the requests load times as fast, for some rounds. Each gets the figures that its record has.
-func (w *workload) simulate(server model.Server, load float64, rounds int) []latency {
+func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) []latency {
 	count, period := len(w.rows), w.period()
 	start := func(i int) float64 { return (w.rows[i%count].Start - w.rows[0].Start + float64(i/count)*period) / load }
 	arrival := func(i int32) float64 { return start(int(i)) + wayIn(w.rows[int(i)%count]).Or(w.usualIn) }
@@ -148,7 +171,7 @@ func (w *workload) simulate(server model.Server, load float64, rounds int) []lat
 		order[i] = int32(i)
 	}
 	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(arrival(a), arrival(b)) })
-	outcomes := server.Run(len(order), func(place int) model.Request {
+	outcomes := fleet.Run(len(order), func(place int) model.Request {
 		request := w.request(int(order[place]))
 		request.Arrival = arrival(order[place])
 		return request

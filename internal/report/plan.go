@@ -28,7 +28,7 @@ func (p Plan) WriteText(w io.Writer) error {
 	for _, name := range slices.Sorted(maps.Keys(p.Groups)) {
 		writeTables(&out, p.groups(name))
 	}
-	writeTables(&out, p.loads(), p.settings())
+	writeTables(&out, p.loads(), p.sizes(), p.settings())
 	return finish(w, &out, p.Warnings)
 }
 
@@ -43,16 +43,53 @@ func (p Plan) headline() string {
 			text += ", with " + s.Flag + " " + settingText(s.Flag, s.Value)
 		}
 	}
-	switch c := p.Capacity; {
-	case c == nil:
-		return text + "."
-	case c.MaxLoad == 0:
-		return text + ". No load meets the targets."
-	case c.Range.Low >= 64:
-		return text + ". The targets are still met at 64 times the load, where the recording is too short to tell more."
-	default:
-		return text + fmt.Sprintf(". The targets are met up to load %g (%g to %g), or %.1f requests/s.", c.MaxLoad, c.Range.Low, c.Range.High, c.MaxLoad*p.Rate)
+	if f := p.Fleet; f.Rerouted() || f.Replicas > 1 {
+		text += ", on " + replicasText(f.Replicas) + routingText(f)
 	}
+	if p.Capacity == nil {
+		return text + "."
+	}
+	return text + ". " + p.highestLoad() + " " + p.fewestReplicas()
+}
+
+func replicasText(count int) string {
+	if count == 1 {
+		return "1 replica"
+	}
+	return fmt.Sprint(count, " replicas")
+}
+
+func routingText(f plan.Fleet) string {
+	switch {
+	case f.Replicas == 1:
+		return ""
+	case f.Rerouted():
+		return " with " + string(f.Routing) + " routing"
+	default:
+		return ", each with the requests that it had"
+	}
+}
+
+func (p Plan) highestLoad() string {
+	switch c := p.Capacity; {
+	case c.MaxLoad == 0:
+		return "No load meets the targets."
+	case c.Range.Low >= 64:
+		return "The targets are still met at 64 times the load, where the recording is too short to tell more."
+	default:
+		return fmt.Sprintf("The targets are met up to load %g (%g to %g), or %.1f requests/s.", c.MaxLoad, c.Range.Low, c.Range.High, c.MaxLoad*p.Rate)
+	}
+}
+
+func (p Plan) fewestReplicas() string {
+	text := fmt.Sprintf("At load %g they take %s", p.Load, replicasText(p.MinReplicas))
+	if p.MinReplicas == 0 {
+		text = fmt.Sprintf("At load %g even %s miss them", p.Load, replicasText(p.Sizes[len(p.Sizes)-1].Replicas))
+	}
+	if p.MinReplicasByPrefix > 0 {
+		text += fmt.Sprintf("; with prefix routing, %d would do", p.MinReplicasByPrefix)
+	}
+	return text + "."
 }
 
 // cells gives one figure of each of some summaries.
@@ -88,8 +125,11 @@ func (p Plan) latencies() table {
 	if a.CachedShare == nil {
 		return t
 	}
-	percent := func(share *float64) string { return show("%.1f", stats.Figure(100*float64(stats.ValueOf(share)))) }
-	return append(t, []string{"Cached, % of prompts", percent(a.CachedShare), percent(b.CachedShare), percent(c.CachedShare)})
+	return append(t, []string{"Cached, % of prompts", cachedPercent(a), cachedPercent(b), cachedPercent(*c)})
+}
+
+func cachedPercent(l plan.Latencies) string {
+	return show("%.1f", stats.Figure(100*float64(stats.ValueOf(l.CachedShare))))
 }
 
 func (p Plan) groups(name string) table {
@@ -105,23 +145,41 @@ func (p Plan) loads() table {
 	if p.Capacity == nil {
 		return nil
 	}
-	t := table{{"Load", "requests/s", "TTFT mean", "TPOT mean" + p.tpotMark()}}
-	for _, target := range p.Targets {
-		t[0] = append(t[0], printable(target.Name()))
-	}
-	t[0] = append(t[0], "meets")
+	t := table{p.verdictHeading("Load", "requests/s")}
 	for _, l := range p.Loads {
-		row := append([]string{fmt.Sprint(l.Load), fmt.Sprintf("%.1f", l.Load*p.Rate)}, cells(mean, l.TTFT, l.TPOT)...)
-		for _, ms := range l.Figures {
-			row = append(row, fmt.Sprintf("%.1f", ms))
-		}
-		meets := "no"
-		if l.Meets {
-			meets = "yes"
-		}
-		t = append(t, append(row, meets))
+		t = append(t, verdictRow(l, fmt.Sprint(l.Load), fmt.Sprintf("%.1f", l.Load*p.Rate)))
 	}
 	return t
+}
+
+func (p Plan) sizes() table {
+	if p.Capacity == nil || len(p.Sizes) == 1 {
+		return nil
+	}
+	t := table{p.verdictHeading("Replicas", "cached, %")}
+	for _, s := range p.Sizes {
+		t = append(t, verdictRow(s.LoadRow, strconv.Itoa(s.Replicas), cachedPercent(s.Latencies)))
+	}
+	return t
+}
+
+func (p Plan) verdictHeading(first ...string) []string {
+	heading := slices.Concat(first, []string{"TTFT mean", "TPOT mean" + p.tpotMark()})
+	for _, target := range p.Targets {
+		heading = append(heading, printable(target.Name()))
+	}
+	return append(heading, "meets")
+}
+
+func verdictRow(l plan.LoadRow, first ...string) []string {
+	row := slices.Concat(first, cells(mean, l.TTFT, l.TPOT))
+	for _, ms := range l.Figures {
+		row = append(row, fmt.Sprintf("%.1f", ms))
+	}
+	if l.Meets {
+		return append(row, "yes")
+	}
+	return append(row, "no")
 }
 
 func (p Plan) settings() table {
@@ -133,7 +191,26 @@ func (p Plan) settings() table {
 		}
 		t = append(t, []string{s.Flag, settingText(s.Flag, s.Value), from})
 	}
-	return t
+	return append(t, fleetSettings(p.Fleet)...)
+}
+
+func fleetSettings(f plan.Fleet) table {
+	replicas := []string{plan.Replicas, strconv.Itoa(f.Replicas), "records"}
+	if f.Replicas != f.RecordedReplicas {
+		replicas[2] = fmt.Sprint("--set; was ", f.RecordedReplicas)
+	}
+	switch {
+	case f.Replicas == 1 && !f.Rerouted():
+		return nil
+	case f.Replicas == 1:
+		return table{replicas}
+	case f.RoutingIsSet():
+		return table{replicas, {plan.Routing, string(f.Routing), "--set; was " + string(f.RecordedRouting)}}
+	case f.Rerouted():
+		return table{replicas, {plan.Routing, string(f.Routing), f.RoutingSource}}
+	default:
+		return table{replicas, {plan.Routing, string(f.RecordedRouting), "records"}}
+	}
 }
 
 func settingText(flag string, value int) string {
