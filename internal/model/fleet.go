@@ -79,7 +79,7 @@ func (f Fleet) balancer(replicas []replica) func(Request) int {
 const (
 	// Hits that differ by fewer tokens are as good as each other: a template's few are no reason to prefer a replica.
 	tieTokens = 64
-	// A replica's load is counted over about that many of its latest requests. It is too high at mostLoad times the mean, and two more.
+	// A replica's load is counted over about that many of its latest requests. It is too high at mostLoad times the lowest, and two more.
 	loadMemory, mostLoad = 50, 1.5
 )
 
@@ -100,14 +100,13 @@ type picture struct {
 func (p *prefixRouter) choose(r Request) int {
 	count := float64(len(p.pictures))
 	var mostHits int
-	var allLoad float64
 	for i := range p.pictures {
 		seen := &p.pictures[i]
 		seen.hits, seen.load = seen.cache.Hits(r.Prompt.Shared), seen.load*(1-1/(loadMemory*count))
-		mostHits, allLoad = max(mostHits, seen.hits), allLoad+seen.load
+		mostHits = max(mostHits, seen.hits)
 	}
 	best, idlest := p.leastLoaded(mostHits-tieTokens), p.leastLoaded(0)
-	if p.pictures[best].load > mostLoad*allLoad/count+2 && p.replicas[best].open() > p.replicas[idlest].open() {
+	if p.pictures[best].load > mostLoad*p.pictures[idlest].load+2 && p.replicas[best].open() > p.replicas[idlest].open() {
 		best = idlest
 	}
 	chosen := &p.pictures[best]

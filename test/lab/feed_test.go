@@ -31,7 +31,9 @@ func TestCheckFindsWhatTheLabHas(t *testing.T) {
 
 func TestTheDocumentedClientAvoidsAReplicaThatOnlyFails(t *testing.T) {
 	pick := func(admins ...string) (string, error) {
-		out, err := rig.LabCommand(append([]string{"python", rig.Root("docs", "examples", "pick_replica.py"), "lab"}, admins...)...)
+		cmd := exec.Command(rig.Root("test", "vllm-lab", "vllm-lab"), append([]string{"python", rig.Root("docs", "examples", "pick_replica.py")}, admins...)...)
+		cmd.Stdin = strings.NewReader(`{"model":"lab","messages":[{"role":"user","content":"hi"}]}`)
+		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
 	broken := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -64,7 +64,7 @@ func TestTheGuidesWorkAsWrittenOnTheDemo(t *testing.T) {
 		guide("slow-request"):   `It waited [\d,]+ ms for .*team rag.* prefill_stalls: .*Caused by team rag`,
 		guide("size-a-replica"): `are met up to load .* max-num-seqs 64 --set.* long-prefill-token-threshold 128 --set`,
 		guide("cache-miss"):     `prefix_changed: .* Since .* team support's prompts stop matching about \d+ bytes into messages\[0\] \(system\).* It stops matching \w+… .* Cached, % of prompts`,
-		guide("route"):          fmt.Sprintf(`"p50":.*"cached_tokens":0.*http://(%s|%s) \(about \d+ ms\)`, admin, otherAdmin),
+		guide("route"):          fmt.Sprintf(`"p50":.*"cached_tokens":.*"p50":.*http://(%s|%s) \(about \d+ ms, \d+ tokens cached\)`, admin, otherAdmin),
 	} {
 		status, out := shell(dir, here.Replace(script))
 		if status != 0 || !regexp.MustCompile(want).MatchString(strings.Join(strings.Fields(out), " ")) {
