@@ -61,9 +61,8 @@ def ask(admin_url: str, body: bytes) -> Offer | None:
 def continues_a_conversation(body: bytes) -> bool:
     request = json.loads(body)
     turns = request.get("messages") or request.get("input")
-    return isinstance(turns, list) and any(
-        isinstance(turn, dict) and (turn.get("role") == "assistant" or turn.get("type") == "function_call") for turn in turns
-    )
+    kinds = [turn.get("role") or turn.get("type") for turn in turns or [] if isinstance(turn, dict)]
+    return "assistant" in kinds or "function_call" in kinds
 
 
 class Router:
@@ -95,7 +94,7 @@ class Router:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Prints a replica for each request's body on standard input.")
+    parser = argparse.ArgumentParser(description="Prints a replica for each body on standard input.")
     parser.add_argument("admin_urls", nargs="+")
     router = Router(parser.parse_args().admin_urls)
     for body in filter(bytes.strip, sys.stdin.buffer):

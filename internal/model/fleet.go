@@ -24,13 +24,12 @@ type Fleet struct {
 	Routing  Routing
 }
 
-// Run serves that many requests, which are in order of arrival, and returns an outcome for each. It asks for a request
+// Serve takes that many requests, which are in order of arrival, and reports each as it ends. It asks for a request
 // only when that is next, and holds it only until it is done.
-func (f Fleet) Run(count int, request func(i int) Request) []Outcome {
-	outcomes := make([]Outcome, count)
+func (f Fleet) Serve(count int, request func(i int) Request, ended func(i int, o Outcome)) {
 	replicas := make([]replica, max(1, f.Replicas))
 	for i := range replicas {
-		replicas[i] = newReplica(&f.Server, outcomes)
+		replicas[i] = newReplica(&f.Server, ended)
 	}
 	serveBefore := func(at float64) {
 		for i := range replicas {
@@ -42,11 +41,9 @@ func (f Fleet) Run(count int, request func(i int) Request) []Outcome {
 		r := request(i)
 		r.Prompt.Tokens, r.Prompt.Key = max(1, r.Prompt.Tokens), cmp.Or(r.Prompt.Key, ^uint64(i))
 		serveBefore(r.Arrival)
-		outcomes[i] = Outcome{First: math.NaN(), Last: math.NaN()}
 		replicas[choose(r)].take(r, i)
 	}
 	serveBefore(math.Inf(1))
-	return outcomes
 }
 
 func (f Fleet) balancer(replicas []replica) func(Request) int {

@@ -24,17 +24,17 @@ func conversations(seed uint64, count int) (requests []Request) {
 
 func (f Fleet) hitRate(requests []Request) float64 {
 	var hits, tokens int
-	for i, o := range f.Run(len(requests), func(i int) Request { return requests[i] }) {
+	f.Serve(len(requests), func(i int) Request { return requests[i] }, func(i int, o Outcome) {
 		hits, tokens = hits+o.Hits, tokens+requests[i].Prompt.Tokens
-	}
+	})
 	return float64(hits) / float64(tokens)
 }
 
 // placed returns the replica of each request.
 func (f Fleet) placed(requests []Request) (places []int) {
-	replicas, outcomes := make([]replica, f.Replicas), make([]Outcome, len(requests))
+	replicas := make([]replica, f.Replicas)
 	for i := range replicas {
-		replicas[i] = newReplica(&f.Server, outcomes)
+		replicas[i] = newReplica(&f.Server, func(int, Outcome) {})
 	}
 	choose := f.balancer(replicas)
 	for i, r := range requests {

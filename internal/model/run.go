@@ -41,9 +41,11 @@ type lane struct {
 	until float64 // its end
 }
 
-// Run serves requests as a Fleet of one does.
+// Run serves requests as a Fleet of one does, and returns an outcome for each.
 func (s Server) Run(count int, request func(i int) Request) []Outcome {
-	return Fleet{Server: s}.Run(count, request)
+	outcomes := make([]Outcome, count)
+	Fleet{Server: s}.Serve(count, request, func(i int, o Outcome) { outcomes[i] = o })
+	return outcomes
 }
 
 // replica is a Server in virtual time.
@@ -51,12 +53,12 @@ type replica struct {
 	*Server
 	lanes     []lane
 	impatient []*Sequence
-	outcomes  []Outcome // of the whole fleet
+	ended     func(owner int, o Outcome)
 	steps     int
 }
 
-func newReplica(s *Server, outcomes []Outcome) replica {
-	r := replica{Server: s, lanes: make([]lane, max(1, s.Engines)), outcomes: outcomes}
+func newReplica(s *Server, ended func(int, Outcome)) replica {
+	r := replica{Server: s, lanes: make([]lane, max(1, s.Engines)), ended: ended}
 	for i := range r.lanes {
 		r.lanes[i].Settings, r.lanes[i].until = s.Settings, math.Inf(1)
 	}
@@ -69,8 +71,8 @@ func (r *replica) serveBefore(at float64) {
 		if r.steps++; r.steps%64 == 0 {
 			budget.Rest()
 		}
-		r.impatient = leave(r.impatient, r.lanes[engine].until)
-		r.lanes[engine].finish(r.outcomes)
+		r.leave(r.lanes[engine].until)
+		r.finish(&r.lanes[engine])
 		r.begin(engine, &r.lanes[engine])
 	}
 }
@@ -79,7 +81,7 @@ func (r *replica) serveBefore(at float64) {
 func (r *replica) take(request Request, owner int) {
 	q := &Sequence{
 		Prompt: request.Prompt, Steps: max(1, request.Steps), Owner: owner, Priority: request.Priority,
-		hidden: request.Hidden, leaves: request.Arrival + request.Patience,
+		hidden: request.Hidden, leaves: request.Arrival + request.Patience, outcome: Outcome{First: math.NaN(), Last: math.NaN()},
 	}
 	if request.Patience > 0 {
 		r.impatient = append(r.impatient, q)
@@ -117,27 +119,34 @@ func (l *lane) score() float64 {
 	return float64(4*(waiting+len(l.inbox)) + running)
 }
 
-// leave aborts the sequences whose clients have left by now, and returns the rest.
-func leave(impatient []*Sequence, now float64) []*Sequence {
-	return slices.DeleteFunc(impatient, func(q *Sequence) bool {
-		if q.leaves <= now {
+// leave aborts the sequences whose clients have left by now.
+func (r *replica) leave(now float64) {
+	r.impatient = slices.DeleteFunc(r.impatient, func(q *Sequence) bool {
+		if q.leaves <= now && !q.over() {
 			q.Abort()
+			r.ended(q.Owner, q.outcome)
 		}
-		return q.aborted
+		return q.over()
 	})
 }
 
-func (l *lane) finish(outcomes []Outcome) {
+func (r *replica) finish(l *lane) {
 	if l.step == nil {
 		return
 	}
 	l.Finish()
 	for _, q := range l.step.Outputs {
-		if o := &outcomes[q.Owner]; q.Produced > q.hidden && !q.aborted {
+		if q.aborted {
+			continue
+		}
+		if o := &q.outcome; q.Produced > q.hidden {
 			o.Last, o.Hits = l.until, q.Hits
 			if math.IsNaN(o.First) {
 				o.First = l.until
 			}
+		}
+		if q.Produced == q.Steps {
+			r.ended(q.Owner, q.outcome)
 		}
 	}
 }

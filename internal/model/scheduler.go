@@ -42,6 +42,7 @@ type Sequence struct {
 	aborted  bool
 	hidden   int     // of its steps, those before its first visible token
 	leaves   float64 // when its client does, if it has only so much patience
+	outcome  Outcome
 }
 
 // pathOf returns the blocks of the first tokens of a prompt and its reply, and the length of those that are shared.

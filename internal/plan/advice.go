@@ -129,7 +129,7 @@ type aim struct {
 // best takes values from the mildest on. The price may be nil.
 func (a *Advisor) best(flag string, values []int, gain aim, price *aim) *Advice {
 	advice, before := &Advice{Flag: flag, Was: a.settings.Get(flag)}, a.figure(gain.Party, gain.Figure, a.asItWas)
-	runs, gains, most := make([][]latency, len(values)), make([]float64, len(values)), 0.0
+	runs, gains, most := make([]series, len(values)), make([]float64, len(values)), 0.0
 	for i, value := range values {
 		runs[i] = a.run(a.settings.with(flag, value, given))
 		gains[i] = stats.Value(1 - a.figure(gain.Party, gain.Figure, runs[i])/before).Or(0)
@@ -146,7 +146,7 @@ func (a *Advisor) best(flag string, values []int, gain aim, price *aim) *Advice 
 }
 
 // effect corrects the prediction by the recording. It is nil if the party has no such figure.
-func (a *Advisor) effect(p Party, f Figure, predicted []latency) *Effect {
+func (a *Advisor) effect(p Party, f Figure, predicted series) *Effect {
 	recorded := a.summarizeIf(a.recorded(), p.Has)
 	c := correction{f.Of(recorded), a.figure(p, f, a.asItWas)}
 	before, after := stats.Figure(c.recorded), stats.Figure(c.apply(a.figure(p, f, predicted)))
@@ -156,6 +156,6 @@ func (a *Advisor) effect(p Party, f Figure, predicted []latency) *Effect {
 	return &Effect{p.Name, f.String(), *before, *after, f.Latency == TPOT && recorded.TPOT.InChunks > 0}
 }
 
-func (a *Advisor) figure(p Party, f Figure, latencies []latency) float64 {
+func (a *Advisor) figure(p Party, f Figure, latencies series) float64 {
 	return f.Of(a.summarizeIf(latencies, p.Has))
 }

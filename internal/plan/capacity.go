@@ -123,9 +123,7 @@ func (w *workload) fullLoad(fleet model.Fleet) float64 {
 	}
 	var end float64
 	count := len(sample.rows) * (1 + run/len(w.rows))
-	for _, o := range fleet.Run(count, sample.request) {
-		end = max(end, stats.Value(o.Last).Or(0))
-	}
+	fleet.Serve(count, sample.request, func(_ int, o model.Outcome) { end = max(end, stats.Value(o.Last).Or(0)) })
 	return w.period() / float64(len(w.rows)) * float64(count) / end
 }
 
@@ -137,7 +135,7 @@ func (s search) row(fleet model.Fleet, load, fullLoad float64) LoadRow {
 	for i, t := range s.targets {
 		figure := t.Of(s.summarize(latencies, t.Where))
 		if rounds > 1 {
-			figure = max(figure, t.Of(s.summarize(latencies[:len(s.rows)], t.Where)))
+			figure = max(figure, t.Of(s.summarize(series{len(s.rows), latencies.at}, t.Where)))
 		}
 		figure = stats.Value(s.corrections[i].apply(figure)).Or(0)
 		row.Figures, row.Meets = append(row.Figures, stats.Round(figure)), row.Meets && figure <= t.Limit

@@ -1,9 +1,6 @@
 package plan
 
 import (
-	"slices"
-
-	"ttftproxy/internal/budget"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -24,6 +21,12 @@ type tally struct {
 	inChunks        int
 }
 
+func (t *tally) grow(count int) {
+	t.ttft.Grow(count)
+	t.tpot.Grow(count)
+	t.e2e.Grow(count)
+}
+
 func (t *tally) add(r *store.Row, l latency) {
 	t.ttft.Add(l.ttft)
 	t.tpot.Add(l.tpot)
@@ -36,13 +39,23 @@ func (t *tally) add(r *store.Row, l latency) {
 	}
 }
 
-// summarizeParts takes the latencies of any number of rounds. A request whose part is negative is left out.
-func (w *workload) summarizeParts(latencies []latency, parts int, part func(*store.Row) int) []Latencies {
+// summarizeParts leaves out a request whose part is negative.
+func (w *workload) summarizeParts(latencies series, parts int, part func(*store.Row) int) []Latencies {
+	places, counts := make([]int32, len(w.rows)), make([]int, parts)
+	for i, r := range w.rows.Each() {
+		if places[i] = int32(part(r)); places[i] >= 0 {
+			counts[places[i]] += latencies.count / len(w.rows)
+		}
+	}
 	tallies := make([]tally, parts)
-	for i, l := range budget.Paced(latencies) {
-		r := w.rows[i%len(w.rows)]
-		if place := part(r); place >= 0 {
-			tallies[place].add(r, l)
+	for i, count := range counts {
+		tallies[i].grow(count)
+	}
+	for round := 0; round < latencies.count; round += len(w.rows) {
+		for i, r := range w.rows.Each() {
+			if places[i] >= 0 {
+				tallies[places[i]].add(r, latencies.at(round+i))
+			}
 		}
 	}
 	summaries := make([]Latencies, parts)
@@ -52,7 +65,7 @@ func (w *workload) summarizeParts(latencies []latency, parts int, part func(*sto
 	return summaries
 }
 
-func (w *workload) summarizeIf(latencies []latency, takes func(*store.Row) bool) Latencies {
+func (w *workload) summarizeIf(latencies series, takes func(*store.Row) bool) Latencies {
 	return w.summarizeParts(latencies, 1, func(r *store.Row) int {
 		if takes(r) {
 			return 0
@@ -66,16 +79,6 @@ func everyone(*store.Row) bool { return true }
 func (w *workload) isSelected(r *store.Row) bool { return w.table.Matches(r, w.table.Query.Where) }
 
 // summarize describes the selected requests that have some labels.
-func (w *workload) summarize(latencies []latency, where map[string]string) Latencies {
+func (w *workload) summarize(latencies series, where map[string]string) Latencies {
 	return w.summarizeIf(latencies, func(r *store.Row) bool { return w.table.Matches(r, where) && w.isSelected(r) })
-}
-
-// summarizeBy describes the selected requests with each of some values.
-func (w *workload) summarizeBy(latencies []latency, values []string, of func(*store.Row) string) []Latencies {
-	return w.summarizeParts(latencies, len(values), func(r *store.Row) int {
-		if !w.isSelected(r) {
-			return -1
-		}
-		return slices.Index(values, of(r))
-	})
 }

@@ -66,7 +66,9 @@ type simulation struct {
 	*workload
 	costs    *Costs
 	settings Settings
-	asItWas  []latency
+	asItWas  series
+	// How far that is from the recording's means, in percent.
+	ttftError, tpotError float64
 }
 
 func newSimulation(t *store.Selection, c *Costs, servers []*store.Server, rows store.Rows) (*simulation, error) {
@@ -76,31 +78,27 @@ func newSimulation(t *store.Selection, c *Costs, servers []*store.Server, rows s
 		}
 	}
 	m := &simulation{workload: newWorkload(t, servers, rows, c.DecodeStep.Value), costs: c}
-	if ttft := m.summarizeIf(m.recorded(), everyone).TTFT; ttft == nil || ttft.Count < leastStreams {
+	all := Figures{Recorded: m.summarizeIf(m.recorded(), everyone)}
+	if ttft := all.Recorded.TTFT; ttft == nil || ttft.Count < leastStreams {
 		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)
 	}
 	m.findSettings()
 	m.asItWas = m.run(m.settings)
+	all.Simulated = m.summarizeIf(m.asItWas, everyone)
+	m.ttftError, m.tpotError = 100*(all.ratio(meanTTFT)-1), 100*(all.ratio(Figure{TPOT, Mean})-1)
 	return m, nil
 }
 
 // run changes only the settings.
-func (m *simulation) run(s Settings) []latency {
+func (m *simulation) run(s Settings) series {
 	return m.simulate(m.asRecorded(s.server(m.costs.Costs)), 1, 1)
-}
-
-// errors returns how far the simulation of the recording is from its means, in percent.
-func (m *simulation) errors() (ttft, tpot float64) {
-	f := Figures{Recorded: m.summarizeIf(m.recorded(), everyone), Simulated: m.summarizeIf(m.asItWas, everyone)}
-	return 100 * (f.ratio(meanTTFT) - 1), 100 * (f.ratio(Figure{TPOT, Mean}) - 1)
 }
 
 // ratio is that of a simulated figure to the recorded one.
 func (f Figures) ratio(of Figure) float64 { return of.Of(f.Simulated) / of.Of(f.Recorded) }
 
 func (m *simulation) faithful() bool {
-	ttft, tpot := m.errors()
-	return math.Abs(ttft) <= mostError && !(math.Abs(tpot) > mostError)
+	return math.Abs(m.ttftError) <= mostError && !(math.Abs(m.tpotError) > mostError)
 }
 
 // Make answers a question about the replicas that a table's selected requests went to. All their traffic is simulated, and
@@ -126,8 +124,7 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 	if err := m.checkRoom(p.Settings); err != nil {
 		return nil, err
 	}
-	ttft, tpot := m.errors()
-	p.Error.TTFT, p.Error.TPOT = stats.Round(stats.Value(ttft).Or(0)), stats.Figure(tpot)
+	p.Error.TTFT, p.Error.TPOT = stats.Round(stats.Value(m.ttftError).Or(0)), stats.Figure(m.tpotError)
 	if m.skipped > 0 {
 		p.warn("requests that are left out, since their sizes are unknown or cannot be: %d", m.skipped)
 	}
@@ -135,21 +132,23 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 		p.warn("the records do not say what each prompt repeats, so each keeps its recorded hits and takes room of its own")
 	}
 	p.warnOfRecordedFleet(m)
-	var predicted []latency
+	p.addGroups(m.table)
+	p.describe(m.workload, m.recorded(), func(f *Figures, l Latencies) { f.Recorded = l })
+	p.describe(m.workload, m.asItWas, func(f *Figures, l Latencies) { f.Simulated = l })
 	switch blind := m.blindToPrefixes(); {
 	case !m.faithful():
 		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
 			"Something that it does not model took the time; report may say what.", mostError)
 	case q.Routing == model.Prefix && blind != "":
 		p.Declined = "But routing by prefix cannot be simulated: " + blind + "."
-	default:
-		predicted = p.predict(m, p.Load)
-		p.warnOfChangedFleet(m.workload, p.Fleet)
-		if len(q.Targets) > 0 {
-			err = p.addCapacity(m, q.Targets)
-		}
+	case len(q.Targets) > 0:
+		err = p.addCapacity(m, q.Targets)
 	}
-	p.describe(m, predicted)
+	if p.Declined == "" {
+		m.asItWas = series{} // there may be no room for two
+		p.warnOfChangedFleet(m.workload, p.Fleet)
+		p.describe(m.workload, p.predict(m, p.Load), func(f *Figures, l Latencies) { f.Predicted = &l })
+	}
 	return p, err
 }
 
@@ -179,7 +178,7 @@ func (p *Plan) simulated(m *simulation) model.Fleet {
 }
 
 // predict runs the plan's settings at a load, and warns of where that is on thin ice.
-func (p *Plan) predict(m *simulation, load float64) []latency {
+func (p *Plan) predict(m *simulation, load float64) series {
 	fleet := p.simulated(m)
 	var all, beyond float64
 	fleet.Observe = func(_ int, _, length float64, step *model.Step) float64 {
@@ -201,23 +200,28 @@ func (p *Plan) predict(m *simulation, load float64) []latency {
 	return predicted
 }
 
-func (p *Plan) describe(m *simulation, predicted []latency) {
-	recorded := m.recorded()
-	figures := func(values []string, of func(*store.Row) string) []Figures {
-		a, b, c := m.summarizeBy(recorded, values, of), m.summarizeBy(m.asItWas, values, of), m.summarizeBy(predicted, values, of)
-		all := make([]Figures, len(values))
-		for i := range all {
-			if all[i] = (Figures{Recorded: a[i], Simulated: b[i]}); p.Declined == "" {
-				all[i].Predicted = &c[i]
-			}
+func (p *Plan) addGroups(t *store.Selection) {
+	p.Groups = map[string][]Group{}
+	for _, name := range t.GroupNames() {
+		for _, value := range t.Heaviest(name, listedGroups) {
+			p.Groups[name] = append(p.Groups[name], Group{Value: value})
 		}
-		return all
 	}
-	p.Figures, p.Groups = figures([]string{""}, func(*store.Row) string { return "" })[0], map[string][]Group{}
-	for _, name := range m.table.GroupNames() {
-		values := m.table.Heaviest(name, listedGroups)
-		for i, f := range figures(values, func(r *store.Row) string { return m.table.Value(r, name) }) {
-			p.Groups[name] = append(p.Groups[name], Group{values[i], f})
+}
+
+// describe sets one of the figures of all the selected requests, and of each group.
+func (p *Plan) describe(w *workload, latencies series, set func(*Figures, Latencies)) {
+	set(&p.Figures, w.summarize(latencies, nil))
+	for name, groups := range p.Groups {
+		groupOf := func(r *store.Row) int {
+			if !w.isSelected(r) {
+				return -1
+			}
+			value := w.table.Value(r, name)
+			return slices.IndexFunc(groups, func(g Group) bool { return g.Value == value })
+		}
+		for i, summary := range w.summarizeParts(latencies, len(groups), groupOf) {
+			set(&groups[i].Figures, summary)
 		}
 	}
 }

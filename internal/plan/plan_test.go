@@ -66,8 +66,9 @@ func TestATargetWhoseFigureIsFarFromItsSimulationIsDeclined(t *testing.T) {
 
 func TestBeyondTheFullLoadEachRequestWaitsLongerThanTheLast(t *testing.T) {
 	// They come every 50 ms, and take 100.
-	for i, l := range eachSecond(20).simulate(oneAtATime, 20, 1) {
-		if want := 20 + 50*float64(i); math.Abs(float64(l.ttft)-want) > 0.01 {
+	latencies := eachSecond(20).simulate(oneAtATime, 20, 1)
+	for i := range 30 {
+		if l, want := latencies.at(i), 20+50*float64(i); math.Abs(float64(l.ttft)-want) > 0.01 {
 			t.Fatalf("request %d has a TTFT of %v, want %v", i, l.ttft, want)
 		}
 	}

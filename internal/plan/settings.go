@@ -205,8 +205,9 @@ func (m *simulation) distance(s Settings) float64 {
 	sample := *m.workload
 	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)] // links lead only to earlier rows
 	var distance stats.Average
-	for i, l := range sample.simulate(m.asRecorded(s.server(m.costs.Costs)), 1, 1) {
-		distance.Add(stats.Value(math.Abs(math.Log(float64(l.ttft / sample.rows[i].TTFT)))))
+	simulated := sample.simulate(m.asRecorded(s.server(m.costs.Costs)), 1, 1)
+	for i, r := range sample.rows {
+		distance.Add(stats.Value(math.Abs(math.Log(float64(simulated.at(i).ttft / r.TTFT)))))
 	}
 	return distance.Mean()
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -27,10 +28,8 @@ type SizeRow struct {
 func (p *Plan) addSizing(m *simulation, s search) {
 	server, fleet := p.Settings.server(m.costs.Costs), p.Fleet
 	p.MinReplicas, p.Sizes = s.minReplicas(fleet, server, p.Load)
-	if p.MinReplicas > 0 {
-		fleet.Replicas = p.MinReplicas
-		p.warnOfChangedFleet(m.workload, fleet)
-	}
+	fleet.Replicas = cmp.Or(p.MinReplicas, p.Sizes[len(p.Sizes)-1].Replicas)
+	p.warnOfChangedFleet(m.workload, fleet)
 	if p.MinReplicas == 1 || fleet.Routing == model.Prefix || m.blindToPrefixes() != "" || !m.hadHits() {
 		return
 	}

@@ -153,16 +153,18 @@ func (w *workload) latencyOf(r *store.Row) latency {
 	return latency{r.TTFT, r.TPOT, store.EndToEnd(r), w.table.HitRate(r) * r.Size()}
 }
 
-func (w *workload) recorded() []latency {
-	latencies := make([]latency, len(w.rows))
-	for i, r := range w.rows {
-		latencies[i] = w.latencyOf(r)
-	}
-	return latencies
+// series is the latencies of any number of rounds of a workload's rows.
+type series struct {
+	count int
+	at    func(i int) latency
+}
+
+func (w *workload) recorded() series {
+	return series{len(w.rows), func(i int) latency { return w.latencyOf(w.rows[i]) }}
 }
 
 // simulate sends the requests load times as fast, for some rounds. Each gets the figures that its record has.
-func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) []latency {
+func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) series {
 	count, period := len(w.rows), w.period()
 	start := func(i int) float64 { return (w.rows[i%count].Start - w.rows[0].Start + float64(i/count)*period) / load }
 	arrival := func(i int32) float64 { return start(int(i)) + wayIn(w.rows[int(i)%count]).Or(w.usualIn) }
@@ -171,13 +173,12 @@ func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) []laten
 		order[i] = int32(i)
 	}
 	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(arrival(a), arrival(b)) })
-	outcomes := fleet.Run(len(order), func(place int) model.Request {
+	latencies := make([]latency, len(order))
+	fleet.Serve(len(order), func(place int) model.Request {
 		request := w.request(int(order[place]))
 		request.Arrival = arrival(order[place])
 		return request
-	})
-	latencies := make([]latency, len(order))
-	for place, o := range outcomes {
+	}, func(place int, o model.Outcome) {
 		i := int(order[place])
 		r := w.rows[i%count]
 		from, recorded := start(i)-max(0, wayOut(r).Or(w.usualOut)), w.latencyOf(r)
@@ -186,6 +187,6 @@ func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) []laten
 			stats.Value(o.First - from).If(recorded.ttft), stats.Value((o.Last - o.First) / gaps).If(recorded.tpot), stats.Value(o.Last - from).If(recorded.e2e),
 			stats.Value(o.Hits).If(recorded.hits).If(stats.Value(o.First)),
 		}
-	}
-	return latencies
+	})
+	return series{len(latencies), func(i int) latency { return latencies[i] }}
 }

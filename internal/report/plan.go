@@ -82,9 +82,14 @@ func (p Plan) highestLoad() string {
 }
 
 func (p Plan) fewestReplicas() string {
-	text := fmt.Sprintf("At load %g they take %s", p.Load, replicasText(p.MinReplicas))
+	f := p.Fleet
+	f.Replicas = cmp.Or(p.MinReplicas, p.Sizes[len(p.Sizes)-1].Replicas)
+	text := fmt.Sprintf("At load %g they take %s", p.Load, replicasText(f.Replicas))
 	if p.MinReplicas == 0 {
-		text = fmt.Sprintf("At load %g even %s miss them", p.Load, replicasText(p.Sizes[len(p.Sizes)-1].Replicas))
+		text = fmt.Sprintf("At load %g they are missed even on %s", p.Load, replicasText(f.Replicas))
+	}
+	if f.Rerouted() {
+		text += routingText(f)
 	}
 	if p.MinReplicasByPrefix > 0 {
 		text += fmt.Sprintf("; with prefix routing, %d would do", p.MinReplicasByPrefix)
