@@ -115,7 +115,7 @@ const mostSpread = 1.2
 // warnOfRecordedFleet says where the recorded replicas are not as they are simulated.
 func (p *Plan) warnOfRecordedFleet(m *simulation) {
 	if slices.ContainsFunc(m.rows, computedElsewhere) {
-		p.warn("a prefill pod computed prompts for this engine, and is not simulated: its time and the transfer's stay as recorded, whatever the load")
+		p.warn("a prefill pod computed prompts for this engine, and is not simulated: each request waits for its prompt as long as it did, whatever the load")
 	}
 	if len(m.servers) == 1 {
 		return

@@ -32,6 +32,14 @@ type workload struct {
 // computedElsewhere reports whether a request's prompt came from a prefill pod. It takes room here, and no work.
 func computedElsewhere(r *store.Row) bool { return r.Asks&record.AsksKV != 0 }
 
+// transfer is how long such a request waited for its prompt to come. Its record does not tell that from a wait for room.
+func transfer(r *store.Row) float64 {
+	if !computedElsewhere(r) {
+		return 0
+	}
+	return (r.Causes.NoRoom + r.Causes.Unexplained).Or(0)
+}
+
 func wayIn(r *store.Row) stats.Value { return stats.Value(r.Headers() - r.Start).If(r.TTFT) }
 
 func wayOut(r *store.Row) stats.Value { return (r.Causes.Outside - wayIn(r)).If(r.Causes.Own) }
@@ -167,7 +175,10 @@ func (w *workload) recorded() series {
 func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) series {
 	count, period := len(w.rows), w.period()
 	start := func(i int) float64 { return (w.rows[i%count].Start - w.rows[0].Start + float64(i/count)*period) / load }
-	arrival := func(i int32) float64 { return start(int(i)) + wayIn(w.rows[int(i)%count]).Or(w.usualIn) }
+	arrival := func(i int32) float64 {
+		r := w.rows[int(i)%count]
+		return start(int(i)) + wayIn(r).Or(w.usualIn) + transfer(r)
+	}
 	order := make([]int32, rounds*count)
 	for i := range order {
 		order[i] = int32(i)
