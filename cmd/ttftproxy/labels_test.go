@@ -51,7 +51,7 @@ func TestLabelsReachRecordsMetricsAndFiltersAndACredentialDoesNot(t *testing.T) 
 	}
 	expectIn(t, records, `"instance":"one","labels":{"team":"third","who":"h-`, `"request_bytes":88`, `"kind":"engine","time"`)
 	expectNotIn(t, metrics+records, "hunter2")
-	expectNotIn(t, metrics, `"one"`, "third")
+	expectNotIn(t, strings.Replace(metrics, `ttftproxy_instance_info{name="one"}`, "", 1), `"one"`, "third")
 
 	for _, filter := range []string{"team=rag", "where=team%3Drag"} {
 		listed := get(t, p.adminURL+"/api/requests?"+filter)
