@@ -57,15 +57,15 @@ func (u *upstreamKind) expire(now time.Duration) {
 	}
 }
 
-// fetched takes the metrics, or nil, and how many first chunks the edge has seen in all.
-func (u *upstreamKind) fetched(now time.Duration, s *Snapshot, firstChunks int) {
-	if s != nil && (s.OfBalancer || (s.Engines > 0 && u.showsSeveralEngines(now, s, firstChunks))) {
+// fetched takes the metrics, or nil, how many first chunks the edge has seen in all, and how many requests are open.
+func (u *upstreamKind) fetched(now time.Duration, s *Snapshot, firstChunks, open int) {
+	if s != nil && (s.OfBalancer || (s.Engines > 0 && u.showsSeveralEngines(now, s, firstChunks, open))) {
 		u.sawBalancer(now)
 	}
 }
 
 // showsSeveralEngines reports whether the metrics come from one engine and then another, or from one that gets only some of the streams.
-func (u *upstreamKind) showsSeveralEngines(now time.Duration, s *Snapshot, firstChunks int) bool {
+func (u *upstreamKind) showsSeveralEngines(now time.Duration, s *Snapshot, firstChunks, open int) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	last := u.last
@@ -73,7 +73,7 @@ func (u *upstreamKind) showsSeveralEngines(now time.Duration, s *Snapshot, first
 	edge, own := firstChunks-u.edge, s.TTFT.Count-u.own
 	restarted := last != nil && s.restartedSince(last)
 	if last == nil || restarted || edge >= comparedChunks {
-		u.edge, u.own = firstChunks, s.TTFT.Count
+		u.edge, u.own = firstChunks+open, s.TTFT.Count // the engine may have counted those that are open
 	}
 	if !restarted {
 		return last != nil && u.engine.PagedCache && edge >= comparedChunks && 20*own > edge && 10*own < 7*edge

@@ -29,7 +29,7 @@ func TestMetricsShowABalancer(t *testing.T) {
 		for i := range 30 {
 			s := c.metrics(i)
 			s.Engines = 1
-			u.fetched(time.Duration(i)*2*time.Second, &s, 10*i)
+			u.fetched(time.Duration(i)*2*time.Second, &s, 10*i, 0)
 		}
 		if got := u.dialect().Kind == engine.BalancerKind; got != c.want {
 			t.Errorf("%s: taken for %s", name, u.dialect().Kind)
@@ -37,5 +37,16 @@ func TestMetricsShowABalancer(t *testing.T) {
 		if u.expire(time.Hour); u.dialect().Kind != engine.VLLMKind {
 			t.Errorf("%s: still a front after an hour without a sign", name)
 		}
+	}
+}
+
+func TestStreamsThatAHopHoldsBackShowNoBalancer(t *testing.T) {
+	var u upstreamKind
+	u.setEngine(engine.VLLMKind)
+	for i, counts := range [][3]int{{0, 0, 0}, {100, 40, 60}, {110, 110, 0}} { // the engine's, the edge's, and the open requests
+		u.fetched(time.Duration(i)*time.Second, &Snapshot{Engines: 1, TTFT: Total{Count: counts[0]}}, counts[1], counts[2])
+	}
+	if u.dialect().Kind != engine.VLLMKind {
+		t.Error("taken for", u.dialect().Kind)
 	}
 }

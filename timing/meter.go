@@ -128,7 +128,7 @@ func (m *Meter) BeginFetch(at time.Time) { m.joins.beginFetch(at.Sub(m.epoch)) }
 // EndFetch is called with what the fetch read, or nil if it failed.
 func (m *Meter) EndFetch(at time.Time, s *Snapshot) {
 	now := at.Sub(m.epoch)
-	m.upstream.fetched(now, s, m.joins.firstChunks())
+	m.upstream.fetched(now, s, m.joins.firstChunks(), m.traffic.count().inference)
 	d := m.upstream.dialect()
 	r := &record.Engine{V: record.Version, Kind: record.EngineKind, Time: at.UTC().Truncate(time.Microsecond), Instance: m.instance, Up: s != nil, Dialect: d.InRecords()}
 	if d.Kind == engine.BalancerKind { // they are of any one engine, or of none

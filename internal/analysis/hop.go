@@ -73,6 +73,22 @@ func (g *diagnosis) blameHop(r *store.Row, n *norms, l *loss) bool {
 	return true
 }
 
+// blameLumps has only the engine's word to go by, since the ledger took the lumps for steps.
+func (g *diagnosis) blameLumps(r *store.Row, n *norms, l *loss) {
+	if n.Dialect.EdgeOnly() {
+		return
+	}
+	left, waited := max(0, sentToChunk(r)-usualFrontend-3*n.step-g.price(r, n, g.Uncached(r).Or(0))), span{r.Start, r.Chunk()}
+	c, queued := queueing, stats.Value(n.Between(r.End(), r.End()+n.step).Average(func(in *store.Interval) stats.Average { return in.Queue.Average() }).Mean()).Or(0)
+	if n.shortOfKV(waited.from) || n.shortOfKV(waited.to) {
+		c = kvPressure
+	}
+	if r.Asks&heldFor == 0 && (c == kvPressure || n.runsItsMost(waited)) {
+		l.ttft[c] = min(left, queued)
+	}
+	l.puzzle(inLumps, left-l.ttft[c])
+}
+
 // blameFrontend takes the time before a stream's headers for the API server's only where the engine's figures bear that out.
 func (g *diagnosis) blameFrontend(r *store.Row, n *norms, l *loss) {
 	ms := max(0, r.Phase(record.Frontend)-usualFrontend)
@@ -84,8 +100,6 @@ func (g *diagnosis) blameFrontend(r *store.Row, n *norms, l *loss) {
 	switch {
 	case blocked > ms/2:
 		l.ttft[apiServer] = blocked
-	case cameInLumps(r):
-		l.puzzle(inLumps, ms)
 	case n.frontendIsOwn && own.Sum >= sentToChunk(r)/2:
 		l.ttft[apiServer] = ms
 	default:

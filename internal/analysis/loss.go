@@ -64,6 +64,10 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 	if g.IsFront(r) || g.blameHop(r, n, &l) {
 		return l
 	}
+	if cameInLumps(r) {
+		g.blameLumps(r, n, &l)
+		return l
+	}
 	if n.Dialect.Headers == engine.OnArrival {
 		g.blameFrontend(r, n, &l)
 	}
@@ -105,10 +109,29 @@ func (n *norms) slowTime(within span) (ms float64) {
 	return ms
 }
 
-// waitedForLong reports whether the prompt that a stream waited for longest had many tokens to compute.
-func (d *data) waitedForLong(r *store.Row) bool {
-	waits := d.Waits(r)
-	return len(waits) > 0 && d.Culprit(waits[0]) != nil && d.Uncached(d.Culprit(waits[0])) >= longPromptTokens
+// waitedForLong reports whether the prompt that a stream waited for longest had many tokens that no hit could have saved.
+func (g *diagnosis) waitedForLong(r *store.Row) bool {
+	waits := g.Waits(r)
+	return len(waits) > 0 && g.Culprit(waits[0]) != nil && g.neededTokens(g.Culprit(waits[0])) >= longPromptTokens
+}
+
+// promptsCouldTake reports whether the prompts that came about when a stream did are, at their usual price, half of its wait for them.
+func (g *diagnosis) promptsCouldTake(r *store.Row, n *norms, waited float64) bool {
+	const mostCounted = 512
+	others := n.rows.StartedBetween(r.Start-2*r.InEngine(), r.Chunk())
+	if len(others) > mostCounted || len(others) == 0 {
+		return true
+	}
+	var ms float64
+	for _, o := range others {
+		if !o.Size().Known() || o.Asks&(record.AsksInlineMedia|record.AsksLinkedMedia) != 0 {
+			return true // it has no price
+		}
+		if o != r && !(o.TTFT.Known() && o.Chunk() < r.Headers()) {
+			ms += g.price(o, n, g.neededTokens(o))
+		}
+	}
+	return ms >= waited/2
 }
 
 // gaveUp tells a client that left for want of a token from one that pressed Stop.
@@ -121,10 +144,6 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 		return
 	}
 	w, within := g.waitOf(r, n), span{r.Headers(), r.Chunk()}
-	if cameInLumps(r) { // the ledger took the lumps for steps
-		l.puzzle(inLumps, max(0, r.InEngine()-3*n.step-g.price(r, n, g.Uncached(r).Or(0))))
-		return
-	}
 	// Others' prompts made the steps of a parser's silence long, if they were. Only the plain steps are the parser's.
 	l.ttft[withheldOutput] = max(0, min(r.Phase(record.Withheld)-2*n.step, w.plain-2*n.step))
 	w.plain -= l.ttft[withheldOutput]
@@ -141,6 +160,12 @@ func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
 	behind := n.slowTime(within) + l.ttft[coldStart] + l.ttft[adapterLoad]
 	if (behind > w.longOthers/4 || w.noRoom > w.longOthers) && !g.waitedForLong(r) {
 		w.longOthers, w.shortOthers = 0, w.shortOthers+w.longOthers
+	}
+	if others := w.longOthers + w.shortOthers; others > 2*n.longEnough() && r.Explained() && !g.waitedForLong(r) && !g.promptsCouldTake(r, n, others) {
+		if w.longOthers, w.shortOthers = 0, others; held == 0 && behind < others/4 {
+			l.puzzle(longSteps, others)
+			w.shortOthers = 0
+		}
 	}
 	l.ttft[prefillStalls] = w.longOthers
 	switch {
@@ -205,7 +230,7 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 		missedMs += l.later[c]
 	}
 	left -= missedMs
-	if needed := g.Uncached(r).Or(0) * g.neededShare(r); g.Kind(r).Prefills && needed >= longPromptTokens && g.price(r, n, needed) >= longPrefill {
+	if needed := g.neededTokens(r); g.Kind(r).Prefills && needed >= longPromptTokens && g.price(r, n, needed) >= longPrefill {
 		l.later[longPrompts] = min(left, g.price(r, n, needed))
 		left -= l.later[longPrompts]
 	}
@@ -225,7 +250,7 @@ func (g *diagnosis) blameDecoding(r *store.Row, n *norms, l *loss) {
 	if r.OwnStall > 0 && (n.shortOfKV(r.Chunk()) || n.shortOfKV(middle) || n.shortOfKV(r.End())) {
 		l.later[kvPressure] = float64(r.OwnStall)
 	}
-	if r.Blocked > 0 || cameInLumps(r) {
+	if r.Blocked > 0 {
 		return
 	}
 	first := r.Start + float64(r.TTFT) - r.Phase(record.Buffering)

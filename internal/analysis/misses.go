@@ -276,3 +276,5 @@ func (g *diagnosis) neededShare(r *store.Row) float64 {
 	}
 	return max(1e-6, needed)
 }
+
+func (g *diagnosis) neededTokens(r *store.Row) float64 { return g.Uncached(r).Or(0) * g.neededShare(r) }

@@ -89,7 +89,7 @@ func (b *blame) add(g *diagnosis, c cause, r *store.Row, ms float64) {
 	case queueing, kvPressure, slowDecode:
 		server := g.Server(r)
 		b.waiting[server] = cmp.Or(b.waiting[server], new(timeline))
-		if c == slowDecode || !r.TTFT.Known() {
+		if c == slowDecode || !r.TTFT.Known() || cameInLumps(r) {
 			b.waiting[server].add(r.Start, r.End(), 1)
 		} else {
 			b.waiting[server].add(r.Headers(), r.Chunk(), 1)
@@ -179,14 +179,15 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 	if i := slices.IndexFunc(list, func(p Party) bool { return p.Share < least*list[0].Share }); i >= 0 {
 		list = list[:i]
 	}
-	return b.withoutSufferers(list)
+	return b.withoutSufferers(list, len(b.waiting) == 0 || len(g.intervals) > 0)
 }
 
-// withoutSufferers leaves out all but the first whose share of the loss is well above their share of its making.
-func (b *blame) withoutSufferers(causers []Party) []Party {
+// withoutSufferers leaves out those whose share of the loss is well above their share of its making. The first stays if the evidence is firm.
+func (b *blame) withoutSufferers(causers []Party, firm bool) []Party {
 	victims := b.victims.list()
-	return slices.DeleteFunc(causers, func(p Party) bool {
-		return p.Share < causers[0].Share && slices.ContainsFunc(victims, func(v Party) bool { return maps.Equal(v.Labels, p.Labels) && v.Share > 1.25*p.Share })
+	return slices.DeleteFunc(slices.Clone(causers), func(p Party) bool {
+		suffered := slices.ContainsFunc(victims, func(v Party) bool { return maps.Equal(v.Labels, p.Labels) && v.Share > 1.25*p.Share })
+		return suffered && (p.Share < causers[0].Share || !firm)
 	})
 }
 

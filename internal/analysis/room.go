@@ -103,7 +103,7 @@ func (n *norms) verdict(held []voter, open store.Rows, limit load, asks record.A
 		}
 		// Those who waited behind a long prompt all get in at once, which looks like a limit.
 		behindPrompt := !r.Explained() && !waiting.Known() && n.guess.prompts.between(r.Headers()-v.ms, r.Chunk()) > 0
-		full := n.waitedShortOfKV(r) || n.Dialect.Slots || n.runsItsMost(r, v.ms) || (!behindPrompt && ahead(open, r).reaches(limit))
+		full := n.waitedShortOfKV(r) || n.Dialect.Slots || n.runsItsMost(span{r.Headers(), r.Headers() + v.ms}) || (!behindPrompt && ahead(open, r).reaches(limit))
 		vote(&forRoom, full && !n.passed(v))
 		if waiting.Known() || r.ReportedQueue.Known() {
 			vote(&inQueue, waiting > 0 || float64(r.ReportedQueue) > v.ms/2)
@@ -152,10 +152,10 @@ func (n *norms) gauges(r *store.Row, held float64) (waiting, forCapacity stats.V
 }
 
 // runsItsMost reports whether the engine had a queue beside as many running requests as it has had in the minutes around.
-func (n *norms) runsItsMost(r *store.Row, held float64) bool {
+func (n *norms) runsItsMost(held span) bool {
 	const around = 120_000
-	most := n.Between(r.Start-around, r.Start+around).Peak(func(in *store.Interval) stats.Value { return in.Running })
-	return slices.ContainsFunc(n.Between(r.Headers(), r.Headers()+held), func(in *store.Interval) bool {
+	most := n.Between(held.from-around, held.from+around).Peak(func(in *store.Interval) stats.Value { return in.Running })
+	return slices.ContainsFunc(n.Between(held.from, held.to), func(in *store.Interval) bool {
 		return in.Waiting > in.Deferred && in.Running >= 0.95*most
 	})
 }

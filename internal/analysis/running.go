@@ -47,7 +47,7 @@ func (g *diagnosis) lossesOfRunning(each func(*store.Row, loss)) {
 			l.ttft[stuck] = float64(r.Duration)
 		case silence(r) > stuckStream && silent[server] > 1 && !flowing[server]:
 			l.later[stuck] = float64(silence(r))
-		case r.Explained() && !server.Dialect.Slots: // only the reply's end tells of its wait for a slot
+		case r.Explained() && !cameInLumps(r) && !server.Dialect.Slots: // only the reply's end tells of its wait for a slot
 			g.blameEngine(r, g.norms[server], &l)
 		default:
 			continue
