@@ -14,8 +14,8 @@ const (
 	frontMemory = 10 * time.Minute
 	// No engine restarts this often within this time.
 	manyRestarts, restartWindow = 3, 20 * time.Second
-	// comparedChunks is how many streams are set against the engine's count of them at a time.
-	comparedChunks = 40
+	// comparedChunks is how many streams are set against the engine's count of them at a time. It must fall short twice in a row.
+	comparedChunks = 30
 )
 
 // upstreamKind finds out whether the upstream is one engine, or a balancer or another proxy.
@@ -28,7 +28,9 @@ type upstreamKind struct {
 	last       *Snapshot
 	restarts   []time.Duration // the latest
 	// The edge's first chunks and the engine's count of them, when the two were last compared.
-	edge, own int
+	edge, own   int
+	short       bool // the engine's was far below
+	beforeFetch int  // the edge's as the latest fetch began
 }
 
 func (u *upstreamKind) dialect() *engine.Dialect { return u.current.Load() }
@@ -57,6 +59,13 @@ func (u *upstreamKind) expire(now time.Duration) {
 	}
 }
 
+// fetching takes how many first chunks the edge has seen before the metrics are asked for, all of which they must have.
+func (u *upstreamKind) fetching(firstChunks int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.beforeFetch = firstChunks
+}
+
 // fetched takes the metrics, or nil, how many first chunks the edge has seen in all, and how many requests are open.
 func (u *upstreamKind) fetched(now time.Duration, s *Snapshot, firstChunks, open int) {
 	if s != nil && (s.OfBalancer || (s.Engines > 0 && u.showsSeveralEngines(now, s, firstChunks, open))) {
@@ -70,13 +79,18 @@ func (u *upstreamKind) showsSeveralEngines(now time.Duration, s *Snapshot, first
 	defer u.mu.Unlock()
 	last := u.last
 	u.last = s
-	edge, own := firstChunks-u.edge, s.TTFT.Count-u.own
+	edge, own := u.beforeFetch-u.edge, s.TTFT.Count-u.own
 	restarted := last != nil && s.restartedSince(last)
 	if last == nil || restarted || edge >= comparedChunks {
 		u.edge, u.own = firstChunks+open, s.TTFT.Count // the engine may have counted those that are open
 	}
 	if !restarted {
-		return last != nil && u.engine.PagedCache && edge >= comparedChunks && 20*own > edge && 10*own < 7*edge
+		if last == nil || edge < comparedChunks {
+			return false
+		}
+		wasShort := u.short
+		u.short = u.engine.PagedCache && 20*own > edge && 10*own < 7*edge
+		return wasShort && u.short
 	}
 	u.restarts = append(u.restarts[max(0, len(u.restarts)-manyRestarts+1):], now)
 	return s.Started < last.Started-1 || (len(u.restarts) == manyRestarts && now-u.restarts[0] < restartWindow)

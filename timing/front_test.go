@@ -29,6 +29,7 @@ func TestMetricsShowABalancer(t *testing.T) {
 		for i := range 30 {
 			s := c.metrics(i)
 			s.Engines = 1
+			u.fetching(10 * i)
 			u.fetched(time.Duration(i)*2*time.Second, &s, 10*i, 0)
 		}
 		if got := u.dialect().Kind == engine.BalancerKind; got != c.want {
@@ -40,13 +41,20 @@ func TestMetricsShowABalancer(t *testing.T) {
 	}
 }
 
-func TestStreamsThatAHopHoldsBackShowNoBalancer(t *testing.T) {
-	var u upstreamKind
-	u.setEngine(engine.VLLMKind)
-	for i, counts := range [][3]int{{0, 0, 0}, {100, 40, 60}, {110, 110, 0}} { // the engine's, the edge's, and the open requests
-		u.fetched(time.Duration(i)*time.Second, &Snapshot{Engines: 1, TTFT: Total{Count: counts[0]}}, counts[1], counts[2])
-	}
-	if u.dialect().Kind != engine.VLLMKind {
-		t.Error("taken for", u.dialect().Kind)
+func TestCountsThatAreOnlyLateShowNoBalancer(t *testing.T) {
+	// Each fetch has the engine's count, the edge's before and after it, and the open requests.
+	for name, fetches := range map[string][][4]int{
+		"a hop holds streams back":   {{}, {100, 40, 40, 60}, {110, 110, 110, 0}, {200, 150, 150, 50}, {210, 210, 210, 0}},
+		"bursts during slow fetches": {{}, {10, 10, 55, 0}, {60, 60, 200, 0}, {205, 205, 400, 0}},
+	} {
+		var u upstreamKind
+		u.setEngine(engine.VLLMKind)
+		for i, counts := range fetches {
+			u.fetching(counts[1])
+			u.fetched(time.Duration(i)*time.Second, &Snapshot{Engines: 1, TTFT: Total{Count: counts[0]}}, counts[2], counts[3])
+		}
+		if u.dialect().Kind != engine.VLLMKind {
+			t.Errorf("%s: taken for %s", name, u.dialect().Kind)
+		}
 	}
 }

@@ -123,7 +123,10 @@ func (m *Meter) Running(now time.Time) []*record.Request {
 }
 
 // BeginFetch is called just before the engine's /metrics is requested. Fetches must not overlap.
-func (m *Meter) BeginFetch(at time.Time) { m.joins.beginFetch(at.Sub(m.epoch)) }
+func (m *Meter) BeginFetch(at time.Time) {
+	m.upstream.fetching(m.joins.firstChunks())
+	m.joins.beginFetch(at.Sub(m.epoch))
+}
 
 // EndFetch is called with what the fetch read, or nil if it failed.
 func (m *Meter) EndFetch(at time.Time, s *Snapshot) {

@@ -148,7 +148,7 @@ func usualAdvice(d *engine.Dialect) [causeCount]string {
 		kvTransfer:       "Look at the link between the prefill and the decode engines, and at the KV connector's own metrics.",
 		heavyRequests:    "Give those requests a replica of their own, or limit what they may ask for.",
 		buffering:        "Turn off buffering and compression of replies in whatever lies between the clients and the engine, as with nginx's proxy_buffering off.",
-		wrongReplica:     "Keep each conversation on one replica: route by session or by prefix. ttftproxy plan --set routing=prefix says what that gains.",
+		wrongReplica:     "Keep each conversation, and other requests that begin alike, on one replica: route by session or by prefix. ttftproxy plan --set routing=prefix says what that gains.",
 		router:           "Look at the balancer: its queue and limits, its retries, the time that it takes to choose a replica, and its CPU.",
 		prefixChanged:    moveToTheEnd,
 		cacheEvicted:     cmp.Or(d.Advice.MoreKV, "Give the KV cache more room."),

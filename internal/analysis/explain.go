@@ -83,7 +83,7 @@ func Find(records []*record.Request, id string) (matches []*record.Request, _ er
 	} else if len(matches) > 1 {
 		return nil, fmt.Errorf("%d timing ids start with %q; give more of it", len(matches), id)
 	}
-	slices.SortStableFunc(matches, func(a, b *record.Request) int { return b.Time.Compare(a.Time) })
+	slices.SortStableFunc(matches, func(a, b *record.Request) int { return b.End().Compare(a.End()) })
 	return matches, nil
 }
 

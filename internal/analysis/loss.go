@@ -49,7 +49,7 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 		l.failed, l.later[failures] = true, max(0, r.Duration.Or(0)-r.TTFT.Or(0)-r.Blocked.Or(0))
 	}
 	if !r.TTFT.Known() {
-		if l.later[router] = max(0, r.Phase(record.Router)-usualRouter); r.OK && !r.HadChunk && !r.Session && !g.IsFront(r) {
+		if l.later[router] = max(0, r.Phase(record.Router)-g.Retried(r)-usualRouter); r.OK && !r.HadChunk && !r.Session && !g.IsFront(r) {
 			g.blameWhole(r, n, &l)
 		}
 		return l
@@ -60,7 +60,7 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 	if r.ProxyDelay > usualProxy {
 		l.ttft[proxyOverload] += max(0, r.Phase(record.Forward)-usualProxy)
 	}
-	l.ttft[router], l.ttft[buffering] = max(0, r.Phase(record.Router)-usualRouter), r.Phase(record.Buffering)
+	l.ttft[router], l.ttft[buffering] = max(0, r.Phase(record.Router)-g.Retried(r)-usualRouter), r.Phase(record.Buffering)
 	if g.IsFront(r) || g.blameHop(r, n, &l) {
 		return l
 	}

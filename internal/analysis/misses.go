@@ -150,10 +150,7 @@ func (g *diagnosis) describeEvictions(s *statement) {
 
 // describeWrongReplica says how much was computed a second time on another replica, and what that cost.
 func (g *diagnosis) describeWrongReplica(s *statement) {
-	t, all := &g.causes[wrongReplica], store.Fates{}
-	for _, r := range g.Rows.Each() {
-		all.Add(g.Fates(cmp.Or(g.PrefillOf(r), r)))
-	}
+	t, all := &g.causes[wrongReplica], g.fatesOf(g.Rows)
 	if all[record.Elsewhere] > 0 {
 		s.say("%.0f%% of prompt tokens were computed on one replica while another had them in its cache. The hit rate is %.0f%%, and with those it would be %.0f%%.",
 			number{"elsewhere_percent", 100 * all.Share(record.Elsewhere)}, number{"hit_percent", 100 * all.Share(record.Cached)},

@@ -57,7 +57,7 @@ func (e Explanation) Paragraphs() (paragraphs []string) {
 func (e Explanation) heading() string {
 	r := e.Request
 	facts := []string{store.LabelText(r.Labels), r.Model, r.Endpoint, cmp.Or(string(r.Outcome), "running")}
-	if r.Outcome == record.HTTPError {
+	if r.Outcome == record.HTTPError && r.Status != 0 {
 		facts = append(facts, fmt.Sprint("status ", r.Status))
 	}
 	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })

@@ -2,61 +2,26 @@ package store
 
 import (
 	"cmp"
-	"hash/maphash"
 	"maps"
 	"math"
 	"slices"
-	"sort"
-	"strconv"
+	"sync"
 
-	"ttftproxy/internal/budget"
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 )
 
-// This file finds the records that are of one request: a front's, a prefill pod's and that of the replica which gave the output.
+// This file finds the records that are of one request: fronts', a prefill pod's and that of the replica which gave the output.
 
-// clues are what a record may have in common with the others of its request.
-type clues struct {
-	upstream key
-	shared   [clueCount]uint32 // hashes, or 0
-}
-
-// The clues beside the upstream's id, the surest first. The last is for requests that have no id and got no answer.
-const (
-	responseClue = iota
-	requestClue
-	traceClue
-	sizeClue
-	clueCount
-)
-
-var clueSeed = maphash.MakeSeed()
-
-func cluesOf(r *record.Request) (c clues) {
-	if r.UpstreamID != "" {
-		c.upstream = ParseID(r.UpstreamID).key()
-	}
-	var size string
-	if r.RequestBytes != nil {
-		size = r.Endpoint + strconv.FormatInt(*r.RequestBytes, 10)
-	}
-	for i, text := range [clueCount]string{r.ResponseID, r.RequestID, r.TraceID, size} {
-		if text != "" {
-			c.shared[i] = uint32(maphash.String(clueSeed, text)) | 1
-		}
-	}
-	return c
-}
-
-// hops has the clues until the table is finished, and then the records that were joined.
+// hops has the clues until the table is finished, and then the records that were joined. Its maps are by the rows' numbers.
 type hops struct {
 	clues    [][][clueCount]uint32 // in blocks, as the rows are
-	upstream map[uint32]key        // these are by the rows' numbers
-	into     map[uint32]*Row       // the replica's row, for a front's or a prefill pod's
-	front    map[uint32]*Row       // the outermost, for a replica's row
+	upstream map[uint32]key
+	into     map[uint32]*Row // the request's row, for a front's or a prefill pod's
+	fronts   map[uint32]Rows // the innermost first
 	prefill  map[uint32]*Row
+	retried  map[uint32]float64
 }
 
 func (h *hops) add(r *Row, c clues) {
@@ -86,27 +51,40 @@ func (t *Table) whole(r *Row) *Row {
 // PrefillOf returns the half of a request that another engine served, or nil.
 func (t *Table) PrefillOf(r *Row) *Row { return t.hops.prefill[r.number] }
 
+// computing returns the row of the engine that computed a request's prompt.
+func (t *Table) computing(r *Row) *Row { return cmp.Or(t.PrefillOf(r), r) }
+
 // IsFront reports whether a row is that of a proxy before a balancer. In a finished table, it is then all that is known of its request.
 func (t *Table) IsFront(r *Row) bool {
 	return t.Kind(r).Dialect == engine.BalancerKind || t.Server(r).IsFront()
 }
+
+// Retried is how long a request spent in attempts that failed on other replicas. Each of those is a request of its own.
+func (t *Table) Retried(r *Row) float64 { return t.hops.retried[r.number] }
+
+func (t *Table) joined(r *Row) bool { return t.hops.into[r.number] != nil }
 
 // The most milliseconds by which two proxies' clocks are taken to differ: before that is known, and once it has been allowed for.
 const unknownSkew, knownSkew = 30_000, 250
 
 func (t *Table) joinHops() {
 	defer func() { t.hops.clues, t.hops.upstream = nil, nil }()
-	if !slices.ContainsFunc(t.kinds, func(k kind) bool { return k.Dialect == engine.BalancerKind || k.Prefills }) {
+	hasHops := slices.ContainsFunc(t.kinds, func(k kind) bool { return k.Dialect == engine.BalancerKind || k.Prefills })
+	if !hasHops && len(t.Servers) < 2 {
 		return
 	}
-	t.hops.into, t.hops.front, t.hops.prefill = map[uint32]*Row{}, map[uint32]*Row{}, map[uint32]*Row{}
 	rows := slices.Concat(t.All, t.Open)
 	t.findFronts(rows)
+	if !hasHops && !slices.ContainsFunc(t.Servers, (*Server).IsFront) {
+		return
+	}
+	t.hops.into, t.hops.fronts, t.hops.prefill, t.hops.retried = map[uint32]*Row{}, map[uint32]Rows{}, map[uint32]*Row{}, map[uint32]float64{}
 	var fronts, prefills, inner Rows
 	for _, r := range rows.Each() {
 		switch {
 		case t.IsFront(r):
 			fronts = append(fronts, r)
+			r.Causes, r.DelayedOthers, r.waitCount, r.HasReuse, r.reuse = causesOf([record.NoLedger]*float64{}), stats.Unknown, 0, false, 0
 		case t.Kind(r).Prefills:
 			prefills = append(prefills, r)
 		default:
@@ -114,9 +92,8 @@ func (t *Table) joinHops() {
 		}
 	}
 	t.joinPrefills(prefills, inner)
-	t.joinFronts(fronts, inner)
-	joined := func(r *Row) bool { return t.hops.into[r.number] != nil }
-	t.All, t.Open = slices.DeleteFunc(t.All, joined), slices.DeleteFunc(t.Open, joined)
+	t.joinFronts(fronts, inner, prefills)
+	t.All, t.Open = slices.DeleteFunc(t.All, t.joined), slices.DeleteFunc(t.Open, t.joined)
 	for _, r := range rows.Each() {
 		whole := cmp.Or(t.hops.into[r.number], r)
 		outcome := t.Kind(whole).Outcome
@@ -124,14 +101,18 @@ func (t *Table) joinHops() {
 	}
 }
 
-// findFronts takes a proxy for one if most of its requests say so. What it recorded of an engine before it knew is dropped.
+// findFronts takes a proxy for one if most of its requests say so, or have the reply that another proxy had first. What it
+// recorded of an engine is then dropped.
 func (t *Table) findFronts(rows Rows) {
-	votes := map[*Server]int{}
+	votes, replies := map[*Server]int{}, t.byClue(rows, responseClue)
 	for _, r := range rows.Each() {
-		if t.Kind(r).Dialect == engine.BalancerKind {
+		relayed := func(inner *Row) bool {
+			return t.Server(inner) != t.Server(r) && !t.Kind(inner).Prefills && passedOn(inner, r)
+		}
+		if t.Kind(r).Dialect == engine.BalancerKind || replies.nearest(t.hops.clue(r, responseClue), r.Start, unknownSkew, relayed) != nil {
 			votes[t.Server(r)]++
 		} else if r.OK {
-			votes[t.Server(r)]--
+			votes[t.Server(r)] -= 2
 		}
 	}
 	for server, vote := range votes {
@@ -139,63 +120,118 @@ func (t *Table) findFronts(rows Rows) {
 			*server = Server{Instance: server.Instance, Dialect: engine.OfKind(engine.BalancerKind), Models: server.Models, TimedBy: server.TimedBy}
 		}
 	}
-	for _, r := range rows.Each() {
-		if t.IsFront(r) {
-			r.Causes, r.DelayedOthers, r.waitCount, r.HasReuse, r.reuse = causesOf([record.NoLedger]*float64{}), stats.Unknown, 0, false, 0
-		}
-	}
 }
+
+// passedOn reports whether one reply may be another's, further on its way. Two engines that get one request also give it one id.
+func passedOn(inner, outer *Row) bool {
+	const slack = 20 // milliseconds
+	return inner.OK && outer.OK && outer.Duration > inner.Duration && inner.Output.Or(0) == outer.Output.Or(0) &&
+		!(outer.Duration-outer.TTFT > inner.Duration-inner.TTFT+slack) && (outer.TTFT.Known() || outer.Duration < 1.05*inner.Duration+slack)
+}
+
+// pair is a request's two halves.
+type pair struct{ prefill, decode *Row }
 
 // joinPrefills gives each the decode request that shares an id with it, and began nearest to its end.
 func (t *Table) joinPrefills(prefills, inner Rows) {
 	decodes := slices.DeleteFunc(slices.Clone(inner), func(r *Row) bool { return r.Asks&record.AsksKV == 0 })
+	pairs := map[[2]*Server][]pair{}
 	for clue := range sizeClue {
 		candidates := t.byClue(decodes, clue)
 		for _, p := range prefills.Each() {
-			if t.hops.into[p.number] != nil || !p.OK {
+			if t.joined(p) || !p.OK {
 				continue
 			}
 			if d := candidates.nearest(t.hops.clue(p, clue), p.End(), unknownSkew, func(d *Row) bool { return t.PrefillOf(d) == nil }); d != nil {
+				servers := [2]*Server{t.Server(p), t.Server(d)}
+				pairs[servers] = append(pairs[servers], pair{p, d})
 				t.addPrefill(d, p)
+			}
+		}
+	}
+	for _, all := range pairs {
+		atOnce := sentAtOnce(all)
+		for _, p := range all {
+			if !atOnce {
+				p.decode.addBefore(record.RemotePrefill, p.prefill.Duration)
 			}
 		}
 	}
 }
 
-// joinFronts goes by the upstream's id, which is exact, and then by the other clues.
-func (t *Table) joinFronts(fronts, inner Rows) {
-	// A front behind another is joined first, and it took less time.
-	slices.SortStableFunc(fronts, func(a, b *Row) int { return cmp.Compare(a.Duration, b.Duration) })
-	var rest Rows
-	skews := map[*Server]*stats.Times{}
-	join := func(r, front *Row) {
-		t.addFront(r, front)
-		if r.OK && front.OK {
-			skews[t.Server(r)] = cmp.Or(skews[t.Server(r)], new(stats.Times))
-			skews[t.Server(r)].Add(stats.Value(r.Start - front.Start))
+// sentAtOnce reports whether a router sends both halves together, so that a decode pod's wait has the prefill in it. The decode
+// half's start then keeps its distance from the prefill's start, and else from its end, whatever the two clocks say.
+func sentAtOnce(pairs []pair) bool {
+	var fromStart, fromEnd stats.Times
+	sooner := 0
+	for _, p := range pairs {
+		fromStart.Add(stats.Value(p.decode.Start - p.prefill.Start))
+		fromEnd.Add(stats.Value(p.decode.Start - p.prefill.End()))
+		if p.decode.TTFT < p.prefill.Duration {
+			sooner++
 		}
 	}
+	spread := func(t *stats.Times) float64 { return 0.5 + t.Quantile(0.9) - t.Quantile(0.1) }
+	switch ratio := spread(&fromEnd) / spread(&fromStart); {
+	case 4*sooner > len(pairs):
+		return false
+	case ratio > 2 || ratio < 0.5:
+		return ratio > 2
+	default: // the prefills are too few or too alike to tell by
+		return math.Abs(fromStart.Quantile(0.5)) < math.Abs(fromEnd.Quantile(0.5))
+	}
+}
+
+// joinFronts goes by the upstream's id, which is exact, and then by the other clues.
+func (t *Table) joinFronts(fronts, inner, prefills Rows) {
+	// A front behind another is joined first, and it took less time.
+	slices.SortStableFunc(fronts, func(a, b *Row) int { return cmp.Compare(a.Duration, b.Duration) })
+	chained := map[[2]*Server]bool{} // the first stands behind the second
+	join := func(r, front *Row) {
+		for _, behind := range t.hops.fronts[r.number] {
+			chained[[2]*Server{t.Server(behind), t.Server(front)}] = true
+		}
+		t.addFront(r, front)
+	}
 	for _, front := range fronts.Each() {
-		if id, known := t.hops.upstream[front.number]; !known {
-			rest = append(rest, front)
-		} else if r := t.find(id); r != nil && r != front && t.Server(r) != t.Server(front) {
-			join(r, front)
+		if id, known := t.hops.upstream[front.number]; known {
+			if r := t.find(id); r != nil && r != front && t.Server(r) != t.Server(front) {
+				join(r, front)
+			}
 		}
 	}
 	skew := float64(unknownSkew)
 	for clue := range clueCount {
-		if clue == requestClue && t.align(skews, inner) {
+		if clue == requestClue && t.align(fronts, inner, prefills) {
 			skew = knownSkew
 		}
-		if rest = slices.DeleteFunc(rest, func(front *Row) bool { return t.hops.into[front.number] != nil }); len(rest) == 0 {
-			continue
-		}
-		candidates := t.byClue(inner, clue)
-		for _, front := range rest.Each() {
-			fits := func(r *Row) bool { return t.hops.front[r.number] == nil && mayBeInside(r, front, clue) }
+		t.eachAlone(fronts, inner, clue, func(front *Row, candidates clued) {
+			fits := func(r *Row) bool {
+				return mayBeInside(r, front, clue) && !slices.ContainsFunc(t.hops.fronts[r.number], func(other *Row) bool {
+					return t.Server(other) == t.Server(front) || (clue != responseClue && !chained[[2]*Server{t.Server(other), t.Server(front)}])
+				})
+			}
 			if r := candidates.nearest(t.hops.clue(front, clue), front.Start, skew+front.Duration.Or(0), fits); r != nil {
 				join(r, front)
 			}
+		})
+	}
+	for clue := range sizeClue { // a request that got no further than its prefill, or whose decode pod is not in the records
+		t.eachAlone(fronts, prefills, clue, func(front *Row, candidates clued) {
+			if p := candidates.nearest(t.hops.clue(front, clue), front.Start, unknownSkew, func(p *Row) bool { return !t.joined(p) }); p != nil && t.PrefillOf(front) == nil {
+				t.addPrefill(front, p)
+			}
+		})
+	}
+	t.findRetries(fronts, inner, skew)
+}
+
+// eachAlone calls a function with each front's row that has not been joined, and some others in the order of a clue.
+func (t *Table) eachAlone(fronts, others Rows, clue int, visit func(front *Row, candidates clued)) {
+	candidates := sync.OnceValue(func() clued { return t.byClue(others, clue) })
+	for _, front := range fronts.Each() {
+		if !t.joined(front) {
+			visit(front, candidates())
 		}
 	}
 }
@@ -213,44 +249,24 @@ func mayBeInside(r, front *Row, clue int) bool {
 	}
 }
 
-// clued is some rows in the order of one clue, and then of their starts.
-type clued struct {
-	rows Rows
-	of   func(*Row) uint32
-}
-
-func (t *Table) byClue(rows Rows, clue int) clued {
-	c := clued{of: func(r *Row) uint32 { return t.hops.clue(r, clue) }}
-	c.rows = slices.DeleteFunc(slices.Clone(rows), func(r *Row) bool { return c.of(r) == 0 })
-	budget.SortFunc(c.rows, func(a, b *Row) int { return cmp.Or(cmp.Compare(c.of(a), c.of(b)), cmp.Compare(a.Start, b.Start)) })
-	return c
-}
-
-// nearest returns the row with a clue that fits and began nearest to a time, or nil if none did within some milliseconds.
-func (c clued) nearest(clue uint32, at, within float64, fits func(*Row) bool) (found *Row) {
-	const mostTried = 32 // on each side, of a client that gives all its requests one id
-	middle := sort.Search(len(c.rows), func(i int) bool {
-		return cmp.Or(cmp.Compare(c.of(c.rows[i]), clue), cmp.Compare(c.rows[i].Start, at)) >= 0
-	})
-	for _, r := range c.rows[max(0, middle-mostTried):min(len(c.rows), middle+mostTried)] {
-		if distance := math.Abs(r.Start - at); c.of(r) == clue && distance <= within && fits(r) {
-			found, within = r, distance
-		}
+// findRetries gives each attempt that failed to the request whose time in the balancer it lies in.
+func (t *Table) findRetries(fronts, inner Rows, skew float64) {
+	attempts := slices.DeleteFunc(slices.Clone(inner), func(r *Row) bool { return r.OK || t.hops.fronts[r.number] != nil })
+	for clue := requestClue; clue < clueCount && len(attempts) > 0; clue++ {
+		candidates := t.byClue(fronts, clue)
+		attempts = slices.DeleteFunc(attempts, func(attempt *Row) bool {
+			hasRoom := func(front *Row) bool {
+				r := t.whole(front)
+				return r.Phase(record.Router)-t.Retried(r) >= 0.9*attempt.Duration.Or(0) && front.Start < attempt.Start+skew && attempt.End() < r.Headers()+skew
+			}
+			front := candidates.nearest(t.hops.clue(attempt, clue), attempt.Start, unknownSkew, hasRoom)
+			if front != nil {
+				t.hops.retried[t.whole(front).number] += attempt.Duration.Or(0)
+				t.takeLabels(attempt, front)
+			}
+			return front != nil
+		})
 	}
-	return found
-}
-
-// align moves each replica's times to the fronts' clock, and reports whether any was moved.
-func (t *Table) align(skews map[*Server]*stats.Times, inner Rows) bool {
-	shifts := map[*Server]float64{}
-	for server, times := range skews {
-		shifts[server] = -stats.Round(times.Quantile(0.5))
-		server.shift(shifts[server])
-	}
-	for _, r := range inner.Each() {
-		r.Start += shifts[t.Server(r)]
-	}
-	return len(shifts) > 0
 }
 
 // withHalves adds the prefill pods' halves, which are no requests of their own, but are work.

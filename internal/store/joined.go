@@ -2,9 +2,7 @@ package store
 
 import (
 	"cmp"
-	"math"
 	"slices"
-	"time"
 	"unique"
 
 	"ttftproxy/internal/budget"
@@ -17,6 +15,9 @@ import (
 
 // addBefore puts time before all that a row has.
 func (r *Row) addBefore(p record.Phase, ms stats.Value) {
+	if !ms.Known() {
+		return
+	}
 	r.Start -= float64(ms)
 	r.Duration += ms
 	r.addToTTFT(p, ms)
@@ -28,13 +29,8 @@ func (r *Row) addToTTFT(p record.Phase, ms stats.Value) {
 
 func (t *Table) addPrefill(r, prefill *Row) {
 	t.hops.into[prefill.number], t.hops.prefill[r.number] = r, prefill
-	// Some routers send both halves at once, and the decode pod's wait then has the prefill in it.
-	const together = 20
-	if math.Abs(r.Start-prefill.Start) > together || prefill.Duration < 2*together || r.TTFT < prefill.Duration {
-		r.addBefore(record.RemotePrefill, prefill.Duration)
-	}
-	t.takeLabels(r, prefill)
 	t.takeLabels(prefill, r)
+	t.takeLabels(r, prefill)
 }
 
 func (t *Table) takeLabels(r, from *Row) {
@@ -48,10 +44,7 @@ func (t *Table) takeLabels(r, from *Row) {
 // addFront gives a row what a front saw beyond it. The two end together, so the difference of their durations was spent before
 // the replica had the request, and what is left of the difference of their TTFTs after it had sent the token.
 func (t *Table) addFront(r, front *Row) {
-	if behind := t.hops.front[r.number]; behind != nil {
-		t.hops.into[behind.number] = r
-	}
-	t.hops.into[front.number], t.hops.front[r.number] = r, front
+	t.hops.into[front.number], t.hops.fronts[r.number] = r, append(t.hops.fronts[r.number], front)
 	if t.takeLabels(r, front); t.PrefillOf(r) != nil {
 		t.takeLabels(t.PrefillOf(r), front)
 	}
@@ -86,35 +79,11 @@ func (r *Row) addHop(front *Row, before stats.Value) {
 	upload := take(front.Phase(record.Receive) - r.Phase(record.Receive))
 	r.addBefore(record.Receive, upload)
 	r.addToTTFT(record.Deliver, take(front.Phase(record.Deliver)))
-	// A client that reads slowly makes the front's stream longer, and not shorter.
-	if held := min(rest, rest-(before-upload)); held > stats.Value(max(leastHeld, 1.5*r.ITLMedian.Or(0))) {
+	if held := rest - max(0, before-upload); before.Known() && held > stats.Value(max(leastHeld, 1.5*r.ITLMedian.Or(0))) {
 		r.addToTTFT(record.Buffering, take(float64(held)))
 	}
 	if r.addBefore(record.Router, rest); before.Known() {
 		r.Duration = max(front.Duration, r.TTFT)
-	}
-}
-
-// shift moves all that a server has recorded but its requests.
-func (s *Server) shift(ms float64) {
-	by := time.Duration(ms * float64(time.Millisecond))
-	for _, in := range s.Intervals {
-		if in.End += ms; in.Started > 0 {
-			in.Started += ms
-		}
-	}
-	for i := range s.Pages {
-		s.Pages[i].From, s.Pages[i].To = s.Pages[i].From+ms, s.Pages[i].To+ms
-	}
-	for i := range s.Holes {
-		s.Holes[i].From, s.Holes[i].To = s.Holes[i].From+ms, s.Holes[i].To+ms
-	}
-	for i := range s.Events {
-		s.Events[i].Time = s.Events[i].Time.Add(by)
-	}
-	for i, line := range s.Ledger {
-		s.Ledger[i] = new(*line) // others may have it too
-		s.Ledger[i].Time = line.Time.Add(by)
 	}
 }
 
@@ -146,23 +115,26 @@ func (t *Table) joinedRecord(of *record.Request, row *Row) *record.Request {
 	if row.ID != ParseID(of.ID) {
 		r = t.outlineOf(of, row)
 	}
-	if f := t.Fates(row); f[record.Elsewhere] > 0 || (r.Reuse == nil && row.HasReuse) {
-		reuse := *cmp.Or(r.Reuse, &record.Reuse{ChangedAt: t.ChangedAt(row)})
+	if f := t.Fates(row); f[record.Elsewhere] > 0 || (r.Reuse == nil && f.Sum() > 0) {
+		reuse := *cmp.Or(r.Reuse, &record.Reuse{ChangedAt: t.ChangedAt(t.computing(row))})
 		reuse.Cached, reuse.New, reuse.Changed, reuse.Evicted = int(f[record.Cached]), int(f[record.New]), int(f[record.Changed]), int(f[record.Evicted])
 		if reuse.Unexplained, reuse.Elsewhere, r.Reuse = int(f[record.UnexplainedMiss]), int(f[record.Elsewhere]), &reuse; reuse.Changed == 0 {
 			reuse.ChangedAt = nil
 		}
 	}
 	r.Time, r.Hops = Time(row.Start), nil
-	for role, hop := range map[string]*Row{record.FrontHop: t.hops.front[row.number], record.PrefillHop: t.PrefillOf(row)} {
-		if hop != nil {
-			r.Hops = append(r.Hops, record.Hop{Role: role, ID: hop.ID.String(), Instance: t.Kind(hop).Instance})
-		}
+	for _, front := range slices.Backward(t.hops.fronts[row.number]) {
+		r.Hops = append(r.Hops, record.Hop{Role: record.FrontHop, ID: front.ID.String(), Instance: t.Kind(front).Instance})
+	}
+	if p := t.PrefillOf(row); p != nil {
+		r.Hops = append(r.Hops, record.Hop{Role: record.PrefillHop, ID: p.ID.String(), Instance: t.Kind(p).Instance})
 	}
 	if r.Hops == nil {
 		return &r
 	}
-	slices.SortFunc(r.Hops, func(a, b record.Hop) int { return cmp.Compare(a.Role, b.Role) })
+	if of.Outcome != kind.Outcome { // it is that of another hop
+		r.Status = 0
+	}
 	figure := func(v stats.Value) *float64 { return stats.Figure(float64(v)) }
 	r.Labels, r.Outcome, r.TTFT, r.Duration = t.Labels(row), kind.Outcome, figure(row.TTFT), figure(row.Duration)
 	if !row.TTFT.Known() {
@@ -199,6 +171,10 @@ func (t *Table) outlineOf(other *record.Request, row *Row) record.Request {
 	}
 	if other.Asked == nil || other.Asked.KVTransfer != record.SendsKV {
 		r.Tokens, r.FinishReason, r.Asked = other.Tokens, other.FinishReason, other.Asked
+	}
+	if row.Asks&record.AsksKV != 0 {
+		asked := *cmp.Or(r.Asked, new(record.Asked))
+		asked.KVTransfer, r.Asked = record.ReceivesKV, &asked
 	}
 	for _, w := range t.Waits(row) {
 		wait := record.Wait{Ms: stats.Round(float64(w.Ms))}

@@ -71,6 +71,7 @@ func (k reuse) fates(r *Row) (f Fates) {
 
 // Fates are all 0 for a request without reuse.
 func (t *Table) Fates(r *Row) Fates {
+	r = t.computing(r)
 	f := t.reuseOf(r).fates(r)
 	if elsewhere := t.abroadOf(r).elsewhere; elsewhere > 0 {
 		f.takeElsewhere(float64(elsewhere))

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"maps"
 	"math"
+	"slices"
 
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
@@ -140,32 +142,49 @@ func (t *Table) findShared() {
 		}
 		return older[m.hash]
 	}
-	filled := map[*Server]float64{}
+	filled, starts := map[*Server]float64{}, sharedStarts{}
 	for _, r := range t.Worked.Each() {
 		server, marks := t.Server(r), t.sharing.marksOf(r)
 		filled[server] += t.Uncached(r).Or(0) + r.Output.Or(0)
 		if newer == nil || len(newer) > rememberedMarks {
 			older, newer = newer, map[[6]byte][2]holder{}
 		}
+		deepest, inPart := mark{}, false
 		for i, m := range marks {
 			both := holders(m)
 			if both[0].row != nil && t.Server(both[0].row) != server {
 				both[1] = both[0]
 			}
 			if other := both[1]; other.row != nil {
-				t.noteShared(r, m, other, filled[t.Server(other.row)])
+				if t.noteShared(r, m, other, filled[t.Server(other.row)]) {
+					deepest, inPart = m, !other.last
+				}
 			}
 			newer[m.hash] = [2]holder{{r, filled[server], i == len(marks)-1}, both[1]}
+		}
+		if inPart && len(starts) < manyStarts {
+			starts[deepest.hash] = append(starts[deepest.hash], r)
+		}
+	}
+	if len(starts) < manyStarts {
+		for _, r := range slices.Concat(slices.Collect(maps.Values(starts))...) {
+			t.sharing.abroad[r.number].elsewhere = 0
 		}
 	}
 }
 
-// noteShared is called for ever later marks of a prompt. filled is the other replica's by now.
-func (t *Table) noteShared(r *Row, m mark, other holder, filled float64) {
+// sharedStarts has the prompts that missed a part of another replica's prompt, and not all of it, by the mark at that part's end.
+// If there are few such starts they are system prompts, which each replica has to compute once, however requests are routed.
+type sharedStarts map[[6]byte]Rows
+
+const manyStarts = 16
+
+// noteShared is called for ever later marks of a prompt. filled is the other replica's by now. It reports whether the tokens were elsewhere.
+func (t *Table) noteShared(r *Row, m mark, other holder, filled float64) bool {
 	a, there := &t.sharing.abroad[r.number], t.Server(other.row)
 	tokens := min(r.Size()*stats.Value(m.share)/math.MaxUint16, r.Size()-1)
 	if !(tokens > 0) {
-		return
+		return false
 	}
 	if a.with, a.shared = other.row.number, tokens; other.last {
 		a.shared = min(tokens+stats.Value(other.row.Output.Or(0)), r.Size()-1)
@@ -176,13 +195,16 @@ func (t *Table) noteShared(r *Row, m mark, other holder, filled float64) {
 	}
 	stillThere := there.KVTokens == 0 || filled-other.filled+other.row.Size().Or(0) < float64(there.KVTokens)
 	if !r.HasReuse || !other.row.HasReuse || computedBy > r.Headers() || !stillThere || there.restartedBetween(computedBy, r.Headers()) {
-		return
+		return false
 	}
 	// Both figures are estimates, and the cache holds only whole blocks.
 	const leastTokens, leastShare = 128, 0.05
-	if more := tokens - r.Cached - t.reuseOf(r).unexplained; more >= max(leastTokens, leastShare*tokens) {
-		a.elsewhere = stats.Value(math.Round(float64(more)))
+	more := tokens - r.Cached - t.reuseOf(r).unexplained
+	if more < max(leastTokens, leastShare*tokens) {
+		return false
 	}
+	a.elsewhere = stats.Value(math.Round(float64(more)))
+	return true
 }
 
 func (t *Table) abroadOf(r *Row) abroad {
@@ -194,7 +216,7 @@ func (t *Table) abroadOf(r *Row) abroad {
 
 // CachedOn returns the request on another replica that had left there some of what a prompt computed, or nil.
 func (t *Table) CachedOn(r *Row) *Row {
-	if a := t.abroadOf(r); a.elsewhere > 0 {
+	if a := t.abroadOf(t.computing(r)); a.elsewhere > 0 {
 		return t.row(a.with)
 	}
 	return nil

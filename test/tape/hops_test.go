@@ -156,7 +156,7 @@ func (b balancer) frontOf(tapes []*Tape, results []*Result) *Tape {
 			case b.buffers:
 				e.Ms = ends[e.N]
 			}
-			if e.Kind == "head" && (!b.mute || e.N == 1) {
+			if e.Kind == "head" && !b.mute {
 				e.Headers = map[string]string{"X-Timing-Id": results[i].Records[e.N].ID}
 			}
 			e.N += 1000 * i
@@ -206,6 +206,15 @@ func TestAFrontsRecordsAreJoinedToTheReplicas(t *testing.T) {
 	}
 	if parts(byFront) != parts(byReplica) || !strings.Contains(text, "served by replica-1") || !strings.Contains(text, "2.0 ms between") {
 		t.Errorf("%s\n%s\n%s", parts(byFront), parts(byReplica), text)
+	}
+
+	middle := balancer{ms: 2}.frontOf(tapes, replicas)
+	outer := balancer{ms: 3}.frontOf([]*Tape{middle}, []*Result{{Records: all[0].Records}})
+	outer.Name = "outer"
+	for _, files := range [][]*Result{all, replicas} {
+		if r := diagnoseAll(t, append(playAll(t, "one", outer), files...)...); r.Requests != alone.Requests || math.Abs(r.Waterfall.Mean.Phases["router"]-5) > 0.01 {
+			t.Errorf("a chain, of which %d files were read: %d requests, %v", 1+len(files), r.Requests, r.Waterfall.Mean.Phases)
+		}
 	}
 
 	front := diagnoseAll(t, all[0])
@@ -276,5 +285,55 @@ func TestAPrefillPodsHalfAndADecodePodsAreOneRequest(t *testing.T) {
 		if !lacks(r, half) || lacks(r, `"stream": true`) || !strings.Contains(text, half) || (result == second && !slices.Equal(causesIn(r), []string{"kv_transfer"})) {
 			t.Errorf("%s: %v, %v, %s", half, causesIn(r), r.Missing, text)
 		}
+	}
+}
+
+func TestHalvesThatAreSentAtOnceHaveThePrefillOnlyOnce(t *testing.T) {
+	var prefills, decodes []Call
+	for i := range 30 {
+		prefills = append(prefills, Call{Ms: 300 + 900*float64(i), Prompt: 2000 + 100*i, Output: 1, Options: `,"kv_transfer_params":{"do_remote_decode":true}`})
+	}
+	first := playAll(t, "", Simulate("prefill", 1, UsualServer(), prefills))[0]
+	for i, c := range prefills {
+		decodes = append(decodes, Call{Ms: c.Ms, Prompt: 20, Stream: true, Output: 50, DeferMs: *first.Records[i+1].Duration, Options: `,"kv_transfer_params":{"do_remote_prefill":true}`})
+	}
+	tape := Simulate("decode", 2, UsualServer(), decodes)
+	tape.Start = tape.Start.Add(400 * time.Millisecond)
+	second := playAll(t, "", tape)[0]
+	if both, alone := diagnoseAll(t, first, second), diagnoseAll(t, second); both.Requests != 30 || both.TTFT.Mean != alone.TTFT.Mean {
+		t.Errorf("%d requests with a TTFT of %v, and the decode pod saw %v", both.Requests, both.TTFT.Mean, alone.TTFT.Mean)
+	}
+}
+
+func TestEachReplicasFirstSightOfASystemPromptIsNoWrongReplica(t *testing.T) {
+	var tapes []*Tape
+	for replica := range 3 {
+		var calls []Call
+		for i := range 9 {
+			system := []model.Block{{Key: uint64(1 + (i+replica)%3), Length: 5000}}
+			calls = append(calls, Call{Ms: 300 + 2000*float64(i), Stream: true, Usage: true, Shared: system, Prompt: 5050 + 40*replica, Output: 100})
+		}
+		server := UsualServer()
+		server.KVTokens = 1e6
+		tapes = append(tapes, Simulate(fmt.Sprint("replica-", replica), uint64(replica), server, calls))
+	}
+	if r := diagnoseAll(t, playAll(t, "one", tapes...)...); r.Reuse["elsewhere"] > 0 {
+		t.Errorf("%v, %v", r.Reuse, causesIn(r))
+	}
+}
+
+func TestAFailedAttemptIsNotTheBalancersTime(t *testing.T) {
+	line := func(id, instance string, second int, more string) string {
+		return fmt.Sprintf(`{"v":1,"kind":"request","id":"%032s","instance":%q,"time":"2026-01-01T00:00:%02dZ","endpoint":"chat","stream":true,"request_id":"q",%s}`+"\n", id, instance, second, more)
+	}
+	file := line("a", "one", 0, `"status":503,"outcome":"http_error","duration_ms":999`) +
+		line("b", "two", 1, `"status":200,"outcome":"ok","ttft_ms":50,"duration_ms":500`) +
+		line("c", "front", 0, fmt.Sprintf(`"status":200,"outcome":"ok","ttft_ms":1050,"duration_ms":1500,"dialect":"balancer","labels":{"team":"a"},"upstream_id":"%032s"`, "b")) +
+		line("d", "front", 30, fmt.Sprintf(`"status":200,"outcome":"ok","dialect":"balancer","upstream_id":"%032s"`, "e")) +
+		line("e", "two", 30, `"status":200,"outcome":"ok"`)
+	records := &Result{File: []byte(file)}
+	r := analysis.Diagnose(readAll(t, store.Query{Where: map[string]string{"team": "a"}}, "", records), analysis.Targets{})
+	if !slices.Equal(causesIn(r), []string{"errors"}) || r.TTFT.Mean != 1050 || diagnoseAll(t, records).Requests != 3 {
+		t.Errorf("%v, TTFT %v", causesIn(r), r.TTFT.Mean)
 	}
 }
