@@ -25,7 +25,7 @@ linters:
           deny: *own
           allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export]
         floor-4:
-          files: ["${config-path}/internal/plan/*", "${config-path}/internal/replay/*", "${config-path}/timing/*", "!$test"]
+          files: ["${config-path}/internal/clickhouse/*", "${config-path}/internal/plan/*", "${config-path}/internal/replay/*", "${config-path}/timing/*", "!$test"]
           list-mode: lax
           deny: *own
           allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export, ttftproxy/internal/demo, ttftproxy/internal/ledger, ttftproxy/internal/store]

@@ -104,6 +104,15 @@ record:
   max_size: 256MiB
   max_files: 4
 
+store:
+  # A ClickHouse that also gets every line: clickhouse://USER@HOST:PORT/DATABASE. For TLS add ?secure=true, or ?ca_file=PATH.
+  url: ""
+  password: ""
+  # Each day's lines are dropped once all are older than this, whichever proxy wrote them. 0 is never.
+  keep: 720h
+  # How long lines wait for others. A batch of 1,000 goes at once.
+  interval: 5s
+
 limits:
   # The peak resident size. 0 means 400MB, or three quarters of the container's limit if that is less.
   memory: 0

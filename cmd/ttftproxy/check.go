@@ -67,6 +67,9 @@ func (c *checker) run(ctx context.Context, probe bool) error {
 	if collector != nil {
 		c.say("Traces", "go to %s, in %s", collector.URL, collector.Protocol)
 	}
+	if err := c.checkStore(ctx); err != nil {
+		return err
+	}
 	c.client = up.client()
 	defer c.client.HTTP.CloseIdleConnections()
 	id, metrics, unread := c.identify(ctx)

@@ -25,7 +25,7 @@ func compareCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "compare BEFORE AFTER",
 		Short: "Say whether one run is worse than another",
-		Long: `Say whether one run is worse than another. Each side is a record file, - or an admin listener's URL.
+		Long: `Say whether one run is worse than another. Each side is a record file, -, or the URL of an admin listener or a store.
 
 Exit status: 0 no regression, 1 a regression beyond --threshold, 2 an error, 3 it cannot tell.`,
 		Example: "  ttftproxy compare yesterday.jsonl.gz tonight.jsonl",

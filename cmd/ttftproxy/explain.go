@@ -13,7 +13,7 @@ import (
 func explainCommand() *cobra.Command {
 	var in input
 	cmd := &cobra.Command{
-		Use:   "explain ID FILE... | ADMIN-URL",
+		Use:   "explain ID FILE... | ADMIN-URL | STORE-URL",
 		Short: "Say why one request waited, and for whom",
 		Long: `Say why one request waited, and for whom.
 
@@ -24,7 +24,7 @@ Of several requests with that id, the latest is explained.`,
 			if len(args) < 2 {
 				return errors.New("explain needs a request's id, and a record file or the admin listener's URL, such as http://127.0.0.1:8081")
 			}
-			in.keep = store.HasID(args[0])
+			in.id, in.keep = args[0], store.HasID(args[0])
 			table, err := in.load(cmd, args[1:]...)
 			if err != nil {
 				return err

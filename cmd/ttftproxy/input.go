@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"ttftproxy/internal/admin"
+	"ttftproxy/internal/clickhouse"
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/secret"
@@ -34,6 +35,7 @@ type input struct {
 	where, by                   []string
 	keepLedger, bare            bool
 	keep                        func(*record.Request) bool
+	id                          string // of the one request that is wanted, if only one is
 	copyTo                      *store.Memory
 	stdinUsed                   bool
 }
@@ -91,7 +93,7 @@ func parseTime(flag, text string, now time.Time) (time.Time, error) {
 	return at, nil
 }
 
-// load reads files, standard input ("-") and admin listeners into one table, and selects from it.
+// load reads files, standard input ("-"), admin listeners and stores into one table, and selects from it.
 func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, error) {
 	query, err := a.query(time.Now())
 	if err != nil {
@@ -101,7 +103,12 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, e
 	data := store.NewTable(query)
 	data.Keep, data.KeepLedger, data.Bare, data.Copy = a.keep, a.keepLedger, a.bare, a.copyTo
 	for _, source := range sources {
-		if err := a.read(cmd, data, source); err != nil {
+		if isStore(source) {
+			err = a.readStore(cmd, data, source, len(sources) == 1)
+		} else {
+			err = a.read(cmd, data, source)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -158,6 +165,9 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 func sourceName(source string) string {
 	if source == "-" {
 		return "standard input"
+	}
+	if isStore(source) {
+		return clickhouse.Name(source)
 	}
 	if address, err := url.Parse(source); err == nil && address.Host != "" {
 		return address.Scheme + "://" + address.Host + address.EscapedPath() // the rest may be a credential

@@ -43,7 +43,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(demoCommand(), checkCommand(), reportCommand(), explainCommand(), planCommand(), replayCommand(), compareCommand())
+	root.AddCommand(demoCommand(), checkCommand(), reportCommand(), explainCommand(), planCommand(), replayCommand(), compareCommand(), loadCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
@@ -61,7 +61,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 // secretsOf returns the credentials that a command holds: in its variables, and in the URLs among some arguments.
 func secretsOf(args ...string) secret.Set {
-	credentials := []string{os.Getenv(tokenVariable), os.Getenv(vllmKeyVariable), os.Getenv(openAIKeyVariable)}
+	credentials := []string{os.Getenv(tokenVariable), os.Getenv(vllmKeyVariable), os.Getenv(openAIKeyVariable), os.Getenv(storePasswordVariable)}
 	for _, arg := range args {
 		credentials = append(credentials, secret.InURL(arg)...)
 	}

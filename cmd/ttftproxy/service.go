@@ -18,6 +18,7 @@ import (
 	"ttftproxy/export"
 	"ttftproxy/internal/admin"
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/clickhouse"
 	"ttftproxy/internal/config"
 	"ttftproxy/internal/feed"
 	"ttftproxy/internal/otlp"
@@ -28,7 +29,7 @@ import (
 	"ttftproxy/timing"
 )
 
-// flushTimeout bounds the wait for a slow disk at exit, and collectorTimeout that for a slow collector.
+// flushTimeout bounds the wait for a slow disk at exit, and collectorTimeout that for a slow collector or store.
 const flushTimeout, collectorTimeout = 10 * time.Second, 3 * time.Second
 
 // service is the running proxy: every package, wired together.
@@ -39,6 +40,7 @@ type service struct {
 	budget      *budget.Budget
 	registry    *prometheus.Registry
 	file        *export.File
+	store       *clickhouse.Writer // nil without store.url
 	memory      *store.Memory
 	exporter    *export.Exporter
 	traces      *otlp.Sender // nil if spans go nowhere
@@ -116,6 +118,17 @@ func (s *service) measure(collector *otlp.Target) (err error) {
 		}
 		sinks = append(sinks, s.traces)
 		s.log.Info("sending spans", zap.Stringer("to", collector.URL), zap.String("protocol", collector.Protocol))
+	}
+	if cfg.Store.URL != "" {
+		db, err := configuredStore(cfg)
+		if err != nil {
+			return err
+		}
+		s.store = clickhouse.NewWriter(db, clickhouse.WriterOptions{
+			Keep: cfg.Store.Keep, Interval: cfg.Store.Interval, Budget: s.budget, Registry: s.registry, Log: s.log,
+		})
+		sinks = append(sinks, s.store)
+		s.log.Info("writing to the store", zap.Stringer("at", db))
 	}
 	s.exporter = export.New(export.Options{
 		Version: buildVersion(), MaxModels: cfg.Limits.Models, Labels: config.LabelNames(cfg.LabelRules()), MaxLabelValues: cfg.Limits.LabelValues,
@@ -207,6 +220,11 @@ func (s *service) run(serving, draining context.Context) error {
 		defer cancel()
 		s.traces.Close(ctx)
 	}
+	if s.store != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(serving), collectorTimeout)
+		defer cancel()
+		s.store.Close(ctx)
+	}
 	if s.file != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(serving), flushTimeout)
 		defer cancel()
@@ -222,7 +240,7 @@ func (s *service) drain(draining context.Context) {
 	if s.proxy.Shutdown(ctx) != nil {
 		s.log.Warn("cut the requests that were still open")
 	}
-	if s.file == nil && s.traces == nil {
+	if s.file == nil && s.traces == nil && s.store == nil {
 		return
 	}
 	// The file's last interval, and the spans of its last requests, are still to come. vLLM sends

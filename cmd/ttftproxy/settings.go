@@ -15,6 +15,7 @@ var settingFlags = []struct{ name, key, usage string }{
 	{"listen", "listen", "`address` for clients (default 127.0.0.1:8080)"},
 	{"admin-listen", "admin.listen", "`address` for the live page, the API and spans; empty turns it off (default 127.0.0.1:8081)"},
 	{"record", "record.path", "append a JSON line for each request to `file`; - is standard output"},
+	{"store", "store.url", "also write the lines to this `URL`: clickhouse://HOST:PORT/DATABASE"},
 	{"instance", "instance", "this proxy's `name` in its records (default the host's name and the listening port)"},
 }
 

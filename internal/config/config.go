@@ -110,6 +110,13 @@ type Config struct {
 		MaxFiles int    `key:"max_files" default:"4"`
 	} `key:"record"`
 
+	Store struct {
+		URL      string        `key:"url"`
+		Password string        `key:"password"`
+		Keep     time.Duration `key:"keep" default:"720h" allow:"zero"`
+		Interval time.Duration `key:"interval" default:"5s"`
+	} `key:"store"`
+
 	Limits struct {
 		Memory            Size `key:"memory" default:"0" allow:"zero"`
 		HeaderSize        Size `key:"header_size" default:"64KiB"`

@@ -34,7 +34,8 @@ type line struct {
 	err    error
 }
 
-type unknownKind string
+// UnknownKind stands for a line of a later release.
+type UnknownKind string
 
 // decodeLines yields the lines in batches. Decoding is most of a report's time, so it has all cores, and
 // the next batch is read while one is being used.
@@ -122,7 +123,7 @@ func decodeLine(text []byte) (any, error) {
 	case "ledger":
 		return decodeAs(text, checkLedger)
 	default:
-		return unknownKind(head.Kind), nil
+		return UnknownKind(head.Kind), nil
 	}
 }
 

@@ -16,6 +16,8 @@ func (s *Selection) Check() error {
 		return err
 	}
 	switch selected := len(s.Rows) + len(s.Running); {
+	case s.Summed && selected+s.Older.Ended > 0:
+		return nil
 	case selected > s.nameless() || (selected > 0 && len(s.Rows) == len(s.All)):
 		return nil
 	case len(s.All) > 0:
@@ -32,7 +34,11 @@ func (s *Selection) nameless() int {
 	if model == "" {
 		return 0
 	}
-	return len(s.Rows) + len(s.Running) - s.Count(func(k *Kind) string { return k.Model })[model]
+	selected := len(s.Rows) + len(s.Running)
+	if s.Summed {
+		selected += s.Older.Ended
+	}
+	return selected - s.Count(func(k *Kind) string { return k.Model })[model]
 }
 
 // Notes returns all that a reader should know of how the records were read.
@@ -51,6 +57,12 @@ func (s *Selection) Notes() []string {
 	note(s.unlabelled, "%d labels are left out, since the records have over %d names of labels", mostLabels)
 	if gone := s.Gone(); !gone.IsZero() {
 		notes = append(notes, "most requests from before "+gone.Format(time.RFC3339)+" are left out: even their totals are no longer held")
+	}
+	if s.older.sums != nil {
+		for _, name := range s.older.blind {
+			notes = append(notes, fmt.Sprintf("by %q, all requests are under other: it has too many values to be told apart in totals. A filter on it works", name))
+		}
+		return notes
 	}
 	if name := s.blindTo(); name != "" {
 		all := s.Select(Query{Since: s.Query.Since, Until: s.Query.Until})

@@ -20,9 +20,20 @@ var errTorn = errors.New("the line ends in the middle of a record")
 // Read adds the records of one file, which may be gzip. name is what errors and warnings call it.
 func (t *Table) Read(name string, source io.Reader) error {
 	t.origin = name
+	warnings, err := ReadLines(name, source, func(line any, _ []byte) error {
+		t.AddLine(line)
+		return nil
+	})
+	t.Warnings = append(t.Warnings, warnings...)
+	return err
+}
+
+// ReadLines gives take each line of a file: a *record.Request, *record.Engine, *record.Ledger or UnknownKind, and
+// its text, which lasts only for the call.
+func ReadLines(name string, source io.Reader, take func(line any, text []byte) error) (warnings []string, _ error) {
 	text, err := plainText(source)
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	lines := bufio.NewScanner(text)
 	lines.Buffer(make([]byte, 256<<10), maxLine)
@@ -37,39 +48,41 @@ func (t *Table) Read(name string, source io.Reader) error {
 			case l.blank:
 			case isForeign:
 				if foreign.add(fmt.Errorf("%s:%d: %w", name, number, l.err)); foreign.count > mostBeforeLog && !foreign.inLog {
-					return foreign.first
+					return nil, foreign.first
 				}
 			case foreign.first != nil && !foreign.inLog && l.err != nil:
-				return foreign.first
+				return nil, foreign.first
 			case l.record == (ownLogLine{}) && torn > 0: // the proxy was killed, and has started again
-				t.Warnings, torn = append(t.Warnings, fmt.Sprintf("%s:%d: skipped a line that is torn", name, torn)), 0
+				warnings, torn = append(warnings, fmt.Sprintf("%s:%d: skipped a line that is torn", name, torn)), 0
 			case torn > 0:
-				return fmt.Errorf("%s:%d: %w", name, torn, errTorn)
+				return nil, fmt.Errorf("%s:%d: %w", name, torn, errTorn)
 			case errors.Is(l.err, errTorn):
 				torn = number
 			case l.err != nil:
-				return fmt.Errorf("%s:%d: %w", name, number, l.err)
-			default:
-				t.addLine(l.record)
+				return nil, fmt.Errorf("%s:%d: %w", name, number, l.err)
+			case l.record != (ownLogLine{}):
+				if err := take(l.record, l.text); err != nil {
+					return nil, fmt.Errorf("%s:%d: %w", name, number, err)
+				}
 			}
 		}
 	}
 	if foreign.count > 0 && !foreign.inLog {
-		return foreign.first
+		return nil, foreign.first
 	} else if foreign.count > 0 {
-		t.Warnings = append(t.Warnings, fmt.Sprintf("%s is a log; skipped %d lines that are neither records nor the proxy's own log", name, foreign.count))
+		warnings = append(warnings, fmt.Sprintf("%s is a log; skipped %d lines that are neither records nor the proxy's own log", name, foreign.count))
 	}
 	switch err := lines.Err(); {
 	case errors.Is(err, bufio.ErrTooLong):
-		return fmt.Errorf("%s:%d: the line is longer than %d MiB, so it is no record", name, number+1, maxLine>>20)
+		return nil, fmt.Errorf("%s:%d: the line is longer than %d MiB, so it is no record", name, number+1, maxLine>>20)
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		t.Warnings = append(t.Warnings, fmt.Sprintf("%s:%d: the data breaks off here; the rest is missing", name, number))
+		warnings = append(warnings, fmt.Sprintf("%s:%d: the data breaks off here; the rest is missing", name, number))
 	case err != nil:
-		return fmt.Errorf("%s:%d: %w", name, number+1, err)
+		return nil, fmt.Errorf("%s:%d: %w", name, number+1, err)
 	case torn > 0:
-		t.Warnings = append(t.Warnings, fmt.Sprintf("%s:%d: skipped the last line, which is torn", name, torn))
+		warnings = append(warnings, fmt.Sprintf("%s:%d: skipped the last line, which is torn", name, torn))
 	}
-	return nil
+	return warnings, nil
 }
 
 // plainText undoes gzip, and the UTF-16 that PowerShell's redirection writes.
@@ -89,7 +102,8 @@ func plainText(source io.Reader) (io.Reader, error) {
 	}
 }
 
-func (t *Table) addLine(line any) {
+// AddLine adds one that ReadLines gave.
+func (t *Table) AddLine(line any) {
 	switch r := line.(type) {
 	case *record.Request:
 		t.AddRequest(r)
@@ -97,7 +111,7 @@ func (t *Table) addLine(line any) {
 		t.AddEngine(r)
 	case *record.Ledger:
 		t.AddLedger(r)
-	case unknownKind:
+	case UnknownKind:
 		if len(t.strangers) < manyValues || t.strangers[string(r)] > 0 {
 			t.strangers[string(r)]++
 		}

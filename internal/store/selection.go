@@ -20,14 +20,21 @@ type Selection struct {
 	Rows    Rows // that have ended
 	Running Rows
 	// Older adds up the selected requests that have no rows any more. It is empty unless a proxy has run out of room for them.
+	// If the selection is Summed it has only their outcomes and longest TTFT, so that a finding's share is one of the rows.
 	Older Tally
-	cells []*cell
+	// Summed says that Total, By, Heaviest and Slots are a database's, and that the rows are of a few stretches of the window.
+	Summed bool
+	cells  []*cell
 }
 
 // Select answers a query on a finished table.
 func (t *Table) Select(q Query) *Selection {
 	s := &Selection{Table: t, Query: q}
 	s.Rows, s.Running = s.choose(t.All), s.choose(t.Open)
+	if t.older.sums != nil {
+		s.chooseSums()
+		return s
+	}
 	for _, c := range budget.Paced(t.older.cells) {
 		if q.Overlaps(c.middle, c.middle) && s.blindTo() == "" && q.matches(c.outcome, func(name string) string { return c.values[name] }) {
 			s.cells = append(s.cells, c)
@@ -70,9 +77,20 @@ func (s *Selection) WithRunning() Rows { return append(slices.Clip(s.Rows), s.Ru
 
 // Total adds up all the selected requests.
 func (s *Selection) Total() *Tally {
+	if s.Summed {
+		return s.sumOfCells()
+	}
 	total := s.TotalOf(func(*Row) bool { return true })
 	total.merge(&s.Older)
 	return total
+}
+
+// beyondCells returns the selected rows that the cells do not include.
+func (s *Selection) beyondCells() Rows {
+	if s.Summed {
+		return nil
+	}
+	return s.WithRunning()
 }
 
 // TotalOf adds up some of the selected rows.
@@ -96,6 +114,9 @@ func (s *Selection) Count(by func(*Kind) string) map[string]int {
 	for _, r := range s.WithRunning().Each() {
 		counts[by(s.Kind(r))]++
 	}
+	if s.Summed {
+		maps.Copy(counts, s.countCells(by))
+	}
 	delete(counts, "")
 	return counts
 }
@@ -117,7 +138,7 @@ func (s *Selection) Heaviest(name string, most int) []string {
 		weights[value] = weight{weights[value].requests + requests, weights[value].caused + caused}
 		all = weight{all.requests + requests, all.caused + caused}
 	}
-	for _, r := range s.WithRunning().Each() {
+	for _, r := range s.beyondCells().Each() {
 		add(s.Value(r, name), 1, r.DelayedOthers.Or(0))
 	}
 	for _, c := range s.cells {
@@ -156,7 +177,7 @@ func (s *Selection) By(name string) Groups {
 	for _, value := range g.Values {
 		g.Tallies[value] = new(Tally)
 	}
-	for _, r := range s.WithRunning().Each() {
+	for _, r := range s.beyondCells().Each() {
 		s.addTo(g.Tallies[g.Of(s.Value(r, name))], r)
 	}
 	for _, c := range budget.Paced(s.cells) {
@@ -178,7 +199,7 @@ type Slot struct {
 // Slots cuts a stretch of the window into at most about 180. They are fixed to the clock.
 func (s *Selection) Slots(from, to time.Time) (slots []Slot, length time.Duration) {
 	unit := max(time.Second, s.older.length)
-	length = (slotLength(to.Sub(from)) + unit - 1) / unit * unit
+	length = (SlotLength(to.Sub(from)) + unit - 1) / unit * unit
 	first := slotOf(Millis(from), length)
 	slots = make([]Slot, max(1, slotOf(Millis(to.Add(-time.Microsecond)), length)-first+1))
 	for i := range slots {
@@ -189,6 +210,14 @@ func (s *Selection) Slots(from, to time.Time) (slots []Slot, length time.Duratio
 			return &slots[i]
 		}
 		return new(Slot)
+	}
+	if s.Summed && s.older.sums.slotsAreOf(s.Query) {
+		for _, summed := range s.older.sums.Slots {
+			slot := at(Millis(summed.Start))
+			slot.merge(&summed.Tally)
+			slot.Engine.merge(&summed.Engine)
+		}
+		return slots, length
 	}
 	for _, r := range s.WithRunning().Each() {
 		s.addTo(&at(r.Start).Tally, r)
@@ -207,8 +236,8 @@ func (s *Selection) Slots(from, to time.Time) (slots []Slot, length time.Duratio
 	return slots, length
 }
 
-// slotLength returns the shortest round length that cuts a span into few enough slots.
-func slotLength(span time.Duration) time.Duration {
+// SlotLength returns the shortest round length that cuts a span into few enough slots.
+func SlotLength(span time.Duration) time.Duration {
 	const mostSlots, day = 180, 24 * time.Hour
 	for _, seconds := range []time.Duration{1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600} {
 		if span <= mostSlots*seconds*time.Second {
@@ -224,6 +253,9 @@ func slotOf(ms float64, length time.Duration) int64 {
 
 // OlderStreams estimates how many of the streams that are only in totals started between two times.
 func (s *Selection) OlderStreams(from, to float64) (streams float64) {
+	if s.Summed { // a stretch that has rows has all of them
+		return 0
+	}
 	length := float64(s.older.length.Milliseconds())
 	for _, c := range s.cells {
 		streams += float64(c.TTFT.Rough.Count) * max(0, min(to, c.middle+length/2)-max(from, c.middle-length/2)) / length

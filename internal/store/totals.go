@@ -205,6 +205,7 @@ type olderTotals struct {
 	blind   []string
 	lost    float64
 	begins  time.Time // before which even the totals are gone, or zero
+	sums    *Sums     // if a database made the cells, which then include the requests that have rows
 }
 
 type engineSlot struct {
