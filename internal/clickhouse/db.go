@@ -38,11 +38,13 @@ type DB struct {
 // IsURL reports whether a source is meant to be a store.
 func IsURL(source string) bool { return strings.HasPrefix(strings.ToLower(source), scheme) }
 
-// Name returns a store's URL without its user, password and parameters, even if it is malformed.
+// Name returns a store's URL without its user, password and parameters. Of one that is malformed, any part may be the password.
 func Name(address string) string {
-	rest := address[len(scheme):]
-	rest, _, _ = strings.Cut(rest[strings.LastIndex(rest, "@")+1:], "?")
-	return secret.Of(secret.InURL(address)...).Hide(scheme + rest)
+	u, err := url.Parse(address)
+	if err != nil || u.Fragment != "" || !databaseName.MatchString(strings.Trim(u.Path, "/")) {
+		return "the store"
+	}
+	return scheme + u.Host + "/" + strings.Trim(u.Path, "/")
 }
 
 var databaseName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
@@ -71,7 +73,7 @@ func Open(address, password string) (*DB, error) {
 		Auth:        driver.Auth{Username: u.User.Username(), Password: cmp.Or(inURL, password)},
 		Compression: &driver.Compression{Method: driver.CompressionLZ4}, FreeBufOnConnRelease: true, MaxOpenConns: 32,
 	})
-	return &DB{native{conn}, database, scheme + u.Host + "/" + database, secret.Of(inURL, password)}, err
+	return &DB{native{conn}, database, Name(address), secret.Of(inURL, password)}, err
 }
 
 // tlsOf returns nil for parameters that ask for no TLS.

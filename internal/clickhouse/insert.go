@@ -17,15 +17,15 @@ import (
 // It is not safe for concurrent use.
 type inserter struct {
 	db *DB
-	// queryID is that of each look and insert. The server refuses a query while another with its id runs, so
-	// a second attempt cannot overtake a first that was given up on, and find its rows missing.
-	queryID string
-	created bool
-	sorter  sorter
+	// unanswered is the id of an insert that may still be running. The next look for missing rows takes that id, so the
+	// server refuses it until the insert has ended.
+	unanswered string
+	created    bool
+	sorter     sorter
 }
 
 func newInserter(db *DB) *inserter {
-	return &inserter{db: db, queryID: "ttftproxy-" + rand.Text(), sorter: sorter{}}
+	return &inserter{db: db, sorter: sorter{}}
 }
 
 // prepare creates the tables, at first and after each failure: the server may be a new one.
@@ -42,16 +42,22 @@ func (w *inserter) insert(ctx context.Context, rows []*row) (added int, err erro
 	if err := w.prepare(ctx); err != nil || len(rows) == 0 {
 		return 0, err
 	}
-	ctx = driver.Context(ctx, driver.WithQueryID(w.queryID))
-	if rows, err = w.missing(ctx, rows); err == nil && len(rows) > 0 {
-		if err = w.describe(ctx, rows); err == nil {
-			err = w.db.explain(w.db.server.insert(ctx, w.db.lines(), lineColumns, eachOf(rows, (*row).columns)))
-		}
-	}
+	defer func() { w.created = err == nil }()
+	rows, err = w.missing(driver.Context(ctx, driver.WithQueryID(w.unanswered)), rows)
 	if err != nil {
-		w.created = false
 		return 0, err
 	}
+	if w.unanswered = ""; len(rows) == 0 {
+		return 0, nil
+	}
+	if err := w.describe(ctx, rows); err != nil {
+		return 0, err
+	}
+	w.unanswered = "ttftproxy-" + rand.Text()
+	if err := w.db.server.insert(driver.Context(ctx, driver.WithQueryID(w.unanswered)), w.db.lines(), lineColumns, eachOf(rows, (*row).columns)); err != nil {
+		return 0, w.db.explain(err)
+	}
+	w.unanswered = ""
 	return len(rows), nil
 }
 

@@ -85,26 +85,25 @@ func (s *Selection) Total() *Tally {
 	return total
 }
 
-// beyondCells returns the selected rows that the cells do not include.
-func (s *Selection) beyondCells() Rows {
-	if s.Summed {
-		return nil
-	}
-	return s.WithRunning()
-}
-
 // TotalOf adds up some of the selected rows.
 func (s *Selection) TotalOf(takes func(*Row) bool) *Tally {
 	total := new(Tally)
 	for _, r := range s.WithRunning().Each() {
 		if takes(r) {
-			s.addTo(total, r)
+			s.addRow(total, r)
 		}
 	}
 	return total
 }
 
+// addTo is for a tally that also gets the cells, which may include the row.
 func (s *Selection) addTo(t *Tally, r *Row) {
+	if !s.Summed {
+		s.addRow(t, r)
+	}
+}
+
+func (s *Selection) addRow(t *Tally, r *Row) {
 	t.add(r, s.Kind(r).Outcome, s.gaps.from(r.gaps), s.Fates(r))
 }
 
@@ -138,8 +137,10 @@ func (s *Selection) Heaviest(name string, most int) []string {
 		weights[value] = weight{weights[value].requests + requests, weights[value].caused + caused}
 		all = weight{all.requests + requests, all.caused + caused}
 	}
-	for _, r := range s.beyondCells().Each() {
-		add(s.Value(r, name), 1, r.DelayedOthers.Or(0))
+	for _, r := range s.WithRunning().Each() {
+		if !s.Summed {
+			add(s.Value(r, name), 1, r.DelayedOthers.Or(0))
+		}
 	}
 	for _, c := range s.cells {
 		add(s.older.value(c, name), float64(c.Ended), c.Caused.Sum)
@@ -177,7 +178,7 @@ func (s *Selection) By(name string) Groups {
 	for _, value := range g.Values {
 		g.Tallies[value] = new(Tally)
 	}
-	for _, r := range s.beyondCells().Each() {
+	for _, r := range s.WithRunning().Each() {
 		s.addTo(g.Tallies[g.Of(s.Value(r, name))], r)
 	}
 	for _, c := range budget.Paced(s.cells) {
@@ -220,7 +221,7 @@ func (s *Selection) Slots(from, to time.Time) (slots []Slot, length time.Duratio
 		return slots, length
 	}
 	for _, r := range s.WithRunning().Each() {
-		s.addTo(&at(r.Start).Tally, r)
+		s.addRow(&at(r.Start).Tally, r)
 	}
 	for _, c := range budget.Paced(s.cells) {
 		at(c.middle).merge(&c.Tally)

@@ -49,6 +49,9 @@ func (t *Table) SetSums(sums *Sums) {
 	for _, p := range sums.Parts {
 		t.older.cells = append(t.older.cells, &cell{values: p.Values, outcome: p.Outcome, Tally: p.Tally})
 		names = slices.AppendSeq(names, maps.Keys(p.Values))
+		if instance := p.Values[ByInstance]; p.Ended > 0 && t.serverAt[instance] == nil { // it has no line in the stretches
+			t.server(instance)
+		}
 	}
 	for _, name := range names {
 		if _, builtIn := new(Kind).value(name); !builtIn && t.labels[name] == nil && len(t.labels) < mostLabels {
