@@ -146,7 +146,7 @@ func (d *data) findColdStarts(n *norms, rows store.Rows) {
 			since = n.Intervals[i-1].End
 		}
 		first, served := firstServed(rows, since, in.End)
-		if first != nil && first.TTFT.Known() && in.Served <= stats.Value(served) {
+		if first != nil && first.TTFT.Known() && first.Asks&heldFor == 0 && in.Served <= stats.Value(served) {
 			n.coldStarts.add(first.Start, first.Chunk()-d.warmTTFT(first, n), 1)
 		}
 	}

@@ -41,7 +41,7 @@ func (s *statement) say(format string, numbers ...number) {
 }
 
 // singular mends the sentences in which a count is 1.
-var singular = strings.NewReplacer(" 1 requests each ", " 1 request ", " 1 requests have ", " 1 request has ", " 1 requests", " 1 request", " 1 times", " once",
+var singular = strings.NewReplacer("first 1 requests after vLLM started each", "first request after vLLM started", " 1 requests each ", " 1 request ", " 1 requests have ", " 1 request has ", " 1 requests", " 1 request", " 1 times", " once",
 	" 1 were ", " 1 was ", " 1 lost their ", " 1 lost its ")
 
 func (g *diagnosis) peak(key string, of func(*store.Interval) stats.Value) number {

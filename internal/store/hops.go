@@ -104,15 +104,30 @@ func (t *Table) joinHops() {
 // findFronts takes a proxy for one if most of its requests say so, or have the reply that another proxy had first. What it
 // recorded of an engine is then dropped.
 func (t *Table) findFronts(rows Rows) {
-	votes, replies := map[*Server]int{}, t.byClue(rows, responseClue)
+	votes, replies, later := map[*Server]int{}, t.byClue(rows, responseClue), map[[2]*Server][]float64{}
 	for _, r := range rows.Each() {
+		if t.Kind(r).Dialect == engine.BalancerKind {
+			votes[t.Server(r)]++
+			continue
+		}
+		if r.OK {
+			votes[t.Server(r)]--
+		}
 		relayed := func(inner *Row) bool {
 			return t.Server(inner) != t.Server(r) && !t.Kind(inner).Prefills && passedOn(inner, r)
 		}
-		if t.Kind(r).Dialect == engine.BalancerKind || replies.nearest(t.hops.clue(r, responseClue), r.Start, unknownSkew, relayed) != nil {
-			votes[t.Server(r)]++
-		} else if r.OK {
-			votes[t.Server(r)] -= 2
+		if inner := replies.nearest(t.hops.clue(r, responseClue), r.Start, unknownSkew, relayed); inner != nil {
+			servers := [2]*Server{t.Server(r), t.Server(inner)}
+			later[servers] = append(later[servers], r.End()-inner.End())
+		}
+	}
+	// A client may give many requests one id, and their replies then have one too. But only the hops of one request end together.
+	const leastReplies, together = 3, 25
+	for servers, all := range later {
+		slices.Sort(all)
+		usual := stats.Quantile(all, 0.5)
+		if alike := len(slices.DeleteFunc(all, func(ms float64) bool { return !(math.Abs(ms-usual) < together) })); alike >= leastReplies {
+			votes[servers[0]] += 3 * alike / 2
 		}
 	}
 	for server, vote := range votes {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -335,5 +336,17 @@ func TestAFailedAttemptIsNotTheBalancersTime(t *testing.T) {
 	r := analysis.Diagnose(readAll(t, store.Query{Where: map[string]string{"team": "a"}}, "", records), analysis.Targets{})
 	if !slices.Equal(causesIn(r), []string{"errors"}) || r.TTFT.Mean != 1050 || diagnoseAll(t, records).Requests != 3 {
 		t.Errorf("%v, TTFT %v", causesIn(r), r.TTFT.Mean)
+	}
+}
+
+func TestReplicasWhoseRepliesAllHaveOneIDAreNoFronts(t *testing.T) {
+	tapes := agentsOn(1e6, inTurn)
+	for _, tape := range tapes {
+		for i := range tape.Events {
+			tape.Events[i].Text = regexp.MustCompile(`cmpl-\d+`).ReplaceAllString(tape.Events[i].Text, "cmpl-same")
+		}
+	}
+	if r := diagnoseAll(t, playAll(t, "one", tapes...)...); r.Requests != 144 || lacks(r, "before a balancer") {
+		t.Errorf("%d requests, %v", r.Requests, r.Missing)
 	}
 }
