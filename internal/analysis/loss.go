@@ -117,10 +117,13 @@ func (g *diagnosis) waitedForLong(r *store.Row) bool {
 
 // promptsCouldTake reports whether the prompts that came about when a stream did are, at their usual price, half of its wait for them.
 func (g *diagnosis) promptsCouldTake(r *store.Row, n *norms, waited float64) bool {
-	const mostCounted = 512
+	const mostCounted, around = 512, 10_000
 	others := n.rows.StartedBetween(r.Start-2*r.InEngine(), r.Chunk())
 	if len(others) > mostCounted || len(others) == 0 {
 		return true
+	}
+	if n.unseenShare(span{r.Start - around, r.Chunk() + around}) > 0 { // the ledger has given them work that it did not see
+		return false
 	}
 	var ms float64
 	for _, o := range others {

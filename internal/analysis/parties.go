@@ -182,12 +182,13 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 	return b.withoutSufferers(list, len(b.waiting) == 0 || len(g.intervals) > 0)
 }
 
-// withoutSufferers leaves out those whose share of the loss is well above their share of its making. The first stays if the evidence is firm.
+// withoutSufferers leaves out those whose share of the loss is well above their share of its making. Only on firm evidence is the
+// first kept, or any that lost as much as it made.
 func (b *blame) withoutSufferers(causers []Party, firm bool) []Party {
 	victims := b.victims.list()
 	return slices.DeleteFunc(slices.Clone(causers), func(p Party) bool {
-		suffered := slices.ContainsFunc(victims, func(v Party) bool { return maps.Equal(v.Labels, p.Labels) && v.Share > 1.25*p.Share })
-		return suffered && (p.Share < causers[0].Share || !firm)
+		i := slices.IndexFunc(victims, func(v Party) bool { return maps.Equal(v.Labels, p.Labels) })
+		return i >= 0 && ((p.Share < causers[0].Share && victims[i].Share > 1.25*p.Share) || (!firm && victims[i].Share >= p.Share))
 	})
 }
 
