@@ -1,4 +1,6 @@
 # Alerts. They need rules.yml. Put the address at which you serve the docs before each runbook_url.
+# page_url opens the fleet's page, whose address is in rules.yml, on the time that the alert is about and with its labels
+# as filters. If your targets have further labels, add them to the list of those that it leaves out.
 groups:
   - name: ttftproxy-alerts
     rules:
@@ -11,6 +13,14 @@ groups:
         annotations:
           summary: "The p95 TTFT of {{ $labels.model }} is above its target."
           runbook_url: docs/runbook.md#ttftabovetarget
+          page_url: &last20Minutes >-
+            {{ range query "ttftproxy:page" }}{{ .Labels.url }}/?zoom=1{{ end }}
+            {{- range query "time() - 20 * 60" }}&since={{ (toTime .Value).Format "2006-01-02T15:04:05Z" }}{{ end }}
+            {{- range query "time()" }}&until={{ (toTime .Value).Format "2006-01-02T15:04:05Z" }}{{ end }}
+            {{- range printf "instance:ttftproxy_name:last{job=%q,instance=%q}" $labels.job $labels.instance | query }}&instance={{ urlquery .Labels.name }}{{ end }}
+            {{- range $name, $value := $labels }}
+            {{- if not (or (match "^(__name__|job|instance|namespace|container|ttft_preset|versus)$" $name) (eq $value "other" "unknown")) }}
+            {{- printf "&%s=%s" $name (urlquery $value) }}{{ end }}{{ end }}
       - alert: TTFTWorseThanYesterday
         expr: |
           avg_over_time(job_model:ttftproxy_ttft_seconds:p50[1h])
@@ -21,6 +31,11 @@ groups:
         annotations:
           summary: "The median TTFT of {{ $labels.model }} is over 15% above that of a day ago."
           runbook_url: docs/runbook.md#ttftworsethanyesterday
+          page_url: &last90Minutes >-
+            {{ range query "ttftproxy:page" }}{{ .Labels.url }}/?zoom=1{{ end }}
+            {{- range query "time() - 90 * 60" }}&since={{ (toTime .Value).Format "2006-01-02T15:04:05Z" }}{{ end }}
+            {{- range query "time()" }}&until={{ (toTime .Value).Format "2006-01-02T15:04:05Z" }}{{ end }}
+            {{- if and $labels.model (not (eq $labels.model "other" "unknown")) }}&model={{ urlquery $labels.model }}{{ end }}
       - alert: TTFTGapGrowing
         expr: |
           job_versus:ttftproxy_gap_seconds:mean
@@ -30,6 +45,7 @@ groups:
         annotations:
           summary: "The gap between TTFT and {{ $labels.versus }} has more than doubled."
           runbook_url: docs/runbook.md#ttftgapgrowing
+          page_url: *last20Minutes
       # The others' wait is everyone's less the sender's own, over their streams. A sender that does not stream has neither.
       - alert: NoisyNeighbour
         expr: |
@@ -47,6 +63,7 @@ groups:
         annotations:
           summary: "One sender's prompts cause {{ $value | humanizePercentage }} of the waiting on {{ $labels.model }}. The alert's labels name it."
           runbook_url: docs/runbook.md#noisyneighbour
+          page_url: *last20Minutes
       # The six hours before the last quarter of one are what is usual. Fewer than 100 tokens a second cost next to nothing.
       - alert: CacheHitRateFell
         expr: |
@@ -58,6 +75,7 @@ groups:
         annotations:
           summary: "One sender's prefix cache hit rate on {{ $labels.model }} is over 25 points lower than usual. The alert's labels name it."
           runbook_url: docs/runbook.md#cachehitratefell
+          page_url: *last20Minutes
       # More sequences make a step longer, and other prompt lengths change a token's cost, so the work must be alike.
       - alert: EngineCostRose
         expr: |
@@ -74,6 +92,7 @@ groups:
         annotations:
           summary: "The same {{ $labels.work }} work takes the engine over 15% longer than a day ago."
           runbook_url: docs/runbook.md#enginecostrose
+          page_url: *last90Minutes
       # Requests that wait for a KV transfer or an adapter are no queue. Older vLLM does not tell them apart.
       - alert: EngineQueueing
         expr: |
@@ -87,6 +106,7 @@ groups:
         annotations:
           summary: "The queue of {{ $labels.instance }} is never empty."
           runbook_url: docs/runbook.md#enginequeueing
+          page_url: *last20Minutes
       - alert: EngineKVPressure
         expr: |
           max by (job, instance) (avg_over_time(vllm:kv_cache_usage_perc[5m]) or avg_over_time(vllm:gpu_cache_usage_perc[5m])) > 0.9
@@ -96,6 +116,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is short of KV cache."
           runbook_url: docs/runbook.md#enginekvpressure
+          page_url: *last20Minutes
       - alert: InferenceErrors
         expr: |
           sum by (job) (rate(ttftproxy_requests_total{endpoint!="other", outcome!~"ok|client_gone|unread"}[5m]))
@@ -105,6 +126,7 @@ groups:
         annotations:
           summary: "Over 5% of inference requests fail."
           runbook_url: docs/runbook.md#inferenceerrors
+          page_url: *last20Minutes
       - alert: ReplicaUnlikeTheOthers
         expr: |
           instance_model:ttftproxy_ttft_seconds:mean
@@ -115,6 +137,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has twice the TTFT of the other replicas."
           runbook_url: docs/runbook.md#replicaunliketheothers
+          page_url: *last20Minutes
       # A model may load for 30 minutes, as in the manifest's startupProbe. Until then, only an engine that was up is down.
       - alert: EngineDown
         expr: |
@@ -125,6 +148,7 @@ groups:
         annotations:
           summary: "The proxy at {{ $labels.instance }} cannot read vLLM's metrics."
           runbook_url: docs/runbook.md#enginedown
+          page_url: *last20Minutes
       - alert: ProxyDown
         expr: |
           max by (job, instance) (up == 0 and on (job, instance) max_over_time(ttftproxy_build_info[7d]))
@@ -133,6 +157,7 @@ groups:
         annotations:
           summary: "The proxy at {{ $labels.instance }} cannot be scraped."
           runbook_url: docs/runbook.md#proxydown
+          page_url: *last20Minutes
       - alert: ProxyDelayHigh
         expr: |
           histogram_quantile(0.99, sum by (job, instance, le) (rate(ttftproxy_delay_seconds_bucket[5m]))) > 0.01
@@ -141,3 +166,4 @@ groups:
         annotations:
           summary: "The proxy at {{ $labels.instance }} delays tokens by over 10 ms at p99."
           runbook_url: docs/runbook.md#proxydelayhigh
+          page_url: *last20Minutes

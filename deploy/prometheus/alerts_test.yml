@@ -2,7 +2,7 @@
 # Each test holds series that must fire and series that must stay quiet.
 rule_files: [rules.yml, alerts.yml]
 evaluation_interval: 1m
-group_eval_order: [ttftproxy-fleet, ttftproxy-replicas, ttftproxy-costs, ttftproxy-senders, ttftproxy-alerts]
+group_eval_order: [ttftproxy-page, ttftproxy-fleet, ttftproxy-replicas, ttftproxy-costs, ttftproxy-senders, ttftproxy-alerts]
 tests:
   - name: TTFTAboveTarget for each preset, above and below its target
     interval: 1m
@@ -42,11 +42,20 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {job: chat-slow, model: m, severity: critical}
-            exp_annotations: {summary: "The p95 TTFT of m is above its target.", runbook_url: "docs/runbook.md#ttftabovetarget"}
+            exp_annotations:
+              summary: "The p95 TTFT of m is above its target."
+              runbook_url: docs/runbook.md#ttftabovetarget
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m
           - exp_labels: {job: general-slow, model: m, severity: critical}
-            exp_annotations: {summary: "The p95 TTFT of m is above its target.", runbook_url: "docs/runbook.md#ttftabovetarget"}
+            exp_annotations:
+              summary: "The p95 TTFT of m is above its target."
+              runbook_url: docs/runbook.md#ttftabovetarget
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m
           - exp_labels: {job: batch-slow, model: m, severity: critical}
-            exp_annotations: {summary: "The p95 TTFT of m is above its target.", runbook_url: "docs/runbook.md#ttftabovetarget"}
+            exp_annotations:
+              summary: "The p95 TTFT of m is above its target."
+              runbook_url: docs/runbook.md#ttftabovetarget
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m
 
   - name: TTFTWorseThanYesterday for 0.770 s to 0.899 s, and to 0.790 s
     interval: 5m
@@ -61,7 +70,10 @@ tests:
         eval_time: 27h
         exp_alerts:
           - exp_labels: {job: worse, model: m, severity: warning}
-            exp_annotations: {summary: "The median TTFT of m is over 15% above that of a day ago.", runbook_url: "docs/runbook.md#ttftworsethanyesterday"}
+            exp_annotations:
+              summary: "The median TTFT of m is over 15% above that of a day ago."
+              runbook_url: docs/runbook.md#ttftworsethanyesterday
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-02T01:30:00Z&until=1970-01-02T03:00:00Z&model=m
 
   - name: a percentile of no requests is absent, since NaN would spoil an hour's average
     interval: 1m
@@ -84,7 +96,10 @@ tests:
         eval_time: 115m
         exp_alerts:
           - exp_labels: {job: growing, versus: first_step, severity: warning}
-            exp_annotations: {summary: "The gap between TTFT and first_step has more than doubled.", runbook_url: "docs/runbook.md#ttftgapgrowing"}
+            exp_annotations:
+              summary: "The gap between TTFT and first_step has more than doubled."
+              runbook_url: docs/runbook.md#ttftgapgrowing
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T01:35:00Z&until=1970-01-01T01:55:00Z
 
   - name: EngineQueueing for a standing queue, one that empties, and requests that are only deferred
     interval: 1m
@@ -102,9 +117,15 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: warning}
-            exp_annotations: {summary: "The queue of a is never empty.", runbook_url: "docs/runbook.md#enginequeueing"}
+            exp_annotations:
+              summary: "The queue of a is never empty."
+              runbook_url: docs/runbook.md#enginequeueing
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:51:00Z&until=1970-01-01T00:11:00Z
           - exp_labels: {job: j, instance: d, severity: warning}
-            exp_annotations: {summary: "The queue of d is never empty.", runbook_url: "docs/runbook.md#enginequeueing"}
+            exp_annotations:
+              summary: "The queue of d is never empty."
+              runbook_url: docs/runbook.md#enginequeueing
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:51:00Z&until=1970-01-01T00:11:00Z
 
   - name: EngineKVPressure for a full cache under either name, preemption, and half a cache under both names
     interval: 1m
@@ -121,11 +142,20 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: warning}
-            exp_annotations: {summary: "a is short of KV cache.", runbook_url: "docs/runbook.md#enginekvpressure"}
+            exp_annotations:
+              summary: "a is short of KV cache."
+              runbook_url: docs/runbook.md#enginekvpressure
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
           - exp_labels: {job: j, instance: b, severity: warning}
-            exp_annotations: {summary: "b is short of KV cache.", runbook_url: "docs/runbook.md#enginekvpressure"}
+            exp_annotations:
+              summary: "b is short of KV cache."
+              runbook_url: docs/runbook.md#enginekvpressure
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
           - exp_labels: {job: j, instance: c, severity: warning}
-            exp_annotations: {summary: "c is short of KV cache.", runbook_url: "docs/runbook.md#enginekvpressure"}
+            exp_annotations:
+              summary: "c is short of KV cache."
+              runbook_url: docs/runbook.md#enginekvpressure
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
 
   - name: InferenceErrors for failures, against aborts and failing probes
     interval: 1m
@@ -142,7 +172,10 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {job: failing, severity: critical}
-            exp_annotations: {summary: "Over 5% of inference requests fail.", runbook_url: "docs/runbook.md#inferenceerrors"}
+            exp_annotations:
+              summary: "Over 5% of inference requests fail."
+              runbook_url: docs/runbook.md#inferenceerrors
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:55:00Z&until=1970-01-01T00:15:00Z
 
   - name: ReplicaUnlikeTheOthers for one of three is slow
     interval: 1m
@@ -153,13 +186,19 @@ tests:
       - {series: 'ttftproxy_time_to_first_token_seconds_count{job="j",instance="b",model="m"}', values: 0+100x30}
       - {series: 'ttftproxy_time_to_first_token_seconds_sum{job="j",instance="c",model="m"}', values: 0+50x30}
       - {series: 'ttftproxy_time_to_first_token_seconds_count{job="j",instance="c",model="m"}', values: 0+100x30}
+      - {series: 'ttftproxy_instance_info{job="j",instance="a",name="vllm-a:8000"}', values: 1x30}
+      - {series: 'ttftproxy_instance_info{job="j",instance="c",name="an-earlier-pod:8000"}', values: 1x3 stale}
+      - {series: 'ttftproxy_instance_info{job="j",instance="c",name="vllm-c:8000"}', values: _x4 1x26}
     alert_rule_test:
       - {alertname: ReplicaUnlikeTheOthers, eval_time: 1m, exp_alerts: []}
       - alertname: ReplicaUnlikeTheOthers
         eval_time: 25m
         exp_alerts:
           - exp_labels: {job: j, instance: c, model: m, severity: warning}
-            exp_annotations: {summary: "c has twice the TTFT of the other replicas.", runbook_url: "docs/runbook.md#replicaunliketheothers"}
+            exp_annotations:
+              summary: "c has twice the TTFT of the other replicas."
+              runbook_url: docs/runbook.md#replicaunliketheothers
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:05:00Z&until=1970-01-01T00:25:00Z&instance=vllm-c%3A8000&model=m
 
   - name: EngineDown for an engine that went, one failed fetch, a model that loads for 29 minutes, and one that never does
     interval: 1m
@@ -172,24 +211,35 @@ tests:
       - {alertname: EngineDown, eval_time: 1m, exp_alerts: []}
       - alertname: EngineDown
         eval_time: 7m
-        exp_alerts: &gone
+        exp_alerts:
           - exp_labels: {job: j, instance: a, severity: critical}
-            exp_annotations: {summary: "The proxy at a cannot read vLLM's metrics.", runbook_url: "docs/runbook.md#enginedown"}
-      - {alertname: EngineDown, eval_time: 29m, exp_alerts: *gone}
-      - {alertname: EngineDown, eval_time: 32m, exp_alerts: *gone}
+            exp_annotations:
+              summary: "The proxy at a cannot read vLLM's metrics."
+              runbook_url: docs/runbook.md#enginedown
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:47:00Z&until=1970-01-01T00:07:00Z
       - alertname: EngineDown
         eval_time: 36m
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: critical}
-            exp_annotations: {summary: "The proxy at a cannot read vLLM's metrics.", runbook_url: "docs/runbook.md#enginedown"}
+            exp_annotations:
+              summary: "The proxy at a cannot read vLLM's metrics."
+              runbook_url: docs/runbook.md#enginedown
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:16:00Z&until=1970-01-01T00:36:00Z
           - exp_labels: {job: j, instance: d, severity: critical}
-            exp_annotations: {summary: "The proxy at d cannot read vLLM's metrics.", runbook_url: "docs/runbook.md#enginedown"}
+            exp_annotations:
+              summary: "The proxy at d cannot read vLLM's metrics."
+              runbook_url: docs/runbook.md#enginedown
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:16:00Z&until=1970-01-01T00:36:00Z
+    promql_expr_test:
+      - {expr: 'count by (instance) (ALERTS{alertname="EngineDown",alertstate="firing"})', eval_time: 29m, exp_samples: &gone [{labels: '{instance="a"}', value: 1}]}
+      - {expr: 'count by (instance) (ALERTS{alertname="EngineDown",alertstate="firing"})', eval_time: 32m, exp_samples: *gone}
 
   - name: ProxyDown for a proxy that went, one that is up, and another job
     interval: 1m
     input_series:
       - {series: 'up{job="j",instance="a"}', values: 1x3 0x10}
       - {series: 'ttftproxy_build_info{job="j",instance="a"}', values: 1x3}
+      - {series: 'ttftproxy_instance_info{job="j",instance="a",name="vllm-a:8000"}', values: 1x3 stale}
       - {series: 'up{job="j",instance="b"}', values: 1x14}
       - {series: 'ttftproxy_build_info{job="j",instance="b"}', values: 1x14}
       - {series: 'up{job="node",instance="n"}', values: 0x14}
@@ -199,7 +249,10 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: critical}
-            exp_annotations: {summary: "The proxy at a cannot be scraped.", runbook_url: "docs/runbook.md#proxydown"}
+            exp_annotations:
+              summary: "The proxy at a cannot be scraped."
+              runbook_url: docs/runbook.md#proxydown
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:50:00Z&until=1970-01-01T00:10:00Z&instance=vllm-a%3A8000
 
   - name: ProxyDelayHigh for 5% of events are late, and 0.1%
     interval: 1m
@@ -216,7 +269,10 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {job: j, instance: a, severity: warning}
-            exp_annotations: {summary: "The proxy at a delays tokens by over 10 ms at p99.", runbook_url: "docs/runbook.md#proxydelayhigh"}
+            exp_annotations:
+              summary: "The proxy at a delays tokens by over 10 ms at p99."
+              runbook_url: docs/runbook.md#proxydelayhigh
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
 
   - name: the senders' rules keep a label and add up the replicas
     interval: 1m
@@ -269,9 +325,15 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {job: noisy, model: m, team: rag, severity: warning}
-            exp_annotations: {summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it.", runbook_url: "docs/runbook.md#noisyneighbour"}
+            exp_annotations:
+              summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it."
+              runbook_url: docs/runbook.md#noisyneighbour
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m&team=rag
           - exp_labels: {job: whole, model: m, team: batch, severity: warning}
-            exp_annotations: {summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it.", runbook_url: "docs/runbook.md#noisyneighbour"}
+            exp_annotations:
+              summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it."
+              runbook_url: docs/runbook.md#noisyneighbour
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m&team=batch
 
   - name: EngineCostRose for the same work, but not for more sequences or longer prompts
     interval: 2m
@@ -300,9 +362,15 @@ tests:
         eval_time: 27h
         exp_alerts:
           - exp_labels: {job: slower, work: decode, severity: warning}
-            exp_annotations: {summary: "The same decode work takes the engine over 15% longer than a day ago.", runbook_url: "docs/runbook.md#enginecostrose"}
+            exp_annotations:
+              summary: "The same decode work takes the engine over 15% longer than a day ago."
+              runbook_url: docs/runbook.md#enginecostrose
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-02T01:30:00Z&until=1970-01-02T03:00:00Z
           - exp_labels: {job: slower, work: prefill, severity: warning}
-            exp_annotations: {summary: "The same prefill work takes the engine over 15% longer than a day ago.", runbook_url: "docs/runbook.md#enginecostrose"}
+            exp_annotations:
+              summary: "The same prefill work takes the engine over 15% longer than a day ago."
+              runbook_url: docs/runbook.md#enginecostrose
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-02T01:30:00Z&until=1970-01-02T03:00:00Z
 
   - name: CacheHitRateFell for a sender whose prompts change, and not for one that never hit, or a small one
     interval: 1m
@@ -323,3 +391,4 @@ tests:
             exp_annotations:
               summary: "One sender's prefix cache hit rate on m is over 25 points lower than usual. The alert's labels name it."
               runbook_url: docs/runbook.md#cachehitratefell
+              page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:55:00Z&until=1970-01-01T01:15:00Z&model=m&team=support

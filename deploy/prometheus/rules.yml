@@ -1,6 +1,16 @@
 # Recording rules. A job is a fleet, and an instance is one replica. All are over five minutes.
 # ">= 0" drops the NaN that a percentile of no requests is.
 groups:
+  - name: ttftproxy-page
+    rules:
+      # Set this to the address of the fleet's page, as a browser reaches it. Every alert and the dashboard link to it.
+      - record: ttftproxy:page
+        expr: vector(1)
+        labels: {url: "http://127.0.0.1:8082"}
+      # What each target is called in its records, and so on the page. One that is down keeps its name for an hour.
+      - record: instance:ttftproxy_name:last
+        expr: max by (job, instance, name) (ttftproxy_instance_info or on (job, instance) last_over_time(ttftproxy_instance_info[1h]))
+
   - name: ttftproxy-fleet
     rules:
       - record: job_model:ttftproxy_ttft_seconds:p50
