@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"go.uber.org/zap"
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/budget"
@@ -103,23 +100,6 @@ func (p *Routes) changeAt(cursor string) (uint64, error) {
 		return 0, nil
 	}
 	return change, nil
-}
-
-// Restore takes the history back from the record file. It returns when that is done, or ctx ends.
-func (p *Routes) Restore(ctx context.Context) {
-	earlier := p.proxy.Earlier
-	if earlier == nil || len(earlier.Contents) == 0 {
-		return
-	}
-	defer earlier.Close()
-	began := p.proxy.Now()
-	done, err := p.proxy.Memory.Restore(ctx, earlier.Contents, began, p.proxy.Budget)
-	fields := []zap.Field{zap.Int("requests", done.Requests), zap.Int("skipped_lines", done.Skipped), zap.Duration("took", p.proxy.Now().Sub(began))}
-	if err == nil {
-		p.proxy.Log.Info("took the history back from the record file", fields...)
-	} else if ctx.Err() == nil {
-		p.proxy.Log.Warn("took only part of the history back from the record file", append(fields, zap.Error(err))...)
-	}
 }
 
 func encodeAll[T any](encoder *json.Encoder, lines []T) {

@@ -25,14 +25,14 @@ type Restored struct{ Requests, Skipped int }
 
 // Restore takes back the lines that a proxy wrote before some time, from its files, of which the newest is first. It reads
 // backwards, so the latest come at once, and stops when even the totals have no room for older ones. It skips
-// whatever is not such a line. The memory may be in use meanwhile.
-func (m *Memory) Restore(ctx context.Context, files []*io.SectionReader, before time.Time, b *budget.Budget) (done Restored, failure error) {
+// whatever is not such a line. The memory may be in use meanwhile. rest is called before each line.
+func (m *Memory) Restore(ctx context.Context, files []*io.SectionReader, before time.Time, b *budget.Budget, rest func()) (done Restored, failure error) {
 	b.Add(restoreBytes)
 	defer b.Add(-restoreBytes)
 	seen := NewSeen(restoreSeen)
 	for _, file := range files {
 		for text, err := range linesBackward(file) {
-			if budget.Rest(); ctx.Err() != nil {
+			if rest(); ctx.Err() != nil {
 				return done, ctx.Err()
 			} else if err != nil {
 				failure = err

@@ -52,7 +52,7 @@ func TestARestoredMemoryIsAsIfTheProxyHadNeverStopped(t *testing.T) {
 			restarted.Ended(written(n))
 		}
 	}
-	done, err := restarted.Restore(t.Context(), sections(fileOf(19_900, count), fileOf(7000, 19_900), fileOf(0, 7000)), restart, nil)
+	done, err := restarted.Restore(t.Context(), sections(fileOf(19_900, count), fileOf(7000, 19_900), fileOf(0, 7000)), restart, nil, func() {})
 	if err != nil || done != (Restored{Requests: count}) {
 		t.Fatal(done, err)
 	}
@@ -76,7 +76,7 @@ func TestWhateverElseIsInTheFilesStopsNothing(t *testing.T) {
 		`{"v":1,"kind":"later"}` + "\n" + strings.Repeat("x", 3*restoreBuffer) + "\n" + fileOf(26, 30) +
 		lineOf(record.Engine{V: 1, Kind: record.EngineKind, Time: midnight}) + lineOf(record.Ledger{V: 1, Kind: record.LedgerKind, Time: midnight}) + fileOf(30, 31)[:90]
 	m := NewMemory(100, ample)
-	done, err := m.Restore(t.Context(), sections(newest, "\x1f\x8b\x00\x00\n\nsomething else", fileOf(0, 22)), restart, nil)
+	done, err := m.Restore(t.Context(), sections(newest, "\x1f\x8b\x00\x00\n\nsomething else", fileOf(0, 22)), restart, nil, func() {})
 	if held := m.Lines(nil); err != nil || done.Requests != 29 || len(held.Requests) != 29 || len(held.Intervals) != 1 || len(held.Ledger) != 1 || done.Skipped < 9 {
 		t.Errorf("%+v, %v; %d requests", done, err, len(held.Requests))
 	}
@@ -84,7 +84,7 @@ func TestWhateverElseIsInTheFilesStopsNothing(t *testing.T) {
 
 func TestAFileThatWasCutMeanwhileCostsOnlyItself(t *testing.T) {
 	cut := io.NewSectionReader(strings.NewReader(""), 0, 5000)
-	done, err := NewMemory(100, ample).Restore(t.Context(), append([]*io.SectionReader{cut}, sections(fileOf(0, 5))...), restart, nil)
+	done, err := NewMemory(100, ample).Restore(t.Context(), append([]*io.SectionReader{cut}, sections(fileOf(0, 5))...), restart, nil, func() {})
 	if done.Requests != 5 || !errors.Is(err, io.EOF) {
 		t.Error(done, err)
 	}
@@ -92,7 +92,7 @@ func TestAFileThatWasCutMeanwhileCostsOnlyItself(t *testing.T) {
 
 func TestACopyOfALongFileIsNotCountedAgain(t *testing.T) {
 	file := fileOf(0, 3*restoreSeen)
-	if done, err := NewMemory(100, ample).Restore(t.Context(), sections(file, file), restart, nil); err != nil || done.Requests != 3*restoreSeen {
+	if done, err := NewMemory(100, ample).Restore(t.Context(), sections(file, file), restart, nil, func() {}); err != nil || done.Requests != 3*restoreSeen {
 		t.Error(done, err)
 	}
 }
@@ -100,7 +100,7 @@ func TestACopyOfALongFileIsNotCountedAgain(t *testing.T) {
 func TestRestoringEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if done, err := NewMemory(100, ample).Restore(ctx, sections(fileOf(0, 5)), restart, nil); done.Requests > 0 || err == nil {
+	if done, err := NewMemory(100, ample).Restore(ctx, sections(fileOf(0, 5)), restart, nil, func() {}); done.Requests > 0 || err == nil {
 		t.Error(done, err)
 	}
 }
@@ -113,7 +113,7 @@ func TestRestoredLinesKeepToTheMemorysBytes(t *testing.T) {
 	}
 	files := sections(text.String())
 	before, m := heapBytes(), NewMemory(1000, budget)
-	if done, _ := m.Restore(t.Context(), files, restart, nil); done.Requests != 6000 {
+	if done, _ := m.Restore(t.Context(), files, restart, nil, func() {}); done.Requests != 6000 {
 		t.Fatal(done)
 	}
 	if used := heapBytes() - before; used > budget {
