@@ -126,11 +126,11 @@ func lastWait(victims store.Rows) (end float64) {
 
 // place says which of a fleet's replicas an incident was on.
 func (g *diagnosis) place(in *Incident, servers []*store.Server, byServer map[*store.Server]store.Rows) {
-	if slices.ContainsFunc(servers, isFront) {
+	if slices.ContainsFunc(servers, (*store.Server).IsFront) {
 		in.Instance = servers[0].Instance
 		return
 	}
-	if len(slices.DeleteFunc(slices.Clone(g.Servers), isFront)) < 2 {
+	if len(slices.DeleteFunc(slices.Clone(g.Servers), (*store.Server).IsFront)) < 2 {
 		return
 	}
 	in.Instance = servers[0].Instance
@@ -139,7 +139,7 @@ func (g *diagnosis) place(in *Incident, servers []*store.Server, byServer map[*s
 	}
 	for server, rows := range byServer {
 		streams := rows.StartedBetween(store.Millis(in.From), store.Millis(in.To)).Average(g.waited).Weight
-		if slices.Contains(servers, server) || (!isFront(server) && streams >= leastVictims) {
+		if slices.Contains(servers, server) || (!server.IsFront() && streams >= leastVictims) {
 			in.Serving++
 		}
 	}
@@ -195,7 +195,7 @@ func (g *diagnosis) slowStretches(n *norms, rows store.Rows) (stretches []store.
 	return stretches
 }
 
-// incident describes the victims of some servers, of which the first is the worst.
+// incident describes the victims of some servers.
 func (g *diagnosis) incident(victims store.Rows, servers []*store.Server) Incident {
 	var totals [causeCount]float64
 	losses := make([]loss, len(victims))
@@ -221,10 +221,13 @@ func (g *diagnosis) incident(victims store.Rows, servers []*store.Server) Incide
 			b.add(g, main, r, ms)
 		}
 	}
-	n := g.norms[servers[0]]
+	var usual stats.Times
+	for _, server := range servers {
+		usual.Add(stats.Value(g.norms[server].usualTTFT))
+	}
 	in := Incident{
 		From: store.Time(victims[0].Start), To: store.Time(until), Cause: causeNames[main], CausedBy: b.causedBy(g, main), Culprits: b.worstCulprits(g),
-		Victims: len(victims), SufferedBy: sufferers.list(), TTFT: *ttfts.Summary(), Usual: stats.Round(stats.Value(n.usualTTFT).Or(0)),
+		Victims: len(victims), SufferedBy: sufferers.list(), TTFT: *ttfts.Summary(), Usual: stats.Round(stats.Value(usual.Quantile(0.5)).Or(0)),
 	}
 	if totals[main] < victims.Average(g.waited).Sum/5 {
 		in.Cause, in.CausedBy, in.Culprits = causeNames[unexplained], []Party{}, nil

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"ttftproxy/internal/budget"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -104,8 +105,9 @@ func (d *data) findOddities(all []*member) {
 		alike = map[string][]*member{"": slices.DeleteFunc(slices.Clone(all), func(m *member) bool { return len(m.rows) == 0 })}
 	}
 	for _, members := range alike {
+		cuts := cutsOf(members)
 		for _, y := range yardsticks {
-			d.compareReplicas(members, y, falseMarks/float64(len(all)*len(yardsticks)))
+			d.compareReplicas(members, cuts, y, falseMarks/float64(len(all)*len(yardsticks)))
 		}
 		for i, m := range members {
 			if m.odd != nil {
@@ -115,13 +117,13 @@ func (d *data) findOddities(all []*member) {
 	}
 }
 
-func (d *data) compareReplicas(members []*member, y yardstick, level float64) {
+func (d *data) compareReplicas(members []*member, cuts []float64, y yardstick, level float64) {
 	type count struct {
 		judged, worse, tries int     // stretches: in which it had a figure, it was far worse, and any replica was
 		expected             float64 // of worse, if all are alike
 	}
 	counts := make([]count, len(members))
-	for _, figures := range d.byStretch(members, y) {
+	for _, figures := range d.byStretch(members, cuts, y) {
 		others := mediansOfOthers(figures)
 		var judged, worse float64
 		for i, own := range figures {
@@ -154,21 +156,32 @@ func (d *data) compareReplicas(members []*member, y yardstick, level float64) {
 	}
 }
 
-// byStretch returns each member's figure for each stretch of the time. It is NaN where there are too few requests.
-func (d *data) byStretch(members []*member, y yardstick) [][]float64 {
-	from, to, requests := math.Inf(1), math.Inf(-1), 0
+// cutsOf returns the times between the stretches, which have about as many requests each.
+func cutsOf(members []*member) (cuts []float64) {
+	var starts []float64
 	for _, m := range members {
 		for _, r := range m.rows.Each() {
-			from, to = min(from, r.Start), max(to, r.Start)
+			starts = append(starts, r.Start)
 		}
-		requests += len(m.rows)
 	}
-	stretches := make([][]float64, max(1, min(mostStretches, int((to-from)/shortestStretch), requests/len(members)/(2*leastInStretch))))
+	budget.Sort(starts)
+	least, first := max(len(starts)/mostStretches, 2*leastInStretch*len(members)), 0
+	for i, start := range starts {
+		if i-first >= least && len(starts)-i >= least && start-starts[first] >= shortestStretch {
+			cuts, first = append(cuts, start), i
+		}
+	}
+	return cuts
+}
+
+// byStretch returns each member's figure for each stretch of the time. It is NaN where there are too few requests.
+func (d *data) byStretch(members []*member, cuts []float64, y yardstick) [][]float64 {
+	stretches := make([][]float64, len(cuts)+1)
 	for _, m := range members {
 		sums, counts := make([]stats.Average, len(stretches)), make([]int, len(stretches))
 		for _, r := range m.rows.Each() {
 			if figure := y.ofRow(d, r); figure.Weight > 0 {
-				i := int(float64(len(stretches)) * (r.Start - from) / (to - from + 1))
+				i, _ := slices.BinarySearch(cuts, r.Start)
 				sums[i].Merge(figure)
 				counts[i]++
 			}

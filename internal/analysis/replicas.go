@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"ttftproxy/internal/engine"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
@@ -24,11 +23,9 @@ type Replica struct {
 	Odd       *Oddity   `json:"odd,omitempty"`
 }
 
-func isFront(s *store.Server) bool { return s.Dialect.Kind == engine.BalancerKind }
-
 // replicas is nil unless the selection is of several. The odd ones come first, and otherwise they are in the order of their names.
 func (d *data) replicas(span *store.Tally) []Replica {
-	servers := slices.DeleteFunc(d.SelectedServers(), isFront)
+	servers := d.SelectedServers()
 	if len(servers) < 2 {
 		return nil
 	}
@@ -37,7 +34,7 @@ func (d *data) replicas(span *store.Tally) []Replica {
 	var members []*member
 	for _, server := range servers {
 		tally, lines := cmp.Or(tallies[server.Instance], new(store.Tally)), server.Between(span.From, span.To)
-		if tally.Ended+tally.Running+len(lines) == 0 {
+		if tally.Ended+tally.Running+len(lines) == 0 || server.IsFront() {
 			continue
 		}
 		r := Replica{Instance: server.Instance, Summary: Summarize(tally), Failed: tally.Failed()}
@@ -47,7 +44,9 @@ func (d *data) replicas(span *store.Tally) []Replica {
 			queue.Add(in.Waiting)
 			heard = max(heard, in.End)
 		}
-		r.Queue, r.LastHeard = stats.Figure(queue.Mean()), store.Time(min(heard, span.To))
+		if r.LastHeard = store.Time(min(heard, span.To)); !d.Summed { // its lines are then only of the worst stretches
+			r.Queue = stats.Figure(queue.Mean())
+		}
 		all, members = append(all, r), append(members, &member{Tally: tally, rows: rows[server], serves: d.serves(server, rows[server])})
 	}
 	if len(all) < 2 {

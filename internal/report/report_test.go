@@ -32,3 +32,27 @@ func TestAnExplanationNeedsNoPhasesAndTellsOfASilence(t *testing.T) {
 		t.Errorf("%v\n%s", err, text.String())
 	}
 }
+
+func TestTheTextNamesTheOddReplicaAndWhereEachIncidentWas(t *testing.T) {
+	r := Report{&analysis.Report{
+		Replicas: []analysis.Replica{{Instance: "b\x1b[2J", Failed: 7, Odd: &analysis.Oddity{Why: "It fails."}}, {Instance: "a"}},
+		Incidents: []analysis.Incident{
+			{Cause: "stuck", Instance: "a", Instances: []string{"a"}, Serving: 9, Reach: "one"},
+			{Cause: "errors", Instance: "a", Instances: strings.Fields("a b c d e f g"), Serving: 9, Reach: "some"},
+			{Cause: "errors", Instance: "c", Instances: strings.Fields("c a"), Serving: 2, Reach: "all"},
+		},
+	}}
+	var out strings.Builder
+	if err := r.WriteText(&out); err != nil {
+		t.Fatal(err)
+	}
+	text := strings.Join(strings.Fields(out.String()), " ")
+	for _, want := range []string{
+		`b\x1b[2J 0 – – – 7 – – 00:00:00 odd a 0`, `Odd: b\x1b[2J. It fails.`, "on a: stuck It was on one of 9 replicas.",
+		"ms: errors It was on 7 of 9 replicas: a, b, c, d, e and 2 more.", "on all 2 replicas that were serving, and worst on c.",
+	} {
+		if !strings.Contains(text, want) {
+			t.Errorf("no %q in %s", want, text)
+		}
+	}
+}
