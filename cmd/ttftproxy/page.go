@@ -51,7 +51,7 @@ func (s *service) serveAdmin(ctx context.Context) {
 
 func (s *service) engineState() admin.Engine {
 	e, last := admin.Engine{State: admin.EngineUnasked, Address: s.cfg.Upstream.URL}, s.exporter.LastFetch()
-	if s.cfg.EngineKind() == engine.BalancerKind || (last != nil && last.Dialect == engine.BalancerKind) {
+	if s.meter.Engine() == engine.BalancerKind {
 		e.State = admin.EngineBalancer
 		return e
 	}
@@ -102,7 +102,7 @@ func listenForPage(address string) (net.Listener, error) {
 	return ln, nil
 }
 
-// servePage serves the page of some files until a signal comes.
+// servePage serves a command's page until a signal comes.
 func servePage(cmd *cobra.Command, ln net.Listener, p *admin.Routes) error {
 	server := admin.NewServer(admin.Guard(os.Getenv(tokenVariable), p.Admin()), zap.NewNop())
 	serving, _, release := untilSignal(cmd.Context())

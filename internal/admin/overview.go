@@ -72,7 +72,7 @@ func (p *Routes) overview(q question) (*overview, error) {
 	}
 	o := &overview{
 		Since: q.from, Until: q.to, Where: q.Where, Ignored: q.ignored,
-		Report: analysis.Diagnose(s, p.reader.Targets), Delays: analysis.Delays(s), Charts: chartsOf(s, q.from, q.to), Values: values{},
+		Report: p.diagnose(s), Delays: analysis.Delays(s), Charts: chartsOf(s, q.from, q.to), Values: values{},
 	}
 	o.Cut = cutOf(s, o.Report.Requests+o.Report.Running, held)
 	all := s.Select(p.reader.Scope)
@@ -84,6 +84,16 @@ func (p *Routes) overview(q question) (*overview, error) {
 		o.Latest, err = p.latest(q)
 	}
 	return o, err
+}
+
+// diagnose judges no request by the targets if only some have rows, since those are not a fair sample.
+func (p *Routes) diagnose(s *store.Selection) *analysis.Report {
+	r := analysis.Diagnose(s, p.reader.Targets)
+	if s.Summed && (r.Goodput != nil || r.Targets != nil) {
+		r = analysis.Diagnose(s, analysis.Targets{})
+		r.Warnings = append(r.Warnings, "--slo is not judged, since the store gave only totals of so many requests; choose a shorter window")
+	}
+	return r
 }
 
 // latest returns when the last request before the window's end started, or zero.

@@ -154,5 +154,8 @@ func (p *Routes) Main(cfg *config.Config) func(path string) http.Handler {
 // selection answers a question from the source.
 func (p *Routes) selection(q question) (*store.Selection, store.Lines, error) {
 	s, held, err := p.reader.Source.Select(q.ctx, q.Query)
-	return s, held, unanswered(err)
+	if err != nil {
+		return nil, held, unanswered(err)
+	}
+	return s, held.Joined(s.Table), nil
 }

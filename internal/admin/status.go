@@ -87,7 +87,7 @@ func (p *Routes) status(q question) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := p.statusOf(analysis.Diagnose(selected, p.reader.Targets), now)
+	s := p.statusOf(p.diagnose(selected), now)
 	if s.Live {
 		s.Waiting = analysis.WaitingOf(held.Running, q.Query)
 	}

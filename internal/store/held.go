@@ -14,6 +14,9 @@ import (
 // usual is how far before the window of what is going on a table reaches, to show what is usual.
 const usual = 270 * time.Second
 
+// never is the start of a window that needs no totals.
+var never = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
+
 // Recent is the Source of a Memory that lines are being added to.
 type Recent struct {
 	Memory  *Memory
@@ -33,13 +36,18 @@ func (r Recent) Select(_ context.Context, q Query) (*Selection, Lines, error) {
 
 // Around implements Source.
 func (r Recent) Around(ctx context.Context, _ string) (*Selection, Lines, error) {
-	never := time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC) // so that no totals are copied
 	return r.Select(ctx, Query{Since: never})
 }
 
 // List implements Source.
 func (r Recent) List(_ context.Context, q Query, l Listing) ([]*record.Request, int, error) {
-	requests, total := l.choose(r.Memory.Lines(r.Running()).Records(), q)
+	lines := r.Memory.Lines(r.Running())
+	if r.Memory.OfFleet {
+		var table *Table
+		table, lines = r.Memory.Table(q.Since.Add(-usual), never, lines.Running)
+		lines = lines.Joined(table)
+	}
+	requests, total := l.choose(lines.Records(), q)
 	return requests, total, nil
 }
 
@@ -53,7 +61,7 @@ type loaded struct {
 }
 
 // Source returns that of a finished table, which was given a Copy as it was read.
-func (t *Table) Source() Source { return loaded{t, t.Copy.Lines(nil)} }
+func (t *Table) Source() Source { return loaded{t, t.Copy.Lines(nil).Joined(t).within(t.Scope)} }
 
 func (s loaded) Select(_ context.Context, q Query) (*Selection, Lines, error) {
 	return s.table.Select(q), s.lines, nil

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"ttftproxy/internal/budget"
+	"ttftproxy/internal/engine"
 	"ttftproxy/internal/record"
 )
 
@@ -17,7 +18,11 @@ const latestShare, briefShare, slowShare, ledgerShare, engineShare, totalsShare 
 // the latest, whole; then among the slow ones, still whole, if it is one; then in brief; and at last in the totals.
 type Memory struct {
 	record.Discard
+	// OfFleet is set before any line is added, if those are of several proxies. Some may then be hops of one request.
+	OfFleet bool
+
 	mu          sync.RWMutex
+	replica     string // the instance of the latest request that was no other's hop
 	most, bytes int
 	changes     uint64 // how many there have been
 	latest      shelf[*record.Request]
@@ -100,7 +105,9 @@ func (m *Memory) Insert(line any) {
 	m.change(func() {
 		switch r := line.(type) {
 		case *record.Request:
-			m.addRequest(r, Millis(r.End()))
+			if m.addRequest(r, Millis(r.End())); r.Outcome == record.OK && !isHop(kindOf(r)) {
+				m.replica = r.Instance
+			}
 		case *record.Engine:
 			m.intervals.insert(entry[*record.Engine]{r, Millis(r.Time), m.changes})
 		case *record.Ledger:
@@ -158,7 +165,7 @@ func (m *Memory) change(change func()) (dropped int) {
 	if m.totals != nil && m.reading.TryLock() {
 		defer m.reading.Unlock()
 		for m.briefs.bytes > share(latestShare+briefShare)-m.latest.bytes {
-			m.totals.addRequest(m.briefs.pop().line)
+			m.addToTotals(m.briefs.pop().line)
 		}
 		for m.intervals.bytes > share(engineShare) {
 			m.totals.addEngine(m.intervals.pop().line)
@@ -167,6 +174,17 @@ func (m *Memory) change(change func()) (dropped int) {
 	}
 	return dropped
 }
+
+// addToTotals leaves out the hop of a request that a replica has recorded too, since totals cannot be joined.
+func (m *Memory) addToTotals(b *brief) {
+	kind := b.Kind.Value()
+	wentOn := isHop(kind) && (b.OK || b.clues.upstream != key{})
+	if !m.OfFleet || !wentOn || m.replica == "" || m.replica == kind.Instance {
+		m.totals.addRequest(b)
+	}
+}
+
+func isHop(k Kind) bool { return k.Dialect == engine.BalancerKind || k.Prefills }
 
 func (m *Memory) abridge(r *record.Request) {
 	if m.totals != nil {
@@ -200,6 +218,8 @@ type Lines struct {
 	Ledger    []*record.Ledger
 	// Lost is the latest end of a request that is not in Requests, or zero.
 	Lost time.Time
+
+	joined bool
 }
 
 // Lines returns all that are held, with those of some running requests that have not ended since they were listed.
@@ -240,6 +260,35 @@ func (m *Memory) linesAfter(change uint64, running []*record.Request) Lines {
 
 // Records returns every request among the lines.
 func (l Lines) Records() []*record.Request { return slices.Concat(l.Slow, l.Requests, l.Running) }
+
+// Joined returns the lines as their finished table has them: each request once, and every time on one clock.
+func (l Lines) Joined(t *Table) Lines {
+	if l.joined || len(t.Servers) < 2 {
+		return l
+	}
+	slow := map[string]bool{}
+	for _, r := range l.Slow {
+		slow[r.ID] = true
+	}
+	joined := Lines{Intervals: l.Intervals, Ledger: l.Ledger, Lost: l.Lost, joined: true}
+	for _, r := range t.Joined(l.Records()) {
+		switch {
+		case r.Outcome == "":
+			joined.Running = append(joined.Running, r)
+		case slow[r.ID]:
+			joined.Slow = append(joined.Slow, r)
+		default:
+			joined.Requests = append(joined.Requests, r)
+		}
+	}
+	if t.KeepLedger {
+		joined.Ledger = nil
+		for _, server := range t.Servers {
+			joined.Ledger = append(joined.Ledger, server.Ledger...)
+		}
+	}
+	return joined
+}
 
 // Table returns all that ended after a time, for queries whose windows begin at since or later. What lies between the
 // two shows what is usual.

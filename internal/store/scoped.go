@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -34,14 +35,21 @@ func (s scoped) confine(all *Selection, lines Lines, err error) (*Selection, Lin
 	}
 	t := all.Table
 	t.Scope = s.scope
-	for _, r := range slices.Concat(t.All, t.Open).Each() {
-		r.hidden = !s.scope.inWindow(r.Start, r.End(), t.Kind(r).Outcome) || !s.scope.matches(t.Kind(r).Outcome, func(name string) string { return t.Value(r, name) })
+	for _, r := range slices.Concat(t.Worked, t.Open).Each() {
+		whole := cmp.Or(t.hops.into[r.number], r)
+		outcome := t.Kind(whole).Outcome
+		r.hidden = !s.scope.inWindow(whole.Start, whole.End(), outcome) || !s.scope.matches(outcome, func(name string) string { return t.Value(whole, name) })
 	}
-	for _, records := range []*[]*record.Request{&lines.Requests, &lines.Slow, &lines.Running} {
-		*records = slices.DeleteFunc(*records, func(r *record.Request) bool { return !s.scope.Takes(r) })
+	return t.Select(all.Query), lines.Joined(t).within(s.scope), nil
+}
+
+// within drops the requests and steps that are outside a scope, in place.
+func (l Lines) within(scope Query) Lines {
+	for _, records := range []*[]*record.Request{&l.Requests, &l.Slow, &l.Running} {
+		*records = slices.DeleteFunc(*records, func(r *record.Request) bool { return !scope.Takes(r) })
 	}
-	lines.Ledger = slices.DeleteFunc(lines.Ledger, func(r *record.Ledger) bool { return !s.scope.TakesLedger(r) })
-	return t.Select(all.Query), lines, nil
+	l.Ledger = slices.DeleteFunc(l.Ledger, func(r *record.Ledger) bool { return !scope.TakesLedger(r) })
+	return l
 }
 
 // List has no table to tell which of the requests that a record names are within the scope, so it names none.

@@ -18,8 +18,9 @@ import { explainTerms, hideTip } from "./tip.js";
 import { between, filters, followLinks, parameter, stretchIn, without } from "./url.js";
 
 const refreshEvery = 2000;
-/** A timeline of a long stretch opens on its last half minute. */
+/** A timeline of a long stretch opens on its last half minute. One that the reader has selected may be longer. */
 const longestOpening = 120e3;
+const longestSelected = 600e3;
 const shortOpening = 30e3;
 
 let live = !isSaved;
@@ -90,7 +91,7 @@ async function showOverview(get, asked) {
   byId("timeline").hidden = isFront || replicas > mostEngines;
   if (byId("timeline").hidden) return;
   const [from, to] = [Date.parse(below.since), Date.parse(below.until)];
-  await showTimeline({ from: !selection && to - from > longestOpening ? to - shortOpening : from, to }, asked);
+  await showTimeline({ from: to - from > (selection ? longestSelected : longestOpening) ? to - shortOpening : from, to }, asked);
 }
 
 /** @param {Ask} get @param {boolean} asked */

@@ -25,6 +25,8 @@ function linked(text, others) {
 function facts(r) {
   const output = r.tokens?.output === undefined ? "" : `, ${number(r.tokens.output)} output`;
   const cached = r.tokens?.cached === undefined ? "" : ` (${number(r.tokens.cached)} cached)`;
+  const hop = (/** @type {string} */ role) => r.hops?.find((o) => o.role === role);
+  const hopText = (/** @type {Hop | undefined} */ o) => o && printable(`${o.instance ?? ""}, as ${o.id}`);
   /** @type {[Child, Child][]} */
   const all = [
     ["Start", `${iso(r.time).replace("T", " ").replace("Z", "")} UTC`],
@@ -42,6 +44,8 @@ function facts(r) {
     ["Response id", printable(r.response_id ?? "")],
     ["Next proxy's id", printable(r.upstream_id ?? "")],
     ["Proxy", printable(r.instance ?? "")],
+    ["Front", hopText(hop("front"))],
+    ["Prefill pod", hopText(hop("prefill"))],
   ];
   const known = all.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]);
   return h("dl", {}, known);

@@ -53,7 +53,9 @@ function selected(saved, parameters, whileOpen = false) {
 function hasId(r, id) {
   const plain = id.match(/^[0-9a-f]{2}-([0-9a-f]{32})-/)?.[1] ?? id;
   const prefix = plain.replace(/[….]+$/, "");
-  return [r.id, r.request_id, r.trace_id, r.response_id, r.upstream_id].includes(plain) || (prefix.length >= 4 && r.id.startsWith(prefix));
+  const timingIds = [r.id, ...(r.hops ?? []).map((hop) => hop.id)];
+  const ids = [...timingIds, r.request_id, r.trace_id, r.response_id, r.upstream_id];
+  return ids.includes(plain) || (prefix.length >= 4 && timingIds.some((own) => own.startsWith(prefix)));
 }
 
 /** What was worked out ahead for a selection, if anything. @param {Saved} saved @param {URLSearchParams} parameters */

@@ -138,6 +138,11 @@ interface Overview {
   ignored_parameters?: string[];
 }
 
+interface Hop {
+  role: string;
+  id: string;
+  instance?: string;
+}
 interface RequestRecord {
   id: string;
   time: string;
@@ -145,6 +150,7 @@ interface RequestRecord {
   request_id?: string;
   trace_id?: string;
   upstream_id?: string;
+  hops?: Hop[];
   endpoint: string;
   model?: string;
   instance?: string;
