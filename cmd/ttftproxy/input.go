@@ -102,7 +102,8 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, e
 	collectNearBudget()
 	data := store.NewTable(query)
 	data.Keep, data.KeepLedger, data.Bare, data.Copy = a.keep, a.keepLedger, a.bare, a.copyTo
-	for _, source := range sources {
+	proxies, others := splitSources(sources)
+	for _, source := range others {
 		if isStore(source) {
 			err = a.readStore(cmd, data, source, len(sources) == 1)
 		} else {
@@ -111,6 +112,9 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, e
 		if err != nil {
 			return nil, err
 		}
+	}
+	if err := a.readProxies(cmd, data, proxies, len(others) > 0); err != nil {
+		return nil, err
 	}
 	selection := data.Finish().Select(query)
 	debug.FreeOSMemory() // what reading took, before the analysis takes its own

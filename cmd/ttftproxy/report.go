@@ -29,15 +29,18 @@ type reporting struct {
 func reportCommand() *cobra.Command {
 	var r reporting
 	cmd := &cobra.Command{
-		Use:   "report FILE... | ADMIN-URL",
+		Use:   "report FILE... | ADMIN-URL... | STORE-URL",
 		Short: "Say where the time went, and what to try",
 		Long: `Say where the time went, and what to try.
 
 A FILE is written by --record, and may be gzip; - is standard input. An ADMIN-URL gives the requests
-that a running proxy has in memory; its token is read from ` + tokenVariable + ".",
+that a running proxy has in memory, from every address of its host; its token is read from
+` + tokenVariable + `. With --serve, the page goes on reading proxies or a store.`,
 		Example: `  ttftproxy report requests.jsonl* --slo ttft=2s,tpot=200ms
   ttftproxy report http://127.0.0.1:8081 --since 10m
-  ttftproxy report requests.jsonl --serve 127.0.0.1:8082`,
+  ttftproxy report requests.jsonl --serve 127.0.0.1:8082
+  ttftproxy report http://replica-a:8081 http://replica-b:8081 --serve 127.0.0.1:8082
+  ttftproxy report clickhouse://127.0.0.1:9000/ttftproxy --serve 127.0.0.1:8082`,
 		RunE: r.run,
 	}
 	r.addFormatFlag(cmd, "text", "json", "html", "trace")
@@ -66,6 +69,9 @@ func (r *reporting) run(cmd *cobra.Command, sources []string) error {
 			return err
 		}
 		defer listener.Close()
+		if isLive(sources) {
+			return r.serveLive(cmd, listener, sources, analysis.NewTargets(given))
+		}
 		r.copyTo = store.NewLines(servedRequests, servedBytes)
 	} else if r.format == "html" {
 		r.copyTo = admin.SavedMemory()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -39,5 +40,24 @@ func TestARestartedProxyHasItsHistoryAndNoneOfItsCounts(t *testing.T) {
 	own := get(t, p.url+"/_ttft/requests/"+ids[0])
 	if expectIn(t, own, ids[0]); strings.Contains(own, `"marks"`) || strings.Contains(get(t, p.url+"/metrics"), "pod-7") {
 		t.Errorf("the main listener tells too much: %s", own)
+	}
+}
+
+func TestAProxyThatIsDownIsNamedAndStopsNoReport(t *testing.T) {
+	engine := simulatedEngine(t)
+	engine.Start()
+	up := start(t, map[string]any{"upstream.url": engine.URL})
+	chat(t, http.DefaultClient, up.url)
+	down := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer down.Close()
+
+	status, stdout, stderr := command(t, "", "report", down.URL, up.adminURL)
+	expectIn(t, stdout, "1: 1 ok", "Warning: left out "+down.URL)
+	if expectIn(t, stderr, "left out "+down.URL); status != 0 {
+		t.Errorf("status %d", status)
+	}
+	status, _, stderr = command(t, "", "report", down.URL, up.url)
+	if expectIn(t, stderr, "no source gave records: "+down.URL, up.url+": it answered 404"); status == 0 {
+		t.Error("it succeeded without a source")
 	}
 }
