@@ -205,7 +205,7 @@ const seriousViolations = `axe.run().then(r => r.violations.filter(v => ["seriou
 	.map(v => v.id + ": " + v.nodes[0].html.slice(0, 200) + " " + v.nodes[0].failureSummary))`
 
 // rawCode is a name such as no_running_stream. Settings and the fields of a request are meant to be shown so.
-var rawCode, meantAsCode = regexp.MustCompile(`\b[a-z]+(_[a-z]+)+\b`), regexp.MustCompile(`base_url|max_tokens|include_usage|stream_options|metrics_url`)
+var rawCode, meantAsCode = regexp.MustCompile(`\b[a-z]+(_[a-z]+)+\b`), regexp.MustCompile(`base_url|max_tokens|include_usage|stream_options|metrics_url|label_key`)
 
 // Inspect checks what is shown, light and dark, narrow and wide: nothing is cut off or in code, and
 // axe-core finds nothing serious. With SCREENSHOTS set to a folder, it saves each picture there.
