@@ -66,8 +66,7 @@ func (f Fleet) balancer(replicas []replica) func(Request) int {
 			return last
 		}
 	case Prefix:
-		pictures := slices.Repeat([]picture{{cache: Cache{Tokens: f.KVTokens * max(1, f.Engines)}}}, len(replicas))
-		return (&prefixRouter{replicas, pictures}).choose
+		return slices.Repeat(prefixRouter{{cache: Cache{Tokens: f.KVTokens * max(1, f.Engines)}}}, len(replicas)).choose
 	default:
 		return func(r Request) int { return r.Replica }
 	}
@@ -77,15 +76,12 @@ const (
 	// Hits that differ by fewer tokens are as good as each other: a template's few are no reason to prefer a replica.
 	tieTokens = 64
 	// A replica's load is counted over about that many of its latest requests. It is too high at mostLoad times the lowest, and two more.
-	loadMemory, mostLoad = 50, 1.5
+	loadMemory, mostLoad = 5, 1.5
 )
 
 // prefixRouter sends a request where the most of its prompt was sent before, and among equals to the least loaded. So that one
-// system prompt does not draw everything to one replica, it passes over one whose load is too high and which is busier than another.
-type prefixRouter struct {
-	replicas []replica
-	pictures []picture
-}
+// system prompt does not draw everything to one replica, only a conversation's next turn goes to one whose load is too high.
+type prefixRouter []picture
 
 // picture is what a router knows of a replica from the requests that it sent there.
 type picture struct {
@@ -94,19 +90,19 @@ type picture struct {
 	hits  int // of the request that is being routed
 }
 
-func (p *prefixRouter) choose(r Request) int {
-	count := float64(len(p.pictures))
+func (p prefixRouter) choose(r Request) int {
+	count := float64(len(p))
 	var mostHits int
-	for i := range p.pictures {
-		seen := &p.pictures[i]
+	for i := range p {
+		seen := &p[i]
 		seen.hits, seen.load = seen.cache.Hits(r.Prompt.Shared), seen.load*(1-1/(loadMemory*count))
 		mostHits = max(mostHits, seen.hits)
 	}
 	best, idlest := p.leastLoaded(mostHits-tieTokens), p.leastLoaded(0)
-	if p.pictures[best].load > mostLoad*p.pictures[idlest].load+2 && p.replicas[best].open() > p.replicas[idlest].open() {
+	if !r.Continues && p[best].load > mostLoad*p[idlest].load+2 {
 		best = idlest
 	}
-	chosen := &p.pictures[best]
+	chosen := &p[best]
 	path, _ := r.Prompt.pathOf(r.Prompt.Tokens + r.Steps)
 	chosen.cache.Hold(path)
 	chosen.cache.Release(path)
@@ -116,10 +112,10 @@ func (p *prefixRouter) choose(r Request) int {
 }
 
 // leastLoaded is among the replicas with at least some hits.
-func (p *prefixRouter) leastLoaded(hits int) int {
+func (p prefixRouter) leastLoaded(hits int) int {
 	best := -1
-	for i := range p.pictures {
-		if p.pictures[i].hits >= hits && (best < 0 || p.pictures[i].load < p.pictures[best].load) {
+	for i := range p {
+		if p[i].hits >= hits && (best < 0 || p[i].load < p[best].load) {
 			best = i
 		}
 	}

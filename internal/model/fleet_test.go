@@ -14,7 +14,7 @@ func conversations(seed uint64, count int) (requests []Request) {
 		at, shared := 20e3*random.Float64(), []Block{{Key: 1, Length: 2000}}
 		for turn := range 10 {
 			key, before := uint64(2+10*c+turn), 2000+500*turn
-			requests = append(requests, Request{Arrival: at, Steps: 50, Prompt: Prompt{Tokens: before + 450, Shared: shared, Key: key, Cached: before}})
+			requests = append(requests, Request{Arrival: at, Steps: 50, Continues: turn > 0, Prompt: Prompt{Tokens: before + 450, Shared: shared, Key: key, Cached: before}})
 			at, shared = at+3e3+4e3*random.Float64(), append(slices.Clip(shared), Block{Key: key, Length: 499})
 		}
 	}
@@ -89,7 +89,7 @@ func TestRoutingByPrefixKeepsTheHitsOfOneReplicaAndUsesAll(t *testing.T) {
 	}
 }
 
-func TestOneConversationOnAnIdleFleetStaysWhereItIs(t *testing.T) {
+func TestAConversationStaysWhereItIs(t *testing.T) {
 	if places := usualFleet(4, Prefix).placed(conversations(1, 1)); slices.Max(places) != slices.Min(places) {
 		t.Errorf("it went to %v", places)
 	}
@@ -104,5 +104,22 @@ func TestTwoCachesHoldWhatOneCannotOnlyIfConversationsStayTogether(t *testing.T)
 	}
 	if one, inTurn, together := hitRate(1, RoundRobin), hitRate(2, RoundRobin), hitRate(2, Prefix); together < one+0.1 || together < inTurn+0.1 {
 		t.Errorf("hits: %.2f on one replica; on two, %.2f in turn and %.2f by prefix", one, inTurn, together)
+	}
+}
+
+func TestQuestionsOnOneDocumentMostlyMeetOnOneReplica(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	requests := make([]Request, 3000)
+	for i := range requests {
+		document := []Block{{Key: 1 + random.Uint64N(200), Length: 2000}}
+		requests[i] = Request{Arrival: 100 * float64(i), Steps: 10, Prompt: Prompt{Tokens: 2050, Shared: document, Cached: 2000}}
+	}
+	hitRate := func(routing Routing) float64 {
+		f := usualFleet(8, routing)
+		f.KVTokens = 70_000 // together they hold all the documents, and a third more
+		return f.hitRate(requests)
+	}
+	if together, inTurn := hitRate(Prefix), hitRate(RoundRobin); together < 0.8 || inTurn > 0.2 {
+		t.Errorf("hits: %.2f by prefix, and %.2f in turn", together, inTurn)
 	}
 }

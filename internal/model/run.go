@@ -9,13 +9,14 @@ import (
 
 // Request is one of a load's. Times are milliseconds.
 type Request struct {
-	Arrival  float64 // at the engine
-	Prompt   Prompt  // without a Key it gets one of its own
-	Steps    int     // that give it output
-	Hidden   int     // of those, how many come before its first visible token
-	Priority int
-	Patience float64 // after how long its client leaves, or 0 if it stays
-	Replica  int     // of a Fleet whose routing is Pinned
+	Arrival   float64 // at the engine
+	Prompt    Prompt  // without a Key it gets one of its own
+	Steps     int     // that give it output
+	Hidden    int     // of those, how many come before its first visible token
+	Priority  int
+	Patience  float64 // after how long its client leaves, or 0 if it stays
+	Replica   int     // of a Fleet whose routing is Pinned
+	Continues bool    // it is a conversation's next turn
 }
 
 // Outcome is when a request's first and last visible tokens were made, both NaN if it got none, and its cached tokens.

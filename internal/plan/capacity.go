@@ -42,6 +42,7 @@ type LoadRow struct {
 	Latencies
 	Figures []float64 `json:"slo_ms"` // one for each target, corrected by the recording
 	Meets   bool      `json:"meets"`
+	keepsUp bool
 }
 
 // correction is how a figure of the recording compares with its simulation.
@@ -112,7 +113,7 @@ func hundredthsBelow(v float64) float64 { return math.Floor(100*v+1e-9) / 100 }
 // traffic all at once, and timing that.
 func (w *workload) fullLoad(fleet model.Fleet) float64 {
 	const stretches = 20
-	run := 1000 * min(max(5, fleet.Replicas), 100) // requests, so that each replica's last few count for little
+	run := 1000 * min(max(5, fleet.Replicas), 50) // requests, so that each replica's last few count for little
 	sample := w
 	if len(w.rows) > 2*run { // an even sample, in stretches so that a conversation's turns stay together
 		var rows store.Rows
@@ -131,7 +132,7 @@ func (w *workload) fullLoad(fleet model.Fleet) float64 {
 func (s search) row(fleet model.Fleet, load, fullLoad float64) LoadRow {
 	rounds := max(1, min(int(math.Ceil(lasting*load/s.period())), calibrationRequests/len(s.rows)))
 	latencies := s.simulate(fleet, load, rounds)
-	row := LoadRow{Load: load, Latencies: s.summarize(latencies, nil), Meets: load <= fullLoad}
+	row := LoadRow{Load: load, Latencies: s.summarize(latencies, nil), Meets: load <= fullLoad, keepsUp: load <= fullLoad}
 	for i, t := range s.targets {
 		figure := t.Of(s.summarize(latencies, t.Where))
 		if rounds > 1 {

@@ -59,7 +59,7 @@ func newInterval(e stats.Estimate) Interval {
 func FitCosts(t *store.Selection) (*Costs, error) { return fitCosts(t, selectedServers(t)) }
 
 func fitCosts(t *store.Selection, servers []*store.Server) (*Costs, error) {
-	c, rows, lines := new(Costs), t.ByServer(t.All), 0
+	c, rows, lines := new(Costs), t.ByServer(t.Worked), 0
 	for _, server := range servers {
 		sample := t.LedgerSample(server)
 		s := newSampler(t.Table, server, rows[server], sample)

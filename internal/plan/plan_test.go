@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,6 +28,32 @@ func eachSecond(ttft float64) *workload {
 	}
 	all := table.Finish().Select(store.Query{})
 	return newWorkload(all, all.Servers, all.Rows, 10)
+}
+
+func TestRoutingToTheIdlestIsToldFromChance(t *testing.T) {
+	for _, want := range []model.Routing{model.LeastRequests, UnknownRouting} {
+		random, table := rand.New(rand.NewPCG(1, 2)), store.NewTable(store.Query{})
+		var ends [3][]float64
+		for i, now := 0, 0.0; i < 200; i, now = i+1, now+500*random.ExpFloat64() {
+			to, duration := random.IntN(3), 4000*random.ExpFloat64()
+			for replica := range ends {
+				ends[replica] = slices.DeleteFunc(ends[replica], func(end float64) bool { return end <= now })
+			}
+			for replica := range ends {
+				if want == model.LeastRequests && len(ends[replica]) < len(ends[to]) {
+					to = replica
+				}
+			}
+			ends[to] = append(ends[to], now+duration)
+			table.AddRequest(&record.Request{
+				ID: fmt.Sprint(i), Instance: fmt.Sprint(to), Time: store.Time(now), Outcome: record.OK, Duration: &duration, Tokens: &record.Tokens{Prompt: new(100)},
+			})
+		}
+		all := table.Finish().Select(store.Query{})
+		if got := newWorkload(all, all.Servers, all.Rows, 10).inferRouting(); got != want {
+			t.Errorf("%s is taken for %s", want, got)
+		}
+	}
 }
 
 func targets(t *testing.T, text string) []Target {

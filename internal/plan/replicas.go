@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"ttftproxy/internal/engine"
 	"ttftproxy/internal/store"
 )
 
@@ -20,7 +19,7 @@ func serversOf(t *store.Selection, rows store.Rows) []*store.Server {
 	for _, r := range rows.Each() {
 		used[t.Server(r)] = true
 	}
-	return slices.DeleteFunc(t.SelectedServers(), func(s *store.Server) bool { return !used[s] || s.Dialect.Kind == engine.BalancerKind })
+	return slices.DeleteFunc(t.SelectedServers(), func(s *store.Server) bool { return !used[s] || s.IsFront() })
 }
 
 // inWindow returns the requests that started in the query's window, whoever sent them.
@@ -29,7 +28,7 @@ func inWindow(t *store.Selection) store.Rows {
 	if !t.Query.Until.IsZero() {
 		until = math.Nextafter(store.Millis(t.Query.Until), 0)
 	}
-	return t.All.StartedBetween(math.Nextafter(store.Millis(t.Query.Since), math.Inf(-1)), until)
+	return t.Worked.StartedBetween(math.Nextafter(store.Millis(t.Query.Since), math.Inf(-1)), until)
 }
 
 func modelOf(s *store.Server) string { return strings.Join(slices.Sorted(maps.Keys(s.Models)), ", ") }

@@ -36,8 +36,6 @@ func (w *workload) inferRouting() model.Routing {
 	}
 }
 
-func (w *workload) replicaOf(row int) int { return w.replica[w.table.Server(w.rows[row])] }
-
 func vote(votes *stats.Average, agrees bool) {
 	if votes.Weight++; agrees {
 		votes.Sum++
@@ -56,13 +54,10 @@ func (w *workload) wentInTurn() (votes stats.Average) {
 	return votes
 }
 
-// stayedTogether counts the turns of conversations that went where the turn before did. A turn begins with the whole of that one's
-// prompt, and is the first to.
+// stayedTogether counts the turns of conversations that went where the turn before did.
 func (w *workload) stayedTogether() (votes stats.Average) {
-	continued := make([]bool, len(w.links))
 	for i, link := range w.links {
-		if link.Shared > 0 && !continued[link.Parent] && float64(link.Shared) >= 0.98*float64(w.rows[link.Parent].Size()) {
-			continued[link.Parent] = true
+		if w.continues[i] {
 			vote(&votes, w.replicaOf(i) == w.replicaOf(int(link.Parent)))
 		}
 	}

@@ -157,7 +157,7 @@ func (s *sampler) read(line *record.Ledger, e *episode) {
 
 // addStep adds a step with prompt work to an episode. Each prompt's tokens are spread over its steps as its time was.
 func (s *sampler) addStep(e *episode, kind byte, work model.Work, parts []record.StepPart, at, ms float64) {
-	var promptMs float64
+	var promptMs, transferMs float64 // the second is part of the first
 	unfinished := false
 	for _, part := range parts {
 		p, partMs := s.prompts[part.ID], max(part.Ms, 0.01)
@@ -167,6 +167,9 @@ func (s *sampler) addStep(e *episode, kind byte, work model.Work, parts []record
 		if !stats.Value(p.tokens).Known() {
 			e.spoilt = true
 			continue
+		}
+		if computedElsewhere(p.row) {
+			transferMs += partMs
 		}
 		tokens := p.tokens * partMs / p.ms
 		work.AddChunk(tokens, p.row.Size().Or(0)-p.tokens+done)
@@ -180,7 +183,7 @@ func (s *sampler) addStep(e *episode, kind byte, work model.Work, parts []record
 	} else {
 		// Its start was not seen, so there is only the ledger's word for its work. That is good on an idle engine.
 		plain := s.server.PlainAt(at + ms).Or(ms - promptMs)
-		ms, e.Doubt = plain+promptMs, max(e.Doubt, 3)
+		ms, e.Doubt = plain+promptMs-transferMs, max(e.Doubt, 3)
 		if work.Sequences > 1 {
 			e.Doubt = max(e.Doubt, plain)
 		} else {

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 
 	"ttftproxy/internal/model"
@@ -33,17 +32,16 @@ func (p *Plan) addSizing(m *simulation, s search) {
 	if p.MinReplicas == 1 || fleet.Routing == model.Prefix || m.blindToPrefixes() != "" || !m.hadHits() {
 		return
 	}
-	fleet.Routing, fleet.RoutingSource = model.Prefix, given
+	fleet.Replicas, fleet.Routing, fleet.RoutingSource = p.Fleet.Replicas, model.Prefix, given
 	if fewest, _ := s.minReplicas(fleet, server, p.Load); fewest < p.MinReplicas || p.MinReplicas == 0 {
 		p.MinReplicasByPrefix = fewest
 	}
 }
 
-// minReplicas doubles a fleet until it meets the targets, and then bisects. It gives up where each replica has the lowest load
-// that is searched, since what is left of the latency is then each request's own.
+// minReplicas doubles a fleet until it meets the targets, and then bisects. It gives up once doubling a fleet that keeps up
+// gains little, since what is left of the latency is then each request's own.
 func (s search) minReplicas(fleet Fleet, server model.Server, load float64) (fewest int, sizes []SizeRow) {
-	most := min(mostReplicas, int(math.Ceil(float64(fleet.RecordedReplicas)*max(1, load)/lowestLoad)))
-	tried := map[int]LoadRow{}
+	tried, first := map[int]LoadRow{}, fleet.Replicas
 	meets := func(replicas int) bool {
 		fleet.Replicas = replicas
 		simulated := fleet.of(s.workload, server)
@@ -51,9 +49,11 @@ func (s search) minReplicas(fleet Fleet, server model.Server, load float64) (few
 		return tried[replicas].Meets
 	}
 	tooFew, fewest := 0, fleet.Replicas
-	for fewest > 0 && !meets(fewest) {
-		if tooFew, fewest = fewest, min(2*fewest, most); tooFew >= most {
+	for ; !meets(fewest); tooFew, fewest = fewest, min(2*fewest, mostReplicas) {
+		// The first is not compared, since its requests may be on their recorded replicas.
+		if fewest == mostReplicas || (tooFew > first && tried[tooFew].keepsUp && s.miss(tried[fewest]) > 0.97*s.miss(tried[tooFew])) {
 			fewest = 0
+			break
 		}
 	}
 	for fewest > tooFew+1 {
@@ -67,4 +67,12 @@ func (s search) minReplicas(fleet Fleet, server model.Server, load float64) (few
 		sizes = append(sizes, SizeRow{replicas, tried[replicas]})
 	}
 	return fewest, sizes
+}
+
+// miss is the highest ratio of a figure to its target.
+func (s search) miss(row LoadRow) (ratio float64) {
+	for i, t := range s.targets {
+		ratio = max(ratio, row.Figures[i]/t.Limit)
+	}
+	return ratio
 }

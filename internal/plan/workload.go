@@ -17,27 +17,29 @@ const longestPrompt, longestOutput = 1 << 24, 1 << 19
 // workload is recorded traffic as the simulator takes it. Times are milliseconds. It keeps nothing for each request
 // but its row, since there may be a million.
 type workload struct {
-	table   *store.Selection
-	servers []*store.Server
-	replica map[*store.Server]int // the place of each
-	rows    store.Rows            // in order of their starts
-	links   []store.Link          // one for each row, or nil if nothing says what they share
-	skipped int                   // requests whose size is unknown, or cannot be
+	table     *store.Selection
+	servers   []*store.Server
+	replica   map[*store.Server]int // the place of each
+	rows      store.Rows            // in order of their starts
+	links     []store.Link          // one for each row, or nil if nothing says what they share
+	continues []bool                // the same: whether it is a conversation's next turn
+	skipped   int                   // requests whose size is unknown, or cannot be
 
 	step              float64 // the length of a plain one
 	tokensPerStep     float64
 	usualIn, usualOut float64 // outside the engine, for the requests that do not show theirs
+	usualTransfer     float64 // the same
 }
 
 // computedElsewhere reports whether a request's prompt came from a prefill pod. It takes room here, and no work.
 func computedElsewhere(r *store.Row) bool { return r.Asks&record.AsksKV != 0 }
 
-// transfer is how long such a request waited for its prompt to come. Its record does not tell that from a wait for room.
-func transfer(r *store.Row) float64 {
+// transfer is how long such a request waited for its prompt to come. The ledger takes that for work, or for a wait for room.
+func transfer(r *store.Row) stats.Value {
 	if !computedElsewhere(r) {
 		return 0
 	}
-	return (r.Causes.NoRoom + r.Causes.Unexplained).Or(0)
+	return r.Causes.Own + r.Causes.Others + r.Causes.NoRoom + r.Causes.Unexplained
 }
 
 func wayIn(r *store.Row) stats.Value { return stats.Value(r.Headers() - r.Start).If(r.TTFT) }
@@ -49,6 +51,7 @@ func newWorkload(t *store.Selection, servers []*store.Server, rows store.Rows, s
 	w := &workload{
 		table: t, servers: servers, replica: map[*store.Server]int{}, step: step, tokensPerStep: tokensPerStep(servers),
 		usualIn: stats.Value(rows.Quantile(0.5, wayIn)).Or(0), usualOut: stats.Value(rows.Quantile(0.5, wayOut)).Or(0),
+		usualTransfer: stats.Value(rows.Quantile(0.5, transfer)).Or(0),
 	}
 	for i, server := range servers {
 		w.replica[server] = i
@@ -63,15 +66,31 @@ func newWorkload(t *store.Selection, servers []*store.Server, rows store.Rows, s
 		}
 		return false
 	})
-	w.links = t.Lineage(w.rows, nil)
-	return w
+	return w.with(w.rows, nil)
 }
 
 // with returns a workload of some of the rows, in which those that are mended have prompts that did not change.
 func (w workload) with(rows store.Rows, mended func(*store.Row) bool) *workload {
 	w.rows, w.links = rows, w.table.Lineage(rows, mended)
+	w.continues = findTurns(rows, w.links)
 	return &w
 }
+
+// findTurns takes a request for a conversation's next turn if it is the first to repeat most of what another added. Later ones
+// branch off, as from a system prompt. A few tokens may be the error in what two prompts share.
+func findTurns(rows store.Rows, links []store.Link) (continues []bool) {
+	const leastTokens = 64
+	continues, continued := make([]bool, len(rows)), make([]bool, len(rows))
+	for i, link := range links {
+		before := float64(links[link.Parent].Shared)
+		if float64(link.Shared)-before >= max(leastTokens, (float64(rows[link.Parent].Size())-before)/2) && !continued[link.Parent] {
+			continues[i], continued[link.Parent] = true, true
+		}
+	}
+	return continues
+}
+
+func (w *workload) replicaOf(row int) int { return w.replica[w.table.Server(w.rows[row])] }
 
 // prompt is that of the request at a place among rounds of the rows. Rounds share nothing.
 func (w *workload) prompt(place int) model.Prompt {
@@ -96,9 +115,10 @@ func (w *workload) prompt(place int) model.Prompt {
 
 // request makes the one at such a place, without its arrival.
 func (w *workload) request(place int) model.Request {
-	r := w.rows[place%len(w.rows)]
+	i := place % len(w.rows)
+	r := w.rows[i]
 	request := model.Request{
-		Prompt: w.prompt(place), Replica: w.replica[w.table.Server(r)], Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
+		Prompt: w.prompt(place), Replica: w.replicaOf(i), Continues: w.continues[i], Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
 		Priority: int(r.Priority), Hidden: int(math.Round(r.Phase(record.Withheld) / max(w.step, r.TPOT.Or(0)))),
 	}
 	if r.CountedInChunks {
@@ -177,7 +197,7 @@ func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) series 
 	start := func(i int) float64 { return (w.rows[i%count].Start - w.rows[0].Start + float64(i/count)*period) / load }
 	arrival := func(i int32) float64 {
 		r := w.rows[int(i)%count]
-		return start(int(i)) + wayIn(r).Or(w.usualIn) + transfer(r)
+		return start(int(i)) + wayIn(r).Or(w.usualIn) + transfer(r).Or(w.usualTransfer)
 	}
 	order := make([]int32, rounds*count)
 	for i := range order {

@@ -109,20 +109,20 @@ func checkFront(e *experiment) {
 		counted := e.report(all(run)...).Requests
 		e.row(fmt.Sprintf("requests counted in the run `%s`", run.name), fmt.Sprint(counted), fmt.Sprintf("the %d sent", run.Requests), counted == run.Requests)
 
-		const skew = 5 * time.Second
-		changed, count := e.changedFigures(all(run), append(run.replicaFiles(), e.moved(skew, run.frontFile())...))
-		e.noneChanged("the front's", changed, count)
-		changed, count = e.changedFigures(all(run), append(e.moved(skew, run.replicaFiles()...), run.frontFile()))
-		e.noneChanged("the replicas'", changed, count)
+		for _, ahead := range []struct {
+			whose    string
+			from, to int
+		}{{"the front's", 2, 3}, {"both replicas'", 0, 2}, {"one replica's", 0, 1}} {
+			files := all(run)
+			copy(files[ahead.from:], e.moved(5*time.Second, files[ahead.from:ahead.to]...))
+			changed, count := e.changedFigures(all(run), files)
+			found := fmt.Sprintf("%d of %d", len(changed), count)
+			if len(changed) > 0 {
+				found += ", such as " + strings.Join(changed[:min(len(changed), 3)], ", ")
+			}
+			e.row("its report's figures that change with "+ahead.whose+" times 5 s later", found, "none", count > 0 && len(changed) == 0)
+		}
 	}
-}
-
-func (e *experiment) noneChanged(whose string, changed []string, count int) {
-	found := fmt.Sprintf("%d of %d", len(changed), count)
-	if len(changed) > 0 {
-		found += ", such as " + strings.Join(changed[:min(len(changed), 3)], ", ")
-	}
-	e.row("its report's figures that change with "+whose+" times 5 s later", found, "none", count > 0 && len(changed) == 0)
 }
 
 func checkClient(e *experiment) {
