@@ -274,4 +274,6 @@ func (g *diagnosis) neededShare(r *store.Row) float64 {
 	return max(1e-6, needed)
 }
 
-func (g *diagnosis) neededTokens(r *store.Row) float64 { return g.Uncached(r).Or(0) * g.neededShare(r) }
+func (g *diagnosis) neededTokens(r *store.Row) float64 {
+	return min(g.Uncached(r).Or(0)*g.neededShare(r), r.Size().Or(0)-g.Resent(r))
+}

@@ -113,7 +113,9 @@ func (b *blame) addLoads(g *diagnosis, r *store.Row) {
 func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 	if !r.Explained() {
 		for culprit, overlap := range g.promptsWaitedFor(r) {
-			b.causers.add(g.senders, culprit, min(ms, overlap)*g.neededShare(culprit))
+			if !culprit.Size().Known() || g.neededTokens(culprit) >= longPromptTokens { // a guess names no lesser one
+				b.causers.add(g.senders, culprit, min(ms, overlap)*g.neededShare(culprit))
+			}
 		}
 	}
 	waits := g.Waits(r)

@@ -193,22 +193,29 @@ func (n *norms) engineWasSlow(s spell) bool {
 	return ifSlow > 1.3 && found > math.Sqrt(ifSlow) && gap > slowerThanUsual*n.usualGap
 }
 
-// unseenShare is the part of the requests that the engine began in some time that cannot have passed the proxy.
+// unseenShare is the part of the requests, or of the prompts' tokens, that the engine began in some time and that cannot have
+// passed the proxy.
 func (n *norms) unseenShare(s span) float64 {
 	lines := n.Between(s.from, s.to)
 	if len(lines) == 0 {
 		return 0
 	}
 	from, to := lines[0].End-lines[0].Length-n.step, lines[len(lines)-1].End+n.step
-	passed := 2.0 // a few may be counted on the other side of a fetch
+	// A few may be counted on the other side of a fetch, and tokens may be estimates.
+	const margin = 1.5
+	passed, tokens := 2.0, 2.0*longPromptTokens
 	for _, r := range n.rows.StartedBetween(from-n.longest-1, to).Each() {
 		if r.TTFT.Known() && r.Chunk() > from && r.Chunk() < to || !r.TTFT.Known() && r.End() > from {
-			if passed++; r.Asks&record.AsksChoices != 0 {
+			if passed, tokens = passed+1, tokens+margin*r.Size().Or(math.Inf(1)); r.Asks&record.AsksChoices != 0 {
 				return 0 // the engine counts each choice
+			}
+			if r.Asks&(record.AsksInlineMedia|record.AsksLinkedMedia) != 0 && !r.Prompt.Known() {
+				tokens = math.Inf(1)
 			}
 		}
 	}
-	return max(0, 1-passed/lines.TTFT().Weight)
+	counted := lines.Average(func(in *store.Interval) stats.Average { return one(float64(in.PromptTokens)) }).Sum
+	return max(0, 1-passed/lines.TTFT().Weight, 1-tokens/max(1, counted))
 }
 
 // hadLongContexts reports whether a spell's steps had so many tokens to attend to that it may be no fault.
