@@ -38,14 +38,17 @@ func (p parties) add(senders store.Senders, r *store.Row, ms float64) {
 	p[key].Share += ms
 }
 
+func (p parties) total() (ms float64) {
+	for _, key := range slices.Sorted(maps.Keys(p)) {
+		ms += p[key].Share
+	}
+	return ms
+}
+
 // list returns the largest parties first.
 func (p parties) list() []Party {
-	var total float64
-	keys, list := slices.Sorted(maps.Keys(p)), []Party{}
-	for _, key := range keys {
-		total += p[key].Share
-	}
-	for _, key := range keys {
+	total, list := p.total(), []Party{}
+	for _, key := range slices.Sorted(maps.Keys(p)) {
 		if share := stats.Round(p[key].Share / total); share > 0 {
 			list = append(list, Party{p[key].Labels, share})
 		}
@@ -176,6 +179,9 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 		for _, r := range g.Rows.Each() {
 			causers.add(g.senders, r, g.Uncached(r).Or(0))
 		}
+	}
+	if c == prefillStalls && causers.total() < b.victims.total()/4 { // those who can be named made little of it
+		return []Party{}
 	}
 	list := causers.list()
 	if i := slices.IndexFunc(list, func(p Party) bool { return p.Share < least*list[0].Share }); i >= 0 {
