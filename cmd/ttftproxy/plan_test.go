@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -38,6 +39,24 @@ func TestPlanAnswersInItsContractsFields(t *testing.T) {
 	}
 }
 
+func TestPlanSaysHowManyReplicasATargetTakes(t *testing.T) {
+	status, out, errs := command(t, recordsOf(t, "neighbour"), "plan", "-", "--load", "6", "--set", "routing=least-requests", "--slo", "ttft.p99=2s", "--format", "json")
+	type size struct {
+		Replicas int
+		Meets    bool
+	}
+	var p struct {
+		Fleet  map[string]any
+		Fewest int    `json:"min_replicas"`
+		Sizes  []size `json:"fleet_sizes"`
+	}
+	check(t, json.Unmarshal([]byte(out), &p))
+	if status != 0 || p.Fleet["routing"] != "least-requests" || p.Fleet["recorded_routing"] != "unknown" ||
+		!slices.Contains(p.Sizes, size{p.Fewest, true}) || !slices.Contains(p.Sizes, size{p.Fewest - 1, false}) {
+		t.Errorf("status %d: %+v; %s", status, p, errs)
+	}
+}
+
 func TestPlanDeclinesWhatItCannotReproduce(t *testing.T) {
 	status, out, _ := command(t, recordsOf(t, "lora"), "plan", "-", "--load", "2")
 	if expectIn(t, out, "mean TTFT is off by -2", "prediction would be worse"); status != 3 {
@@ -51,6 +70,8 @@ func TestPlanAndReplayNameWhatIsWrong(t *testing.T) {
 		"plan - --load 0":                    "--load",
 		"plan - --set max-num-seqs=0":        "from 1 to",
 		"plan - --set quantization=fp8":      "max-num-batched-tokens",
+		"plan - --set replicas=1.5":          "whole number from 1 to 1000",
+		"plan - --set routing=random":        "round-robin, least-requests or prefix",
 		"plan - --slo ttft.p42=1s":           "p90 or p99",
 		"plan - --slo team=a:ttft=1s":        "team",
 		"replay -":                           "--to",

@@ -180,8 +180,10 @@ func TestTheFewestReplicasMeetTheTargetAndOneFewerDoNot(t *testing.T) {
 	// In turn, each further replica only loses more hits.
 	_, text = ask(t, records, 3, target)
 	expectIn(t, text, "are missed even on", fmt.Sprintf("replicas with round-robin routing; with prefix routing, %d would do", p.MinReplicas))
-	_, text = ask(t, records, 1, "ttft.p99=1m")
-	expectIn(t, text, "they take 1 replica.")
+	p, text = ask(t, records, 0.5, "ttft.mean=260ms")
+	if expectIn(t, text, "they take 1 replica."); p.Predicted.TTFT.Mean < 260 {
+		t.Errorf("two replicas were to miss what one meets: %s", text)
+	}
 }
 
 func TestWithoutOneKeyNothingIsPromisedOfPrefixes(t *testing.T) {

@@ -38,22 +38,26 @@ func (p *Plan) addSizing(m *simulation, s search) {
 	}
 }
 
-// minReplicas doubles a fleet until it meets the targets, and then bisects. It gives up once doubling a fleet that keeps up
-// gains little, since what is left of the latency is then each request's own.
+// minReplicas doubles a fleet until it meets the targets, and then bisects. It begins with one, since more replicas may lose more
+// hits, and takes in the given number on its way. Beyond that it gives up once doubling a fleet that keeps up gains little.
 func (s search) minReplicas(fleet Fleet, server model.Server, load float64) (fewest int, sizes []SizeRow) {
-	tried, first := map[int]LoadRow{}, fleet.Replicas
+	tried, asked := map[int]LoadRow{}, fleet.Replicas
 	meets := func(replicas int) bool {
 		fleet.Replicas = replicas
 		simulated := fleet.of(s.workload, server)
-		tried[replicas] = s.row(simulated, load, s.fullLoad(simulated))
+		if full := s.fullLoad(simulated); replicas >= asked || load <= 2*full {
+			tried[replicas] = s.row(simulated, load, full)
+		}
 		return tried[replicas].Meets
 	}
-	tooFew, fewest := 0, fleet.Replicas
-	for ; !meets(fewest); tooFew, fewest = fewest, min(2*fewest, mostReplicas) {
-		// The first is not compared, since its requests may be on their recorded replicas.
-		if fewest == mostReplicas || (tooFew > first && tried[tooFew].keepsUp && s.miss(tried[fewest]) > 0.97*s.miss(tried[tooFew])) {
+	tooFew, fewest := 0, 1
+	for !meets(fewest) {
+		if fewest == mostReplicas || (tooFew > asked && tried[tooFew].keepsUp && s.miss(tried[fewest]) > 0.97*s.miss(tried[tooFew])) {
 			fewest = 0
 			break
+		}
+		if tooFew, fewest = fewest, min(2*fewest, mostReplicas); tooFew < asked {
+			fewest = min(fewest, asked)
 		}
 	}
 	for fewest > tooFew+1 {
