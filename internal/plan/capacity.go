@@ -74,10 +74,10 @@ func (p *Plan) addCapacity(m *simulation, targets []Target) error {
 		}
 		s.corrections = append(s.corrections, c)
 	}
-	p.Capacity = s.capacity(p.simulated(m), m.costs)
+	p.Capacity = s.capacity(p.Fleet.of(m.workload, p.Settings.server(m.costs.Costs)), m.costs)
 	p.addSizing(m, s)
 	if p.MaxLoad > 0 && p.MaxLoad != p.Load {
-		p.predict(m, p.MaxLoad)
+		p.predict(m, p.Fleet, p.MaxLoad)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"ttftproxy/internal/model"
@@ -30,6 +31,14 @@ func (w *workload) fleetFor(q Question) Fleet {
 		f.Routing, f.RoutingSource = f.RecordedRouting, fromRecords
 	}
 	return f
+}
+
+// ReplicasText is as in "1 replica" or "3 replicas".
+func ReplicasText(count int) string {
+	if count == 1 {
+		return "1 replica"
+	}
+	return fmt.Sprint(count, " replicas")
 }
 
 // RoutingIsSet reports whether the question gave it.

@@ -146,8 +146,7 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 	}
 	if p.Declined == "" {
 		m.asItWas = series{} // there may be no room for two
-		p.warnOfChangedFleet(m.workload, p.Fleet)
-		p.describe(m.workload, p.predict(m, p.Load), func(f *Figures, l Latencies) { f.Predicted = &l })
+		p.describe(m.workload, p.predict(m, p.Fleet, p.Load), func(f *Figures, l Latencies) { f.Predicted = &l })
 	}
 	return p, err
 }
@@ -172,31 +171,34 @@ func (m *simulation) checkRoom(s Settings) error {
 	return nil
 }
 
-// simulated is the replicas that the plan is for.
-func (p *Plan) simulated(m *simulation) model.Fleet {
-	return p.Fleet.of(m.workload, p.Settings.server(m.costs.Costs))
-}
-
-// predict runs the plan's settings at a load, and warns of where that is on thin ice.
-func (p *Plan) predict(m *simulation, load float64) series {
-	fleet := p.simulated(m)
+// predict runs the plan's settings on some replicas at a load, and warns of where that is on thin ice.
+func (p *Plan) predict(m *simulation, f Fleet, load float64) series {
+	fleet := f.of(m.workload, p.Settings.server(m.costs.Costs))
 	var all, beyond float64
-	fleet.Observe = func(_ int, _, length float64, step *model.Step) float64 {
+	observed := fleet
+	observed.Observe = func(_ int, _, length float64, step *model.Step) float64 {
 		all += length
 		if step.Work.Sequences > 1.25*m.costs.MostSequences+1 || step.Work.Prompt > 1.25*m.costs.MostPromptTokens {
 			beyond += length
 		}
 		return length
 	}
-	predicted := m.simulate(fleet, load, 1)
+	predicted := m.simulate(observed, load, 1)
+	where, who := fmt.Sprintf("at load %g", load), "the engine keeps"
+	if f.Replicas != p.Fleet.Replicas {
+		where += " on " + ReplicasText(f.Replicas)
+	}
+	if f.Replicas > 1 {
+		who = "the replicas keep"
+	}
 	if beyond > all/10 {
-		p.warn("at load %g, %.0f%% of the time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
-			load, 100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
+		p.warn("%s, %.0f%% of the time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
+			where, 100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
 	}
-	if full := m.fullLoad(p.simulated(m)); load > full {
-		p.warn("%s up only with load %.2f, so at %g the queue grows for as long as the run lasts",
-			map[bool]string{false: "the engine keeps", true: "the replicas keep"}[p.Fleet.Replicas > 1], full, load)
+	if full := m.fullLoad(fleet); load > full {
+		p.warn("%s up only with load %.2f, so at %g the queue grows for as long as the run lasts", who, full, load)
 	}
+	p.warnOfChangedFleet(m.workload, f)
 	return predicted
 }
 

@@ -24,11 +24,19 @@ type SizeRow struct {
 	LoadRow
 }
 
+// SizedFleet is the fewest replicas that meet the targets, or else the most that were tried.
+func (p *Plan) SizedFleet() Fleet {
+	f := p.Fleet
+	f.Replicas = cmp.Or(p.MinReplicas, p.Sizes[len(p.Sizes)-1].Replicas)
+	return f
+}
+
 func (p *Plan) addSizing(m *simulation, s search) {
 	server, fleet := p.Settings.server(m.costs.Costs), p.Fleet
 	p.MinReplicas, p.Sizes = s.minReplicas(fleet, server, p.Load)
-	fleet.Replicas = cmp.Or(p.MinReplicas, p.Sizes[len(p.Sizes)-1].Replicas)
-	p.warnOfChangedFleet(m.workload, fleet)
+	if fleet = p.SizedFleet(); fleet != p.Fleet {
+		p.predict(m, fleet, p.Load)
+	}
 	if p.MinReplicas == 1 || fleet.Routing == model.Prefix || m.blindToPrefixes() != "" || !m.hadHits() {
 		return
 	}

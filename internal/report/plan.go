@@ -44,19 +44,12 @@ func (p Plan) headline() string {
 		}
 	}
 	if f := p.Fleet; f.Rerouted() || f.Replicas > 1 {
-		text += ", on " + replicasText(f.Replicas) + routingText(f)
+		text += ", on " + plan.ReplicasText(f.Replicas) + routingText(f)
 	}
 	if p.Capacity == nil {
 		return text + "."
 	}
 	return text + ". " + p.highestLoad() + " " + p.fewestReplicas()
-}
-
-func replicasText(count int) string {
-	if count == 1 {
-		return "1 replica"
-	}
-	return fmt.Sprint(count, " replicas")
 }
 
 func routingText(f plan.Fleet) string {
@@ -82,11 +75,10 @@ func (p Plan) highestLoad() string {
 }
 
 func (p Plan) fewestReplicas() string {
-	f := p.Fleet
-	f.Replicas = cmp.Or(p.MinReplicas, p.Sizes[len(p.Sizes)-1].Replicas)
-	text := fmt.Sprintf("At load %g they take %s", p.Load, replicasText(f.Replicas))
+	f := p.SizedFleet()
+	text := fmt.Sprintf("At load %g they take %s", p.Load, plan.ReplicasText(f.Replicas))
 	if p.MinReplicas == 0 {
-		text = fmt.Sprintf("At load %g they are missed even on %s", p.Load, replicasText(f.Replicas))
+		text = fmt.Sprintf("At load %g they are missed even on %s", p.Load, plan.ReplicasText(f.Replicas))
 	}
 	if f.Rerouted() {
 		text += routingText(f)
