@@ -1,11 +1,13 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 
 	"github.com/goccy/go-json"
+	"golang.org/x/sync/errgroup"
 
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
@@ -31,6 +33,7 @@ func (db *DB) Load(ctx context.Context, name string, file io.Reader) (Loaded, er
 	if err == nil {
 		err = l.flush(ctx)
 	}
+	err = cmp.Or(l.inserting.Wait(), err)
 	if l.Warnings = warnings; l.skipped > 0 {
 		l.Warnings = append(warnings, fmt.Sprintf("%s: skipped %d lines of requests that were still running, or of kinds that this release does not know", name, l.skipped))
 	}
@@ -45,6 +48,8 @@ type loader struct {
 	rows    []*row
 	bytes   int
 	days    map[uint32]bool
+
+	inserting errgroup.Group
 }
 
 func (l *loader) add(ctx context.Context, line any, text []byte) (err error) {
@@ -85,11 +90,19 @@ func instanceOf(line any) *string {
 	return nil
 }
 
+// flush begins to insert the batch, once the one before is in. The next is read meanwhile.
 func (l *loader) flush(ctx context.Context) error {
-	added, err := l.insert(ctx, l.rows)
-	if err == nil {
-		l.Added, l.Present = l.Added+added, l.Present+len(l.rows)-added
+	if err := l.inserting.Wait(); err != nil {
+		return err
 	}
+	rows := l.rows
 	l.rows, l.bytes, l.days = nil, 0, map[uint32]bool{}
-	return err
+	l.inserting.Go(func() error {
+		added, err := l.insert(ctx, rows)
+		if err == nil {
+			l.Added, l.Present = l.Added+added, l.Present+len(rows)-added
+		}
+		return err
+	})
+	return nil
 }

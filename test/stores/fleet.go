@@ -55,6 +55,16 @@ func Record() (r Recordings, err error) {
 	return Recordings{r.usual[:last], r.usual[last]}, nil
 }
 
+// MeanRequests is how many a replica has in a round.
+func (r Recordings) MeanRequests() (mean float64) {
+	for _, line := range slices.Concat(r.usual...) {
+		if _, is := line.(*record.Request); is {
+			mean += 1 / float64(len(r.usual))
+		}
+	}
+	return mean
+}
+
 // Replica names one.
 func Replica(number int) string { return fmt.Sprintf("vllm-%d:8080", number) }
 
