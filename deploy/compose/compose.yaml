@@ -25,6 +25,7 @@ services:
       TTFTPROXY_UPSTREAM_URL: http://vllm:8000
       TTFTPROXY_ADMIN_LISTEN: ":8081"
       TTFTPROXY_ADMIN_BEARER_TOKEN: ${ADMIN_TOKEN:-local}
+      TTFTPROXY_LABEL_KEY: ${LABEL_KEY:-} # give every host the same, so that a prompt can be found in another's cache
       TTFTPROXY_SPANS_EXPECTED: "true"
       TTFTPROXY_OTLP_ENDPOINT: ${OTLP_ENDPOINT:-} # a collector for each request's span, and for vLLM's
     ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081"]

@@ -36,6 +36,9 @@ spec:
             - name: TTFTPROXY_METRICS_BEARER_TOKEN # only a scraper with it is told who sent the requests
               valueFrom:
                 secretKeyRef: {name: ttftproxy, key: metrics-token, optional: true}
+            - name: TTFTPROXY_LABEL_KEY # one for all replicas, so that a prompt can be found in another's cache
+              valueFrom:
+                secretKeyRef: {name: ttftproxy, key: label-key, optional: true}
             # With TTFTPROXY_OTLP_ENDPOINT, your collector gets a span for each request, and vLLM's too.
           ports:
             - {name: http, containerPort: 8080}

@@ -49,6 +49,12 @@ var (
 	}, traitColumns...)
 )
 
+// eachTotal makes a row for each figure of a group of lines. ARRAY JOIN would be plainer, but in a view ClickHouse 18 then
+// copies the whole line for each of its figures.
+const eachTotal = "(arrayJoin(arrayMap((f, c, s) -> (f, c, s), " +
+	"(sumMap(figures, arrayMap(a -> toUInt64(1), amounts), arrayMap(a -> toFloat64(a), amounts)) AS sums).1, sums.2, sums.3)) AS one).1 AS figure, " +
+	"one.2 AS n, one.3 AS total"
+
 // create makes the tables, unless the last of them is there. So a user who may only read and insert can write to them.
 func (db *DB) create(ctx context.Context) error {
 	var there uint64
@@ -64,8 +70,8 @@ func (db *DB) create(ctx context.Context) error {
 			db.lines(), lineColumns, byDay),
 		fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (slot UInt32, figure UInt32, series UInt64, n UInt64, total Float64) "+
 			"ENGINE = SummingMergeTree() %s ORDER BY (slot, figure, series) SETTINGS index_granularity = 2048", db.totals(), byDay),
-		fmt.Sprintf("CREATE MATERIALIZED VIEW IF NOT EXISTS %s TO %s AS SELECT slot, figure, series, count() AS n, sum(amount) AS total "+
-			"FROM %s ARRAY JOIN figures AS figure, amounts AS amount GROUP BY slot, figure, series", db.table("add_to_totals"), db.totals(), db.lines()),
+		fmt.Sprintf("CREATE MATERIALIZED VIEW IF NOT EXISTS %s TO %s AS SELECT slot, series, %s FROM %s GROUP BY slot, series",
+			db.table("add_to_totals"), db.totals(), eachTotal, db.lines()),
 	} {
 		if err := db.exec(ctx, sql); err != nil {
 			return err

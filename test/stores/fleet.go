@@ -65,6 +65,9 @@ func (r Recordings) MeanRequests() (mean float64) {
 	return mean
 }
 
+// IDEnd ends each id, so that a copy of the lines can be given others.
+const IDEnd = "c0ffee00"
+
 // Replica names one.
 func Replica(number int) string { return fmt.Sprintf("vllm-%d:8080", number) }
 
@@ -124,7 +127,7 @@ type renaming struct {
 
 func (n *renaming) id(old string) string {
 	if old != "" && n.ids[old] == "" {
-		n.ids[old] = fmt.Sprintf("%016x%016x", n.random.Uint64(), n.random.Uint64())
+		n.ids[old] = fmt.Sprintf("%016x%08x%s", n.random.Uint64(), n.random.Uint32(), IDEnd)
 	}
 	return n.ids[old]
 }

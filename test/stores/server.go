@@ -4,8 +4,9 @@ package stores
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
-	"net/url"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -70,8 +71,17 @@ func (s *Server) Stop() error { return s.process.Stop() }
 // URL returns that of one of its databases.
 func (s *Server) URL(database string) string { return "clickhouse://" + s.Native + "/" + database }
 
-// Ask runs a query that only reads, and returns its answer with tabs between the columns.
+// Ask runs a query, and returns its answer with tabs between the columns.
 func (s *Server) Ask(sql string) (string, error) {
-	answer, err := rig.Get("http://" + s.HTTP + "/?query=" + url.QueryEscape(sql))
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Post("http://"+s.HTTP, "text/plain", strings.NewReader(sql))
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(resp.Body)
+	if err == nil && resp.StatusCode != http.StatusOK {
+		return "", errors.New(string(answer))
+	}
 	return strings.TrimSpace(string(answer)), err
 }

@@ -72,7 +72,7 @@ func measure(ctx context.Context, server *stores.Server, work string) error {
 		{"of one team", overviewSeconds, `"ttft_ms"`, get("/api/overview", wholeDay, "&team=chat")},
 		{"of one replica", overviewSeconds, `"ttft_ms"`, get("/api/overview", wholeDay, "&instance="+stores.Replica(1))},
 		{"of an hour", overviewSeconds, `"ttft_ms"`, get("/api/overview", time.Hour, "")},
-		{"the page's list of the day's slowest", 0, `"total":` + total, get("/api/list", wholeDay, "&sort=ttft")},
+		{"the page's list of the day's slowest", 0, `"total":` + total + `,"offset":0,"requests":[{`, get("/api/list", wholeDay, "&sort=ttft")},
 		{"`report` of the day", 0, total, command("report")},
 		{"`explain`", explainSeconds, slow[:8], command("explain", slow)},
 	} {
@@ -81,7 +81,7 @@ func measure(ctx context.Context, server *stores.Server, work string) error {
 	return err
 }
 
-// describe waits until the server has merged what was loaded, and says what it holds.
+// describe waits until the server has merged the totals, and says what it holds.
 func describe(ctx context.Context, server *stores.Server) error {
 	for idle := 0; idle < 3 && ctx.Err() == nil; idle++ {
 		if merges, err := server.Ask("SELECT count() FROM system.merges"); err != nil {
