@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"ttftproxy/internal/record"
+	"ttftproxy/test/stores"
 )
 
 const markupName = `<img src=x onerror="throw 1">&instance=x`
@@ -73,4 +75,29 @@ func TestOneReplicasPageHasNoTableOfThem(t *testing.T) {
 	if tab.AwaitText("#timeline-legend", "no prompt"); tab.Text("#replicas") != "" {
 		t.Error(tab.Text("#replicas"))
 	}
+}
+
+func TestTheSamePageOpensOnAStoreAndWaitsForIt(t *testing.T) {
+	server, err := stores.NewServer(t.TempDir())
+	check(t, err)
+	t.Cleanup(func() { _ = server.Stop() })
+	if out, err := exec.Command(binary, "load", fiftyReplicas(t), server.URL("fleet")).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	tab := Open(t, served(t, server.URL("fleet")))
+	tab.AwaitText("#scope", "0 requests", "The last request before this was at 2026-01-31 09:01:59")
+	tab.Click("#scope .caveat a")
+	tab.AwaitText("#replicas", "50 replicas", markupName+" Odd")
+	tab.Click("#replicas tbody a")
+	tab.AwaitText("#list nav", "of 240")
+	tab.Click("#list tbody a")
+	tab.AwaitText("#request", "Proxy "+markupName)
+
+	check(t, server.Stop())
+	tab.AwaitText("#error", "This cannot be shown", server.Native)
+	check(t, server.Start())
+	tab.AwaitText("#request", "Proxy "+markupName)
+
+	tab.Go(saved(t, "report", server.URL("fleet"), "--until", "2026-01-31T09:00:30Z"))
+	tab.AwaitText("#replicas", "50 replicas", markupName+" Odd")
 }
