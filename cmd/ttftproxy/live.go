@@ -74,28 +74,28 @@ func (r *reporting) serveLive(cmd *cobra.Command, ln net.Listener, sources []str
 	collectNearBudget()
 	ctx, stop := context.WithCancel(cmd.Context())
 	defer stop()
-	var source store.Source
 	switch {
 	case len(sources) == 1 && isStore(sources[0]):
-		source, err = openStore(ctx, sources[0])
+		reader.Source, err = openStore(ctx, sources[0])
+		reader.Source = store.Scoped(reader.Source, scope)
 	case slices.ContainsFunc(sources, isStore):
 		err = errors.New("--serve follows either a store or admin listeners; give the store alone, since it has what the proxies write to it")
 	default:
 		var fleet *follow.Fleet
-		fleet, err = followSources(ctx, cmd, sources)
-		source, reader.Followed = fleet, fleet.Followed
+		fleet, err = followSources(ctx, cmd, sources, scope)
+		reader.Source, reader.Followed = fleet, fleet.Followed
 	}
 	if err != nil {
 		return err
 	}
-	reader.Source, reader.Scope = store.Scoped(source, scope), scope
+	reader.Scope = scope
 	r.warn(cmd, troubles(ctx, reader))
 	return servePage(cmd, ln, admin.Of(reader))
 }
 
-func followSources(ctx context.Context, cmd *cobra.Command, sources []string) (*follow.Fleet, error) {
+func followSources(ctx context.Context, cmd *cobra.Command, sources []string, scope store.Query) (*follow.Fleet, error) {
 	urls, files := splitSources(sources)
-	fleet, err := adminClient().Follow(urls, store.NewMemory(followedRequests, followedBytes), time.Now)
+	fleet, err := adminClient().Follow(urls, store.NewMemory(followedRequests, followedBytes), scope, time.Now)
 	if err != nil {
 		return nil, err
 	}

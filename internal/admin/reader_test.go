@@ -32,14 +32,18 @@ func throughAFront(n int) (front, replica *record.Request) {
 
 // readerOf holds so many requests through a front, and is asked at some time after the first.
 func readerOf(requests int, memory *store.Memory, scope store.Query, after time.Duration) *fixture {
-	memory.OfFleet = true
+	now := func() time.Time { return noon.Add(after) }
+	source := store.NewShared(recentOf(memory), scope, now)
 	for n := range requests {
 		front, replica := throughAFront(n)
 		memory.Insert(front)
 		memory.Insert(replica)
 	}
-	source := store.Recent{Memory: memory, Running: func() []*record.Request { return nil }, Names: func() []string { return []string{"team"} }}
-	return &fixture{Routes: Of(Reader{Source: store.Scoped(source, scope), Scope: scope, Now: func() time.Time { return noon.Add(after) }})}
+	return &fixture{Routes: Of(Reader{Source: source, Scope: scope, Now: now}), memory: memory}
+}
+
+func recentOf(memory *store.Memory) store.Recent {
+	return store.Recent{Memory: memory, Running: func() []*record.Request { return nil }, Names: func() []string { return []string{"team"} }}
 }
 
 func TestEachRouteHasARequestsHopsAsOneRequest(t *testing.T) {
@@ -62,7 +66,16 @@ func TestHopsCountOnceInTotalsToo(t *testing.T) {
 }
 
 func TestALivePageShowsNothingOutsideItsScope(t *testing.T) {
-	f := readerOf(30, store.NewMemory(100, 8<<20), store.Query{Where: map[string]string{"team": "rag"}, Since: noon.Add(10 * time.Second)}, time.Minute)
+	scope := store.Query{Where: map[string]string{"team": "rag"}, Since: noon.Add(10 * time.Second)}
+	f := readerOf(30, store.NewMemory(100, 8<<20), scope, time.Minute)
+	expectOnlyTeamRag(t, f)
+	// As for a store, which makes a table for each question. This one lists only the front's records.
+	f.Routes = Of(Reader{Source: store.Scoped(recentOf(f.memory), scope), Scope: scope, Now: f.reader.Now})
+	expectOnlyTeamRag(t, f)
+}
+
+func expectOnlyTeamRag(t *testing.T, f *fixture) {
+	t.Helper()
 	if o := ask[overview](t, f, "/api/overview?team=chat&window=1h", 200); o.Report.Requests != 7 || fmt.Sprint(o.Values["team"]) != "[rag]" {
 		t.Errorf("%d requests, of %v", o.Report.Requests, o.Values)
 	}

@@ -17,7 +17,7 @@ const usual = 270 * time.Second
 // never is the start of a window that needs no totals.
 var never = time.Date(2200, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// Recent is the Source of a Memory that lines are being added to.
+// Recent is the Source of one proxy's Memory.
 type Recent struct {
 	Memory  *Memory
 	Running func() []*record.Request
@@ -41,13 +41,7 @@ func (r Recent) Around(ctx context.Context, _ string) (*Selection, Lines, error)
 
 // List implements Source.
 func (r Recent) List(_ context.Context, q Query, l Listing) ([]*record.Request, int, error) {
-	lines := r.Memory.Lines(r.Running())
-	if r.Memory.OfFleet {
-		var table *Table
-		table, lines = r.Memory.Table(q.Since.Add(-usual), never, lines.Running)
-		lines = lines.Joined(table)
-	}
-	requests, total := l.choose(lines.Records(), q)
+	requests, total := l.choose(r.Memory.Lines(r.Running()).Records(), q)
 	return requests, total, nil
 }
 

@@ -18,9 +18,7 @@ const latestShare, briefShare, slowShare, ledgerShare, engineShare, totalsShare 
 // the latest, whole; then among the slow ones, still whole, if it is one; then in brief; and at last in the totals.
 type Memory struct {
 	record.Discard
-	// OfFleet is set before any line is added, if those are of several proxies. Some may then be hops of one request.
-	OfFleet bool
-
+	ofFleet     bool // its lines are of several proxies, so some may be hops of one request
 	mu          sync.RWMutex
 	replica     string // the instance of the latest request that was no other's hop
 	most, bytes int
@@ -179,7 +177,7 @@ func (m *Memory) change(change func()) (dropped int) {
 func (m *Memory) addToTotals(b *brief) {
 	kind := b.Kind.Value()
 	wentOn := isHop(kind) && (b.OK || b.clues.upstream != key{})
-	if !m.OfFleet || !wentOn || m.replica == "" || m.replica == kind.Instance {
+	if !m.ofFleet || !wentOn || m.replica == "" || m.replica == kind.Instance {
 		m.totals.addRequest(b)
 	}
 }
@@ -293,6 +291,10 @@ func (l Lines) Joined(t *Table) Lines {
 // Table returns all that ended after a time, for queries whose windows begin at since or later. What lies between the
 // two shows what is usual.
 func (m *Memory) Table(after, since time.Time, running []*record.Request) (*Table, Lines) {
+	return m.table(after, running, func(all *totals) olderTotals { return all.since(since) })
+}
+
+func (m *Memory) table(after time.Time, running []*record.Request, copyTotals func(*totals) olderTotals) (*Table, Lines) {
 	t := NewTable(Query{})
 	t.KeepLedger, t.seen = true, nil // nothing is there twice
 
@@ -300,7 +302,7 @@ func (m *Memory) Table(after, since time.Time, running []*record.Request) (*Tabl
 	m.mu.RLock()
 	lines, briefs := m.lines(running), m.briefs.since(0)
 	m.mu.RUnlock()
-	t.older = m.totals.since(since)
+	t.older = copyTotals(m.totals)
 	m.reading.RUnlock()
 
 	for _, b := range budget.Paced(briefs) {

@@ -159,3 +159,27 @@ func TestLinesThatAreInsertedInAnyOrderLeaveInOrderOfTime(t *testing.T) {
 		t.Errorf("%d requests", n)
 	}
 }
+
+func TestAFleetsQuestionsShareATableForAsLongAsItWasWorth(t *testing.T) {
+	m, now := NewMemory(100, 2<<20), midnight
+	slowly := func() []*record.Request {
+		now = now.Add(time.Second)
+		return nil
+	}
+	shared := NewShared(Recent{Memory: m, Running: slowly}, Query{}, func() time.Time { return now })
+	count := func(since time.Duration) int {
+		s, _, _ := shared.Select(t.Context(), Query{Since: midnight.Add(since)})
+		return s.Total().Ended
+	}
+	for n := range 7200 {
+		m.Insert(ended(n, time.Duration(n)*time.Second, 10, "a"))
+	}
+	if all, late := count(0), count(100*time.Minute); all != 7200 || late != 1200 || len(shared.tiers) < 2 {
+		t.Errorf("%d requests, and %d late ones, from %d tiers", all, late, len(shared.tiers))
+	}
+	m.Insert(ended(7200, 2*time.Hour, 10, "a"))
+	before := count(0)
+	if now = now.Add(tableLasts * time.Second); before != 7200 || count(0) != 7201 {
+		t.Errorf("%d requests, and then %d", before, count(0))
+	}
+}

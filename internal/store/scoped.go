@@ -33,14 +33,18 @@ func (s scoped) confine(all *Selection, lines Lines, err error) (*Selection, Lin
 	if err != nil {
 		return nil, lines, err
 	}
-	t := all.Table
-	t.Scope = s.scope
+	all.hide(s.scope)
+	return all.Select(all.Query), lines.Joined(all.Table).within(s.scope), nil
+}
+
+// hide gives a finished table a scope.
+func (t *Table) hide(scope Query) {
+	t.Scope = scope
 	for _, r := range slices.Concat(t.Worked, t.Open).Each() {
 		whole := cmp.Or(t.hops.into[r.number], r)
 		outcome := t.Kind(whole).Outcome
-		r.hidden = !s.scope.inWindow(whole.Start, whole.End(), outcome) || !s.scope.matches(outcome, func(name string) string { return t.Value(whole, name) })
+		r.hidden = !scope.inWindow(whole.Start, whole.End(), outcome) || !scope.matches(outcome, func(name string) string { return t.Value(whole, name) })
 	}
-	return t.Select(all.Query), lines.Joined(t).within(s.scope), nil
 }
 
 // within drops the requests and steps that are outside a scope, in place.

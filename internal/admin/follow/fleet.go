@@ -49,10 +49,10 @@ type member struct {
 	twin bool
 }
 
-// Follow returns a Fleet that keeps its lines in a memory, and has asked nothing yet.
-func (c Client) Follow(adminURLs []string, memory *store.Memory, now func() time.Time) (*Fleet, error) {
+// Follow returns a Fleet that keeps its lines in a memory, shows those within a scope, and has asked nothing yet.
+func (c Client) Follow(adminURLs []string, memory *store.Memory, scope store.Query, now func() time.Time) (*Fleet, error) {
 	f := &Fleet{now: now, decoding: make(chan struct{}, atOnce)}
-	f.holdings = newHoldings(memory, f.running)
+	f.holdings = newHoldings(memory, f.running, scope, now)
 	for _, adminURL := range adminURLs {
 		s, err := c.site(adminURL)
 		if err != nil {

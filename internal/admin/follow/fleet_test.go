@@ -129,7 +129,7 @@ func (d *directory) client() Client {
 }
 
 func (d *directory) follow(t *testing.T, urls ...string) *Fleet {
-	f, err := d.client().Follow(urls, store.NewMemory(1000, 8<<20), clock)
+	f, err := d.client().Follow(urls, store.NewMemory(1000, 8<<20), store.Query{}, clock)
 	check(t, err)
 	return f
 }
@@ -167,7 +167,7 @@ func TestOnlyWhatIsNewOrRevisedIsFetched(t *testing.T) {
 	a.memory.Revised(revised)
 	a.serve(5, 6)
 	expect(t, f, "8 0 8 8")
-	if got := f.Memory.Get(revised.ID); got.DelayedOthers == nil || strings.Count(a.sent, "\n") != 4 || b.sent != "" {
+	if got := f.memory.Get(revised.ID); got.DelayedOthers == nil || strings.Count(a.sent, "\n") != 4 || b.sent != "" {
 		t.Errorf("it has %+v, after\n%s%s", got, a.sent, b.sent)
 	}
 	if labels, _ := f.Labels(t.Context()); fmt.Sprint(labels) != "[team]" {

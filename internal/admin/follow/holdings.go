@@ -19,7 +19,8 @@ const seenLines, mostLabels = 1 << 20, 32
 
 // holdings are the lines that a fleet has given, each once.
 type holdings struct {
-	store.Recent
+	*store.Shared
+	memory *store.Memory
 
 	mu       sync.Mutex
 	seen     *store.Seen
@@ -28,10 +29,9 @@ type holdings struct {
 	warnings []string
 }
 
-func newHoldings(memory *store.Memory, running func() []*record.Request) *holdings {
-	memory.OfFleet = true
-	h := &holdings{seen: store.NewSeen(seenLines), labels: map[string]bool{}}
-	h.Recent = store.Recent{Memory: memory, Running: running, Names: h.labelNames}
+func newHoldings(memory *store.Memory, running func() []*record.Request, scope store.Query, now func() time.Time) *holdings {
+	h := &holdings{memory: memory, seen: store.NewSeen(seenLines), labels: map[string]bool{}}
+	h.Shared = store.NewShared(store.Recent{Memory: memory, Running: running, Names: h.labelNames}, scope, now)
 	return h
 }
 
@@ -67,10 +67,10 @@ func (h *holdings) add(origin string, line any, fromProxy bool) {
 	case isRequest && request.Outcome == "": // it was running when a file was saved
 	case fromProxy && h.seen.Doubts(line), !h.seen.Add(line):
 		if isRequest {
-			h.Memory.Replace(request)
+			h.memory.Replace(request)
 		}
 	default:
-		if h.Memory.Insert(line); isRequest {
+		if h.memory.Insert(line); isRequest {
 			h.noteLabels(request)
 		}
 	}
@@ -98,7 +98,7 @@ func (h *holdings) noteGap(name string, until time.Time) {
 
 // Select implements store.Source.
 func (h *holdings) Select(ctx context.Context, q store.Query) (*store.Selection, store.Lines, error) {
-	s, lines, err := h.Recent.Select(ctx, q)
+	s, lines, err := h.Shared.Select(ctx, q)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if s.Warnings = append(s.Warnings, h.warnings...); h.gap.until.After(q.Since) {
