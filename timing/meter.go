@@ -203,3 +203,6 @@ func (m *Meter) Stats() Stats {
 	}
 	return s
 }
+
+// AssumeOneEngine stands in for the engine's metrics where there are none, so that the streams are taken to show its steps.
+func (m *Meter) AssumeOneEngine() { m.ledger.Clock.Check(1, 0, 0) }

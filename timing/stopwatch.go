@@ -133,6 +133,13 @@ func (w *Stopwatch) since(t time.Time) time.Duration {
 	return max(0, t.Sub(w.start).Round(time.Microsecond))
 }
 
+// Foresee gives, before the request is forwarded, what its reply will say of it. That is known of one that is played again.
+func (w *Stopwatch) Foresee(reply sse.Reply) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.reply = reply
+}
+
 // Received notes that the request's last byte was read.
 func (w *Stopwatch) Received(at time.Time, b Body) {
 	w.mu.Lock()

@@ -19,6 +19,7 @@ import (
 
 	"ttftproxy/internal/admin"
 	"ttftproxy/internal/clickhouse"
+	"ttftproxy/internal/foreign"
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/secret"
@@ -162,7 +163,7 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 		defer line.clear()
 		in = &readingBar{Reader: in, line: line, size: size}
 	}
-	return data.Read(sourceName(source), in)
+	return foreign.Read(data, sourceName(source), in)
 }
 
 // sourceName is what messages and pages call a source.

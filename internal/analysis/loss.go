@@ -48,6 +48,9 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 	case r.Failed || (r.Aborted && gaveUp(r, n)):
 		l.failed, l.later[failures] = true, max(0, r.Duration.Or(0)-r.TTFT.Or(0)-r.Blocked.Or(0))
 	}
+	if g.Kind(r).Untimed { // nothing says what went on beside it
+		return l
+	}
 	if !r.TTFT.Known() {
 		if l.later[router] = max(0, r.Phase(record.Router)-g.Retried(r)-usualRouter); r.OK && !r.HadChunk && !r.Session && !g.IsFront(r) {
 			g.blameWhole(r, n, &l)

@@ -106,7 +106,7 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 		g.addValues(r.Findings, r.Costs)
 	}
 	if noFit != nil && r.Causes != nil {
-		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + noFit.Error(), "record more streams"})
+		r.Missing = append(r.Missing, Missing{What: "the engine's costs, since " + noFit.Error(), Fix: "record more streams"})
 	}
 	return r
 }

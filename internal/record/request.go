@@ -97,6 +97,9 @@ type Request struct {
 	ProxyDelay *Delay   `json:"proxy_delay_ms,omitempty"`
 	Unmeasured string   `json:"unmeasured,omitempty"`
 
+	// Tool is the one that measured it, if that is not the proxy. Untimed says that it saved no start, so that Time only keeps the order.
+	Tool    string `json:"tool,omitempty"`
+	Untimed bool   `json:"untimed,omitempty"`
 	// Hops are the other records of this request. Only a reader that has joined them knows them.
 	Hops []Hop `json:"hops,omitempty"`
 

@@ -30,12 +30,15 @@ type Kind struct {
 	StepClock, Unmeasured, TimedBy string
 	// Prefills says that the request is the first half of one whose output comes from another engine.
 	Prefills bool
+	// Tool and Untimed are the record's.
+	Tool    string
+	Untimed bool
 }
 
 type label struct{ name, value string }
 
 func kindOf(r *record.Request) Kind {
-	k := Kind{r.Model, r.Endpoint, r.Instance, r.Dialect, r.Outcome, r.StepClock, r.Unmeasured, "", r.Asked != nil && r.Asked.KVTransfer == record.SendsKV}
+	k := Kind{r.Model, r.Endpoint, r.Instance, r.Dialect, r.Outcome, r.StepClock, r.Unmeasured, "", r.Asked != nil && r.Asked.KVTransfer == record.SendsKV, r.Tool, r.Untimed}
 	if r.Engine != nil {
 		k.TimedBy = r.Engine.Source
 	}

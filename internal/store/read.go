@@ -31,7 +31,7 @@ func (t *Table) Read(name string, source io.Reader) error {
 // ReadLines gives take each line of a file: a *record.Request, *record.Engine, *record.Ledger or UnknownKind, and
 // its text, which lasts only for the call.
 func ReadLines(name string, source io.Reader, take func(line any, text []byte) error) (warnings []string, _ error) {
-	text, err := plainText(source)
+	text, err := PlainText(source)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -85,8 +85,8 @@ func ReadLines(name string, source io.Reader, take func(line any, text []byte) e
 	return warnings, nil
 }
 
-// plainText undoes gzip, and the UTF-16 that PowerShell's redirection writes.
-func plainText(source io.Reader) (io.Reader, error) {
+// PlainText undoes gzip, and the UTF-16 that PowerShell's redirection writes.
+func PlainText(source io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReader(source)
 	switch start, _ := buffered.Peek(2); string(start) {
 	case "\x1f\x8b":
@@ -94,7 +94,7 @@ func plainText(source io.Reader) (io.Reader, error) {
 		if err != nil {
 			return nil, err
 		}
-		return plainText(unzipped)
+		return PlainText(unzipped)
 	case "\xff\xfe", "\xfe\xff":
 		return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
 	default:

@@ -1,0 +1,161 @@
+package foreign
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"ttftproxy/internal/engine"
+	"ttftproxy/internal/record"
+	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
+)
+
+// run is one benchmark, or one stage of one.
+type run struct {
+	model, endpoint, dialect string
+	labels                   map[string]string
+	requests                 []request
+	// untimed says that the file has no starts, so that those of the requests only keep their order.
+	untimed bool
+	// stated is how many requests the tool counted, and statedTTFT their mean, where it may keep only a sample.
+	stated     int
+	statedTTFT float64
+}
+
+// request is what a tool measured of one. Lengths are milliseconds from its start.
+type request struct {
+	start                         float64 // Unix milliseconds
+	headers, ttft, last, duration stats.Value
+	gaps                          gaps
+	prompt, output                stats.Value
+	outcome                       record.Outcome
+	status                        int
+	requestID, responseID         string
+}
+
+// longest bounds any length of time in a file, in milliseconds, and mostTokens any count.
+const longest, mostTokens = 24 * 3600e3, 1 << 30
+
+var errImpossible = errors.New("a request has a time or a count that cannot be")
+
+// check also refuses what is too far from today to be a date.
+func (r *request) check() error {
+	const latest = 7e12
+	for _, ms := range []stats.Value{r.headers, r.ttft, r.last, r.duration} {
+		if ms < 0 || ms > longest {
+			return errImpossible
+		}
+	}
+	if !(r.start >= 0 && r.start < latest) || r.prompt < 0 || r.output < 0 || r.prompt > mostTokens || r.output > mostTokens {
+		return errImpossible
+	}
+	return nil
+}
+
+// gaps are those between a stream's chunks, as varints of microseconds. A large file has tens of millions.
+type gaps []byte
+
+// packGaps takes lengths in some unit, and also returns their sum in milliseconds.
+func packGaps(lengths []float64, unitMs float64) (packed gaps, ms float64) {
+	packed = make(gaps, 0, 3*len(lengths))
+	for _, length := range lengths {
+		micros := math.Round(1e3 * min(max(0, length*unitMs), longest))
+		packed, ms = binary.AppendUvarint(packed, uint64(micros)), ms+micros/1e3
+	}
+	return packed, ms
+}
+
+// next returns the first gap, and the rest.
+func (g gaps) next() (time.Duration, gaps) {
+	micros, size := binary.Uvarint(g)
+	return time.Duration(micros) * time.Microsecond, g[size:]
+}
+
+// destination takes a file's runs into a table.
+type destination struct {
+	*store.Table
+	name           string
+	tool           tool
+	requests, runs int
+	lacks          []store.Lack
+}
+
+func (to *destination) lack(what, fix string) {
+	if lack := (store.Lack{What: what, Fix: fix}); !slices.Contains(to.lacks, lack) {
+		to.lacks = append(to.lacks, lack)
+	}
+}
+
+func (to *destination) add(r *run) {
+	if to.runs++; len(r.requests) == 0 {
+		return
+	}
+	to.requests += len(r.requests)
+	slices.SortStableFunc(r.requests, func(a, b request) int { return cmp.Compare(a.start, b.start) })
+	if r.stated > len(r.requests) {
+		to.Warnings = append(to.Warnings, fmt.Sprintf("%s holds only %d of a stage's %d requests, whose mean TTFT was %.1f ms by %s's own count; %s",
+			to.name, len(r.requests), r.stated, r.statedTTFT, to.tool.name, to.tool.details))
+	}
+	// The same run has the same ids, however its file is named or packed.
+	ids := rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, to.runs, r.requests[0], r.requests[len(r.requests)-1])))
+	switch {
+	case r.untimed:
+		to.lack("when each request began, and so who waited for whom, and any incident", "use vllm bench serve of 2026 or later, which saves start_times")
+	case !slices.ContainsFunc(r.requests, func(q request) bool { return len(q.gaps) > 0 }):
+		to.lack("the times of all tokens but the first and the last, and so the engine's steps, and whose prompt each request waited for",
+			"run it through the proxy, or use vllm bench serve --save-detailed or AIPerf")
+	case engine.OfKind(r.dialect).Ledger:
+		to.lack("the engine's own figures. Its steps were found as if one vLLM had served these requests and no others", "run it through the proxy")
+		to.replay(r, ids)
+		return
+	}
+	for i := range r.requests {
+		var id [16]byte
+		_, _ = ids.Read(id[:]) // it never fails
+		to.AddRequest(to.record(r, &r.requests[i], hex.EncodeToString(id[:])))
+	}
+}
+
+func (to *destination) finish() {
+	for _, lack := range to.lacks {
+		if !slices.Contains(to.Lacks, lack) {
+			to.Lacks = append(to.Lacks, lack)
+		}
+	}
+}
+
+// record has all that the tool measured, and nothing inferred.
+func (to *destination) record(of *run, r *request, id string) *record.Request {
+	figure := func(v stats.Value) *float64 { return stats.Figure(float64(v)) }
+	count := func(v stats.Value) *int {
+		if !v.Known() {
+			return nil
+		}
+		return new(int(v))
+	}
+	out := &record.Request{
+		V: record.Version, Kind: record.RequestKind, ID: id, Time: store.Time(r.start), Instance: to.name, Tool: to.tool.name, Untimed: of.untimed,
+		Model: of.model, Endpoint: of.endpoint, Dialect: of.dialect, Labels: of.labels, RequestID: r.requestID, ResponseID: r.responseID,
+		Stream: r.ttft.Known() || r.outcome != record.OK, Status: r.status, Outcome: r.outcome,
+		TTFT: figure(r.ttft), Duration: figure(r.duration), Tokens: &record.Tokens{Prompt: count(r.prompt), Output: count(r.output), Source: "usage"},
+	}
+	if r.output > 1 && r.last > r.ttft {
+		out.TPOT = figure((r.last - r.ttft) / (r.output - 1))
+	}
+	var itl record.Histogram
+	for rest := r.gaps; len(rest) > 0; {
+		var gap time.Duration
+		gap, rest = rest.next()
+		itl.Add(float64(gap) / float64(time.Millisecond))
+	}
+	out.ITL = itl.ITL()
+	return out
+}
