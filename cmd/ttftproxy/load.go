@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"ttftproxy/internal/clickhouse"
+	"ttftproxy/internal/foreign"
 )
 
 func loadCommand() *cobra.Command {
@@ -69,5 +71,19 @@ func loadShowingProgress(cmd *cobra.Command, db *clickhouse.DB, name string, in 
 		defer line.clear()
 		in = &readingBar{Reader: in, line: line, size: size}
 	}
-	return db.Load(cmd.Context(), name, in)
+	file, err := foreign.Open(name, in)
+	if err != nil {
+		return clickhouse.Loaded{}, err
+	}
+	if !file.IsForeign() {
+		return db.Load(cmd.Context(), name, file)
+	}
+	records, to := io.Pipe()
+	defer records.Close()
+	go func() {
+		encoder := json.NewEncoder(to)
+		_, err := file.Lines(func(line any) { _ = encoder.Encode(line) }) // it fails only once the loading has
+		to.CloseWithError(err)
+	}()
+	return db.Load(cmd.Context(), name, records)
 }

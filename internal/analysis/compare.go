@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -16,6 +17,9 @@ const (
 	Improvement  = "improvement"
 	NoChange     = "no_change"
 	Inconclusive = "inconclusive"
+	// With targets, a run that meets them has the first of these, and one that does not, and is no regression, the second.
+	MeetsSLO  = "meets_slo"
+	MissesSLO = "misses_slo"
 )
 
 const (
@@ -39,6 +43,7 @@ type Comparison struct {
 	MoreRequests int           `json:"more_requests,omitempty"`
 	Metrics      []Metric      `json:"metrics"`
 	Groups       []GroupChange `json:"groups,omitempty"`
+	Targets      []Reading     `json:"targets,omitempty"` // of the second run
 	Failures     Failures      `json:"failures"`
 	Phases       []PhaseChange `json:"phases"`
 	Before       Workload      `json:"before"`
@@ -111,9 +116,29 @@ func Compare(first, second *store.Selection, threshold float64) *Comparison {
 	if least := min(c.Before.Requests, c.After.Requests); least < fewRequests {
 		c.warn("%d requests are too few to tell any but a large change; use 200 a side or more", least)
 	}
-	c.explainPhase(c.conclude())
+	moved := c.conclude()
+	c.explainPhase(moved)
+	c.explainPrompts(moved, before, after)
 	c.compareWorkloads()
 	return c
+}
+
+// HoldTo judges the second run by some targets in place of the change. A rise in failures still fails it, since
+// the targets see only the requests that were served.
+func (c *Comparison) HoldTo(second *store.Selection, targets Targets) error {
+	c.Targets = newData(second).readings(targets)
+	if i := slices.IndexFunc(c.Targets, func(r Reading) bool { return r.Ms == nil }); i >= 0 {
+		return fmt.Errorf("no request of the second run has a figure for the target %s", c.Targets[i].Name())
+	}
+	switch i := slices.IndexFunc(c.Targets, func(r Reading) bool { return !r.Met }); {
+	case i >= 0:
+		if missed := c.Targets[i]; c.Verdict != Regression {
+			c.Verdict, c.Explanation = MissesSLO, fmt.Sprintf("%s is %.1f ms, against a target of %g. ", missed.Name(), *missed.Ms, missed.Limit)+c.Explanation
+		}
+	case len(c.Targets) > 0 && c.Failures.Verdict == NoChange:
+		c.Verdict, c.Explanation, c.MoreRequests = MeetsSLO, "The second run meets every target. "+c.Explanation, 0
+	}
+	return nil
 }
 
 func (c *Comparison) warn(format string, args ...any) {
@@ -206,8 +231,11 @@ func (c *Comparison) conclude() (moved *Metric) {
 		c.needs(c.shortfall())
 	default:
 		c.Verdict, c.Explanation = NoChange, fmt.Sprintf("No mean is more than %g%% worse, and %g%% worse is ruled out.", c.Threshold, 2*c.Threshold)
+		if slices.ContainsFunc(c.Metrics, func(m Metric) bool { return m.Low == nil && !strings.HasSuffix(m.Name, "_p99") }) {
+			c.Explanation = "No mean is worse by more than two such runs may differ."
+		}
 	}
-	if gain := c.inGroups(Improvement); gain != "" && c.Verdict != NoChange {
+	if gain := c.inGroups(Improvement); gain != "" {
 		c.Explanation += " " + gain
 	}
 	return moved

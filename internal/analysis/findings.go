@@ -213,7 +213,7 @@ type Explained struct {
 func (g *diagnosis) explained() *Explained {
 	var e Explained
 	for _, r := range g.Rows.Each() {
-		if r.TTFT.Known() {
+		if r.TTFT.Known() && !g.Kind(r).Untimed {
 			e.Streams++
 		}
 		loading := stats.Value(g.norms[g.Server(r)].adapterLoads.between(r.Headers(), r.Chunk()))

@@ -48,6 +48,8 @@ type Incident struct {
 // stuck it is the wait so far.
 func (g *diagnosis) waited(r *store.Row) stats.Value {
 	switch {
+	case g.Kind(r).Untimed:
+		return stats.Unknown
 	case r.TTFT.Known():
 		return r.TTFT - stats.Value(g.waitOf(r, g.norms[g.Server(r)]).own)
 	case r.Stream && !r.HadChunk && !r.OK && !r.Opaque && (r.Aborted || g.isStuck(r)):

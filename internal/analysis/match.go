@@ -25,7 +25,9 @@ type runs struct {
 	name   string
 	rows   [2]store.Rows
 	paired bool // each has its like at the same place on the other side
-	kindOf [2]func(*store.Row) string
+	// overloaded says that they are pairs, and that the engine did not keep up.
+	overloaded bool
+	kindOf     [2]func(*store.Row) string
 }
 
 // kinds returns a function that names what a request is alike in with others: its endpoint, whether it
@@ -51,6 +53,13 @@ func (c *Comparison) match(before, after *data) runs {
 	all := runs{rows: [2]store.Rows{before.Rows, after.Rows}, kindOf: [2]func(*store.Row) string{before.kinds(labels), after.kinds(labels)}}
 	if pairs := all.pair(); len(pairs.rows[0]) >= leastToJudge && pairs.shareOf(all) >= pairedShare {
 		c.Pairs = len(pairs.rows[0])
+		return pairs
+	}
+	if pairs := all.pairInOrder(); before.ofTool() && after.ofTool() && len(pairs.rows[0]) >= leastToJudge && pairs.shareOf(all) >= pairedShare {
+		c.Pairs, pairs.overloaded = len(pairs.rows[0]), queueGrew(pairs.rows[0]) || queueGrew(pairs.rows[1])
+		if pairs.overloaded {
+			c.warn("the queue grew for as long as a run lasted, which magnifies any difference, so TTFT and end-to-end count only from %g%%", tailFactor*c.Threshold)
+		}
 		return pairs
 	}
 	common := all.commonKinds()
@@ -127,6 +136,20 @@ func (r runs) pair() (best runs) {
 		}
 	}
 	return best
+}
+
+// ofTool reports whether the records are from a benchmark's own file.
+func (d *data) ofTool() bool { return len(d.Rows) > 0 && d.Kind(d.Rows[0]).Tool != "" }
+
+// pairInOrder is for two runs of one benchmark, which sends the same requests in the same order, though not at the same times.
+func (r runs) pairInOrder() runs {
+	pairs := runs{paired: true, kindOf: r.kindOf}
+	for i := 0; i < len(r.rows[0]) && len(r.rows[0]) == len(r.rows[1]); i++ {
+		if a, b := r.rows[0][i], r.rows[1][i]; r.alike(a, b) {
+			pairs.rows[0], pairs.rows[1] = append(pairs.rows[0], a), append(pairs.rows[1], b)
+		}
+	}
+	return pairs
 }
 
 // alike allows for sizes that are estimates, and for a request that failed or was cancelled too early to show its kind.

@@ -33,6 +33,9 @@ func (r runs) metrics(threshold, alpha float64) []Metric {
 	for _, f := range figures {
 		if before, after, low, high := change(f, alpha); before > 0 && after > 0 {
 			m := judge(f.name, before, after, low, high, threshold)
+			if r.overloaded && (f.name == "ttft" || f.name == "e2e") {
+				m = r.judgeOverloaded(f, before, after, threshold)
+			}
 			m.ForInformation = f.name == "itl" || (f.name == "tpot" && r.chunksChanged())
 			m.InChunks = f.name == "tpot" && r.rows[0].InChunks()+r.rows[1].InChunks() > 0
 			metrics = append(metrics, m)

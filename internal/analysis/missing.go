@@ -13,16 +13,18 @@ import (
 )
 
 // Missing is data that would sharpen the report, and how to get it.
-type Missing = store.Lack
+type Missing struct {
+	What string `json:"what"`
+	Fix  string `json:"fix"`
+}
 
 func (d *data) missing() (missing []Missing) {
 	add := func(lacking bool, what, fix string) {
 		if lacking && fix != "" {
-			missing = append(missing, Missing{What: what, Fix: fix})
+			missing = append(missing, Missing{what, fix})
 		}
 	}
-	missing = slices.Clone(d.Lacks)
-	if !slices.ContainsFunc(d.WithRunning(), func(r *store.Row) bool { return d.Kind(r).Tool == "" }) {
+	if missing = d.missingOfTools(); !slices.ContainsFunc(d.WithRunning(), func(r *store.Row) bool { return d.Kind(r).Tool == "" }) {
 		return missing
 	}
 	unread, doubts := d.Count(func(k *store.Kind) string { return k.Unmeasured }), d.Count(func(k *store.Kind) string { return k.StepClock })
@@ -57,11 +59,28 @@ func (d *data) missing() (missing []Missing) {
 	return missing
 }
 
+// missingOfTools tells what other tools' files do not hold.
+func (d *data) missingOfTools() (missing []Missing) {
+	add := func(lacks func(*store.Row, *store.Kind) bool, what, fix string) {
+		if slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return d.Kind(r).Tool != "" && lacks(r, d.Kind(r)) }) {
+			missing = append(missing, Missing{what, fix})
+		}
+	}
+	add(func(_ *store.Row, k *store.Kind) bool { return k.Untimed },
+		"when each request began, and so why any waited. Their times only keep their order", "use vllm bench serve of 2026 or later, whose --save-detailed has start_times")
+	add(func(r *store.Row, k *store.Kind) bool { return !k.Untimed && r.TPOT.Known() && r.ITLCount == 0 },
+		"the times of all tokens but the first and the last, and so the engine's steps, and whose prompt each request waited for",
+		"run it through the proxy, or use vllm bench serve --save-detailed or AIPerf")
+	add(func(r *store.Row, _ *store.Kind) bool { return r.Explained() },
+		"the engine's own figures. Its steps were found as if one vLLM had served these requests, and no others", "run it through the proxy")
+	return missing
+}
+
 // missingHops tells of the requests of which some hop is not in the records.
 func (d *data) missingHops() (missing []Missing) {
 	add := func(count float64, what, fix string) {
 		if count > float64(len(d.Rows))/20 {
-			missing = append(missing, Missing{What: fmt.Sprintf(what, count), Fix: fix})
+			missing = append(missing, Missing{fmt.Sprintf(what, count), fix})
 		}
 	}
 	add(d.count(func(r *store.Row) bool { return d.IsFront(r) && r.OK }),
@@ -71,7 +90,7 @@ func (d *data) missingHops() (missing []Missing) {
 	add(d.count(func(r *store.Row) bool { return r.Asks&record.AsksKV != 0 && d.PrefillOf(r) == nil && !d.IsFront(r) }),
 		"the prefill of %.0f requests, since their records are of the decode half, whose TTFT leaves it out", "read them together with the prefill pods' records")
 	if len(d.Replicas()) > 1 && !d.SharesKey() {
-		missing = append(missing, Missing{What: "whether prompts missed the cache for going to the wrong replica: it cannot tell, since the replicas' keys differ", Fix: "give every proxy the same label_key"})
+		missing = append(missing, Missing{"whether prompts missed the cache for going to the wrong replica: it cannot tell, since the replicas' keys differ", "give every proxy the same label_key"})
 	}
 	return missing
 }
@@ -104,10 +123,10 @@ func ClockReason(code string) string {
 // UnreadReason says why a reply was not read, and how to have it read.
 func UnreadReason(code string) Missing {
 	return cmp.Or(map[string]Missing{
-		"compressed":       {What: "it was compressed in a way that the proxy cannot undo", Fix: "have the upstream send it plain, or in gzip"},
-		"memory":           {What: "the proxy was short of memory", Fix: "raise limits.memory"},
-		"event_too_large":  {What: "an event was too large", Fix: "raise limits.event_size"},
-		"bad_event":        {What: "an event was not JSON", Fix: "see what the upstream sends"},
-		"too_many_choices": {What: "it had over 4,096 choices", Fix: "ask for fewer"},
-	}[code], Missing{What: "measuring it failed", Fix: "see the proxy's log"})
+		"compressed":       {"it was compressed in a way that the proxy cannot undo", "have the upstream send it plain, or in gzip"},
+		"memory":           {"the proxy was short of memory", "raise limits.memory"},
+		"event_too_large":  {"an event was too large", "raise limits.event_size"},
+		"bad_event":        {"an event was not JSON", "see what the upstream sends"},
+		"too_many_choices": {"it had over 4,096 choices", "ask for fewer"},
+	}[code], Missing{"measuring it failed", "see the proxy's log"})
 }

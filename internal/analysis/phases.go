@@ -70,3 +70,17 @@ func (c *Comparison) explainPhase(moved *Metric) {
 		c.Phase = "decode"
 	}
 }
+
+// explainPrompts names prefill where no engine timed that phase, if the ledger gives most of the change in TTFT to prompts.
+func (c *Comparison) explainPrompts(moved *Metric, before, after *data) {
+	a, b := Summarize(before.Total()), Summarize(after.Total())
+	if moved == nil || !after.ofTool() || a.Causes == nil || b.Causes == nil || c.Phase == "decode" {
+		return
+	}
+	change := func(cause record.Cause) float64 { return b.Causes[cause.String()] - a.Causes[cause.String()] }
+	own, all := change(record.OwnPrompt), b.TTFT.Mean-a.TTFT.Mean
+	if (own+change(record.OtherPrompts))/all > 0.5 && 100*own/a.Causes[record.OwnPrompt.String()]*math.Copysign(1, all) > c.Threshold {
+		c.Phase = record.Prefill.String()
+		c.Explanation += fmt.Sprintf(" Most of that is prefill: a request's own prompt went from %.1f to %.1f ms.", a.Causes[record.OwnPrompt.String()], b.Causes[record.OwnPrompt.String()])
+	}
+}

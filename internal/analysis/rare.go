@@ -36,10 +36,40 @@ func (r runs) tail(name string, of func(*store.Row) stats.Value, threshold, alph
 		m.shortfall = max(2, 8/float64(max(1, slow[1]-slow[0])))
 	case after > limit*before:
 		m.ForInformation = true // two runs of one build often differ by that much
+	case before > limit*after: // it fell, though too few requests show that to rule out chance
+		m.ForInformation = true
 	default:
 		m.Verdict = NoChange
 	}
 	return m, true
+}
+
+// queueGrew reports whether each third of a run waited far longer than the one before.
+func queueGrew(rows store.Rows) bool {
+	const factor = 1.5
+	third := func(i int) float64 { return rows[i*len(rows)/3 : (i+1)*len(rows)/3].Average(store.TTFT).Mean() }
+	return len(rows) >= leastForTail && third(1) > factor*third(0) && third(2) > factor*third(1)
+}
+
+// judgeOverloaded gives no interval, since the parts of such a run are no samples of one mean. A change must be as large as a
+// tail's, and the pairs must agree on it, each by how much it changed.
+func (r runs) judgeOverloaded(f figure, before, after, threshold float64) Metric {
+	const agreeing = 0.75
+	m, limit := judge(f.name, before, after, math.NaN(), math.NaN(), threshold), 1+tailFactor*threshold/100
+	var worse, better float64
+	for i, a := range r.rows[0] {
+		change := (f.of(r.rows[1][i]) - f.of(a)).Or(0)
+		worse, better = worse+max(0, change), better+max(0, -change)
+	}
+	switch share := worse / (worse + better); {
+	case after > limit*before && share > agreeing:
+		m.Verdict = Regression
+	case before > limit*after && 1-share > agreeing:
+		m.Verdict = Improvement
+	case after <= limit*before:
+		m.Verdict = NoChange
+	}
+	return m
 }
 
 // chanceOfAfter is how likely a slow request is to be on the second side if nothing has changed, given

@@ -16,9 +16,12 @@ import (
 
 // Report is the analysis of one set of records. Times are in milliseconds.
 type Report struct {
-	From       time.Time              `json:"from"`
-	To         time.Time              `json:"to"`
-	Dialect    string                 `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
+	From    time.Time `json:"from"`
+	To      time.Time `json:"to"`
+	Dialect string    `json:"dialect,omitempty"` // the kind of the engine, unless it is vLLM
+	// Tool is the benchmark whose file this is of, and Untimed says that it has no starts, and so no causes.
+	Tool       string                 `json:"tool,omitempty"`
+	Untimed    bool                   `json:"untimed,omitempty"`
 	Models     []string               `json:"models"`
 	Requests   int                    `json:"requests"`
 	Outcomes   map[record.Outcome]int `json:"outcomes"`
@@ -81,7 +84,9 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 	if r.Requests+r.Running == 0 {
 		return r
 	}
-	r.Dialect = d.dialect.InRecords()
+	if r.Dialect = d.dialect.InRecords(); d.ofTool() {
+		r.Tool, r.Untimed = d.Kind(d.Rows[0]).Tool, d.Kind(d.Rows[0]).Untimed
+	}
 	if !d.Query.Until.IsZero() { // the last requests run on, among others that are not selected
 		total.To = min(total.To, store.Millis(d.Query.Until))
 	}
@@ -106,7 +111,7 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 		g.addValues(r.Findings, r.Costs)
 	}
 	if noFit != nil && r.Causes != nil {
-		r.Missing = append(r.Missing, Missing{What: "the engine's costs, since " + noFit.Error(), Fix: "record more streams"})
+		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + noFit.Error(), "record more streams"})
 	}
 	return r
 }

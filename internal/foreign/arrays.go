@@ -19,6 +19,8 @@ type arrays struct {
 	seconds                         float64
 	prompts, outputs, ttfts, starts []float64
 	gaps                            []streamGaps
+	completed                       float64
+	unfailed                        int // that have no error. A request can fail without one
 	failed                          []bool
 }
 
@@ -61,6 +63,8 @@ func (a *arrays) read(d *document, key string) error {
 		return d.value(list)
 	}
 	switch {
+	case key == "completed":
+		return d.value(&a.completed)
 	case key == "duration":
 		return d.value(&a.seconds)
 	case key == "itls":
@@ -121,6 +125,7 @@ func (a *arrays) run(begins float64) (*run, error) {
 	if ended, err := time.Parse("20060102-150405", a.settings["date"]); err == nil {
 		begins = store.Millis(ended) - 1e3*a.seconds
 	}
+	a.unfailed = n - len(slices.DeleteFunc(slices.Clone(a.failed), func(failed bool) bool { return !failed }))
 	for i := range r.requests {
 		r.requests[i] = a.request(i)
 	}
@@ -146,7 +151,7 @@ func (a *arrays) request(i int) request {
 		headers: stats.Unknown, ttft: stats.Unknown, last: stats.Unknown, duration: stats.Unknown, outcome: record.OK,
 		prompt: stats.Value(at(a.prompts, i, unknown)), output: stats.Value(at(a.outputs, i, unknown)),
 	}
-	if at(a.failed, i, false) || a.ttfts[i] == 0 { // the tool leaves it out of its figures
+	if at(a.failed, i, false) || (a.ttfts[i] == 0 && a.completed < float64(a.unfailed)) { // the tool leaves it out of its figures
 		r.outcome, r.output = record.StreamError, stats.Unknown
 		return r
 	}

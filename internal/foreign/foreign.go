@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 
 	"ttftproxy/internal/store"
 )
@@ -37,45 +38,68 @@ func key(names string) *regexp.Regexp { return regexp.MustCompile(`"(` + names +
 // startBytes is how much of a file is looked at to tell whose it is.
 const startBytes = 256 << 10
 
-// Read adds a file to a table, whether it has records or is a tool's. It may be gzip.
-func Read(t *store.Table, name string, source io.Reader) error {
+// File is one whose start has been looked at. As a reader it gives all of its text.
+type File struct {
+	io.Reader
+	name string
+	tool *tool
+}
+
+// Open takes a file that may be gzip. name is what errors and warnings call it.
+func Open(name string, source io.Reader) (*File, error) {
 	text, err := store.PlainText(source)
 	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	buffered := bufio.NewReaderSize(text, startBytes)
 	start, broken := buffered.Peek(startBytes)
-	var rest io.Reader = buffered
+	f := &File{Reader: buffered, name: name}
 	if broken != nil { // the reader gives an error only once
-		rest = io.MultiReader(bytes.NewReader(start), failing{broken})
+		f.Reader = io.MultiReader(bytes.NewReader(start), failing{broken})
 	}
-	if trimmed := bytes.TrimLeft(start, "\ufeff \t\r\n"); bytes.IndexAny(trimmed, "{[") == 0 && !key("v").Match(start) {
-		for _, tool := range tools {
-			if tool.sign.Match(start) {
-				return tool.add(t, name, rest)
-			}
-		}
+	isJSON := bytes.IndexAny(bytes.TrimLeft(start, "\ufeff \t\r\n"), "{[") == 0
+	if i := slices.IndexFunc(tools, func(t tool) bool { return t.sign.Match(start) }); i >= 0 && isJSON && !ownSign.Match(start) {
+		f.tool = &tools[i]
 	}
-	return t.Read(name, rest)
+	return f, nil
+}
+
+// ownSign is in every line of a record file.
+var ownSign = regexp.MustCompile(`"kind"\s*:\s*"(request|running|engine|ledger)"`)
+
+// IsForeign reports whether it is a tool's. If not, it may have records.
+func (f *File) IsForeign() bool { return f.tool != nil }
+
+// Lines gives take each line that a tool's file makes: a *record.Request or a *record.Ledger.
+func (f *File) Lines(take func(line any)) (warnings []string, _ error) {
+	to, d := &destination{File: f, take: take}, newDocument(f)
+	switch err := f.tool.read(d, to.add); {
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
+		return nil, fmt.Errorf("%s is a result of %s, and breaks off before its end", f.name, f.tool.name)
+	case err != nil:
+		return nil, fmt.Errorf("%s is a result of %s, and cannot be read near byte %d: %w", f.name, f.tool.name, d.InputOffset(), err)
+	case to.requests == 0:
+		return nil, fmt.Errorf("%s is a result of %s with summaries only, and no requests; %s", f.name, f.tool.name, f.tool.details)
+	}
+	return to.warnings, nil
+}
+
+// Read adds a file to a table, whether it has records or is a tool's.
+func Read(t *store.Table, name string, source io.Reader) error {
+	f, err := Open(name, source)
+	if err != nil {
+		return err
+	}
+	if !f.IsForeign() {
+		return t.Read(name, f)
+	}
+	warnings, err := f.Lines(t.AddLine)
+	t.Warnings = append(t.Warnings, warnings...)
+	return err
 }
 
 type failing struct{ err error }
 
 func (f failing) Read([]byte) (int, error) { return 0, f.err }
-
-func (tool tool) add(t *store.Table, name string, text io.Reader) error {
-	to := &destination{Table: t, name: name, tool: tool}
-	d := newDocument(text)
-	switch err := tool.read(d, to.add); {
-	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
-		return fmt.Errorf("%s is a result of %s, and breaks off before its end", name, tool.name)
-	case err != nil:
-		return fmt.Errorf("%s is a result of %s, and cannot be read near byte %d: %w", name, tool.name, d.InputOffset(), err)
-	case to.requests == 0:
-		return fmt.Errorf("%s is a result of %s with summaries only, and no requests; %s", name, tool.name, tool.details)
-	}
-	to.finish()
-	return nil
-}
 
 func skipAll(*document, func(*run)) error { return nil }

@@ -57,13 +57,13 @@ type collector struct {
 	open map[string]*request // by timing id
 }
 
-func (c *collector) Ledger(line *record.Ledger) { c.AddLedger(line) }
+func (c *collector) Ledger(line *record.Ledger) { c.take(line) }
 
 func (c *collector) Settled(played *record.Request) {
 	r := c.open[played.ID]
 	delete(c.open, played.ID)
 	out := c.record(c.run, r, played.ID)
-	out.Causes, out.WaitedFor, out.DelayedOthers, out.Stall, out.InFlight = played.Causes, played.WaitedFor, played.DelayedOthers, played.Stall, played.InFlight
+	out.Causes, out.WaitedFor, out.DelayedOthers, out.Stall = played.Causes, played.WaitedFor, played.DelayedOthers, played.Stall
 	out.FirstStep, out.Gap, out.Inferred, out.StepClock = played.FirstStep, played.Gap, played.Inferred, played.StepClock
 	if p := played.Phases; p != nil {
 		if out.Phases = (&record.Phases{StepWait: p.StepWait, Engine: p.Engine}); r.headers.Known() {
@@ -71,7 +71,7 @@ func (c *collector) Settled(played *record.Request) {
 		}
 	}
 	r.gaps = nil
-	c.AddRequest(out)
+	c.take(out)
 }
 
 func (to *destination) replay(r *run, ids io.Reader) {

@@ -37,7 +37,7 @@ type request struct {
 	gaps                          gaps
 	prompt, output                stats.Value
 	outcome                       record.Outcome
-	status                        int
+	status, inFlight              int
 	requestID, responseID         string
 }
 
@@ -60,6 +60,28 @@ func (r *request) check() error {
 	return nil
 }
 
+func (r *run) count(is func(request) bool) (n int) {
+	for _, q := range r.requests {
+		if is(q) {
+			n++
+		}
+	}
+	return n
+}
+
+// countOpen gives each request the number that were open at its start.
+func (r *run) countOpen() {
+	ends := make([]float64, len(r.requests))
+	for i, q := range r.requests {
+		ends[i] = q.start + q.duration.Or(0)
+	}
+	slices.Sort(ends)
+	for i := 0; i < len(r.requests) && !r.untimed; i++ {
+		ended, _ := slices.BinarySearch(ends, r.requests[i].start)
+		r.requests[i].inFlight = max(1, i+1-ended)
+	}
+}
+
 // gaps are those between a stream's chunks, as varints of microseconds. A large file has tens of millions.
 type gaps []byte
 
@@ -79,19 +101,16 @@ func (g gaps) next() (time.Duration, gaps) {
 	return time.Duration(micros) * time.Microsecond, g[size:]
 }
 
-// destination takes a file's runs into a table.
+// destination makes lines of a file's runs.
 type destination struct {
-	*store.Table
-	name           string
-	tool           tool
+	*File
+	take           func(line any)
 	requests, runs int
-	lacks          []store.Lack
+	warnings       []string
 }
 
-func (to *destination) lack(what, fix string) {
-	if lack := (store.Lack{What: what, Fix: fix}); !slices.Contains(to.lacks, lack) {
-		to.lacks = append(to.lacks, lack)
-	}
+func (to *destination) warn(format string, args ...any) {
+	to.warnings = append(to.warnings, fmt.Sprintf(format, args...))
 }
 
 func (to *destination) add(r *run) {
@@ -101,34 +120,23 @@ func (to *destination) add(r *run) {
 	to.requests += len(r.requests)
 	slices.SortStableFunc(r.requests, func(a, b request) int { return cmp.Compare(a.start, b.start) })
 	if r.stated > len(r.requests) {
-		to.Warnings = append(to.Warnings, fmt.Sprintf("%s holds only %d of a stage's %d requests, whose mean TTFT was %.1f ms by %s's own count; %s",
-			to.name, len(r.requests), r.stated, r.statedTTFT, to.tool.name, to.tool.details))
+		to.warn("%s holds only %d of a stage's %d requests, whose mean TTFT was %.1f ms by %s's own count; %s",
+			to.name, len(r.requests), r.stated, r.statedTTFT, to.tool.name, to.tool.details)
+	}
+	if instant := r.count(func(q request) bool { return q.ttft == 0 }); instant > 0 {
+		to.warn("%d requests in %s have a TTFT of 0, since their replies had no text. They are counted so, as %s does, which lowers the mean", instant, to.name, to.tool.name)
 	}
 	// The same run has the same ids, however its file is named or packed.
 	ids := rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, to.runs, r.requests[0], r.requests[len(r.requests)-1])))
-	switch {
-	case r.untimed:
-		to.lack("when each request began, and so who waited for whom, and any incident", "use vllm bench serve of 2026 or later, which saves start_times")
-	case !slices.ContainsFunc(r.requests, func(q request) bool { return len(q.gaps) > 0 }):
-		to.lack("the times of all tokens but the first and the last, and so the engine's steps, and whose prompt each request waited for",
-			"run it through the proxy, or use vllm bench serve --save-detailed or AIPerf")
-	case engine.OfKind(r.dialect).Ledger:
-		to.lack("the engine's own figures. Its steps were found as if one vLLM had served these requests and no others", "run it through the proxy")
+	r.countOpen()
+	if !r.untimed && engine.OfKind(r.dialect).Ledger && slices.ContainsFunc(r.requests, func(q request) bool { return len(q.gaps) > 0 }) {
 		to.replay(r, ids)
 		return
 	}
 	for i := range r.requests {
 		var id [16]byte
 		_, _ = ids.Read(id[:]) // it never fails
-		to.AddRequest(to.record(r, &r.requests[i], hex.EncodeToString(id[:])))
-	}
-}
-
-func (to *destination) finish() {
-	for _, lack := range to.lacks {
-		if !slices.Contains(to.Lacks, lack) {
-			to.Lacks = append(to.Lacks, lack)
-		}
+		to.take(to.record(r, &r.requests[i], hex.EncodeToString(id[:])))
 	}
 }
 
@@ -144,7 +152,7 @@ func (to *destination) record(of *run, r *request, id string) *record.Request {
 	out := &record.Request{
 		V: record.Version, Kind: record.RequestKind, ID: id, Time: store.Time(r.start), Instance: to.name, Tool: to.tool.name, Untimed: of.untimed,
 		Model: of.model, Endpoint: of.endpoint, Dialect: of.dialect, Labels: of.labels, RequestID: r.requestID, ResponseID: r.responseID,
-		Stream: r.ttft.Known() || r.outcome != record.OK, Status: r.status, Outcome: r.outcome,
+		Stream: r.ttft.Known() || r.outcome != record.OK, Status: r.status, Outcome: r.outcome, InFlight: r.inFlight,
 		TTFT: figure(r.ttft), Duration: figure(r.duration), Tokens: &record.Tokens{Prompt: count(r.prompt), Output: count(r.output), Source: "usage"},
 	}
 	if r.output > 1 && r.last > r.ttft {

@@ -62,7 +62,11 @@ func (c Comparison) tables() []table {
 	for _, g := range c.Groups {
 		tables = append(tables, metricsTable(printable(g.Name), "interval", g.Metrics))
 	}
-	return append(tables, c.phases(), c.workloads())
+	targets := table{{"Target, ms", "limit", "after", "met"}}
+	for _, t := range c.Targets {
+		targets = append(targets, []string{printable(t.Name()) + chunkMark(t.InChunks), show("%.1f", &t.Limit), show("%.1f", t.Ms), map[bool]string{true: "yes", false: "no"}[t.Met]})
+	}
+	return append(tables, targets, c.phases(), c.workloads())
 }
 
 func metricsTable(title, intervalTitle string, metrics []analysis.Metric) table {

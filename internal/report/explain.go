@@ -88,6 +88,8 @@ func (e Explanation) firstToken() string {
 		return text
 	case e.Lost["buffering"] > 0 && r.Phases.Values()[record.Buffering] == nil:
 		return text + " Something between the proxy and the engine held its output for " + millis(e.Lost["buffering"]) + "."
+	case c == nil && r.Tool != "":
+		return text + " It has no causes, which take the start of each request and the time of each token."
 	case c == nil && r.RequestBytes == nil:
 		return text + " Its record has no causes: it is from a release without the ledger."
 	case c == nil && !engine.OfKind(r.Dialect).Ledger:

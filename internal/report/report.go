@@ -36,13 +36,18 @@ func (r Report) WriteText(w io.Writer) error {
 		writeTables(&out, r.groups(name))
 	}
 	writeTables(&out, r.reuse())
-	if len(r.Findings) == 0 {
+	if len(r.Findings) == 0 && r.Untimed {
+		out.WriteString("\nNo findings: this file does not show why requests waited.\n")
+	} else if len(r.Findings) == 0 {
 		out.WriteString("\nNo findings: nothing in these records stands out.\n")
 	} else {
 		out.WriteString("\nFindings, by the time they explain\n")
 	}
 	for i, f := range r.Findings {
 		fmt.Fprintf(&out, "%d. %s: %s\n", i+1, f.Cause, weight(f))
+		if r.isOneBenchmark() {
+			f.CausedBy, f.SufferedBy = nil, nil
+		}
 		wrap(&out, "   ", "   ", printable(f.Summary)+" "+who(f.CausedBy, f.SufferedBy, f.Culprits, f.Events))
 		wrap(&out, "   Try: ", "   ", printable(f.Try))
 	}
@@ -60,6 +65,11 @@ func (r Report) WriteText(w io.Writer) error {
 		wrap(&out, "- ", "  ", printable(m.What+": "+m.Fix))
 	}
 	return finish(w, &out, r.Warnings)
+}
+
+// isOneBenchmark reports whether the labels are one run's settings, and so tell no senders apart.
+func (r Report) isOneBenchmark() bool {
+	return r.Tool != "" && !slices.ContainsFunc(slices.Collect(maps.Values(r.Groups)), func(groups []analysis.Group) bool { return len(groups) > 1 })
 }
 
 // WriteWaterfall prints the phases, with a bar for the mean.

@@ -134,6 +134,9 @@ func newRow(r *record.Request) Row {
 	if row.CachedReported = row.Cached.Known(); r.Reuse != nil {
 		row.HasReuse, row.Cached = true, stats.Value(r.Reuse.Cached)
 	}
+	if r.Untimed {
+		row.InFlight = stats.Unknown
+	}
 	if r.Asked != nil {
 		row.Asks, row.Priority = r.Asked.Set(), int16(min(max(r.Asked.Priority, math.MinInt16), math.MaxInt16))
 	}

@@ -40,7 +40,6 @@ type Table struct {
 	Worked   Rows      // All, and the first halves of those that two engines served
 	Servers  []*Server // in the order in which they first came
 	Warnings []string
-	Lacks    []Lack // of the other tools' files that were read
 
 	count             uint32
 	blocks            [][]Row
@@ -65,12 +64,6 @@ type Table struct {
 	origin            string         // stands for the instance in records that name none
 	twice, unlabelled int            // records that came again, and labels beyond the bound
 	strangers         map[string]int // lines of unknown kinds
-}
-
-// Lack is something that a file does not hold, and how to get it.
-type Lack struct {
-	What string `json:"what"`
-	Fix  string `json:"fix"`
 }
 
 type kind struct {
