@@ -51,15 +51,15 @@ func (d *data) kinds(labels []string) func(*store.Row) string {
 func (c *Comparison) match(before, after *data) runs {
 	labels := slices.DeleteFunc(slices.Sorted(slices.Values(before.Senders().Names)), func(name string) bool { return !slices.Contains(after.LabelNames(), name) })
 	all := runs{rows: [2]store.Rows{before.Rows, after.Rows}, kindOf: [2]func(*store.Row) string{before.kinds(labels), after.kinds(labels)}}
-	if pairs := all.pair(); len(pairs.rows[0]) >= leastToJudge && pairs.shareOf(all) >= pairedShare {
-		c.Pairs = len(pairs.rows[0])
-		return pairs
-	}
 	if pairs := all.pairInOrder(); before.ofTool() && after.ofTool() && len(pairs.rows[0]) >= leastToJudge && pairs.shareOf(all) >= pairedShare {
 		c.Pairs, pairs.overloaded = len(pairs.rows[0]), queueGrew(pairs.rows[0]) || queueGrew(pairs.rows[1])
 		if pairs.overloaded {
 			c.warn("the queue grew for as long as a run lasted, which magnifies any difference, so TTFT and end-to-end count only from %g%%", tailFactor*c.Threshold)
 		}
+		return pairs
+	}
+	if pairs := all.pair(); len(pairs.rows[0]) >= leastToJudge && pairs.shareOf(all) >= pairedShare {
+		c.Pairs = len(pairs.rows[0])
 		return pairs
 	}
 	common := all.commonKinds()

@@ -8,6 +8,7 @@ import (
 
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
+	"ttftproxy/internal/store"
 )
 
 // PhaseChange is the change in one phase's mean.
@@ -71,16 +72,29 @@ func (c *Comparison) explainPhase(moved *Metric) {
 	}
 }
 
-// explainPrompts names prefill where no engine timed that phase, if the ledger gives most of the change in TTFT to prompts.
+// explainPrompts names prefill in a benchmark's files, which have no such phase. With a ledger, prompts must make most of the change
+// in TTFT, and a request's own must have changed. Without one, the quickest TTFTs must have changed, and a plain step not.
 func (c *Comparison) explainPrompts(moved *Metric, before, after *data) {
-	a, b := Summarize(before.Total()), Summarize(after.Total())
-	if moved == nil || !after.ofTool() || a.Causes == nil || b.Causes == nil || c.Phase == "decode" {
+	ttft := find(c.Metrics, "ttft")
+	if moved == nil || ttft == nil || !after.ofTool() || math.Abs(ttft.Change) <= c.Threshold || ttft.Change*moved.Change < 0 {
 		return
 	}
-	change := func(cause record.Cause) float64 { return b.Causes[cause.String()] - a.Causes[cause.String()] }
-	own, all := change(record.OwnPrompt), b.TTFT.Mean-a.TTFT.Mean
-	if (own+change(record.OtherPrompts))/all > 0.5 && 100*own/a.Causes[record.OwnPrompt.String()]*math.Copysign(1, all) > c.Threshold {
+	changed := func(was, is float64) bool { return 100*(is/was-1)*math.Copysign(1, ttft.Change) > c.Threshold }
+	if a, b := Summarize(before.Total()).Causes, Summarize(after.Total()).Causes; a != nil && b != nil {
+		own, others := record.OwnPrompt.String(), record.OtherPrompts.String()
+		if changed(a[own], b[own]) && (b[own]+b[others]-a[own]-a[others])/(ttft.After-ttft.Before) > 0.5 {
+			c.Phase = record.Prefill.String()
+			c.Explanation += fmt.Sprintf(" Most of that is prefill: a request's own prompt went from %.1f to %.1f ms.", a[own], b[own])
+		}
+		return
+	}
+	step := func(d *data) float64 {
+		return d.Rows.Quantile(0.25, func(r *store.Row) stats.Value { return stats.Value(r.ITLMedian.Or(float64(r.TPOT))) })
+	}
+	quickest := func(d *data) float64 { return d.Rows.Quantile(0.1, store.TTFT) }
+	if a, b := step(before), step(after); changed(quickest(before), quickest(after)) && math.Abs(100*(b/a-1)) <= c.Threshold {
 		c.Phase = record.Prefill.String()
-		c.Explanation += fmt.Sprintf(" Most of that is prefill: a request's own prompt went from %.1f to %.1f ms.", a.Causes[record.OwnPrompt.String()], b.Causes[record.OwnPrompt.String()])
+		c.Explanation += fmt.Sprintf(" That points to prefill: even the quickest tenth of the TTFTs went from %.1f to %.1f ms, while a plain step stayed at %.0f ms.",
+			quickest(before), quickest(after), b)
 	}
 }
