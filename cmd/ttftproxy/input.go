@@ -35,6 +35,7 @@ type input struct {
 	format, since, until, model string
 	where, by                   []string
 	keepLedger, bare            bool
+	traces                      bool // requests without latencies will do
 	keep                        func(*record.Request) bool
 	id                          string // of the one request that is wanted, if only one is
 	copyTo                      *store.Memory
@@ -163,7 +164,14 @@ func (a *input) read(cmd *cobra.Command, data *store.Table, source string) error
 		defer line.clear()
 		in = &readingBar{Reader: in, line: line, size: size}
 	}
-	return foreign.Read(data, sourceName(source), in)
+	file, err := foreign.Open(sourceName(source), in)
+	if err != nil {
+		return err
+	}
+	if err := file.CheckMeasured(); err != nil && !a.traces {
+		return err
+	}
+	return file.AddTo(data)
 }
 
 // sourceName is what messages and pages call a source.

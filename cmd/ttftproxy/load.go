@@ -75,6 +75,9 @@ func loadShowingProgress(cmd *cobra.Command, db *clickhouse.DB, name string, in 
 	if err != nil {
 		return clickhouse.Loaded{}, err
 	}
+	if err := file.CheckMeasured(); err != nil {
+		return clickhouse.Loaded{}, err
+	}
 	if !file.IsForeign() {
 		return db.Load(cmd.Context(), name, file)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -8,27 +9,32 @@ import (
 
 	"ttftproxy/internal/plan"
 	"ttftproxy/internal/report"
+	"ttftproxy/internal/store"
 )
 
 func planCommand() *cobra.Command {
 	in := input{bare: true}
 	var load float64
-	var sets, slos []string
+	var sets, slos, traffic []string
+	var clients int
 	cmd := &cobra.Command{
 		Use:   "plan FILE... | ADMIN-URL...",
 		Short: "Predict the recorded traffic's latency at another load, with other flags, or on other replicas",
 		Long: `Predict the recorded traffic's latency at another load, with other flags, or on other replicas.
 
 It fits the engine's costs to the records, and runs their requests through a simulation of vLLM's scheduler.
---set takes max-num-batched-tokens, long-prefill-token-threshold, max-num-seqs, async-scheduling,
-data-parallel-size and kv-cache-tokens; and replicas, and routing: round-robin, least-requests or prefix.
-The records may be of one replica, or of several that are alike.
+--set takes max-num-batched-tokens, long-prefill-token-threshold, max-num-seqs, max-num-active-seqs,
+max-num-queued-reqs, max-num-queued-tokens, async-scheduling, data-parallel-size, kv-cache-tokens and
+threshold-when-alone; and replicas, and routing: round-robin, least-requests or prefix.
+The records may be of one replica, or of several that are alike, or be a benchmark's results.
 
 Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduce the recording.`,
 		Example: `  ttftproxy plan requests.jsonl --load 2
   ttftproxy plan requests.jsonl --set long-prefill-token-threshold=256
   ttftproxy plan requests.jsonl --slo ttft.p99=500ms
-  ttftproxy plan a.jsonl b.jsonl --set replicas=3 --set routing=prefix`,
+  ttftproxy plan a.jsonl b.jsonl --set replicas=3 --set routing=prefix
+  ttftproxy plan result.json --concurrency 16
+  ttftproxy plan result.json --traffic trace.jsonl --set kv-cache-tokens=500000`,
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			if len(sources) == 0 {
 				return errors.New("plan needs a record file, or the admin listener's URL, such as http://127.0.0.1:8081")
@@ -37,11 +43,18 @@ Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduc
 			if err != nil {
 				return err
 			}
+			q.Concurrency = clients
+			if err := checkConcurrency(cmd, clients); err != nil {
+				return err
+			}
 			table, err := in.load(cmd, sources...)
 			if err != nil {
 				return err
 			}
-			if err := checkTargets(q.Targets, table); err != nil {
+			if q.Traffic, err = in.loadTraffic(cmd, traffic); err != nil {
+				return fmt.Errorf("--traffic: %w", err)
+			}
+			if err := checkTargets(q.Targets, cmp.Or(q.Traffic, table)); err != nil {
 				return err
 			}
 			p, err := plan.Make(table, q)
@@ -58,9 +71,35 @@ Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduc
 	in.addFilterFlags(cmd)
 	in.addByFlag(cmd)
 	cmd.Flags().Float64Var(&load, "load", 1, "send the requests this many `times` as fast")
+	cmd.Flags().IntVar(&clients, "concurrency", 0, concurrencyUsage)
+	cmd.Flags().StringArrayVar(&traffic, "traffic", nil, "predict for the requests of this `file`: records, a benchmark's results, or a trace in Mooncake's or Azure's format; may be repeated")
 	cmd.Flags().StringArrayVar(&sets, "set", nil, "change one of vLLM's flags, replicas or routing, as `FLAG=VALUE`; may be repeated")
 	cmd.Flags().StringArrayVar(&slos, "slo", nil, "find the highest load and the fewest replicas that meet these `targets`, as in ttft.p99=500ms or team=chat:ttft.p99=500ms; may be repeated")
 	return cmd
+}
+
+// loadTraffic returns nil for no sources. The filters are for the recording, and not for these.
+func (a *input) loadTraffic(cmd *cobra.Command, sources []string) (*store.Selection, error) {
+	if len(sources) == 0 {
+		return nil, nil
+	}
+	other := input{formats: a.formats, format: a.format, bare: true, traces: true, stdinUsed: a.stdinUsed}
+	return other.load(cmd, sources...)
+}
+
+const concurrencyUsage = "in place of a load, send the requests from this many `clients`, each of which waits for its reply"
+
+func checkConcurrency(cmd *cobra.Command, clients int) error {
+	if !cmd.Flags().Changed("concurrency") {
+		return nil
+	}
+	if cmd.Flags().Changed("load") {
+		return errors.New("give --load or --concurrency, not both: clients that wait for their replies set their own rate")
+	}
+	if clients < 1 || clients > plan.MostClients {
+		return fmt.Errorf("--concurrency: %d is not from 1 to %d", clients, plan.MostClients)
+	}
+	return nil
 }
 
 func checkLoad(load float64) error {

@@ -8,20 +8,23 @@ import (
 	"net/textproto"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"ttftproxy/internal/config"
+	"ttftproxy/internal/plan"
 	"ttftproxy/internal/replay"
+	"ttftproxy/internal/store"
 )
 
 // exitSomeFailed is replay's status when the server failed some requests.
 const exitSomeFailed exitStatus = 1
 
 func replayCommand() *cobra.Command {
-	in := input{bare: true}
+	in := input{bare: true, traces: true}
 	var to string
 	var labels []string
 	o := replay.Options{Now: time.Now, Sleep: replay.Sleep}
@@ -31,6 +34,7 @@ func replayCommand() *cobra.Command {
 		Long: `Send the recorded load again, with made-up prompts.
 
 It keeps the arrivals, the prompts' and outputs' lengths, the cached share, streaming, labels and cancellations.
+With --concurrency it keeps only the order of the arrivals. FILE may also be a benchmark's results, or a trace.
 Nothing else is sent, and nothing to anywhere but URL. An API key is read from VLLM_API_KEY, or else
 from OPENAI_API_KEY, which is sent only over TLS or to loopback.
 
@@ -49,9 +53,15 @@ Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 			if err := checkLoad(o.Speed); err != nil {
 				return err
 			}
+			if err := checkConcurrency(cmd, o.Clients); err != nil {
+				return err
+			}
 			table, err := in.load(cmd, sources...)
 			if err != nil {
 				return err
+			}
+			if o.Clients == 0 && slices.ContainsFunc(table.Rows, func(r *store.Row) bool { return table.Kind(r).Untimed }) {
+				return errors.New("the file has no start times, so give --concurrency")
 			}
 			load := replay.NewLoad(table)
 			if len(load.Requests) == 0 {
@@ -68,6 +78,7 @@ Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 	in.addFilterFlags(cmd)
 	cmd.Flags().StringVar(&to, "to", "", "the base `URL` of a proxy or of vLLM")
 	cmd.Flags().Float64Var(&o.Speed, "load", 1, "send the requests this many `times` as fast")
+	cmd.Flags().IntVar(&o.Clients, "concurrency", 0, concurrencyUsage)
 	cmd.Flags().StringArrayVar(&labels, "label", nil, "send a label in this header, as `NAME=HEADER` (default X-Team for team, and so on); may be repeated")
 	cmd.Flags().StringVar(&o.Model, "as-model", "", "ask for this `model`, in place of the recorded ones")
 	cmd.Flags().DurationVar(&o.Timeout, "timeout", 10*time.Minute, "fail a request that has been silent for this long")
@@ -76,7 +87,11 @@ Exit status: 0 done, 1 some requests failed, 2 an error, 3 interrupted.`,
 
 func playLoad(cmd *cobra.Command, in *input, load replay.Load, o replay.Options) error {
 	length := time.Duration(float64(load.Requests[len(load.Requests)-1].At) / o.Speed)
-	fmt.Fprintf(cmd.ErrOrStderr(), "Sending %d requests over %v to %s\n", len(load.Requests), length.Round(time.Second), o.BaseURL)
+	pace := fmt.Sprint("over ", length.Round(time.Second))
+	if o.Clients > 0 {
+		pace = "from " + plan.ClientsText(o.Clients)
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "Sending %d requests %s to %s\n", len(load.Requests), pace, o.BaseURL)
 	line := newProgress(cmd.ErrOrStderr())
 	o.Progress = func(r *replay.Result) {
 		open := r.Sent - r.OK - r.Cancelled - r.Failed

@@ -61,7 +61,7 @@ func (p *Routes) costs(q question) (*costs, error) {
 			c.Advice = append(c.Advice, f)
 		}
 	}
-	if c.Costs != nil {
+	if c.Costs != nil && c.Costs.OfSteps() {
 		c.PromptSteps, c.PlainSteps = stepsOf(c.Costs)
 	}
 	if c.Plan, err = plan.Make(table, plan.Question{Load: 1, Targets: targets}); err != nil {

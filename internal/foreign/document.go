@@ -6,16 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // document walks JSON values of any size, holding one small part at a time.
 type document struct{ *json.Decoder }
 
 func newDocument(text io.Reader) *document {
-	return &document{json.NewDecoder(&pythonNumbers{Reader: transform.NewReader(text, unicode.BOMOverride(transform.Nop))})}
+	return &document{json.NewDecoder(&pythonNumbers{Reader: text})}
 }
 
 // members calls a function with each key of an object, to read its value. It takes null for an object without any.

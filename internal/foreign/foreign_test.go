@@ -37,7 +37,10 @@ func aiperfLine(phase string, second, ttft int) string {
 func read(text string) (*store.Selection, error) {
 	table := store.NewTable(store.Query{})
 	table.Keep = func(*record.Request) bool { return true }
-	err := Read(table, "result.json", strings.NewReader(text))
+	file, err := Open("result.json", strings.NewReader(text))
+	if err == nil {
+		err = file.AddTo(table)
+	}
 	return table.Finish().Select(store.Query{}), err
 }
 
@@ -72,9 +75,9 @@ func TestEachToolsFileGivesItsFiguresAndNoText(t *testing.T) {
 
 func TestRunsAndStagesBecomeLabels(t *testing.T) {
 	for text, want := range map[string]string{
-		samples["vllm"]:                                      "concurrency 2",
-		samples["guidellm"]:                                  "rate 2, stage 1 constant",
-		samples["sglang"] + "\n" + samples["sglang"]:         "run 2",
+		samples["vllm"]:     "concurrency 2",
+		samples["guidellm"]: "rate 2, stage 1 constant",
+		samples["sglang"] + "\n" + samples["sglang"]:        "run 2",
 		"[" + samples["vllm"] + "," + samples["vllm"] + "]": "concurrency 2, run 2",
 	} {
 		s, err := read(text)
@@ -90,18 +93,18 @@ func TestRunsAndStagesBecomeLabels(t *testing.T) {
 func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 	vllm := samples["vllm"]
 	for text, want := range map[string]string{
-		`{"backend": "vllm", "tokenizer_id": "m", "mean_ttft_ms": 20}`:     "vllm bench serve with summaries only, and no requests; run it with --save-result --save-detailed",
-		`{"sharegpt_output_len": null, "request_rate": Infinity}`:          "--output-details",
-		`{"benchmarks": [{"requests": {"successful": []}}]}`:               "--sample-requests",
-		`{"request_throughput": {"avg": 1}}`:                               "profile_export.jsonl",
-		vllm[:strings.Index(vllm, "SECRET")+3]:                             "breaks off",
-		zipped(vllm)[:len(zipped(vllm))-30]:                                "breaks off",
-		samples["aiperf"][:len(samples["aiperf"])-9]:                       "breaks off",
-		strings.Replace(vllm, "[10, 20, 30]", "[10]", 1):                   "an element for each request",
-		strings.Replace(vllm, "[10, 20, 30]", `["SECRET"]`, 1):             `"input_lens" does not hold`,
-		strings.Replace(vllm, "[0.1, 0.3, 0]", "[-1, 1e30, 0]", 1):         "cannot be",
+		`{"backend": "vllm", "tokenizer_id": "m", "mean_ttft_ms": 20}`:       "vllm bench serve with summaries only, and no requests; run it with --save-result --save-detailed",
+		`{"sharegpt_output_len": null, "request_rate": Infinity}`:            "--output-details",
+		`{"benchmarks": [{"requests": {"successful": []}}]}`:                 "--sample-requests",
+		`{"request_throughput": {"avg": 1}}`:                                 "profile_export.jsonl",
+		vllm[:strings.Index(vllm, "SECRET")+3]:                               "breaks off",
+		zipped(vllm)[:len(zipped(vllm))-30]:                                  "breaks off",
+		samples["aiperf"][:len(samples["aiperf"])-9]:                         "breaks off",
+		strings.Replace(vllm, "[10, 20, 30]", "[10]", 1):                     "an element for each request",
+		strings.Replace(vllm, "[10, 20, 30]", `["SECRET"]`, 1):               `"input_lens" does not hold`,
+		strings.Replace(vllm, "[0.1, 0.3, 0]", "[-1, 1e30, 0]", 1):           "cannot be",
 		strings.Replace(vllm, `"SECRET", ""], "err`, `SECRET, ""], "err`, 1): "not JSON",
-		`{"name": "package.json"}`:                                         "no ttftproxy record",
+		`{"name": "package.json"}`:                                           "no ttftproxy record",
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%.60q: got %v, want %q", text, err, want)

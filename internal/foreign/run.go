@@ -28,6 +28,8 @@ type run struct {
 	// stated is how many requests the tool counted, and statedTTFT their mean, where it may keep only a sample.
 	stated     int
 	statedTTFT float64
+	// Of a trace: only its start was read; it says what its prompts share.
+	cut, hashed bool
 }
 
 // request is what a tool measured of one. Lengths are milliseconds from its start.
@@ -39,6 +41,9 @@ type request struct {
 	outcome                       record.Outcome
 	status, inFlight              int
 	requestID, responseID         string
+	// A trace's prompt has some blocks' hashes. Its first tokens, repeated, are those of the request at the place repeats.
+	blocks            []int64
+	repeats, repeated int
 }
 
 // longest bounds any length of time in a file, in milliseconds, and mostTokens any count.
@@ -58,6 +63,10 @@ func (r *request) check() error {
 		return errImpossible
 	}
 	return nil
+}
+
+func (r *run) sort() {
+	slices.SortStableFunc(r.requests, func(a, b request) int { return cmp.Compare(a.start, b.start) })
 }
 
 func (r *run) count(is func(request) bool) (n int) {
@@ -118,7 +127,9 @@ func (to *destination) add(r *run) {
 		return
 	}
 	to.requests += len(r.requests)
-	slices.SortStableFunc(r.requests, func(a, b request) int { return cmp.Compare(a.start, b.start) })
+	if r.sort(); r.cut {
+		to.warn("only the first %d requests of %s are read", len(r.requests), to.name)
+	}
 	if r.stated > len(r.requests) {
 		to.warn("%s holds only %d of a stage's %d requests, whose mean TTFT was %.1f ms by %s's own count; %s",
 			to.name, len(r.requests), r.stated, r.statedTTFT, to.tool.name, to.tool.details)
@@ -133,10 +144,16 @@ func (to *destination) add(r *run) {
 		to.replay(r, ids)
 		return
 	}
-	for i := range r.requests {
-		var id [16]byte
-		_, _ = ids.Read(id[:]) // it never fails
-		to.take(to.record(r, &r.requests[i], hex.EncodeToString(id[:])))
+	id := make([]byte, 16*len(r.requests))
+	_, _ = ids.Read(id) // it never fails
+	idOf := func(i int) string { return hex.EncodeToString(id[16*i:][:16]) }
+	for i, q := range r.requests {
+		out := to.record(r, &q, idOf(i))
+		if r.hashed { // as a cache without limit would have it
+			cached := min(q.repeated, max(0, int(q.prompt)-1))
+			out.Reuse = &record.Reuse{Cached: cached, New: int(q.prompt) - cached, Repeats: &record.Repeat{ID: idOf(q.repeats), Tokens: q.repeated}}
+		}
+		to.take(out)
 	}
 }
 
@@ -152,7 +169,7 @@ func (to *destination) record(of *run, r *request, id string) *record.Request {
 	out := &record.Request{
 		V: record.Version, Kind: record.RequestKind, ID: id, Time: store.Time(r.start), Instance: to.name, Tool: to.tool.name, Untimed: of.untimed,
 		Model: of.model, Endpoint: of.endpoint, Dialect: of.dialect, Labels: of.labels, RequestID: r.requestID, ResponseID: r.responseID,
-		Stream: r.ttft.Known() || r.outcome != record.OK, Status: r.status, Outcome: r.outcome, InFlight: r.inFlight,
+		Stream: r.ttft.Known() || r.outcome != record.OK || to.tool.isTrace(), Status: r.status, Outcome: r.outcome, InFlight: r.inFlight,
 		TTFT: figure(r.ttft), Duration: figure(r.duration), Tokens: &record.Tokens{Prompt: count(r.prompt), Output: count(r.output), Source: "usage"},
 	}
 	if r.output > 1 && r.last > r.ttft {

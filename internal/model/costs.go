@@ -29,17 +29,15 @@ const (
 	perStep = iota
 	perSequence
 	perContextToken
-	decodeTerms
-
-	perPromptStep = 0 // the charge for having any prompt in a step
-	firstPiece    = 1
-	perAttention  = firstPiece + len(bends) + 1
-	perWaking     = perAttention + 1 // in a sample from an idle engine, and in no step
-	promptTerms   = perWaking + 1
+	perPromptStep // the charge for having any prompt in a step. The terms before it are those of decoding
+	firstPiece
+	perAttention = firstPiece + len(bends) + 1
+	perWaking    = perAttention + 1 // in a sample from an idle engine, and in no step
+	termCount    = perWaking + 1
 )
 
 // terms are the factors of a sum, or the amounts that they multiply.
-type terms [max(decodeTerms, promptTerms)]float64
+type terms [termCount]float64
 
 func (t *terms) times(amounts terms) (sum float64) {
 	for i, factor := range t {
@@ -52,6 +50,13 @@ func (t *terms) add(o terms) {
 	for i := range t {
 		t[i] += o[i]
 	}
+}
+
+func (t terms) scaled(by float64) terms {
+	for i := range t {
+		t[i] *= by
+	}
+	return t
 }
 
 func (w Work) decodeAmounts() terms {
@@ -72,26 +77,25 @@ func (w Work) promptAmounts() (amounts terms) {
 }
 
 // Costs is the length of a step, in milliseconds. No factor is negative, so more work never takes less.
-type Costs struct{ decode, prompt terms }
+type Costs struct{ factors terms }
 
-// Rates make a Model in which every prompt token has one price. All are in milliseconds.
+// Rates make Costs in which every prompt token has one price. All are in milliseconds.
 type Rates struct{ Step, Sequence, ContextToken, PromptStep, PromptToken, Attention float64 }
 
 // Costs returns the model with those rates.
 func (r Rates) Costs() (m Costs) {
-	m.decode = terms{perStep: r.Step, perSequence: r.Sequence, perContextToken: r.ContextToken}
-	m.prompt = terms{perPromptStep: r.PromptStep, perAttention: r.Attention}
+	m.factors = terms{perStep: r.Step, perSequence: r.Sequence, perContextToken: r.ContextToken, perPromptStep: r.PromptStep, perAttention: r.Attention}
 	for i := firstPiece; i < perAttention; i++ {
-		m.prompt[i] = r.PromptToken
+		m.factors[i] = r.PromptToken
 	}
 	return m
 }
 
 // Decode is what a step takes without its prompt work.
-func (m *Costs) Decode(w Work) float64 { return m.decode.times(w.decodeAmounts()) }
+func (m *Costs) Decode(w Work) float64 { return m.factors.times(w.decodeAmounts()) }
 
 // Prefill is what its prompt work adds.
-func (m *Costs) Prefill(w Work) float64 { return m.prompt.times(w.promptAmounts()) }
+func (m *Costs) Prefill(w Work) float64 { return m.factors.times(w.promptAmounts()) }
 
 // Prompt is what one prompt adds to its steps, given the tokens to compute and those that are cached before them.
 func (m *Costs) Prompt(computed, cached float64) float64 {
@@ -103,8 +107,11 @@ func (m *Costs) Step(w Work) float64 { return m.Decode(w) + m.Prefill(w) }
 
 // Scaled returns the model of an engine whose decoding and prefill take that many times as long.
 func (m Costs) Scaled(decode, prefill float64) Costs {
-	for i := range m.decode {
-		m.decode[i], m.prompt[i] = decode*m.decode[i], prefill*m.prompt[i]
-	}
+	decoding := m.factors.scaled(decode)
+	m.factors = m.factors.scaled(prefill)
+	copy(m.factors[:perPromptStep], decoding[:])
 	return m
 }
+
+// Waking is what a request to an idle engine takes beyond its steps.
+func (m *Costs) Waking() float64 { return m.factors[perWaking] }

@@ -2,9 +2,6 @@ package model
 
 import (
 	"math"
-	"slices"
-
-	"ttftproxy/internal/budget"
 )
 
 // Sample is one step without prompt work, or the steps that some prompts took from their first to their last.
@@ -40,8 +37,8 @@ const blocks = 16
 // Fitted is a model, and how well it is known.
 type Fitted struct {
 	Costs
-	// Without are the fits that each leave out one block of the samples.
-	Without []Costs
+	// others are fits whose distances from it add up to its uncertainty, such as those that each leave out one block of the samples.
+	others []Costs
 	// DecodeError and PrefillError are the median distance of a sample from the fit, as a share of it.
 	DecodeError, PrefillError float64
 	// PrefillMisfit is the share of all the prompts' time by which the fit misses them, beyond the steps' noise.
@@ -51,18 +48,18 @@ type Fitted struct {
 // FitSteps fits a model to enough samples of each kind, in order of time. Those far from the fit get no
 // say in it: the ledger can miss a prompt, or take a cached one for a long one.
 func FitSteps(plain, prompts []Sample) *Fitted {
-	f := &Fitted{Without: make([]Costs, blocks)}
+	f := &Fitted{others: make([]Costs, blocks)}
 	decode := make([]equation, len(plain))
 	for i, s := range plain {
 		decode[i] = equation{amounts: s.Steps[0].decodeAmounts(), ms: s.Ms[0], fixedError: 1, block: i * blocks / len(plain)}
 	}
-	f.decode = terms{perStep: MedianOf(decode, func(e equation) float64 { return e.ms })}
-	noise := settle(decode, &f.decode, nil)
-	f.DecodeError = MedianOf(decode, f.decode.relativeError)
+	f.factors = terms{perStep: MedianOf(decode, func(e equation) float64 { return e.ms })}
+	noise := settle(decode, &f.factors, nil)
+	f.DecodeError = MedianOf(decode, f.factors.relativeError)
 
 	prefill := f.fitPrefill(prompts, noise)
-	for block := range f.Without {
-		f.Without[block] = Costs{solve(decode, block, f.decode), solve(prefill, block, f.prompt)}
+	for block := range f.others {
+		f.others[block].factors = newSystem(prefill, block).solve(newSystem(decode, block).solve(f.factors))
 	}
 	return f
 }
@@ -90,13 +87,13 @@ func (f *Fitted) fitPrefill(prompts []Sample, noise float64) []equation {
 		prefill[i] = e
 	}
 	rate := firstRate(prompts, prefill)
-	f.prompt = Rates{PromptToken: rate}.Costs().prompt
+	f.factors.add(Rates{PromptToken: rate}.Costs().factors)
 	straight := straightness(rate, noise)
-	settle(prefill, &f.prompt, straight)
-	f.PrefillError = MedianOf(prefill, f.prompt.relativeError)
+	settle(prefill, &f.factors, straight)
+	f.PrefillError = MedianOf(prefill, f.factors.relativeError)
 	var missed, all float64
 	for _, e := range prefill { // no one sample can be missed by more than all its time
-		missed, all = missed+min(max(0, math.Abs(e.ms-f.prompt.times(e.amounts))-2*e.fixedError), math.Abs(e.ms)), all+math.Abs(e.ms)
+		missed, all = missed+min(max(0, math.Abs(e.ms-f.factors.times(e.amounts))-2*e.fixedError), math.Abs(e.ms)), all+math.Abs(e.ms)
 	}
 	f.PrefillMisfit = missed / max(all, 1e-6)
 	return append(prefill, straight...)
@@ -104,24 +101,11 @@ func (f *Fitted) fitPrefill(prompts []Sample, noise float64) []equation {
 
 // Variance is that of a figure of the model's, by the jackknife. free is its degrees of freedom.
 func (f *Fitted) Variance(of func(*Costs) float64) (variance, free float64) {
-	n, whole := float64(len(f.Without)), of(&f.Costs)
-	for i := range f.Without {
-		variance += math.Pow(of(&f.Without[i])-whole, 2)
+	n, whole := float64(len(f.others)), of(&f.Costs)
+	for i := range f.others {
+		variance += math.Pow(of(&f.others[i])-whole, 2)
 	}
 	return variance * (n - 1) / n, n - 1
-}
-
-// equation says that some amounts took a time, within an error.
-type equation struct {
-	amounts                terms
-	ms                     float64
-	fixedError, errorShare float64
-	weight                 float64
-	block                  int
-}
-
-func (t *terms) relativeError(e equation) float64 {
-	return math.Abs(e.ms/max(t.times(e.amounts), 1e-6) - 1)
 }
 
 // firstRate is a first price of a token: the median, among the larger half of the prompts.
@@ -139,66 +123,10 @@ func firstRate(prompts []Sample, equations []equation) float64 {
 // straightness is what is assumed where the samples say nothing: each piece has the price of the next,
 // and there is no fixed charge and none for attention. A few samples outweigh it.
 func straightness(rate, noise float64) (assumed []equation) {
-	aboutZero := func(amounts terms, within float64) {
-		const inEveryBlock = -1
-		assumed = append(assumed, equation{amounts: amounts, weight: 1 / (within * within), block: inEveryBlock})
-	}
 	for i := firstPiece; i+1 < perAttention; i++ {
 		var difference terms
 		difference[i], difference[i+1] = 1, -1
-		aboutZero(difference, 0.3*rate)
+		assumed = append(assumed, about(difference, 0, 0.3*rate))
 	}
-	aboutZero(terms{perPromptStep: 1}, 3+noise)
-	aboutZero(terms{perWaking: 1}, 3+noise)
-	aboutZero(terms{perAttention: 1}, rate/20_000)
-	return assumed
-}
-
-// settle fits again and again, each time with less weight on the equations that were far off (Tukey's
-// biweight). It returns how many times their stated error they are off by.
-func settle(equations []equation, fit *terms, assumed []equation) (scale float64) {
-	const rounds, cutOff, sigmasInMedian = 8, 4.685, 1.4826
-	errorOf := func(e equation) float64 { return math.Hypot(e.fixedError, e.errorShare*fit.times(e.amounts)) }
-	off := func(e equation) float64 { return math.Abs(e.ms-fit.times(e.amounts)) / errorOf(e) }
-	for range rounds {
-		scale = max(sigmasInMedian*MedianOf(equations, off), 0.05)
-		for i, e := range equations {
-			near := max(0, 1-math.Pow(off(e)/(cutOff*scale), 2))
-			equations[i].weight = math.Pow(near/(scale*errorOf(e)), 2)
-		}
-		*fit = solve(slices.Concat(equations, assumed), blocks, *fit)
-	}
-	return scale
-}
-
-// solve finds the factors, none negative, with the least weighted squared error outside one block. It
-// improves each in turn, from a start that is near.
-func solve(equations []equation, without int, fit terms) terms {
-	var products [len(fit)]terms
-	var targets terms
-	for _, e := range budget.Paced(equations) {
-		if e.block == without {
-			continue
-		}
-		for i, amount := range e.amounts {
-			if amount == 0 {
-				continue
-			}
-			targets[i] += e.weight * amount * e.ms
-			for j, other := range e.amounts {
-				products[i][j] += e.weight * amount * other
-			}
-		}
-	}
-	// A round's gain is the fall in the weighted squared error, of which 1 would be a sample's noise.
-	for round, gain := 0, 1.0; round < 2000 && gain > 1e-8; round++ {
-		gain = 0
-		for i, was := range fit {
-			if products[i][i] > 0 {
-				fit[i] = max(0, was+(targets[i]-fit.times(products[i]))/products[i][i])
-				gain += products[i][i] * (fit[i] - was) * (fit[i] - was)
-			}
-		}
-	}
-	return fit
+	return append(assumed, about(terms{perPromptStep: 1}, 0, 3+noise), about(terms{perWaking: 1}, 0, 3+noise), about(terms{perAttention: 1}, 0, rate/20_000))
 }

@@ -27,23 +27,64 @@ type Fleet struct {
 // Serve takes that many requests, which are in order of arrival, and reports each as it ends. It asks for a request
 // only when that is next, and holds it only until it is done.
 func (f Fleet) Serve(count int, request func(i int) Request, ended func(i int, o Outcome)) {
-	replicas := make([]replica, max(1, f.Replicas))
-	for i := range replicas {
-		replicas[i] = newReplica(&f.Server, ended)
-	}
+	replicas, send := f.start(ended)
 	serveBefore := func(at float64) {
 		for i := range replicas {
 			replicas[i].serveBefore(at)
 		}
 	}
-	choose := f.balancer(replicas)
 	for i := range count {
 		r := request(i)
-		r.Prompt.Tokens, r.Prompt.Key = max(1, r.Prompt.Tokens), cmp.Or(r.Prompt.Key, ^uint64(i))
 		serveBefore(r.Arrival)
-		replicas[choose(r)].take(r, i)
+		send(r, i)
 	}
 	serveBefore(math.Inf(1))
+}
+
+// ServeClients is Serve for some clients who each wait for a reply, pause, and send the next request. The requests' own arrivals are ignored.
+func (f Fleet) ServeClients(clients int, pause float64, count int, request func(i int) Request, ended func(i int, o Outcome)) {
+	const stagger = 0.01 // no two come at once, so the first finds the engine idle
+	var now float64
+	var due []float64 // when each client that is pausing will send, the earliest first
+	for i := range clients {
+		due = append(due, stagger*float64(i))
+	}
+	replicas, send := f.start(func(i int, o Outcome) {
+		due = append(due, max(now+pause, stagger*float64(clients)))
+		ended(i, o)
+	})
+	for sent := 0; ; {
+		earliest := &replicas[0]
+		for i := range replicas {
+			if replicas[i].next() < earliest.next() {
+				earliest = &replicas[i]
+			}
+		}
+		switch now = earliest.next(); {
+		case sent < count && len(due) > 0 && due[0] <= now:
+			r := request(sent)
+			now, r.Arrival, due = due[0], due[0], due[1:]
+			send(r, sent)
+			sent++
+		case math.IsInf(now, 1):
+			return
+		default:
+			earliest.advance()
+		}
+	}
+}
+
+// start returns idle replicas, and the way to send them a request that arrives now.
+func (f Fleet) start(ended func(int, Outcome)) ([]replica, func(r Request, i int)) {
+	replicas := make([]replica, max(1, f.Replicas))
+	for i := range replicas {
+		replicas[i] = newReplica(&f.Server, ended)
+	}
+	choose := f.balancer(replicas)
+	return replicas, func(r Request, i int) {
+		r.Prompt.Tokens, r.Prompt.Key = max(1, r.Prompt.Tokens), cmp.Or(r.Prompt.Key, ^uint64(i))
+		replicas[choose(r)].take(r, i)
+	}
 }
 
 func (f Fleet) balancer(replicas []replica) func(Request) int {
@@ -59,7 +100,7 @@ func (f Fleet) balancer(replicas []replica) func(Request) int {
 			first := (last + 1) % len(replicas)
 			last = first
 			for i := range replicas {
-				if other := (first + i) % len(replicas); replicas[other].open() < replicas[last].open() {
+				if other := (first + i) % len(replicas); replicas[other].unfinished < replicas[last].unfinished {
 					last = other
 				}
 			}

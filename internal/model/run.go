@@ -19,10 +19,11 @@ type Request struct {
 	Continues bool    // it is a conversation's next turn
 }
 
-// Outcome is when a request's first and last visible tokens were made, both NaN if it got none, and its cached tokens.
+// Outcome is when a request came, when its first and last visible tokens were made, both NaN if it got none, and its cached tokens.
 type Outcome struct {
-	First, Last float64
-	Hits        int
+	Arrival, First, Last float64
+	Hits                 int
+	Refused              bool // by a limit on the queue
 }
 
 // Server is one vLLM, with its data-parallel engines.
@@ -30,6 +31,8 @@ type Server struct {
 	Settings
 	Engines int
 	Costs   Costs
+	// It refuses a request while so many are unfinished, or so many prompt tokens have no first token yet. 0 is no limit.
+	MostRequests, MostPromptTokens int
 	// Observe, if set, sees each step as it begins, and returns the length that it is to have.
 	Observe func(engine int, start, length float64, step *Step) float64
 }
@@ -56,6 +59,8 @@ type replica struct {
 	impatient []*Sequence
 	ended     func(owner int, o Outcome)
 	steps     int
+	// unfinished is its requests, and queuedTokens the prompts of those without a token.
+	unfinished, queuedTokens int
 }
 
 func newReplica(s *Server, ended func(int, Outcome)) replica {
@@ -68,22 +73,37 @@ func newReplica(s *Server, ended func(int, Outcome)) replica {
 
 // serveBefore ends and begins the steps that come before a time.
 func (r *replica) serveBefore(at float64) {
-	for engine := least(r.lanes, (*lane).end); r.lanes[engine].until < at; engine = least(r.lanes, (*lane).end) {
-		if r.steps++; r.steps%64 == 0 {
-			budget.Rest()
-		}
-		r.leave(r.lanes[engine].until)
-		r.finish(&r.lanes[engine])
-		r.begin(engine, &r.lanes[engine])
+	for r.next() < at {
+		r.advance()
 	}
+}
+
+// next is when a step next ends or begins, which is never if it is idle.
+func (r *replica) next() float64 { return r.lanes[least(r.lanes, (*lane).end)].until }
+
+// advance goes to that time.
+func (r *replica) advance() {
+	if r.steps++; r.steps%64 == 0 {
+		budget.Rest()
+	}
+	engine := least(r.lanes, (*lane).end)
+	r.leave(r.lanes[engine].until)
+	r.finish(&r.lanes[engine])
+	r.begin(engine, &r.lanes[engine])
 }
 
 // take gives a request that arrives now to one of the engines.
 func (r *replica) take(request Request, owner int) {
 	q := &Sequence{
 		Prompt: request.Prompt, Steps: max(1, request.Steps), Owner: owner, Priority: request.Priority,
-		hidden: request.Hidden, leaves: request.Arrival + request.Patience, outcome: Outcome{First: math.NaN(), Last: math.NaN()},
+		hidden: request.Hidden, leaves: request.Arrival + request.Patience, outcome: Outcome{Arrival: request.Arrival, First: math.NaN(), Last: math.NaN()},
 	}
+	if reached(r.unfinished, r.MostRequests) || reached(r.queuedTokens, r.MostPromptTokens) {
+		q.outcome.Refused = true
+		r.ended(owner, q.outcome)
+		return
+	}
+	r.unfinished, r.queuedTokens = r.unfinished+1, r.queuedTokens+q.Prompt.Tokens
 	if request.Patience > 0 {
 		r.impatient = append(r.impatient, q)
 	}
@@ -94,13 +114,11 @@ func (r *replica) take(request Request, owner int) {
 	}
 }
 
-// open counts the requests that it has not finished.
-func (r *replica) open() (count int) {
-	for i := range r.lanes {
-		waiting, running, _ := r.lanes[i].Load()
-		count += waiting + running + len(r.lanes[i].inbox)
-	}
-	return count
+func reached(count, limit int) bool { return limit > 0 && count >= limit }
+
+func (r *replica) end(q *Sequence) {
+	r.unfinished--
+	r.ended(q.Owner, q.outcome)
 }
 
 func (l *lane) end() float64 { return l.until }
@@ -124,8 +142,10 @@ func (l *lane) score() float64 {
 func (r *replica) leave(now float64) {
 	r.impatient = slices.DeleteFunc(r.impatient, func(q *Sequence) bool {
 		if q.leaves <= now && !q.over() {
-			q.Abort()
-			r.ended(q.Owner, q.outcome)
+			if q.Abort(); q.Produced == 0 {
+				r.queuedTokens -= q.Prompt.Tokens
+			}
+			r.end(q)
 		}
 		return q.over()
 	})
@@ -140,6 +160,9 @@ func (r *replica) finish(l *lane) {
 		if q.aborted {
 			continue
 		}
+		if q.Produced == 1 {
+			r.queuedTokens -= q.Prompt.Tokens
+		}
 		if o := &q.outcome; q.Produced > q.hidden {
 			o.Last, o.Hits = l.until, q.Hits
 			if math.IsNaN(o.First) {
@@ -147,7 +170,7 @@ func (r *replica) finish(l *lane) {
 			}
 		}
 		if q.Produced == q.Steps {
-			r.ended(q.Owner, q.outcome)
+			r.end(q)
 		}
 	}
 }

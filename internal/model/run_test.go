@@ -49,7 +49,7 @@ func TestNoLimitIsPassedAndNoTokenLost(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		s := server(func(s *Server) {
-			s.Settings = Settings{16 + random.IntN(500), random.IntN(2) * random.IntN(300), 1 + random.IntN(30), 700 + random.IntN(2000), seed%2 == 0}
+			s.Settings = Settings{16 + random.IntN(500), random.IntN(2) * random.IntN(300), 1 + random.IntN(30), 700 + random.IntN(2000), seed%2 == 0, false}
 			s.Engines = 1 + random.IntN(2)
 		})
 		requests, outputs := make([]Request, 40), make([]int, 40)

@@ -12,6 +12,8 @@ type Settings struct {
 	MaxSequences int  // --max-num-seqs
 	KVTokens     int  // the KV cache's size; 0 is no limit
 	Async        bool // --async-scheduling
+	// WholeIfAlone lifts LongPrefill for the only request in the engine, as later versions do.
+	WholeIfAlone bool
 }
 
 // Prompt is a request's, with what it has in common with others.
@@ -136,7 +138,7 @@ func (s *Scheduler) plan(step *Step) {
 			continue // its last step is under way, and it keeps its place until that ends
 		}
 		tokens := min(q.Prompt.Tokens+q.planned-q.computed, budget)
-		if s.LongPrefill > 0 {
+		if s.LongPrefill > 0 && !(s.WholeIfAlone && len(s.running)+len(s.waiting) == 1) {
 			tokens = min(tokens, s.LongPrefill)
 		}
 		if !s.hold(q, q.computed+tokens, step) {

@@ -105,7 +105,7 @@ func (a *Advisor) MoreCache() *Advice {
 
 // Mend tries the traffic with some requests' prompts as if they had not changed.
 func (a *Advisor) Mend(mended func(*store.Row) bool) *Advice {
-	latencies := a.with(a.rows, mended).simulate(a.asRecorded(a.settings.server(a.costs.Costs)), 1, 1)
+	latencies := a.with(a.rows, mended).simulate(a.asRecorded(a.settings.server(a.costs.Costs)), a.pace, 1)
 	return &Advice{Gain: a.effect(a.selected(), meanTTFT, latencies)}
 }
 
@@ -117,7 +117,7 @@ func (a *Advisor) RouteByPrefix() *Advice {
 		return nil
 	}
 	fleet := model.Fleet{Server: a.settings.server(a.costs.Costs), Replicas: replicas, Routing: model.Prefix}
-	return &Advice{Flag: Routing, Gain: a.effect(a.selected(), meanTTFT, a.simulate(fleet, 1, 1))}
+	return &Advice{Flag: Routing, Gain: a.effect(a.selected(), meanTTFT, a.simulate(fleet, a.pace, 1))}
 }
 
 // aim is a figure of some requests.

@@ -14,31 +14,39 @@ import (
 const (
 	// The loads that are searched, as multiples of the recorded one.
 	lowestLoad, highestLoad = 1.0 / 16, 64
+	// MostClients bounds their number.
+	MostClients = 8192
 	// lasting is how long, in milliseconds, a load must be borne. A short recording ends before a queue has grown.
 	lasting = 300e3
 	// mostCorrection is the factor by which a targeted figure, simulated as it was, may be off and still be corrected.
 	mostCorrection = 2
 )
 
+// Limits are the most that can be borne for good: with the targets met or, if there are none, without a queue that only grows.
+type Limits struct {
+	Sustained     *float64 `json:"max_sustained_load,omitempty"`
+	SustainedRate *float64 `json:"max_sustained_requests_per_s,omitempty"`
+	// MaxConcurrency takes their place in a question about clients, if that has targets. It is 0 if even one misses them.
+	MaxConcurrency *int `json:"max_concurrency,omitempty"`
+}
+
 // Capacity is how much load meets some targets.
 type Capacity struct {
-	Targets []Target `json:"slo"`
 	// MaxLoad is the highest that the engine keeps up with and meets them at, for as long as it goes on. It is 0 if
 	// there is none, and 64 if that still does.
 	MaxLoad float64 `json:"max_load"`
-	// Range repeats the search with the step costs raised and lowered by their uncertainty.
+	// Range repeats the search with the step costs raised and lowered by their uncertainty, and takes in the alternatives.
 	Range struct {
 		Low  float64 `json:"low"`
 		High float64 `json:"high"`
 	} `json:"max_load_range"`
-	Sustained float64   `json:"max_sustained_load"` // the same as MaxLoad
-	Loads     []LoadRow `json:"loads"`
-	Sizing
+	Loads []LoadRow `json:"loads"`
 }
 
 // LoadRow is the latency at one load that goes on.
 type LoadRow struct {
-	Load float64 `json:"load"`
+	Load        float64 `json:"load"`
+	Concurrency int     `json:"concurrency,omitempty"`
 	Latencies
 	Figures []float64 `json:"slo_ms"` // one for each target, corrected by the recording
 	Meets   bool      `json:"meets"`
@@ -58,39 +66,72 @@ type search struct {
 	*workload
 	targets     []Target
 	corrections []correction // one for each
+	// clients says that it is their number that is searched for. Each pauses as those of the recording did.
+	clients bool
 }
 
-// addCapacity declines if a targeted figure is far from its simulation.
-func (p *Plan) addCapacity(m *simulation, targets []Target) error {
-	s := search{workload: m.workload, targets: targets}
+// correct declines if a targeted figure is far from its simulation. Other traffic than the recording's has nothing to be corrected by.
+func (p *Plan) correct(m *simulation, targets []Target) (corrections []correction, _ error) {
 	for _, t := range targets {
-		c := correction{t.Of(m.summarize(m.recorded(), t.Where)), t.Of(m.summarize(m.asItWas, t.Where))}
+		c := correction{1, 1}
+		if !m.borrowed {
+			c = correction{t.Of(m.summarize(m.recorded(), t.Where)), t.Of(m.summarize(m.asItWas, t.Where))}
+		} else if math.IsNaN(t.Of(m.summarize(m.shapes(), t.Where))) {
+			c.recorded = math.NaN()
+		}
 		switch ratio := c.recorded / c.simulated; {
 		case math.IsNaN(ratio):
-			return fmt.Errorf("no request has a figure for the target %s", t.Name())
+			return nil, fmt.Errorf("no request has a figure for the target %s", t.Name())
 		case max(ratio, 1/ratio) > mostCorrection:
 			p.Declined = fmt.Sprintf("But its %s was %.0f ms, and is simulated as %.0f, so no load can be given for that target.", t.Name(), c.recorded, c.simulated)
-			return nil
+			return nil, nil
 		}
-		s.corrections = append(s.corrections, c)
+		corrections = append(corrections, c)
 	}
-	p.Capacity = s.capacity(p.Fleet.of(m.workload, p.Settings.server(m.costs.Costs)), m.costs)
-	p.addSizing(m, s)
-	if p.MaxLoad > 0 && p.MaxLoad != p.Load {
-		p.predict(m, p.Fleet, p.MaxLoad)
-	}
-	return nil
+	return corrections, nil
 }
 
-func (s search) capacity(fleet model.Fleet, costs *Costs) *Capacity {
-	c := &Capacity{Targets: s.targets}
+func (s search) limits(fleet model.Fleet) Limits {
+	var load float64
+	switch {
+	case s.clients && len(s.targets) == 0:
+		return Limits{}
+	case s.clients:
+		return Limits{MaxConcurrency: new(s.maxClients(fleet))}
+	case len(s.targets) == 0:
+		load = s.fullLoad(fleet)
+	default:
+		load = s.maxLoad(fleet)
+	}
+	return Limits{Sustained: stats.Figure(load), SustainedRate: stats.Figure(load * s.rate())}
+}
+
+// addCapacity shows what lies around the limits that were found for some targets.
+func (p *Plan) addCapacity(m *simulation, s search) {
+	fleet, highest := p.Fleet.of(m.workload, p.Settings.server(m.costs.Costs)), p.pace
+	if s.clients {
+		highest.clients = *p.MaxConcurrency
+		p.Concurrencies = s.around(fleet, p.pace.clients, highest.clients)
+	} else {
+		highest = pace{load: *p.Sustained}
+		p.Capacity = s.capacity(fleet, m.costs, highest.load)
+		for _, a := range p.Alternatives {
+			p.Range.Low, p.Range.High = min(p.Range.Low, *a.Sustained), max(p.Range.High, *a.Sustained)
+		}
+	}
+	p.addSizing(m, s)
+	if highest != p.pace && (highest.clients > 0 || (!s.clients && highest.load > 0)) {
+		p.predict(m, p.Fleet, highest)
+	}
+}
+
+func (s search) capacity(fleet model.Fleet, costs *Costs, maxLoad float64) *Capacity {
+	c := &Capacity{MaxLoad: maxLoad}
 	scaled := func(decode, prefill float64) model.Fleet {
 		other := fleet
 		other.Costs = costs.Scaled(decode, prefill)
 		return other
 	}
-	c.MaxLoad = s.maxLoad(fleet)
-	c.Sustained = c.MaxLoad
 	doubt := func(i Interval) float64 { return max(0.05, stats.ValueOf(i.High).Or(2*i.Value)/i.Value-1) }
 	decode, prefill := 1+doubt(costs.DecodeStep), 1+doubt(costs.PrefillPerToken)
 	c.Range.Low = min(c.MaxLoad, s.maxLoad(scaled(decode, prefill)))
@@ -102,7 +143,7 @@ func (s search) capacity(fleet model.Fleet, costs *Costs) *Capacity {
 	slices.Sort(loads)
 	full := s.fullLoad(fleet)
 	for _, load := range slices.Compact(loads) {
-		c.Loads = append(c.Loads, s.row(fleet, load, full))
+		c.Loads = append(c.Loads, s.row(fleet, pace{load: load}, full))
 	}
 	return c
 }
@@ -123,20 +164,26 @@ func (w *workload) fullLoad(fleet model.Fleet) float64 {
 		sample = w.with(rows, nil)
 	}
 	var end float64
+	fleet.MostRequests, fleet.MostPromptTokens = 0, 0
 	count := len(sample.rows) * (1 + run/len(w.rows))
 	fleet.Serve(count, sample.request, func(_ int, o model.Outcome) { end = max(end, stats.Value(o.Last).Or(0)) })
 	return w.period() / float64(len(w.rows)) * float64(count) / end
 }
 
-// row simulates a load. The recording is repeated until it lasts, and a target must be met both then and for one round.
-func (s search) row(fleet model.Fleet, load, fullLoad float64) LoadRow {
-	rounds := max(1, min(int(math.Ceil(lasting*load/s.period())), calibrationRequests/len(s.rows)))
-	latencies := s.simulate(fleet, load, rounds)
-	row := LoadRow{Load: load, Latencies: s.summarize(latencies, nil), Meets: load <= fullLoad, keepsUp: load <= fullLoad}
+// row simulates a pace. At a rate the recording is repeated until it lasts, and a target must be met both then and for one round.
+// None may be refused.
+func (s search) row(fleet model.Fleet, p pace, fullLoad float64) LoadRow {
+	rounds, keepsUp := max(1, int(min(math.Ceil(lasting*p.load/s.period()), float64(calibrationRequests/len(s.rows))))), p.load <= fullLoad
+	if p.clients > 0 {
+		rounds, keepsUp = 1, true
+	}
+	latencies := s.simulate(fleet, p, rounds)
+	row := LoadRow{Load: p.load, Concurrency: p.clients, Latencies: s.summarize(latencies, nil), keepsUp: keepsUp}
+	row.Meets = keepsUp && row.RefusedShare == 0
 	for i, t := range s.targets {
 		figure := t.Of(s.summarize(latencies, t.Where))
 		if rounds > 1 {
-			figure = max(figure, t.Of(s.summarize(series{len(s.rows), latencies.at}, t.Where)))
+			figure = max(figure, t.Of(s.summarize(series{count: len(s.rows), at: latencies.at}, t.Where)))
 		}
 		figure = stats.Value(s.corrections[i].apply(figure)).Or(0)
 		row.Figures, row.Meets = append(row.Figures, stats.Round(figure)), row.Meets && figure <= t.Limit
@@ -147,7 +194,7 @@ func (s search) row(fleet model.Fleet, load, fullLoad float64) LoadRow {
 // maxLoad brackets the load by doubling or halving, and then bisects to within 2%.
 func (s search) maxLoad(fleet model.Fleet) float64 {
 	full := s.fullLoad(fleet)
-	meets := func(load float64) bool { return load <= full && s.row(fleet, load, full).Meets }
+	meets := func(load float64) bool { return load <= full && s.row(fleet, pace{load: load}, full).Meets }
 	good, bad := 1.0, 2.0
 	for ; !meets(good); good, bad = good/2, good {
 		if good <= lowestLoad {

@@ -3,8 +3,6 @@
 package plan
 
 import (
-	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -13,10 +11,11 @@ import (
 	"ttftproxy/internal/store"
 )
 
-// Costs are what an engine's steps take, by its ledger.
+// Costs are what an engine's steps take.
 type Costs struct {
 	*model.Fitted `json:"-"`
-	// Plain and Prompts are what the model was fitted to.
+	From          string `json:"from"` // ledger or token_times
+	// Plain and Prompts are what the model was fitted to. Without a ledger they have no times, and Plain is each stream's mean step.
 	Plain   []model.Sample `json:"-"`
 	Prompts []model.Sample `json:"-"`
 
@@ -29,6 +28,7 @@ type Costs struct {
 	} `json:"fit_error_percent"`
 	Steps       int `json:"plain_steps"`
 	PromptSteps int `json:"prompt_steps"`
+	Streams     int `json:"streams,omitempty"` // in place of those, without a ledger
 	// The most that one step was seen to hold. Beyond that the fit is a guess.
 	MostSequences    float64 `json:"most_sequences"`
 	MostPromptTokens float64 `json:"most_prompt_tokens"`
@@ -58,34 +58,41 @@ func newInterval(e stats.Estimate) Interval {
 // FitCosts fits one model to the servers of a table's selected requests, from all their traffic.
 func FitCosts(t *store.Selection) (*Costs, error) { return fitCosts(t, selectedServers(t)) }
 
+// fitCosts falls back on the times of the first and last tokens.
 func fitCosts(t *store.Selection, servers []*store.Server) (*Costs, error) {
-	c, rows, lines := new(Costs), t.ByServer(t.Worked), 0
+	c, rows := &Costs{From: fromLedger}, t.ByServer(t.Worked)
 	for _, server := range servers {
-		sample := t.LedgerSample(server)
-		s := newSampler(t.Table, server, rows[server], sample)
+		s := newSampler(t.Table, server, rows[server], t.LedgerSample(server))
 		if len(s.seen) < len(s.estimated)/4 { // few are seen whole under --stream-interval
 			s.seen = s.estimated
 		}
 		c.Plain, c.Prompts = append(c.Plain, s.seen...), append(c.Prompts, s.worked...)
 		c.limits.merge(s.limits)
-		lines += len(sample)
 	}
-	switch {
-	case lines == 0 && len(servers) > 0 && !servers[0].Dialect.Ledger:
-		return nil, errors.New("the records have no ledger, which is kept only of vLLM and llama.cpp")
-	case lines == 0:
-		return nil, errors.New("the records have no ledger: it takes streaming requests, the engine's metrics, and a release that keeps one")
-	case len(c.Plain) < model.LeastPlain || len(c.Prompts) < model.LeastPrompts:
-		return nil, fmt.Errorf("a fit needs %d plain steps and %d prompts of known size, and the ledger has %d and %d",
-			model.LeastPlain, model.LeastPrompts, len(c.Plain), len(c.Prompts))
+	if len(c.Plain) < model.LeastPlain || len(c.Prompts) < model.LeastPrompts {
+		return fitTimes(t.Table, servers, rows)
 	}
 	c.Fitted = model.FitSteps(c.Plain, c.Prompts)
-	c.describe()
+	c.describe(medianStep(c.Plain))
+	c.Steps = len(c.Plain)
+	for _, s := range c.Prompts {
+		for _, w := range s.Steps {
+			if w.Prompt != 0 {
+				c.PromptSteps++
+			}
+		}
+	}
 	return c, nil
 }
 
+// OfSteps reports whether they were fitted to steps that were seen.
+func (c *Costs) OfSteps() bool { return c.From == fromLedger }
+
 // OfWholePrompts fits again as if each sample's prompts had been one chunk.
 func (c *Costs) OfWholePrompts() *Costs {
+	if !c.OfSteps() {
+		return c
+	}
 	whole := *c
 	whole.Prompts = slices.Clone(c.Prompts)
 	for i, s := range c.Prompts {
@@ -97,19 +104,16 @@ func (c *Costs) OfWholePrompts() *Costs {
 	return &whole
 }
 
-func (c *Costs) describe() {
+func (c *Costs) describe(step stats.Estimate) {
 	var tokens float64
 	for _, s := range slices.Concat(c.Plain, c.Prompts) {
 		tokens += s.Tokens()
 		for _, w := range s.Steps {
 			c.MostSequences, c.MostPromptTokens = max(c.MostSequences, w.Sequences), max(c.MostPromptTokens, math.Round(w.Prompt))
-			if w.Prompt != 0 {
-				c.PromptSteps++
-			}
 		}
 	}
-	c.Steps, c.Error.Decode, c.Error.Prefill = len(c.Plain), stats.Round(100*c.DecodeError), stats.Round(100*c.PrefillError)
-	c.DecodeStep = newInterval(medianStep(c.Plain))
+	c.Error.Decode, c.Error.Prefill = stats.Round(100*c.DecodeError), stats.Round(100*c.PrefillError)
+	c.DecodeStep = newInterval(step)
 	c.PrefillPerToken = newInterval(c.Estimate(func(m *model.Costs) float64 { return 1e3 * Price(c.Prompts, m.Prefill) / tokens }))
 	if c.PoorFit() {
 		c.PrefillPerToken.Low, c.PrefillPerToken.High = nil, nil

@@ -20,6 +20,8 @@ type Fleet struct {
 
 	RecordedReplicas int           `json:"recorded_replicas"`
 	RecordedRouting  model.Routing `json:"recorded_routing"` // inferred, or UnknownRouting
+
+	borrowed bool // the requests are of another recording, and had none of these replicas
 }
 
 func (w *workload) fleetFor(q Question) Fleet {
@@ -45,10 +47,12 @@ func ReplicasText(count int) string {
 func (f Fleet) RoutingIsSet() bool { return f.RoutingSource == given }
 
 // Rerouted reports whether requests may go to other replicas than they did.
-func (f Fleet) Rerouted() bool { return f.Replicas != f.RecordedReplicas || f.RoutingIsSet() }
+func (f Fleet) Rerouted() bool {
+	return f.Replicas != f.RecordedReplicas || f.RoutingIsSet() || (f.borrowed && f.Replicas > 1)
+}
 
 func (f Fleet) of(w *workload, server model.Server) model.Fleet {
-	if !f.Rerouted() {
+	if !f.Rerouted() && !f.borrowed {
 		return w.asRecorded(server)
 	}
 	return model.Fleet{Server: server, Replicas: f.Replicas, Routing: f.Routing}

@@ -12,13 +12,15 @@ type Latencies struct {
 	E2E  *stats.Summary `json:"e2e_ms,omitempty"`
 	// CachedShare is that of the prompts' tokens, from 0 to 1.
 	CachedShare *float64 `json:"cached_share,omitempty"`
+	// RefusedShare is that of the requests which a limit on the queue turned down. They are in no other figure.
+	RefusedShare float64 `json:"refused_share,omitempty"`
 }
 
 // tally collects some requests' latencies.
 type tally struct {
-	ttft, tpot, e2e stats.Times
-	cached          stats.Average
-	inChunks        int
+	ttft, tpot, e2e   stats.Times
+	cached            stats.Average
+	inChunks, refused int
 }
 
 func (t *tally) grow(count int) {
@@ -31,6 +33,9 @@ func (t *tally) add(r *store.Row, l latency) {
 	t.ttft.Add(l.ttft)
 	t.tpot.Add(l.tpot)
 	t.e2e.Add(l.e2e)
+	if l.refused {
+		t.refused++
+	}
 	if l.hits.Known() {
 		t.cached.Merge(stats.Average{Sum: float64(l.hits), Weight: float64(r.Size())})
 	}
@@ -60,7 +65,7 @@ func (w *workload) summarizeParts(latencies series, parts int, part func(*store.
 	}
 	summaries := make([]Latencies, parts)
 	for i, t := range tallies {
-		summaries[i] = Latencies{t.ttft.Summary(), t.tpot.Summary().Marked(t.inChunks), t.e2e.Summary(), stats.Figure(t.cached.Mean())}
+		summaries[i] = Latencies{t.ttft.Summary(), t.tpot.Summary().Marked(t.inChunks), t.e2e.Summary(), stats.Figure(t.cached.Mean()), float64(t.refused) / float64(max(1, counts[i]))}
 	}
 	return summaries
 }

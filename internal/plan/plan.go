@@ -21,7 +21,11 @@ const (
 // Question is what a plan is asked.
 type Question struct {
 	Load float64 // times the recorded rate
-	Set  []Setting
+	// Concurrency, in place of a load, is a number of clients who each wait for a reply.
+	Concurrency int
+	// Traffic, if there is any, takes the place of the recorded requests.
+	Traffic *store.Selection
+	Set     []Setting
 	// Replicas and Routing are as recorded if they are not given.
 	Replicas int
 	Routing  model.Routing
@@ -30,11 +34,15 @@ type Question struct {
 
 // Plan is what the recorded traffic would get from the simulated scheduler.
 type Plan struct {
-	Load     float64  `json:"load"`
-	Rate     float64  `json:"recorded_requests_per_s"`
-	Settings Settings `json:"settings"`
-	Fleet    Fleet    `json:"fleet"`
-	Costs    *Costs   `json:"costs"`
+	Load float64 `json:"load"`
+	// Concurrency is the clients that were asked for, or at load 1 those that the requests came from, if they did.
+	Concurrency   int      `json:"concurrency,omitempty"`
+	Traffic       int      `json:"traffic_requests,omitempty"` // if the prediction is for other requests
+	Rate          float64  `json:"recorded_requests_per_s"`    // of those, if so
+	PredictedRate float64  `json:"predicted_requests_per_s,omitempty"`
+	Settings      Settings `json:"settings"`
+	Fleet         Fleet    `json:"fleet"`
+	Costs         *Costs   `json:"costs"`
 	Figures
 	// Error is that of the means of all the traffic, simulated as it was, in percent.
 	Error struct {
@@ -44,8 +52,15 @@ type Plan struct {
 	// Declined says why there is no prediction.
 	Declined string             `json:"declined,omitempty"`
 	Groups   map[string][]Group `json:"groups,omitempty"`
+	Targets  []Target           `json:"slo,omitempty"`
+	Limits
 	*Capacity
-	Warnings []string `json:"warnings"`
+	Concurrencies []LoadRow `json:"concurrencies,omitempty"` // in place of that, for clients
+	*Sizing
+	Alternatives []Alternative `json:"alternatives,omitempty"`
+	Warnings     []string      `json:"warnings"`
+
+	pace pace
 }
 
 // Figures are the latencies of some requests: as recorded, as simulated with nothing changed, and as predicted.
@@ -66,7 +81,10 @@ type simulation struct {
 	*workload
 	costs    *Costs
 	settings Settings
-	asItWas  series
+	// The most that were seen to run, and the most tokens that those held.
+	mostSequences   int
+	heldInRecording float64
+	asItWas         series
 	// How far that is from the recording's means, in percent.
 	ttftError, tpotError float64
 }
@@ -82,6 +100,9 @@ func newSimulation(t *store.Selection, c *Costs, servers []*store.Server, rows s
 	if ttft := all.Recorded.TTFT; ttft == nil || ttft.Count < leastStreams {
 		return nil, fmt.Errorf("it takes %d streams of known size to check the simulation against", leastStreams)
 	}
+	if !c.OfSteps() {
+		m.usualOut = c.Waking()
+	}
 	m.findSettings()
 	m.asItWas = m.run(m.settings)
 	all.Simulated = m.summarizeIf(m.asItWas, everyone)
@@ -91,7 +112,7 @@ func newSimulation(t *store.Selection, c *Costs, servers []*store.Server, rows s
 
 // run changes only the settings.
 func (m *simulation) run(s Settings) series {
-	return m.simulate(m.asRecorded(s.server(m.costs.Costs)), 1, 1)
+	return m.simulate(m.asRecorded(s.server(m.costs.Costs)), m.pace, 1)
 }
 
 // ratio is that of a simulated figure to the recorded one.
@@ -116,39 +137,93 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Load: q.Load, Settings: m.settings, Fleet: m.fleetFor(q), Costs: c, Warnings: t.Notes()}
-	p.Rate = stats.Round(1e3 * float64(len(m.rows)-1) / m.length())
+	p, faithful := newPlan(m, q), m.faithful()
+	if q.Traffic != nil {
+		m, err = p.borrow(m, q.Traffic)
+	} else {
+		err = m.checkRoom(p.Settings)
+	}
+	if err == nil {
+		err = p.setPace(m.workload, q)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.describeTraffic(m)
+	s := search{workload: m.workload, targets: q.Targets, clients: q.Concurrency > 0}
+	switch blind := m.blindToPrefixes(); {
+	case !faithful:
+		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
+			"Something that it does not model took the time; report may say what.", mostError)
+	case q.Routing == model.Prefix && blind != "":
+		p.Declined = "But routing by prefix cannot be simulated: " + blind + "."
+	default:
+		s.corrections, err = p.correct(m, q.Targets)
+	}
+	if p.Declined == "" && err == nil {
+		m.asItWas = series{} // there may be no room for two
+		p.answer(m, s)
+	}
+	return p, err
+}
+
+// newPlan has all that is of the recording alone.
+func newPlan(m *simulation, q Question) *Plan {
+	p := &Plan{Load: q.Load, Settings: m.settings, Fleet: m.fleetFor(q), Costs: m.costs, Warnings: m.table.Notes()}
 	for _, s := range q.Set {
 		p.Settings = p.Settings.with(s.Flag, s.Value, given)
 	}
-	if err := m.checkRoom(p.Settings); err != nil {
-		return nil, err
-	}
 	p.Error.TTFT, p.Error.TPOT = stats.Round(stats.Value(m.ttftError).Or(0)), stats.Figure(m.tpotError)
+	p.Recorded, p.Simulated = m.summarize(m.recorded(), nil), m.summarize(m.asItWas, nil)
+	if !m.costs.OfSteps() {
+		p.warn("there is no ledger, so the costs are from the times of first and last tokens alone: the further from the recording, the less they hold")
+	}
+	p.warnOfRecordedFleet(m)
+	return p
+}
+
+func (p *Plan) setPace(w *workload, q Question) error {
+	switch {
+	case q.Concurrency > 0:
+		p.pace = w.withClients(q.Concurrency)
+	case w.untimed():
+		return errors.New("the traffic has no start times, so give --concurrency")
+	case q.Load == 1:
+		p.pace = w.pace
+	default:
+		p.pace = pace{load: q.Load}
+	}
+	if p.Concurrency = p.pace.clients; !w.untimed() {
+		p.Rate = stats.Round(w.rate())
+	}
+	return nil
+}
+
+// describeTraffic adds the groups of the requests that the prediction is for, and what is amiss with those.
+func (p *Plan) describeTraffic(m *simulation) {
 	if m.skipped > 0 {
 		p.warn("requests that are left out, since their sizes are unknown or cannot be: %d", m.skipped)
 	}
 	if p.Settings.find(KVTokens).Source == given && m.links == nil && m.hadHits() {
 		p.warn("the records do not say what each prompt repeats, so each keeps its recorded hits and takes room of its own")
 	}
-	p.warnOfRecordedFleet(m)
-	p.addGroups(m.table)
-	p.describe(m.workload, m.recorded(), func(f *Figures, l Latencies) { f.Recorded = l })
-	p.describe(m.workload, m.asItWas, func(f *Figures, l Latencies) { f.Simulated = l })
-	switch blind := m.blindToPrefixes(); {
-	case !m.faithful():
-		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+
-			"Something that it does not model took the time; report may say what.", mostError)
-	case q.Routing == model.Prefix && blind != "":
-		p.Declined = "But routing by prefix cannot be simulated: " + blind + "."
-	case len(q.Targets) > 0:
-		err = p.addCapacity(m, q.Targets)
+	if p.addGroups(m.table); !m.borrowed {
+		p.describeGroups(m.workload, m.recorded(), func(f *Figures, l Latencies) { f.Recorded = l })
+		p.describeGroups(m.workload, m.asItWas, func(f *Figures, l Latencies) { f.Simulated = l })
 	}
-	if p.Declined == "" {
-		m.asItWas = series{} // there may be no room for two
-		p.describe(m.workload, p.predict(m, p.Fleet, p.Load), func(f *Figures, l Latencies) { f.Predicted = &l })
+}
+
+func (p *Plan) answer(m *simulation, s search) {
+	latencies, used := p.predict(m, p.Fleet, p.pace)
+	p.Predicted, p.PredictedRate = new(m.summarize(latencies, nil)), stats.Round(p.Load*p.Rate)
+	if p.pace.clients > 0 {
+		p.PredictedRate = stats.Round(1e3 * float64(latencies.count) / max(1, latencies.ms))
 	}
-	return p, err
+	p.describeGroups(m.workload, latencies, func(f *Figures, l Latencies) { f.Predicted = &l })
+	p.Targets, p.Limits = s.targets, s.limits(p.Fleet.of(m.workload, p.Settings.server(m.costs.Costs)))
+	if p.addAlternatives(m, s, used); len(s.targets) > 0 {
+		p.addCapacity(m, s)
+	}
 }
 
 func (p *Plan) warn(format string, args ...any) {
@@ -171,37 +246,6 @@ func (m *simulation) checkRoom(s Settings) error {
 	return nil
 }
 
-// predict runs the plan's settings on some replicas at a load, and warns of where that is on thin ice.
-func (p *Plan) predict(m *simulation, f Fleet, load float64) series {
-	fleet := f.of(m.workload, p.Settings.server(m.costs.Costs))
-	var all, beyond float64
-	observed := fleet
-	observed.Observe = func(_ int, _, length float64, step *model.Step) float64 {
-		all += length
-		if step.Work.Sequences > 1.25*m.costs.MostSequences+1 || step.Work.Prompt > 1.25*m.costs.MostPromptTokens {
-			beyond += length
-		}
-		return length
-	}
-	predicted := m.simulate(observed, load, 1)
-	where, who := fmt.Sprintf("at load %g", load), "the engine keeps"
-	if f.Replicas != p.Fleet.Replicas {
-		where += " on " + ReplicasText(f.Replicas)
-	}
-	if f.Replicas > 1 {
-		who = "the replicas keep"
-	}
-	if beyond > all/10 {
-		p.warn("%s, %.0f%% of the time is in steps larger than any recorded (%.0f sequences, %.0f prompt tokens), whose costs are extrapolated",
-			where, 100*beyond/all, m.costs.MostSequences, m.costs.MostPromptTokens)
-	}
-	if full := m.fullLoad(fleet); load > full {
-		p.warn("%s up only with load %.2f, so at %g the queue grows for as long as the run lasts", who, full, load)
-	}
-	p.warnOfChangedFleet(m.workload, f)
-	return predicted
-}
-
 func (p *Plan) addGroups(t *store.Selection) {
 	p.Groups = map[string][]Group{}
 	for _, name := range t.GroupNames() {
@@ -211,9 +255,8 @@ func (p *Plan) addGroups(t *store.Selection) {
 	}
 }
 
-// describe sets one of the figures of all the selected requests, and of each group.
-func (p *Plan) describe(w *workload, latencies series, set func(*Figures, Latencies)) {
-	set(&p.Figures, w.summarize(latencies, nil))
+// describeGroups sets one of the figures of each.
+func (p *Plan) describeGroups(w *workload, latencies series, set func(*Figures, Latencies)) {
 	for name, groups := range p.Groups {
 		groupOf := func(r *store.Row) int {
 			if !w.isSelected(r) {

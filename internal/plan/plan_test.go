@@ -66,7 +66,7 @@ func targets(t *testing.T, text string) []Target {
 
 func TestTheHighestLoadIsOneThatCanGoOnHoweverLooseTheTarget(t *testing.T) {
 	for _, target := range []string{"ttft.p99=50ms", "ttft.p99=1h"} {
-		s := search{eachSecond(20), targets(t, target), []correction{{20, 20}}}
+		s := search{eachSecond(20), targets(t, target), []correction{{20, 20}}, false}
 		if got := s.maxLoad(oneAtATime); got < 9.7 || got > 10 {
 			t.Errorf("%s is met up to load %v, where the engine is full at 10", target, got)
 		}
@@ -76,7 +76,7 @@ func TestTheHighestLoadIsOneThatCanGoOnHoweverLooseTheTarget(t *testing.T) {
 func TestATargetThatTheRecordingMissedIsMetByNoLoad(t *testing.T) {
 	// The simulation gives 20 ms where 35 were recorded.
 	for target, want := range map[string]bool{"ttft.p99=30ms": false, "ttft.p99=40ms": true} {
-		s := search{eachSecond(35), targets(t, target), []correction{{35, 20}}}
+		s := search{eachSecond(35), targets(t, target), []correction{{35, 20}}, false}
 		if got := s.maxLoad(oneAtATime); (got > 0) != want {
 			t.Errorf("%s is met up to load %v", target, got)
 		}
@@ -85,16 +85,16 @@ func TestATargetThatTheRecordingMissedIsMetByNoLoad(t *testing.T) {
 
 func TestATargetWhoseFigureIsFarFromItsSimulationIsDeclined(t *testing.T) {
 	m := &simulation{workload: eachSecond(50)}
-	m.asItWas = m.simulate(oneAtATime, 1, 1)
+	m.asItWas = m.simulate(oneAtATime, m.pace, 1)
 	var p Plan
-	if err := p.addCapacity(m, targets(t, "ttft.p99=1s")); err != nil || p.Capacity != nil || !strings.Contains(p.Declined, "was 50 ms, and is simulated as 20") {
+	if corrections, err := p.correct(m, targets(t, "ttft.p99=1s")); err != nil || corrections != nil || !strings.Contains(p.Declined, "was 50 ms, and is simulated as 20") {
 		t.Errorf("%v: %+v", err, p)
 	}
 }
 
 func TestBeyondTheFullLoadEachRequestWaitsLongerThanTheLast(t *testing.T) {
 	// They come every 50 ms, and take 100.
-	latencies := eachSecond(20).simulate(oneAtATime, 20, 1)
+	latencies := eachSecond(20).simulate(oneAtATime, pace{load: 20}, 1)
 	for i := range 30 {
 		if l, want := latencies.at(i), 20+50*float64(i); math.Abs(float64(l.ttft)-want) > 0.01 {
 			t.Fatalf("request %d has a TTFT of %v, want %v", i, l.ttft, want)
@@ -108,7 +108,8 @@ func TestTargetsAreReadInBothSpellings(t *testing.T) {
 		"team=chat:TTFT.p90=500ms": "team chat ttft.p90 500; ",
 		"model=a:b:e2e.mean=1m":    "model a:b e2e.mean 60000; ",
 		"ttft=2":                   "is not like",
-		"ttft.p95=1s":              "is not like",
+		"ttft.p95=1s":              "ttft.p95 1000; ",
+		"ttft.p97=1s":              "is not like",
 		"itl=1s":                   "is not like",
 		"ttft=-1s":                 "is not like",
 		"chat:ttft=1s":             "is not NAME=VALUE",

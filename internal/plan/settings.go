@@ -1,25 +1,27 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"ttftproxy/internal/model"
-	"ttftproxy/internal/stats"
-	"ttftproxy/internal/store"
 )
 
-// The settings, by vLLM's flags. The last has none of its own.
+// The settings, by vLLM's flags. The last two have none.
 const (
-	TokenBudget  = "max-num-batched-tokens"
-	LongPrefill  = "long-prefill-token-threshold"
-	MaxSequences = "max-num-seqs"
-	Async        = "async-scheduling"
-	Engines      = "data-parallel-size"
-	KVTokens     = "kv-cache-tokens"
+	TokenBudget     = "max-num-batched-tokens"
+	LongPrefill     = "long-prefill-token-threshold"
+	MaxSequences    = "max-num-seqs"
+	Async           = "async-scheduling"
+	Engines         = "data-parallel-size"
+	ActiveSequences = "max-num-active-seqs"
+	QueuedRequests  = "max-num-queued-reqs"
+	QueuedTokens    = "max-num-queued-tokens"
+	KVTokens        = "kv-cache-tokens"
+	WhenAlone       = "threshold-when-alone" // whether LongPrefill holds for the only request in the engine
 )
 
 // What can be set of a fleet.
@@ -28,7 +30,10 @@ const (
 	Routing  = "routing"
 )
 
-var flags = []string{TokenBudget, LongPrefill, MaxSequences, Async, Engines, KVTokens}
+var flags = []string{TokenBudget, LongPrefill, MaxSequences, Async, Engines, KVTokens, ActiveSequences, QueuedRequests, QueuedTokens, WhenAlone}
+
+// IsSwitch reports whether a flag is on or off, and no number.
+func IsSwitch(flag string) bool { return flag == Async || flag == WhenAlone }
 
 // Where a setting's value came from.
 const (
@@ -39,13 +44,7 @@ const (
 	given       = "set"
 )
 
-// What is assumed where nothing shows: vLLM's defaults on most GPUs.
-const defaultBudget, defaultSequences = 2048, 256
-
-// leastLikelyBudget is the least that is believed without the simulation's fitting better for it.
-const leastLikelyBudget = 1024
-
-// Setting is a flag's value. For async-scheduling, 1 is on; for a threshold or the KV cache, 0 is no limit.
+// Setting is a flag's value. For a switch, 1 is on; for a limit, 0 is none.
 type Setting struct {
 	Flag   string `json:"flag"`
 	Value  int    `json:"value"`
@@ -71,11 +70,22 @@ func (s Settings) with(flag string, value int, source string) Settings {
 	return s
 }
 
+// Notable leaves out the rare settings that nothing is known of.
+func (s Settings) Notable() Settings {
+	return slices.DeleteFunc(slices.Clone(s), func(setting Setting) bool {
+		return setting.Source == assumed && slices.Index(flags, setting.Flag) > slices.Index(flags, KVTokens)
+	})
+}
+
 func (s Settings) server(costs model.Costs) model.Server {
-	return model.Server{Engines: s.Get(Engines), Costs: costs, Settings: model.Settings{
-		TokenBudget: s.Get(TokenBudget), LongPrefill: s.Get(LongPrefill), MaxSequences: s.Get(MaxSequences),
-		KVTokens: s.Get(KVTokens), Async: s.Get(Async) == 1,
-	}}
+	sequences := s.Get(MaxSequences)
+	return model.Server{
+		Engines: s.Get(Engines), Costs: costs, MostRequests: s.Get(QueuedRequests), MostPromptTokens: s.Get(QueuedTokens),
+		Settings: model.Settings{
+			TokenBudget: s.Get(TokenBudget), LongPrefill: s.Get(LongPrefill), MaxSequences: min(sequences, cmp.Or(s.Get(ActiveSequences), sequences)),
+			KVTokens: s.Get(KVTokens), Async: s.Get(Async) == 1, WholeIfAlone: s.Get(WhenAlone) == 0,
+		},
+	}
 }
 
 // Change takes FLAG=VALUE, as in replicas=3, max-num-seqs=64 or --async-scheduling=false.
@@ -120,7 +130,7 @@ func parseSetting(name, value string) (s Setting, err error) {
 	if !slices.Contains(flags, s.Flag) {
 		return s, fmt.Errorf("%q cannot be simulated; these can: %s, %s, %s", name, strings.Join(flags, ", "), Replicas, Routing)
 	}
-	if s.Flag == Async {
+	if IsSwitch(s.Flag) {
 		if slices.Contains([]string{"true", "on", "1", "yes", ""}, value) {
 			s.Value = 1
 		} else if !slices.Contains([]string{"false", "off", "0", "no", "none"}, value) {
@@ -130,99 +140,8 @@ func parseSetting(name, value string) (s Setting, err error) {
 	}
 	bounds := map[string][2]int{
 		TokenBudget: {16, 1 << 24}, LongPrefill: {0, 1 << 24}, MaxSequences: {1, 1 << 16}, Engines: {1, 64}, KVTokens: {0, 1 << 30},
+		ActiveSequences: {0, 1 << 16}, QueuedRequests: {0, 1 << 24}, QueuedTokens: {0, 1 << 30},
 	}[s.Flag]
 	s.Value, err = parseNumber(s.Flag, value, bounds[0], bounds[1])
 	return s, err
-}
-
-// findSettings reads what shows in the ledger and the metrics. Where several settings could have made
-// what was seen, the one whose simulation is nearest to the recording wins.
-func (m *simulation) findSettings() {
-	seen := m.costs.limits
-	running, engines := 0, 1
-	for _, server := range m.servers {
-		running = max(running, int(server.Intervals.Peak(func(in *store.Interval) stats.Value { return in.Running }).Or(0)))
-		engines = max(engines, server.Engines)
-	}
-	sequences := max(1, seen.sequences, running/engines)
-	m.settings = Settings{
-		{Flag: TokenBudget, Value: max(defaultBudget, powerOfTwoAbove(0.9*seen.stepTokens)), Source: assumed},
-		{Flag: LongPrefill, Source: assumed},
-		{Flag: MaxSequences, Value: max(defaultSequences, powerOfTwoAbove(float64(sequences))), Source: assumed},
-		{Flag: Async, Value: 1, Source: assumed},
-		{Flag: Engines, Value: engines, Source: fromMetrics},
-		{Flag: KVTokens, Source: assumed},
-	}
-	if sizes := cacheSizes(m.servers); len(sizes) > 0 {
-		m.settings = m.settings.with(KVTokens, sizes[(len(sizes)-1)/2], fromMetrics)
-	}
-	if seen.ahead > seen.behind {
-		m.settings = m.settings.with(Async, 1, fromLedger)
-	} else {
-		m.prefer(m.settings.with(Async, 0, fromLedger))
-	}
-	var limited []Settings
-	for _, most := range slices.Compact([]int{sequences, max(1, running/engines), max(1, sequences-1), sequences + 1}) {
-		limited = append(limited, m.settings.with(MaxSequences, most, fromLedger))
-	}
-	// The most that ran were the limit only if somebody waited.
-	waited := func(r *store.Row) bool { return float64(r.Causes.NoRoom+r.Causes.Unexplained) > 1.5*m.step }
-	if slices.ContainsFunc(m.rows, waited) {
-		m.prefer(limited...)
-	}
-	m.findChunking(seen)
-}
-
-// findChunking tells whether long prompts were cut by the budget, or by a threshold below it, which lets later prompts overtake them.
-func (m *simulation) findChunking(seen limits) {
-	if len(seen.chunks) == 0 {
-		return
-	}
-	slices.Sort(seen.chunks)
-	fullest, threshold := roundSetting(seen.stepTokens), roundSetting(model.Median(seen.chunks))
-	shared := m.settings.with(LongPrefill, threshold, fromLedger).with(TokenBudget, max(m.settings.Get(TokenBudget), 2*threshold), assumed)
-	// A prompt's first step has only what the one before it left of the budget.
-	tokens := roundSetting(stats.Quantile(seen.chunks, 0.75))
-	cut := m.settings.with(TokenBudget, tokens, fromLedger).with(LongPrefill, 0, fromLedger)
-	if 4*fullest <= 5*tokens && tokens >= leastLikelyBudget {
-		m.settings = cut
-	}
-	m.prefer(cut, cut.with(TokenBudget, fullest, fromLedger), shared, shared.with(TokenBudget, max(threshold, fullest), fromLedger))
-}
-
-// prefer takes other settings if they fit the recording clearly better. Of those that fit alike, it takes the first.
-func (m *simulation) prefer(others ...Settings) {
-	best := m.distance(m.settings)
-	for _, s := range others {
-		if d := m.distance(s); d < 0.9*best {
-			m.settings, best = s, d
-		}
-	}
-}
-
-// distance is the mean error of a request's simulated TTFT, with a large one counted by its ratio.
-func (m *simulation) distance(s Settings) float64 {
-	sample := *m.workload
-	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)] // links lead only to earlier rows
-	var distance stats.Average
-	simulated := sample.simulate(m.asRecorded(s.server(m.costs.Costs)), 1, 1)
-	for i, r := range sample.rows {
-		distance.Add(stats.Value(math.Abs(math.Log(float64(simulated.at(i).ttft / r.TTFT)))))
-	}
-	return distance.Mean()
-}
-
-// calibrationRequests bounds the time that finding the settings takes.
-const calibrationRequests = 20_000
-
-func powerOfTwoAbove(v float64) int { return 1 << int(math.Ceil(math.Log2(min(max(1, v), 1<<24)))) }
-
-// roundSetting returns what someone is likely to have typed: a power of two if one is near, or else two digits.
-func roundSetting(v float64) int {
-	v = min(max(16, v), 1<<24)
-	if power := math.Exp2(math.Round(math.Log2(v))); math.Abs(v/power-1) < 0.12 {
-		return int(power)
-	}
-	unit := math.Pow(10, math.Floor(math.Log10(v))-1)
-	return int(unit * math.Round(v/unit))
 }

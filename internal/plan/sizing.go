@@ -8,7 +8,7 @@ import (
 	"ttftproxy/internal/model"
 )
 
-// Sizing is how many replicas meet some targets, at the plan's load.
+// Sizing is how many replicas meet some targets, at the plan's load or with its clients.
 type Sizing struct {
 	// MinReplicas is the fewest, with the plan's routing. It is 0 if the most that were tried do not.
 	MinReplicas int `json:"min_replicas"`
@@ -32,29 +32,33 @@ func (p *Plan) SizedFleet() Fleet {
 }
 
 func (p *Plan) addSizing(m *simulation, s search) {
-	server, fleet := p.Settings.server(m.costs.Costs), p.Fleet
-	p.MinReplicas, p.Sizes = s.minReplicas(fleet, server, p.Load)
+	server, fleet, at := p.Settings.server(m.costs.Costs), p.Fleet, pace{load: p.Load}
+	if s.clients {
+		at = p.pace
+	}
+	p.Sizing = new(Sizing)
+	p.MinReplicas, p.Sizes = s.minReplicas(fleet, server, at)
 	if fleet = p.SizedFleet(); fleet != p.Fleet {
-		p.predict(m, fleet, p.Load)
+		p.predict(m, fleet, at)
 	}
 	if p.MinReplicas == 1 || fleet.Routing == model.Prefix || m.blindToPrefixes() != "" || !m.hadHits() {
 		return
 	}
 	fleet.Replicas, fleet.Routing, fleet.RoutingSource = p.Fleet.Replicas, model.Prefix, given
-	if fewest, _ := s.minReplicas(fleet, server, p.Load); fewest < p.MinReplicas || p.MinReplicas == 0 {
+	if fewest, _ := s.minReplicas(fleet, server, at); fewest < p.MinReplicas || p.MinReplicas == 0 {
 		p.MinReplicasByPrefix = fewest
 	}
 }
 
 // minReplicas doubles a fleet until it meets the targets, and then bisects. It begins with one, since more replicas may lose more
 // hits, and takes in the given number on its way. Beyond that it gives up once doubling a fleet that keeps up gains little.
-func (s search) minReplicas(fleet Fleet, server model.Server, load float64) (fewest int, sizes []SizeRow) {
+func (s search) minReplicas(fleet Fleet, server model.Server, at pace) (fewest int, sizes []SizeRow) {
 	tried, asked := map[int]LoadRow{}, fleet.Replicas
 	meets := func(replicas int) bool {
 		fleet.Replicas = replicas
 		simulated := fleet.of(s.workload, server)
-		if full := s.fullLoad(simulated); replicas >= asked || load <= 2*full {
-			tried[replicas] = s.row(simulated, load, full)
+		if full := s.fullLoad(simulated); replicas >= asked || at.clients > 0 || at.load <= 2*full {
+			tried[replicas] = s.row(simulated, at, full)
 		}
 		return tried[replicas].Meets
 	}

@@ -30,6 +30,7 @@ const (
 	Mean Statistic = "mean"
 	P50  Statistic = "p50"
 	P90  Statistic = "p90"
+	P95  Statistic = "p95"
 	P99  Statistic = "p99"
 )
 
@@ -47,7 +48,7 @@ func (f Figure) Of(l Latencies) float64 {
 	if s == nil {
 		return math.NaN()
 	}
-	return map[Statistic]float64{Mean: s.Mean, P50: s.P50, P90: s.P90, P99: s.P99}[f.Statistic]
+	return map[Statistic]float64{Mean: s.Mean, P50: s.P50, P90: s.P90, P95: s.P95, P99: s.P99}[f.Statistic]
 }
 
 // Target is a limit on one figure of some requests.
@@ -87,8 +88,8 @@ func parseTarget(text string) (Target, error) {
 	latency, statistic, _ := strings.Cut(strings.ToLower(name), ".")
 	f := Figure{Latency(latency), cmp.Or(Statistic(statistic), P99)}
 	d, err := time.ParseDuration(limit)
-	if err != nil || d <= 0 || !slices.Contains([]Latency{TTFT, TPOT, E2E}, f.Latency) || !slices.Contains([]Statistic{Mean, P50, P90, P99}, f.Statistic) {
-		return Target{}, fmt.Errorf("%q is not like ttft=2s or ttft.p99=500ms: ttft, tpot or e2e; then if wanted mean, p50, p90 or p99; then a duration", text)
+	if err != nil || d <= 0 || !slices.Contains([]Latency{TTFT, TPOT, E2E}, f.Latency) || !slices.Contains([]Statistic{Mean, P50, P90, P95, P99}, f.Statistic) {
+		return Target{}, fmt.Errorf("%q is not like ttft=2s or ttft.p99=500ms: ttft, tpot or e2e; then if wanted mean, p50, p90, p95 or p99; then a duration", text)
 	}
 	return Target{Figure: f, Limit: d.Seconds() * 1e3}, nil
 }

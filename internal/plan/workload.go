@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -24,6 +23,9 @@ type workload struct {
 	links     []store.Link          // one for each row, or nil if nothing says what they share
 	continues []bool                // the same: whether it is a conversation's next turn
 	skipped   int                   // requests whose size is unknown, or cannot be
+	pace      pace                  // at which they were sent
+	// borrowed says that they went to another engine, or to none, so that their recorded times say nothing of this one.
+	borrowed bool
 
 	step              float64 // the length of a plain one
 	tokensPerStep     float64
@@ -57,16 +59,25 @@ func newWorkload(t *store.Selection, servers []*store.Server, rows store.Rows, s
 		w.replica[server] = i
 	}
 	w.rows = slices.DeleteFunc(slices.Clone(rows), func(r *store.Row) bool {
-		if r.Session || (r.Failed && !r.HadChunk) {
-			return true // it had no prompt, was turned down, or never reached the engine
-		}
-		if !(r.Size() >= 0 && r.Size() <= longestPrompt) || r.Output > longestOutput {
+		if reachedEngine(r) && !possible(r) {
 			w.skipped++
-			return true
 		}
-		return false
+		return !reachedEngine(r) || !possible(r)
 	})
+	w.pace = recordedPace(w.rows)
 	return w.with(w.rows, nil)
+}
+
+// reachedEngine is false for a request that had no prompt, was turned down, or got lost on its way.
+func reachedEngine(r *store.Row) bool { return !r.Session && (!r.Failed || r.HadChunk) }
+
+func possible(r *store.Row) bool {
+	return r.Size() >= 0 && r.Size() <= longestPrompt && r.Output.Or(0) <= longestOutput
+}
+
+// tokenGaps is what a record's TPOT divided by.
+func tokenGaps(r *store.Row) float64 {
+	return max(1, (r.ITLMean * r.ITLCount / r.TPOT).Or(r.Output.Or(1)-1))
 }
 
 // with returns a workload of some of the rows, in which those that are mended have prompts that did not change.
@@ -140,6 +151,9 @@ func (w *workload) asRecorded(server model.Server) model.Fleet {
 // length is the time from the first start to the last.
 func (w *workload) length() float64 { return max(1, w.rows[len(w.rows)-1].Start-w.rows[0].Start) }
 
+// rate is the requests in a second.
+func (w *workload) rate() float64 { return 1e3 * float64(len(w.rows)-1) / w.length() }
+
 // period is the time after which the recording begins again when it is repeated.
 func (w *workload) period() float64 {
 	return w.length() * float64(len(w.rows)) / float64(max(1, len(w.rows)-1))
@@ -166,58 +180,4 @@ func (w *workload) chunkSteps(r *store.Row) float64 {
 		return steps
 	}
 	return 1
-}
-
-// latency is one request's.
-type latency struct {
-	ttft, tpot, e2e stats.Value
-	hits            stats.Value // its cached tokens
-}
-
-func (w *workload) latencyOf(r *store.Row) latency {
-	if computedElsewhere(r) {
-		return latency{r.TTFT, r.TPOT, store.EndToEnd(r), stats.Unknown}
-	}
-	return latency{r.TTFT, r.TPOT, store.EndToEnd(r), w.table.HitRate(r) * r.Size()}
-}
-
-// series is the latencies of any number of rounds of a workload's rows.
-type series struct {
-	count int
-	at    func(i int) latency
-}
-
-func (w *workload) recorded() series {
-	return series{len(w.rows), func(i int) latency { return w.latencyOf(w.rows[i]) }}
-}
-
-// simulate sends the requests load times as fast, for some rounds. Each gets the figures that its record has.
-func (w *workload) simulate(fleet model.Fleet, load float64, rounds int) series {
-	count, period := len(w.rows), w.period()
-	start := func(i int) float64 { return (w.rows[i%count].Start - w.rows[0].Start + float64(i/count)*period) / load }
-	arrival := func(i int32) float64 {
-		r := w.rows[int(i)%count]
-		return start(int(i)) + wayIn(r).Or(w.usualIn) + transfer(r).Or(w.usualTransfer)
-	}
-	order := make([]int32, rounds*count)
-	for i := range order {
-		order[i] = int32(i)
-	}
-	slices.SortStableFunc(order, func(a, b int32) int { return cmp.Compare(arrival(a), arrival(b)) })
-	latencies := make([]latency, len(order))
-	fleet.Serve(len(order), func(place int) model.Request {
-		request := w.request(int(order[place]))
-		request.Arrival = arrival(order[place])
-		return request
-	}, func(place int, o model.Outcome) {
-		i := int(order[place])
-		r := w.rows[i%count]
-		from, recorded := start(i)-max(0, wayOut(r).Or(w.usualOut)), w.latencyOf(r)
-		gaps := max(1, float64(r.ITLMean*r.ITLCount/r.TPOT)) // what the record's TPOT divided by
-		latencies[i] = latency{
-			stats.Value(o.First - from).If(recorded.ttft), stats.Value((o.Last - o.First) / gaps).If(recorded.tpot), stats.Value(o.Last - from).If(recorded.e2e),
-			stats.Value(o.Hits).If(recorded.hits).If(stats.Value(o.First)),
-		}
-	})
-	return series{len(latencies), func(i int) latency { return latencies[i] }}
 }

@@ -32,6 +32,7 @@ type Options struct {
 	Model   string            // in place of the recorded ones, if set
 	Headers map[string]string // for each label
 	Speed   float64           // times the recorded rate
+	Clients int               // if set, so many each wait for a reply and then send the next request, whatever its time
 	Timeout time.Duration     // of a request's silence
 	// Progress, if set, is called whenever a request is sent or ends. Calls do not overlap.
 	Progress func(*Result)
@@ -77,8 +78,8 @@ func Sleep(ctx context.Context, d time.Duration) {
 	}
 }
 
-// Play sends each request at its time, whatever became of the earlier ones, and waits for them all. When
-// ctx ends it breaks off those that are open. It fails if the server takes none.
+// Play sends each request at its time, whatever became of the earlier ones, or else when a client is free, and waits for them all.
+// When ctx ends it breaks off those that are open. It fails if the server takes none.
 func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 	p := &player{
 		Options: o, result: Result{Requests: len(l.Requests), Warnings: []string{}},
@@ -93,15 +94,19 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 	running, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	var open sync.WaitGroup
-	room, start := make(chan struct{}, mostOpen), o.Now()
+	room, start := make(chan struct{}, cmp.Or(o.Clients, mostOpen)), o.Now()
 	for _, r := range l.Requests {
 		prompt := p.author.write(r)
 		promptBytes := prompt.bytes()
 		due := start.Add(time.Duration(float64(r.At) / o.Speed))
-		o.Sleep(running, due.Sub(o.Now()))
-		room <- struct{}{}
-		if running.Err() != nil {
+		if o.Clients == 0 {
+			o.Sleep(running, due.Sub(o.Now()))
+		}
+		if room <- struct{}{}; running.Err() != nil {
 			break
+		}
+		if o.Clients > 0 {
+			due = o.Now()
 		}
 		p.sent(o.Now().Sub(due))
 		open.Go(func() {

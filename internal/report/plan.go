@@ -28,16 +28,15 @@ func (p Plan) WriteText(w io.Writer) error {
 	for _, name := range slices.Sorted(maps.Keys(p.Groups)) {
 		writeTables(&out, p.groups(name))
 	}
-	writeTables(&out, p.loads(), p.sizes(), p.settings())
+	writeTables(&out, p.loads(), p.concurrencies(), p.sizes(), p.alternatives(), p.settings())
 	return finish(w, &out, p.Warnings)
 }
 
 func (p Plan) headline() string {
-	load := fmt.Sprintf("%g times its", p.Load)
-	if p.Load == 1 {
-		load = "the same"
+	if p.Predicted == nil {
+		return ""
 	}
-	text := fmt.Sprintf("The prediction is for %s load, %.1f requests/s", load, p.Load*p.Rate)
+	text := fmt.Sprintf("The prediction is for %s, %.1f requests/s", p.paceText(), p.PredictedRate)
 	for _, s := range p.Settings {
 		if s.Was != nil {
 			text += ", with " + s.Flag + " " + settingText(s.Flag, s.Value)
@@ -46,10 +45,48 @@ func (p Plan) headline() string {
 	if f := p.Fleet; f.Rerouted() || f.Replicas > 1 {
 		text += ", on " + plan.ReplicasText(f.Replicas) + routingText(f)
 	}
-	if p.Capacity == nil {
-		return text + "."
+	sentences := []string{text + ".", p.highestLoad(), p.fewestReplicas(), p.dependence()}
+	return strings.Join(slices.DeleteFunc(sentences, func(s string) bool { return s == "" }), " ")
+}
+
+func (p Plan) paceText() (text string) {
+	switch {
+	case p.Concurrency > 0:
+		text = plan.ClientsText(p.Concurrency) + " waiting for each reply"
+	case p.Traffic > 0 && p.Load == 1:
+		text = "their own rate"
+	case p.Traffic > 0:
+		text = fmt.Sprintf("%g times their rate", p.Load)
+	case p.Load == 1:
+		text = "the same load"
+	default:
+		text = fmt.Sprintf("%g times its load", p.Load)
 	}
-	return text + ". " + p.highestLoad() + " " + p.fewestReplicas()
+	if p.Traffic > 0 {
+		return fmt.Sprintf("the %s requests of the other traffic, at %s", thousands(float64(p.Traffic)), text)
+	}
+	return text
+}
+
+// dependence says how far the answer depends on the limits that are assumed, if that is over a tenth.
+func (p Plan) dependence() string {
+	var spans []string
+	add := func(format string, figure func(plan.Alternative) float64) {
+		if low, high := p.Span(figure); high > 1.1*low {
+			spans = append(spans, fmt.Sprintf(format, low, high))
+		}
+	}
+	add("the mean TTFT is %.0f to %.0f ms", plan.Alternative.MeanTTFT)
+	add("the mean TPOT is %.1f to %.1f ms", plan.Alternative.MeanTPOT)
+	if p.MaxConcurrency != nil {
+		add("the most clients are %.0f to %.0f", plan.Alternative.Highest)
+	} else {
+		add("the highest load is %.1f to %.1f requests/s", plan.Alternative.Highest)
+	}
+	if len(spans) == 0 {
+		return ""
+	}
+	return "That depends on limits that the recording did not reach. Under vLLM's defaults for different GPUs, " + strings.Join(spans, ", and ") + "; --set your server's."
 }
 
 func routingText(f plan.Fleet) string {
@@ -65,6 +102,14 @@ func routingText(f plan.Fleet) string {
 
 func (p Plan) highestLoad() string {
 	switch c := p.Capacity; {
+	case p.MaxConcurrency != nil && *p.MaxConcurrency == 0:
+		return "Even one client misses the targets."
+	case p.MaxConcurrency != nil:
+		return "The targets are met with up to " + plan.ClientsText(*p.MaxConcurrency) + "."
+	case p.Sustained == nil:
+		return ""
+	case c == nil:
+		return fmt.Sprintf("Beyond load %.3g, or %.1f requests/s, the queue only grows.", *p.Sustained, *p.SustainedRate)
 	case c.MaxLoad == 0:
 		return "No load meets the targets."
 	case c.Range.Low >= 64:
@@ -75,10 +120,16 @@ func (p Plan) highestLoad() string {
 }
 
 func (p Plan) fewestReplicas() string {
-	f := p.SizedFleet()
-	text := fmt.Sprintf("At load %g they take %s", p.Load, plan.ReplicasText(f.Replicas))
+	if p.Sizing == nil {
+		return ""
+	}
+	f, at := p.SizedFleet(), fmt.Sprintf("At load %g", p.Load)
+	if p.MaxConcurrency != nil {
+		at = "With " + plan.ClientsText(p.Concurrency)
+	}
+	text := at + " they take " + plan.ReplicasText(f.Replicas)
 	if p.MinReplicas == 0 {
-		text = fmt.Sprintf("At load %g they are missed even on %s", p.Load, plan.ReplicasText(f.Replicas))
+		text = at + " they are missed even on " + plan.ReplicasText(f.Replicas)
 	}
 	if f.Rerouted() {
 		text += routingText(f)
@@ -119,10 +170,13 @@ func (p Plan) latencies() table {
 		row("TTFT mean", mean, a.TTFT, b.TTFT, c.TTFT), row("TTFT median", median, a.TTFT, b.TTFT, c.TTFT), row("TTFT p99", p99, a.TTFT, b.TTFT, c.TTFT),
 		row("TPOT mean"+p.tpotMark(), mean, a.TPOT, b.TPOT, c.TPOT), row("TPOT p99"+p.tpotMark(), p99, a.TPOT, b.TPOT, c.TPOT), row("End-to-end mean", mean, a.E2E, b.E2E, c.E2E),
 	}
-	if a.CachedShare == nil {
-		return t
+	if a.CachedShare != nil || c.CachedShare != nil {
+		t = append(t, []string{"Cached, % of prompts", cachedPercent(a), cachedPercent(b), cachedPercent(*c)})
 	}
-	return append(t, []string{"Cached, % of prompts", cachedPercent(a), cachedPercent(b), cachedPercent(*c)})
+	if c.RefusedShare > 0 {
+		t = append(t, []string{"Refused, % of requests", "–", "–", fmt.Sprintf("%.1f", 100*c.RefusedShare)})
+	}
+	return t
 }
 
 func cachedPercent(l plan.Latencies) string {
@@ -149,8 +203,35 @@ func (p Plan) loads() table {
 	return t
 }
 
+func (p Plan) concurrencies() table {
+	if len(p.Concurrencies) == 0 {
+		return nil
+	}
+	t := table{p.verdictHeading("Clients")}
+	for _, l := range p.Concurrencies {
+		t = append(t, verdictRow(l, strconv.Itoa(l.Concurrency)))
+	}
+	return t
+}
+
+func (p Plan) alternatives() table {
+	if len(p.Alternatives) == 0 {
+		return nil
+	}
+	highest, format := "most requests/s", "%.1f"
+	if p.Sustained == nil {
+		highest, format = "most clients", "%.0f"
+	}
+	t := table{{"If its budget is", "and sequences", "TTFT mean", "TPOT mean" + p.tpotMark(), highest}}
+	for _, a := range p.Alternatives {
+		limits := []string{strconv.Itoa(a.TokenBudget), strconv.Itoa(a.MaxSequences)}
+		t = append(t, slices.Concat(limits, cells(mean, a.TTFT, a.TPOT), []string{show(format, stats.Figure(a.Highest()))}))
+	}
+	return t
+}
+
 func (p Plan) sizes() table {
-	if p.Capacity == nil || len(p.Sizes) == 1 {
+	if p.Sizing == nil || len(p.Sizes) == 1 {
 		return nil
 	}
 	t := table{p.verdictHeading("Replicas", "cached, %")}
@@ -181,7 +262,7 @@ func verdictRow(l plan.LoadRow, first ...string) []string {
 
 func (p Plan) settings() table {
 	t := table{{"Setting", "value", "from"}}
-	for _, s := range p.Settings {
+	for _, s := range p.Settings.Notable() {
 		from := s.Source
 		if s.Was != nil {
 			from = "--set; was " + settingText(s.Flag, *s.Was)
@@ -212,9 +293,9 @@ func fleetSettings(f plan.Fleet) table {
 
 func settingText(flag string, value int) string {
 	switch {
-	case flag == plan.Async && value == 0:
+	case plan.IsSwitch(flag) && value == 0:
 		return "off"
-	case flag == plan.Async:
+	case plan.IsSwitch(flag):
 		return "on"
 	case value == 0:
 		return "none"

@@ -242,8 +242,12 @@ func (r Report) costs() table {
 		}
 		return []string{name, fmt.Sprintf("%.1f", i.Value), interval, fmt.Sprintf("%.1f%%", fitError), seen}
 	}
+	heading := []string{"Costs (inferred)", "value", "95% interval", "fit error", "seen in a step"}
+	if !c.OfSteps() {
+		heading[0], heading[4] = "Costs (from first and last tokens)", "seen"
+	}
 	return table{
-		{"Costs (inferred)", "value", "95% interval", "fit error", "seen in a step"},
+		heading,
 		row("decode step, ms", c.DecodeStep, c.Error.Decode, "up to "+thousands(c.MostSequences)+" sequences"),
 		row("prefill, µs a token", c.PrefillPerToken, c.Error.Prefill, "up to "+thousands(c.MostPromptTokens)+" tokens"),
 	}

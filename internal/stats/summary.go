@@ -15,6 +15,7 @@ type Summary struct {
 	Mean  float64 `json:"mean"`
 	P50   float64 `json:"p50"`
 	P90   float64 `json:"p90"`
+	P95   float64 `json:"p95"`
 	P99   float64 `json:"p99"`
 	Max   float64 `json:"max"`
 	// InChunks is, of a TPOT, how many of the values took chunks for tokens, since nothing counted those.
@@ -84,8 +85,8 @@ func (t *Times) Summary() *Summary {
 	if all.Weight == 0 {
 		return nil
 	}
-	s := &Summary{Count: int(all.Weight), Mean: Round(all.Mean()), P50: Round(t.Quantile(0.5)), P90: Round(t.Quantile(0.9)), P99: Round(t.Quantile(0.99))}
-	s.Max = Round(max(t.Quantile(1), t.Rough.Max))
+	s := &Summary{Count: int(all.Weight), Mean: Round(all.Mean()), P50: Round(t.Quantile(0.5)), P90: Round(t.Quantile(0.9))}
+	s.P95, s.P99, s.Max = Round(t.Quantile(0.95)), Round(t.Quantile(0.99)), Round(max(t.Quantile(1), t.Rough.Max))
 	return s
 }
 
