@@ -12,6 +12,7 @@ import (
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/engine"
 	"ttftproxy/internal/ledger"
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/prompt"
 	"ttftproxy/internal/record"
 	"ttftproxy/sse"
@@ -205,4 +206,9 @@ func (m *Meter) Stats() Stats {
 }
 
 // AssumeOneEngine stands in for the engine's metrics where there are none, so that the streams are taken to show its steps.
-func (m *Meter) AssumeOneEngine() { m.ledger.Clock.Check(1, 0, 0) }
+// Its costs, if those are known, price the first prompts.
+func (m *Meter) AssumeOneEngine(costs *model.Costs) {
+	if m.ledger.Clock.Check(1, 0, 0); costs != nil {
+		m.ledger.Assume(*costs)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"ttftproxy/internal/model"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
@@ -77,7 +78,7 @@ func (c *collector) Settled(played *record.Request) {
 func (to *destination) replay(r *run, ids io.Reader) {
 	sink, now := &collector{destination: to, run: r, open: map[string]*request{}}, store.Time(r.requests[0].start)
 	meter := timing.NewMeter(now, sink, timing.Options{IDs: ids, Instance: to.name})
-	meter.AssumeOneEngine()
+	meter.AssumeOneEngine(r.costs())
 	var open streams
 	for waiting := r.requests; len(waiting) > 0 || len(open) > 0; {
 		if len(waiting) > 0 && (len(open) == 0 || store.Time(waiting[0].start).Before(open[0].at)) {
@@ -97,6 +98,23 @@ func (to *destination) replay(r *run, ids io.Reader) {
 		}
 	}
 	meter.Flush()
+}
+
+// costs are fitted to the first and last tokens at a run's start. They are nil if none had several tokens.
+func (r *run) costs() *model.Costs {
+	const most = 2000
+	var requests []model.Timed
+	for _, q := range r.requests[:min(len(r.requests), most)] {
+		if q.last.Known() && q.prompt > 0 && q.output > 0 {
+			requests = append(requests, model.Timed{
+				Start: q.start, First: q.start + float64(q.ttft), Last: q.start + float64(q.last), Computed: float64(q.prompt), Steps: float64(q.output),
+			})
+		}
+	}
+	if timeline := model.NewTimeline(requests); timeline.Streams() > 0 {
+		return &model.FitTimes([]*model.Timeline{timeline}).Costs
+	}
+	return nil
 }
 
 func (r *request) after(ms stats.Value) time.Time {

@@ -39,6 +39,8 @@ type book struct {
 	// only under --long-prefill-token-threshold, which gives all prompts equal turns.
 	overtaken time.Duration
 	turn      time.Duration // what each older prompt got of that step
+
+	together []*Request // whose prompts have shared steps since none was unfinished, while there are no prices
 }
 
 // step is a stretch of an engine's time. What is neither work nor unexplained is plain.

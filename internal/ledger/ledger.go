@@ -134,7 +134,7 @@ func (l *Ledger) Advance(now time.Duration, urge Urge) News {
 }
 
 func (l *Ledger) receive(r Reading) {
-	if r.Stride != l.stride { // what was taken for a step was not one
+	if l.stride > 0 && r.Stride != l.stride { // what was taken for a step was not one
 		l.prices.forgetCosts()
 		for _, b := range l.books {
 			b.plain, b.seeded = plainStep{}, 0

@@ -84,6 +84,25 @@ func (p *prices) add(s *size, cost time.Duration) {
 	}
 }
 
+// addTogether takes prompts that shared their steps, as all do when clients keep in step, and divides their time by their tokens.
+func (p *prices) addTogether(requests []*Request) {
+	var cost time.Duration
+	var tokens float64
+	for _, r := range requests {
+		e := p.estimate(r.size)
+		if len(requests) < 2 || r.Chunk == Forever || !r.size.regular() || r.size.resumed || e.ceiling > e.price {
+			return
+		}
+		cost, tokens = cost+r.measured, tokens+e.computed
+	}
+	for _, r := range requests {
+		p.add(r.size, time.Duration(float64(cost)*p.estimate(r.size).computed/tokens))
+	}
+}
+
+// Assume gives the ledger costs to begin with, until it has timed a prompt.
+func (l *Ledger) Assume(costs model.Costs) { l.prices.change().costs = &costs }
+
 func (p *prices) forgetCosts() {
 	for _, s := range p.timed {
 		s.sampled = false

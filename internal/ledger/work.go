@@ -264,7 +264,7 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 		r.engine, r.work = s.engine, r.work+w.length
 		r.measured += w.length + st.unexplained
 		guessed := (st.kind == record.SeveralSteps && !st.onIdle) || 4*(all-st.unexplained-w.length) > w.length
-		r.shared = r.shared || guessed
+		r.shared = r.shared || guessed || (len(st.work) > 1 && !l.prices.settled())
 	}
 	newest := Never
 	for _, r := range s.firsts {
@@ -289,6 +289,10 @@ func (l *Ledger) advancePrompts(s stretch, st *step) {
 		case float64(r.work) > (1-priceError)*float64(l.prices.of(r.size)):
 			r.passedOver = chances // the next step is its own only if it can be no other's
 		}
+	}
+	if !slices.ContainsFunc(s.present, func(r *Request) bool { return r.work > 0 && !r.promptDone }) {
+		l.prices.addTogether(s.together)
+		s.together = nil
 	}
 }
 
@@ -325,6 +329,8 @@ func (l *Ledger) finishPrompt(b *book, r *Request) {
 	}
 	if r.work > 0 && !r.shared && r.Chunk != Forever && l.stride == 1 {
 		l.prices.add(r.size, r.measured)
+	} else if r.work > 0 && l.stride == 1 && !l.prices.settled() {
+		b.together = keepLatest(b.together, r, keptSamples)
 	}
 	r.publish()
 }

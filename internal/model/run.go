@@ -33,6 +33,8 @@ type Server struct {
 	Costs   Costs
 	// It refuses a request while so many are unfinished, or so many prompt tokens have no first token yet. 0 is no limit.
 	MostRequests, MostPromptTokens int
+	// Launch is how long it takes to hand an idle GPU a step with prompts. With Async, the next is planned only then.
+	Launch float64
 	// Observe, if set, sees each step as it begins, and returns the length that it is to have.
 	Observe func(engine int, start, length float64, step *Step) float64
 }
@@ -42,7 +44,8 @@ type lane struct {
 	Scheduler
 	inbox []*Sequence
 	step  *Step   // the running one, or nil
-	until float64 // its end
+	until float64 // its end, or that of its launch
+	rest float64 // of the step, after its launch
 }
 
 // Run serves requests as a Fleet of one does, and returns an outcome for each.
@@ -87,9 +90,15 @@ func (r *replica) advance() {
 		budget.Rest()
 	}
 	engine := least(r.lanes, (*lane).end)
-	r.leave(r.lanes[engine].until)
-	r.finish(&r.lanes[engine])
-	r.begin(engine, &r.lanes[engine])
+	l := &r.lanes[engine]
+	if r.leave(l.until); l.rest > 0 {
+		l.takeIn()
+		l.planAhead()
+		l.until, l.rest = l.until+l.rest, 0
+		return
+	}
+	r.finish(l)
+	r.begin(engine, l)
 }
 
 // take gives a request that arrives now to one of the engines.
@@ -175,12 +184,21 @@ func (r *replica) finish(l *lane) {
 	}
 }
 
-func (s Server) begin(engine int, l *lane) {
+func (l *lane) takeIn() {
 	for _, q := range l.inbox {
 		l.Add(q)
 	}
 	l.inbox = l.inbox[:0]
-	l.step = l.Next()
+}
+
+func (s *Server) begin(engine int, l *lane) {
+	l.takeIn()
+	var fresh bool
+	l.step, fresh = l.begin()
+	launching := fresh && s.Async && s.Launch > 0 && l.step != nil && l.step.Work.Prompt > 0
+	if !launching {
+		l.planAhead()
+	}
 	if l.step == nil {
 		l.until = math.Inf(1)
 		return
@@ -189,5 +207,8 @@ func (s Server) begin(engine int, l *lane) {
 	if s.Observe != nil {
 		length = s.Observe(engine, l.until, length, l.step)
 	}
-	l.until += length
+	if launching {
+		l.rest = max(1e-6, length-s.Launch)
+	}
+	l.until += length - l.rest
 }

@@ -102,17 +102,27 @@ func (s *Scheduler) Load() (waiting, running, tokens int) {
 
 // Next returns the step to run now, or nil if there is nothing to do. It is valid until the next call.
 func (s *Scheduler) Next() *Step {
+	step, _ := s.begin()
+	s.planAhead()
+	return step
+}
+
+// begin also says whether the step had to be planned now.
+func (s *Scheduler) begin() (_ *Step, fresh bool) {
 	s.now, s.ahead = s.ahead, s.now
-	if !s.Async || s.now.empty() {
+	if fresh = !s.Async || s.now.empty(); fresh {
 		s.plan(&s.now)
 	}
+	if s.now.empty() {
+		return nil, fresh
+	}
+	return &s.now, fresh
+}
+
+func (s *Scheduler) planAhead() {
 	if s.Async {
 		s.plan(&s.ahead)
 	}
-	if s.now.empty() {
-		return nil
-	}
-	return &s.now
 }
 
 // Finish counts the outputs of the step that Next returned.

@@ -27,7 +27,10 @@ func (m *simulation) findSettings() {
 	for _, flag := range flags {
 		m.settings = append(m.settings, Setting{Flag: flag, Source: assumed})
 	}
-	m.settings = m.assuming(m.settings, usualDefaults).with(Async, 1, assumed).with(WhenAlone, 1, assumed).with(Engines, engines, fromMetrics)
+	m.settings = m.assuming(m.settings, usualDefaults).with(Async, 1, assumed).with(WhenAlone, 1, assumed).with(Engines, 1, assumed)
+	if slices.ContainsFunc(m.servers, func(s *store.Server) bool { return len(s.Intervals) > 0 }) {
+		m.settings = m.settings.with(Engines, engines, fromMetrics)
+	}
 	if sizes := cacheSizes(m.servers); len(sizes) > 0 {
 		m.settings = m.settings.with(KVTokens, sizes[(len(sizes)-1)/2], fromMetrics)
 	} else {
@@ -47,7 +50,9 @@ func (m *simulation) findSettings() {
 	if slices.ContainsFunc(m.rows, func(r *store.Row) bool { return float64(r.Causes.NoRoom+r.Causes.Unexplained) > 1.5*m.step }) {
 		m.findRoom(running / engines)
 	}
-	m.findChunking(seen)
+	if m.findChunking(seen); m.settings.find(TokenBudget).Source == assumed {
+		m.findSchedule()
+	}
 }
 
 // findRoom tries the most sequences that ran as the limit and, unless the KV cache's size is known, the most tokens that they held.
@@ -83,14 +88,22 @@ func (m *simulation) mostHeld() (most float64) {
 	return most
 }
 
-// findSchedule tries what no ledger shows: each default budget, with and without steps planned ahead.
+// findSchedule tries each default budget, where no chunk showed it. Unless it is known whether steps are planned ahead, it tries both.
 func (m *simulation) findSchedule() {
-	m.prefer(m.settings.with(Async, 0, fromRecords))
-	var budgets []Settings
-	for _, d := range vllmDefaults {
-		budgets = append(budgets, m.settings.with(TokenBudget, d.budget, fromRecords))
+	schedules := []Settings{m.settings}
+	if m.settings.find(Async).Source == assumed {
+		schedules = append(schedules, m.settings.with(Async, 0, m.source()))
 	}
-	m.prefer(budgets...)
+	for _, s := range schedules {
+		for _, d := range vllmDefaults {
+			if budget := m.assuming(s, d).Get(TokenBudget); budget != s.Get(TokenBudget) {
+				schedules = append(schedules, s.with(TokenBudget, budget, m.source()))
+			}
+		}
+	}
+	if len(schedules) > 1 {
+		m.prefer(schedules[1:]...)
+	}
 }
 
 // source is that of a setting which is inferred.

@@ -77,10 +77,13 @@ func (s Settings) Notable() Settings {
 	})
 }
 
+// launch is about how long, in milliseconds, Python takes to start a step's kernels one by one, as it must for long prompts.
+const launch = 10
+
 func (s Settings) server(costs model.Costs) model.Server {
 	sequences := s.Get(MaxSequences)
 	return model.Server{
-		Engines: s.Get(Engines), Costs: costs, MostRequests: s.Get(QueuedRequests), MostPromptTokens: s.Get(QueuedTokens),
+		Engines: s.Get(Engines), Costs: costs, Launch: launch, MostRequests: s.Get(QueuedRequests), MostPromptTokens: s.Get(QueuedTokens),
 		Settings: model.Settings{
 			TokenBudget: s.Get(TokenBudget), LongPrefill: s.Get(LongPrefill), MaxSequences: min(sequences, cmp.Or(s.Get(ActiveSequences), sequences)),
 			KVTokens: s.Get(KVTokens), Async: s.Get(Async) == 1, WholeIfAlone: s.Get(WhenAlone) == 0,
