@@ -66,18 +66,23 @@ func TestPlanDeclinesWhatItCannotReproduce(t *testing.T) {
 
 func TestPlanAndReplayNameWhatIsWrong(t *testing.T) {
 	for args, want := range map[string]string{
-		"plan -":                             "no ledger",
-		"plan - --load 0":                    "--load",
-		"plan - --set max-num-seqs=0":        "from 1 to",
-		"plan - --set quantization=fp8":      "max-num-batched-tokens",
-		"plan - --set replicas=1.5":          "whole number from 1 to 1000",
-		"plan - --set routing=random":        "round-robin, least-requests or prefix",
-		"plan - --slo ttft.p42=1s":           "p90 or p99",
-		"plan - --slo team=a:ttft=1s":        "team",
-		"replay -":                           "--to",
-		"replay - --to ftp://host":           "--to",
-		"replay - --to http://u:secret@host": "without a password",
-		"replay - --to 127.0.0.1:1":          "can be sent again",
+		"plan -":                                     "needs 20 streams",
+		"plan - --concurrency 0":                     "from 1 to 8192",
+		"plan - --concurrency 2 --load 2":            "not both",
+		"plan - --traffic -":                         "only once",
+		"plan - --traffic none.csv":                  "--traffic: open none.csv",
+		"replay - --to 127.0.0.1:1 --concurrency -1": "from 1 to 8192",
+		"plan - --load 0":                            "--load",
+		"plan - --set max-num-seqs=0":                "from 1 to",
+		"plan - --set quantization=fp8":              "max-num-batched-tokens",
+		"plan - --set replicas=1.5":                  "whole number from 1 to 1000",
+		"plan - --set routing=random":                "round-robin, least-requests or prefix",
+		"plan - --slo ttft.p42=1s":                   "p95 or p99",
+		"plan - --slo team=a:ttft=1s":                "team",
+		"replay -":                                   "--to",
+		"replay - --to ftp://host":                   "--to",
+		"replay - --to http://u:secret@host":         "without a password",
+		"replay - --to 127.0.0.1:1":                  "can be sent again",
 	} {
 		if status, _, errs := command(t, records(30, 50), strings.Fields(args)...); status != 2 || !strings.Contains(errs, want) || strings.Contains(errs, "secret") {
 			t.Errorf("%s: status %d: %s", args, status, errs)

@@ -121,7 +121,7 @@ func (l *Ledger) place(s stretch, r *Request, own *step) Placement {
 	l.learner.Learn(r.passage)
 	l.habits = l.learner.Habits()
 	place := r.passage.Place(l.habits)
-	if place.FirstStep != Never && s.plain < 2*l.habits.Lag && !l.fitsPrices(s, own) {
+	if place.FirstStep != Never && l.habits.blurs(s.plain) && (s.book.plain.noise(s.plain) > place.FirstStep/2 || !l.fitsPrices(s, own)) {
 		place.FirstStep, place.Reason = Never, record.Blurred
 	}
 	return place

@@ -90,3 +90,6 @@ func (l *Learner) Habits() Habits {
 	h.Steady = l.depths[h.Depth] >= 0.7*(one+two+l.depths[3])
 	return h
 }
+
+// blurs reports whether a step is too short to be timed. The lag varies by about its own length, however short that was of late.
+func (h Habits) blurs(step time.Duration) bool { return step < 2*max(h.Lag, priorLag) }

@@ -92,7 +92,7 @@ func (p Passage) Place(h Habits) Placement {
 	switch {
 	case p.margins[0] == Never:
 		return place
-	case p.Step < 2*h.Lag:
+	case h.blurs(p.Step):
 		place.Reason = record.Blurred // any of several steps may have been running
 		return place
 	case p.depth() == 0:

@@ -109,7 +109,10 @@ func (l *Ledger) extendRun(s stretch, st *step) {
 	if r.carried == nil && st.kind == record.SeenStep && r.work > longRun*s.plain && r.price > 0 {
 		l.sampleRun(r)
 	}
-	*r = run{}
+	carried := r.carried
+	if *r = (run{}); carried != nil && !s.takesTurns(st.to) {
+		r.work, r.carried = carried.work, carried // its whole price will count in the next run
+	}
 }
 
 func (l *Ledger) sampleRun(r *run) {

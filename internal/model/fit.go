@@ -31,6 +31,9 @@ const (
 	LeastPrompts = 5
 )
 
+// leastScale bounds how much more exact than stated the samples are taken to be.
+const leastScale = 0.05
+
 // blocks is how many parts the samples are cut into, to see how much the fit depends on each.
 const blocks = 16
 
@@ -54,7 +57,7 @@ func FitSteps(plain, prompts []Sample) *Fitted {
 		decode[i] = equation{amounts: s.Steps[0].decodeAmounts(), ms: s.Ms[0], fixedError: 1, block: i * blocks / len(plain)}
 	}
 	f.factors = terms{perStep: MedianOf(decode, func(e equation) float64 { return e.ms })}
-	noise := settle(decode, &f.factors, nil)
+	noise := settle(decode, &f.factors, nil, leastScale)
 	f.DecodeError = MedianOf(decode, f.factors.relativeError)
 
 	prefill := f.fitPrefill(prompts, noise)
@@ -88,8 +91,8 @@ func (f *Fitted) fitPrefill(prompts []Sample, noise float64) []equation {
 	}
 	rate := firstRate(prompts, prefill)
 	f.factors.add(Rates{PromptToken: rate}.Costs().factors)
-	straight := straightness(rate, noise)
-	settle(prefill, &f.factors, straight)
+	straight := append(straightness(rate, noise), about(terms{perWaking: 1}, 0, 3+noise))
+	settle(prefill, &f.factors, straight, leastScale)
 	f.PrefillError = MedianOf(prefill, f.factors.relativeError)
 	var missed, all float64
 	for _, e := range prefill { // no one sample can be missed by more than all its time
@@ -128,5 +131,5 @@ func straightness(rate, noise float64) (assumed []equation) {
 		difference[i], difference[i+1] = 1, -1
 		assumed = append(assumed, about(difference, 0, 0.3*rate))
 	}
-	return append(assumed, about(terms{perPromptStep: 1}, 0, 3+noise), about(terms{perWaking: 1}, 0, 3+noise), about(terms{perAttention: 1}, 0, rate/20_000))
+	return append(assumed, about(terms{perPromptStep: 1}, 0, 3+noise), about(terms{perAttention: 1}, 0, rate/20_000))
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -30,6 +31,9 @@ func TestEachSettingShapesTheScheduleAsInVLLM(t *testing.T) {
 		"a long prompt takes several steps":     {usual, []Request{running, long}, 30 + 3*10 + 250},
 		"and holds up those behind it":          {usual, []Request{running, long, short(26)}, 30 + 3*10 + 260},
 		"unless a threshold leaves room":        {func(s *Server) { s.LongPrefill = 200 }, []Request{running, long, short(26)}, 30 + 10 + 30},
+		"which a lone prompt may be spared":     {func(s *Server) { s.LongPrefill, s.WholeIfAlone = 200, true }, []Request{long}, 25 + 3*10 + 250},
+		"a launch leaves time to get in":        {func(s *Server) { s.Async, s.Launch = true, 5 }, []Request{running, short(4)}, 40},
+		"but only so much":                      {func(s *Server) { s.Async, s.Launch = true, 5 }, []Request{running, short(6)}, 50},
 		"cached tokens are not computed":        {usual, []Request{{Prompt: Prompt{Tokens: 2500, Cached: 2400}, Steps: 1}}, 20},
 		"a sequence waits for a place":          {func(s *Server) { s.MaxSequences = 1 }, []Request{running, short(25)}, 510 + 20},
 		"which async scheduling frees too":      {func(s *Server) { s.MaxSequences, s.Async = 1, true }, []Request{running, short(25)}, 510 + 20},
@@ -80,4 +84,36 @@ func TestNoLimitIsPassedAndNoTokenLost(t *testing.T) {
 
 func (s Server) runAll(requests []Request) []Outcome {
 	return s.Run(len(requests), func(i int) Request { return requests[i] })
+}
+
+func TestAFullQueueRefusesRequestsUntilItHasRoom(t *testing.T) {
+	at := func(arrival float64) Request { return Request{Arrival: arrival, Prompt: Prompt{Tokens: 100}, Steps: 5} }
+	for want, change := range map[string]func(*Server){
+		"[false false true true false]":  func(s *Server) { s.MostRequests = 2 },
+		"[false false true false false]": func(s *Server) { s.MostPromptTokens = 200 }, // only until their first tokens
+	} {
+		var refused []bool
+		for _, o := range server(change).runAll([]Request{at(0), at(1), at(2), at(45), at(100)}) {
+			refused = append(refused, o.Refused && math.IsNaN(o.First))
+		}
+		if fmt.Sprint(refused) != want {
+			t.Errorf("%v, want %s", refused, want)
+		}
+	}
+}
+
+func TestEachClientSendsOnlyAfterItsReplyAndAPause(t *testing.T) {
+	for replicas, wantLast := range map[int]float64{1: 4 * 3 * 40, 3: 4*40 + 3*5} {
+		fleet := Fleet{Server: server(func(s *Server) { s.MaxSequences = 1 }), Replicas: replicas, Routing: RoundRobin}
+		outcomes := make([]Outcome, 12)
+		fleet.ServeClients(3, 5, len(outcomes), func(int) Request { return Request{Prompt: Prompt{Tokens: 100}, Steps: 3} }, func(i int, o Outcome) { outcomes[i] = o })
+		for i, o := range outcomes[3:] {
+			if math.Abs(o.Arrival-outcomes[i].Last-5) > 1e-6 {
+				t.Errorf("request %d came at %v, and its client's last one ended at %v", i+3, o.Arrival, outcomes[i].Last)
+			}
+		}
+		if last := outcomes[11].Last; math.Abs(last-wantLast) > 0.1 {
+			t.Errorf("%d replicas were done at %v, want %v", replicas, last, wantLast)
+		}
+	}
 }

@@ -12,6 +12,7 @@ type equation struct {
 	amounts                terms
 	ms                     float64
 	fixedError, errorShare float64
+	alike float64 // how many other equations have the same error, and so share its weight
 	weight                 float64
 	block                  int
 }
@@ -28,15 +29,15 @@ func about(amounts terms, ms, within float64) equation {
 
 // settle fits again and again, each time with less weight on the equations that were far off (Tukey's
 // biweight). It returns how many times their stated error they are off by.
-func settle(equations []equation, fit *terms, assumed []equation) (scale float64) {
+func settle(equations []equation, fit *terms, assumed []equation, leastScale float64) (scale float64) {
 	const rounds, cutOff, sigmasInMedian = 8, 4.685, 1.4826
 	errorOf := func(e equation) float64 { return math.Hypot(e.fixedError, e.errorShare*fit.times(e.amounts)) }
 	off := func(e equation) float64 { return math.Abs(e.ms-fit.times(e.amounts)) / errorOf(e) }
 	for range rounds {
-		scale = max(sigmasInMedian*MedianOf(equations, off), 0.05)
+		scale = max(sigmasInMedian*MedianOf(equations, off), leastScale)
 		for i, e := range equations {
 			near := max(0, 1-math.Pow(off(e)/(cutOff*scale), 2))
-			equations[i].weight = math.Pow(near/(scale*errorOf(e)), 2)
+			equations[i].weight = math.Pow(near/(scale*errorOf(e)), 2) / (1 + e.alike)
 		}
 		*fit = newSystem(slices.Concat(equations, assumed), blocks).solve(*fit)
 	}

@@ -152,10 +152,14 @@ func (t *Timeline) Samples() (plain, prompts []Sample) {
 const (
 	// A longer run of prompts has probably waited for room, which is no work.
 	longestBurst = 16
+	// longSteps is how many steps a prompt must take for those beside it to matter little.
+	longSteps = 8
 	// usualChunk is how many of a burst's tokens are taken to share a step. Budgets are from half to four times that.
 	usualChunk = 4096
-	// timesError is the share by which a stretch's time is expected to be off.
-	timesError = 0.03
+	// timesError is the share by which a stretch's time is expected to be off, and modelError that by which all may be.
+	timesError, modelError = 0.01, 0.03
+	// promptsError is the same for its prompts' part, which may be misplaced.
+	promptsError = 0.1
 )
 
 // equations returns those of the streams, and those of the bursts of prompts.
@@ -163,8 +167,8 @@ func (t *Timeline) equations(step float64) (streams, bursts []equation) {
 	for _, r := range budget.Paced(t.requests) {
 		if r.decodes() {
 			work := t.between(r)
-			shared := math.Sqrt(work[perSequence] / work[perStep]) // streams that ran together have the same errors
-			streams = append(streams, equation{amounts: work, ms: r.Last - r.First, fixedError: shared * step, errorShare: shared * timesError})
+			beside := max(0, work[perSequence]/work[perStep]-1)
+			streams = append(streams, equation{amounts: work, ms: r.Last - r.First, fixedError: step, errorShare: timesError, alike: beside})
 		}
 	}
 	for rest := t.requests; len(rest) > 0; {
@@ -172,7 +176,9 @@ func (t *Timeline) equations(step float64) (streams, bursts []equation) {
 		for ; count < len(rest) && rest[count].Start < end; count++ {
 			end = max(end, rest[count].First)
 		}
-		if burst := rest[:count]; count <= longestBurst && !slices.ContainsFunc(burst, func(r Timed) bool { return r.Beside }) {
+		// Several short prompts take as long as their arrivals do, and not as their work does.
+		byWork := count == 1 || (count <= longestBurst && end-rest[0].Start > longSteps*step*float64(count))
+		if burst := rest[:count]; byWork && !slices.ContainsFunc(burst, func(r Timed) bool { return r.Beside }) {
 			bursts = append(bursts, t.burstEquation(burst, end, step))
 		}
 		rest = rest[count:]
@@ -190,7 +196,7 @@ func (t *Timeline) burstEquation(burst []Timed, end, step float64) equation {
 	beside := t.promptWork(burst[0])
 	steps, doubt := max(1, float64(len(burst))/2, tokens/usualChunk), 0.1+tokens/usualChunk+float64(len(burst)-1)/2
 	if beside.Sequences > 1 { // it waited for the running step, and perhaps for one that was planned ahead
-		steps, doubt = steps+1, doubt+1
+		e.amounts[perWaiting], doubt = 1, doubt+0.5
 	}
 	e.amounts.add(beside.decodeAmounts().scaled(steps))
 	e.fixedError = 1 + doubt*step
@@ -199,15 +205,16 @@ func (t *Timeline) burstEquation(burst []Timed, end, step float64) equation {
 
 // FitTimes fits one model to some engines' timelines. At least one of their streams must have had several tokens.
 func FitTimes(timelines []*Timeline) *Fitted {
-	const rounds = 6
+	const rounds = 10
 	step, rate := firstGuess(timelines)
-	f := &Fitted{Costs: Rates{Step: step, PromptToken: rate}.Costs()}
+	// It begins well below the price. From above, prompts would fill whatever time there is, which fits any stream.
+	f := &Fitted{Costs: Rates{Step: step, PromptToken: rate / 8}.Costs()}
 	// Where the times say nothing, the terms are about as on a GPU whose steps are that long.
-	assumed := append(straightness(rate, step/4),
-		about(terms{perStep: 1}, step, step), about(terms{firstPiece: 1}, rate, 2*rate),
+	assumed := append(straightness(rate, 0), about(terms{perWaking: 1}, 5, 20),
+		about(terms{perStep: 1}, step, step), about(terms{perWaiting: 1}, step, step/2), about(terms{firstPiece: 1}, rate, 2*rate),
 		about(terms{perSequence: 1}, step/300, step/100), about(terms{perContextToken: 1}, step/200_000, step/100_000))
 	var streams, bursts, all []equation
-	for range rounds {
+	for round := range rounds {
 		streams, bursts = nil, nil
 		for _, t := range timelines {
 			t.placeWork(&f.Costs)
@@ -215,13 +222,21 @@ func FitTimes(timelines []*Timeline) *Fitted {
 			streams, bursts = append(streams, s...), append(bursts, b...)
 		}
 		all = slices.Concat(streams, bursts)
-		settle(all, &f.factors, assumed)
+		// At first the prompts' part may be anything up to the guess, or the few stretches with long ones would be taken for strays.
+		doubt := f.Scaled(0, promptsError)
+		if round < rounds/2 {
+			doubt = Rates{PromptToken: rate / 2}.Costs()
+		}
+		for i, e := range all {
+			all[i].fixedError = math.Hypot(e.fixedError, doubt.factors.times(e.amounts))
+		}
+		settle(all, &f.factors, assumed, 0.5)
 	}
 	if f.DecodeError = MedianOf(streams, f.factors.relativeError); len(bursts) > 0 {
 		f.PrefillError = MedianOf(bursts, f.factors.relativeError)
 	}
 	f.PrefillMisfit = f.promptsMisfit(all)
-	f.others = []Costs{f.Scaled(1+timesError, 1+timesError)} // the model's own error, which no number of streams takes away
+	f.others = []Costs{f.Scaled(1+modelError, 1+modelError)}
 	for _, way := range newSystem(append(all, assumed...), blocks).deviations() {
 		way.add(f.factors)
 		f.others = append(f.others, Costs{way})

@@ -37,8 +37,14 @@ func (m *simulation) findSettings() {
 		m.heldInRecording = m.mostHeld()
 	}
 	if !m.costs.OfSteps() {
-		m.findRoom(running / engines)
-		m.findSchedule()
+		for range 2 { // each may show only once the other is right
+			m.findRoom(running / engines)
+			m.findSchedule()
+		}
+		// A full KV cache also caps the sequences, which is no sign of a limit on those.
+		if unlimited := m.assuming(m.settings.with(MaxSequences, 0, assumed), usualDefaults); m.distance(unlimited) < 1.1*m.distance(m.settings) {
+			m.settings = unlimited
+		}
 		return
 	}
 	if seen.ahead > seen.behind {
@@ -96,7 +102,7 @@ func (m *simulation) findSchedule() {
 	}
 	for _, s := range schedules {
 		for _, d := range vllmDefaults {
-			if budget := m.assuming(s, d).Get(TokenBudget); budget != s.Get(TokenBudget) {
+			if budget := m.assuming(s.with(TokenBudget, 0, assumed), d).Get(TokenBudget); budget != s.Get(TokenBudget) {
 				schedules = append(schedules, s.with(TokenBudget, budget, m.source()))
 			}
 		}
@@ -144,24 +150,31 @@ func (m *simulation) prefer(others ...Settings) {
 	}
 }
 
-// distance is the mean error of a request's simulated TTFT, with a large one counted by its ratio.
+// distance is the mean error of a request's simulated TTFT, with a large one counted by its ratio. Where no step was seen, its TPOT counts too.
 func (m *simulation) distance(s Settings) float64 {
 	sample := *m.workload
 	sample.rows = m.rows[:min(len(m.rows), calibrationRequests)] // links lead only to earlier rows
-	simulated := sample.simulate(m.asRecorded(s.server(m.costs.Costs)), m.pace, 1)
-	got, want := make([]stats.Value, len(sample.rows)), make([]stats.Value, len(sample.rows))
-	for i, r := range sample.rows {
-		got[i], want[i] = simulated.at(i).ttft, r.TTFT
+	simulated, recorded := sample.simulate(m.asRecorded(s.server(m.costs.Costs)), m.pace, 1), sample.recorded()
+	errorOf := func(figure func(latency) stats.Value) float64 {
+		got, want := make([]stats.Value, recorded.count), make([]stats.Value, recorded.count)
+		for i := range got {
+			got[i], want[i] = figure(simulated.at(i)), figure(recorded.at(i))
+		}
+		if m.pace.clients > 0 { // which client comes first is chance
+			slices.Sort(got)
+			slices.Sort(want)
+		}
+		var distance stats.Average
+		for i := range got {
+			distance.Add(stats.Value(math.Abs(math.Log(float64(max(got[i], 1) / max(want[i], 1))))))
+		}
+		return distance.Mean()
 	}
-	if m.pace.clients > 0 { // which client comes first is chance
-		slices.Sort(got)
-		slices.Sort(want)
+	distance := errorOf(func(l latency) stats.Value { return l.ttft })
+	if !m.costs.OfSteps() {
+		distance += errorOf(func(l latency) stats.Value { return l.tpot })
 	}
-	var distance stats.Average
-	for i := range got {
-		distance.Add(stats.Value(math.Abs(math.Log(float64(got[i] / want[i])))))
-	}
-	return distance.Mean()
+	return distance
 }
 
 // calibrationRequests bounds the time that finding the settings takes.

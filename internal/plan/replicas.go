@@ -22,13 +22,17 @@ func serversOf(t *store.Selection, rows store.Rows) []*store.Server {
 	return slices.DeleteFunc(t.SelectedServers(), func(s *store.Server) bool { return !used[s] || s.IsFront() })
 }
 
-// inWindow returns the requests that started in the query's window, whoever sent them.
+// inWindow returns the requests that started in the query's window, whoever sent them. A benchmark's stages follow one
+// another, so its window is that of the selected ones.
 func inWindow(t *store.Selection) store.Rows {
-	until := math.Inf(1)
+	since, until := store.Millis(t.Query.Since), math.Inf(1)
 	if !t.Query.Until.IsZero() {
 		until = math.Nextafter(store.Millis(t.Query.Until), 0)
 	}
-	return t.Worked.StartedBetween(math.Nextafter(store.Millis(t.Query.Since), math.Inf(-1)), until)
+	if first, last := t.Rows[0], t.Rows[len(t.Rows)-1]; t.Kind(first).Tool != "" {
+		since, until = first.Start, last.Start
+	}
+	return t.Worked.StartedBetween(math.Nextafter(since, math.Inf(-1)), until)
 }
 
 func modelOf(s *store.Server) string { return strings.Join(slices.Sorted(maps.Keys(s.Models)), ", ") }

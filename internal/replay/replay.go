@@ -112,10 +112,10 @@ func (l Load) Play(ctx context.Context, o Options) (*Result, error) {
 		open.Go(func() {
 			r.Model = cmp.Or(o.Model, r.Model)
 			reply, err := p.send(running, r, prompt, promptBytes)
-			<-room
 			if running.Err() == nil && !p.ended(r, prompt.words(), reply, err) {
 				giveUp()
 			}
+			<-room
 		})
 	}
 	open.Wait()

@@ -238,3 +238,33 @@ func TestEachTeamKeepsItsOwnHits(t *testing.T) {
 		}
 	}
 }
+
+func TestClientsWaitForTheirRepliesAndNotForTheSchedule(t *testing.T) {
+	const clients = 3
+	var mu sync.Mutex
+	var held []chan struct{}
+	var most int
+	s := &stage{answer: func(http.ResponseWriter, *http.Request) bool { // each is answered once all the clients are waiting
+		mu.Lock()
+		turn := make(chan struct{})
+		if held = append(held, turn); len(held) == clients {
+			for _, other := range held {
+				close(other)
+			}
+			held = nil
+		}
+		mu.Unlock()
+		<-turn
+		return false
+	}}
+	server := httptest.NewServer(s)
+	defer server.Close()
+	result, err := recorded(4*clients, func(int, *record.Request) {}).Play(t.Context(), Options{
+		BaseURL: server.URL, Speed: 1, Clients: clients, Timeout: time.Minute, Now: func() time.Time { return epoch },
+		Sleep:    func(context.Context, time.Duration) { t.Error("it waited for a request's time") },
+		Progress: func(r *Result) { most = max(most, r.Sent-r.OK) },
+	})
+	if err != nil || result.OK != 4*clients || most != clients || result.Late != 0 {
+		t.Errorf("%+v, with %d open at most: %v", result, most, err)
+	}
+}

@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"ttftproxy/internal/analysis"
@@ -36,8 +37,9 @@ var knobs = rig.Knobs{"step_ms": 22, "prefill_us_per_token": 110, "decode_us_per
 func main() {
 	keep := flag.String("keep", "", "keep the record files in this `folder`")
 	seed := flag.Uint64("seed", 1, "of the recorded load")
+	only := flag.String("only", "load,limits,benchmark", "make only these `checks`")
 	flag.Parse()
-	if err := run(*keep, *seed); err != nil {
+	if err := run(*keep, *seed, strings.Split(*only, ",")); err != nil {
 		fmt.Fprintln(os.Stderr, "capacity:", err)
 		os.Exit(1)
 	}
@@ -51,7 +53,7 @@ type experiment struct {
 	err, missed           error
 }
 
-func run(dir string, seed uint64) (err error) {
+func run(dir string, seed uint64, checks []string) (err error) {
 	if dir == "" {
 		if dir, err = os.MkdirTemp("", "capacity"); err != nil {
 			return err
@@ -61,10 +63,20 @@ func run(dir string, seed uint64) (err error) {
 	e := &experiment{dir: dir, labs: rig.Labs{Dir: dir, Async: true}}
 	defer e.labs.Close()
 	e.binary, e.err = rig.Build(dir)
+	fmt.Println("| Figure | Expected | In the lab | Error | Target |\n|---|---|---|---|---|")
+	for _, name := range checks {
+		check := map[string]func(uint64){"load": e.otherLoads, "limits": e.limits, "benchmark": e.benchmarks}[name]
+		if check == nil {
+			return fmt.Errorf("-only: there is no check %q", name)
+		}
+		check(seed)
+	}
+	return errors.Join(e.err, e.missed)
+}
+
+func (e *experiment) otherLoads(seed uint64) {
 	e.record(nil, func(url string) error { return traffic(url, seed+1000, 10) }) // so that no run has the first step
 	e.original = e.record(nil, func(url string) error { return traffic(url, seed, requests) })
-
-	fmt.Println("| Figure | Expected | In the lab | Error | Target |\n|---|---|---|---|---|")
 	e.row("mean TTFT of a replay, ms: the original's", e.report(e.original).Mean, e.report(e.replay(1)).Mean, 10)
 	e.row("mean TTFT at twice the load, ms: `plan`", e.predicted("--load", "2").Mean, e.report(e.replay(2)).Mean, 15)
 	e.maxLoad()
@@ -74,7 +86,6 @@ func run(dir string, seed uint64) (err error) {
 		e.row(fmt.Sprintf("%s's p99 TTFT with a threshold of %s, ms: `plan`", team, threshold),
 			e.predicted(where, "--set", plan.LongPrefill+"="+threshold).P99, e.report(changed, where).P99, 25)
 	}
-	return errors.Join(e.err, e.missed)
 }
 
 func traffic(url string, seed uint64, count int) error {
@@ -129,6 +140,9 @@ func (e *experiment) ask(result any, args ...string) {
 		return
 	}
 	out, err := exec.Command(e.binary, append(args, "--format", "json")...).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 { // a regression
+		err = nil
+	}
 	if e.err = errors.Join(err, json.Unmarshal(out, result)); e.err != nil {
 		e.err = fmt.Errorf("%v: %w", args, e.err)
 	}
@@ -146,6 +160,7 @@ type answer struct {
 		TTFT analysis.Latency `json:"ttft_ms"`
 	}
 	MaxLoad float64 `json:"max_load"`
+	Rate    float64 `json:"max_sustained_requests_per_s"`
 }
 
 func (e *experiment) predicted(args ...string) analysis.Latency {
