@@ -121,20 +121,21 @@ func (l *Ledger) place(s stretch, r *Request, own *step) Placement {
 	l.learner.Learn(r.passage)
 	l.habits = l.learner.Habits()
 	place := r.passage.Place(l.habits)
-	if place.FirstStep != Never && l.habits.blurs(s.plain) && (s.book.plain.noise(s.plain) > place.FirstStep/2 || !l.fitsPrices(s, own)) {
+	if place.FirstStep != Never && l.habits.blurs(s.plain) && !l.fitsPrices(s, own) {
 		place.FirstStep, place.Reason = Never, record.Blurred
 	}
 	return place
 }
 
 // fitsPrices reports whether a step is about as long as its work should make it. One that is as short
-// as the lag is often seen merged with another, or cut in two.
+// as the lag is often seen merged with another, or cut in two. With many sequences, the API server's work on their tokens also hides its end.
 func (l *Ledger) fitsPrices(s stretch, st *step) bool {
+	const tokenWork = 40 * time.Microsecond // at its quickest: the lab's falls behind at 12,000 to 25,000 tokens a second
 	expected := s.plain
 	for _, w := range st.work {
 		expected += l.remaining(s.book, w.request)
 	}
-	return (st.length() - expected).Abs() < expected/2
+	return (st.length()-expected).Abs() < expected/2 && 4*time.Duration(len(s.book.running))*tokenWork < s.plain
 }
 
 // addWait keeps the longest waits. One prompt's steps follow each other, so it is not dropped midway

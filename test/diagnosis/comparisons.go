@@ -3,8 +3,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/test/rig"
@@ -27,6 +29,10 @@ func (e *experiment) comparisons() error {
 	}
 	files = files[1:] // the first warmed the engine up
 
+	typical, err := e.typical(files)
+	if err != nil {
+		return err
+	}
 	var missed []error
 	fmt.Println("\n| 200 requests a side, at 20/s | Change (interval) | Verdict | Phase |\n|---|---|---|---|")
 	for _, slower := range []struct {
@@ -39,7 +45,7 @@ func (e *experiment) comparisons() error {
 		var c analysis.Comparison
 		file, err := run(slower.knobs)
 		if err == nil {
-			err = e.analyze(&c, "compare", files[len(files)-1], file)
+			err = e.analyze(&c, "compare", typical, file)
 		}
 		if err != nil {
 			return err
@@ -68,4 +74,17 @@ func (e *experiment) comparisons() error {
 		missed = append(missed, errors.New("more than 5% of alike pairs were called a regression"))
 	}
 	return errors.Join(missed...)
+}
+
+// typical returns the run with the median mean TTFT, which no hiccup of the machine's has made slow.
+func (e *experiment) typical(files []string) (string, error) {
+	means := map[string]float64{}
+	for _, file := range files {
+		var r analysis.Report
+		if err := e.analyze(&r, "report", file); err != nil {
+			return "", err
+		}
+		means[file] = r.TTFT.Mean
+	}
+	return slices.SortedFunc(slices.Values(files), func(a, b string) int { return cmp.Compare(means[a], means[b]) })[len(files)/2], nil
 }
