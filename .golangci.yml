@@ -30,7 +30,7 @@ linters:
           deny: *own
           allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export, ttftproxy/internal/demo, ttftproxy/internal/ledger, ttftproxy/internal/store]
         floor-5:
-          files: ["${config-path}/internal/analysis/*", "${config-path}/internal/feed/*", "${config-path}/proxy/*", "!$test"]
+          files: ["${config-path}/internal/analysis/*", "${config-path}/internal/feed/*", "${config-path}/internal/foreign/*", "${config-path}/proxy/*", "!$test"]
           list-mode: lax
           deny: *own
           allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export, ttftproxy/internal/demo, ttftproxy/internal/ledger, ttftproxy/internal/store, ttftproxy/internal/plan, ttftproxy/internal/replay, ttftproxy/timing]
@@ -38,12 +38,12 @@ linters:
           files: ["${config-path}/internal/report/*", "!$test"]
           list-mode: lax
           deny: *own
-          allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export, ttftproxy/internal/demo, ttftproxy/internal/ledger, ttftproxy/internal/store, ttftproxy/internal/plan, ttftproxy/internal/replay, ttftproxy/timing, ttftproxy/internal/analysis, ttftproxy/internal/feed, ttftproxy/proxy]
+          allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export, ttftproxy/internal/demo, ttftproxy/internal/ledger, ttftproxy/internal/store, ttftproxy/internal/plan, ttftproxy/internal/replay, ttftproxy/timing, ttftproxy/internal/analysis, ttftproxy/internal/feed, ttftproxy/internal/foreign, ttftproxy/proxy]
         floor-7:
           files: ["${config-path}/internal/admin/*", "!$test"]
           list-mode: lax
           deny: *own
-          allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export, ttftproxy/internal/demo, ttftproxy/internal/ledger, ttftproxy/internal/store, ttftproxy/internal/plan, ttftproxy/internal/replay, ttftproxy/timing, ttftproxy/internal/analysis, ttftproxy/internal/feed, ttftproxy/proxy, ttftproxy/internal/report]
+          allow: [ttftproxy/internal/budget, ttftproxy/internal/engine, ttftproxy/internal/record, ttftproxy/internal/secret, ttftproxy/sse, ttftproxy/internal/config, ttftproxy/internal/model, ttftproxy/internal/otlp, ttftproxy/internal/prompt, ttftproxy/internal/stats, ttftproxy/export, ttftproxy/internal/demo, ttftproxy/internal/ledger, ttftproxy/internal/store, ttftproxy/internal/plan, ttftproxy/internal/replay, ttftproxy/timing, ttftproxy/internal/analysis, ttftproxy/internal/feed, ttftproxy/internal/foreign, ttftproxy/proxy, ttftproxy/internal/report]
         without-io: # so that tapes can drive them in virtual time
           files: ["${config-path}/sse/*", "${config-path}/timing/*", "${config-path}/internal/engine/*", "${config-path}/internal/ledger/*", "${config-path}/internal/model/*", "${config-path}/internal/record/*", "!$test"]
           deny: [{pkg: net}, {pkg: os}, {pkg: log}, {pkg: github.com/}, {pkg: go.}, {pkg: ttftproxy/export}]

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -74,8 +73,10 @@ func (c *checker) run(ctx context.Context, probe bool) error {
 	defer c.client.HTTP.CloseIdleConnections()
 	id, metrics, unread := c.identify(ctx)
 	switch {
-	case metrics != nil && bytes.Contains(metrics.Text, []byte("\nttftproxy_build_info")):
-		return errors.New("the upstream is a ttftproxy: point upstream.url at the engine itself")
+	case metrics != nil && metrics.OfBalancer():
+		c.say("Upstream", "a balancer or another ttftproxy, at %s", c.cfg.Upstream.URL)
+		fmt.Fprintln(c.out, "\nThis proxy will be a front, with only the edge's figures. For causes, put a proxy before each engine too, and read all their records together.")
+		return nil
 	case id.Dialect.Kind == engine.UnknownKind && id.WantsKey && (metrics == nil || !metrics.OpenMetrics):
 		return errors.New("the engine is not recognised: it wants an API key, and its metrics do not name it. " +
 			"Set engine.bearer_token or engine.kind; if it is vLLM, start it without --disable-log-stats")

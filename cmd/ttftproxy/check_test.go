@@ -89,17 +89,24 @@ func TestAProbeFindsWhatRepliesCarry(t *testing.T) {
 	expectIn(t, stdout, "body timings    on", "cached tokens   on", "No vLLM flag")
 }
 
+func TestCheckSaysWhenTheProxyWillBeAFront(t *testing.T) {
+	upstream := simulatedEngine(t)
+	upstream.Start()
+	status, stdout, _ := command(t, "", "check", "--admin-listen=", "--upstream", start(t, map[string]any{"upstream.url": upstream.URL}).url)
+	if expectIn(t, stdout, "another ttftproxy", "will be a front"); status != 0 {
+		t.Errorf("status %d", status)
+	}
+}
+
 func TestCheckFailsWithTheCause(t *testing.T) {
 	upstream, gone := simulatedEngine(t), httptest.NewServer(nil)
 	bare := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "up 1") }))
 	defer bare.Close()
 	upstream.Start()
-	proxy := start(t, map[string]any{"upstream.url": upstream.URL})
 	gone.Close()
 	for args, want := range map[string]string{
 		gone.URL:                             "does not answer /health",
 		bare.URL:                             "--disable-log-stats",
-		proxy.url:                            "is a ttftproxy",
 		upstream.URL + " --record missing/r": "cannot write missing/r",
 		upstream.URL + " --listen 8080":      "not host:port",
 	} {

@@ -92,8 +92,14 @@ var ownSign = regexp.MustCompile(`"kind"\s*:\s*"(request|running|engine|ledger)"
 // IsForeign reports whether it is a tool's. If not, it may have records.
 func (f *File) IsForeign() bool { return f.tool != nil }
 
-// Lines gives take each line that a tool's file makes: a *record.Request or a *record.Ledger.
+// Lines gives take each line that the file has or makes, as store.ReadLines does.
 func (f *File) Lines(take func(line any)) (warnings []string, _ error) {
+	if !f.IsForeign() {
+		return store.ReadLines(f.name, f, func(line any, _ []byte) error {
+			take(line)
+			return nil
+		})
+	}
 	to, is := &destination{File: f, take: take}, f.name+" is a result of "+f.tool.name
 	if f.tool.isTrace() {
 		is = f.name + " is a trace in " + f.tool.name + "'s format"

@@ -56,9 +56,8 @@ func (m *simulation) findSettings() {
 	if slices.ContainsFunc(m.rows, func(r *store.Row) bool { return float64(r.Causes.NoRoom+r.Causes.Unexplained) > 1.5*m.step }) {
 		m.findRoom(running / engines)
 	}
-	if m.findChunking(seen); m.settings.find(TokenBudget).Source == assumed {
-		m.findSchedule()
-	}
+	m.findChunking(seen)
+	m.findSchedule()
 }
 
 // findRoom tries the most sequences that ran as the limit and, unless the KV cache's size is known, the most tokens that they held.
@@ -94,7 +93,7 @@ func (m *simulation) mostHeld() (most float64) {
 	return most
 }
 
-// findSchedule tries each default budget, where no chunk showed it. Unless it is known whether steps are planned ahead, it tries both.
+// findSchedule tries each default budget, since chunks show it only roughly, or not at all. Unless it is known whether steps are planned ahead, it tries both.
 func (m *simulation) findSchedule() {
 	schedules := []Settings{m.settings}
 	if m.settings.find(Async).Source == assumed {
@@ -102,14 +101,12 @@ func (m *simulation) findSchedule() {
 	}
 	for _, s := range schedules {
 		for _, d := range vllmDefaults {
-			if budget := m.assuming(s.with(TokenBudget, 0, assumed), d).Get(TokenBudget); budget != s.Get(TokenBudget) {
-				schedules = append(schedules, s.with(TokenBudget, budget, m.source()))
+			if d.budget != s.Get(TokenBudget) {
+				schedules = append(schedules, s.with(TokenBudget, d.budget, m.source()))
 			}
 		}
 	}
-	if len(schedules) > 1 {
-		m.prefer(schedules[1:]...)
-	}
+	m.prefer(schedules[1:]...)
 }
 
 // source is that of a setting which is inferred.

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"ttftproxy/internal/foreign"
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/store"
 )
@@ -35,12 +36,16 @@ func newHoldings(memory *store.Memory, running func() []*record.Request, scope s
 	return h
 }
 
-// AddFile adds the records of a file, as store.Table's Read does.
+// AddFile adds the records of a file, or those that another tool's makes.
 func (h *holdings) AddFile(name string, file io.Reader) error {
-	warnings, err := store.ReadLines(name, file, func(line any, _ []byte) error {
-		h.add(name, line, false)
-		return nil
-	})
+	f, err := foreign.Open(name, file)
+	if err != nil {
+		return err
+	}
+	if err := f.CheckMeasured(); err != nil {
+		return err
+	}
+	warnings, err := f.Lines(func(line any) { h.add(name, line, false) })
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.warnings = append(h.warnings, warnings...)
