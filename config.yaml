@@ -67,6 +67,8 @@ metrics:
   bearer_token: ""
   # The classic buckets of each model's histograms: fine (85), coarse (12) or none. Native buckets are always there.
   buckets: fine
+  # The p95 TTFT above which the alert TTFTAboveTarget fires, such as 500ms. 0 leaves that to the label ttft_preset.
+  ttft_target: 0s
 
 spans:
   # The longest that a record waits for vLLM's span, while spans are arriving. 0 ignores spans.

@@ -172,9 +172,9 @@ func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
 
 func (s *service) printDemo(out io.Writer) {
 	table, lines := s.memory.Table(time.Time{}, time.Time{}, nil)
-	if w := analysis.Diagnose(table.Select(store.Query{}), analysis.Targets{}).Waterfall; w != nil {
-		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", w.Mean.Requests)
-		report.WriteWaterfall(out, w)
+	if r := analysis.Diagnose(table.Select(store.Query{}), analysis.Targets{}); r.TTFT != nil {
+		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", r.TTFT.Count)
+		report.Report{Report: r}.WriteSplit(out)
 	} else {
 		fmt.Fprintln(out, "\nNo request has finished yet.")
 	}

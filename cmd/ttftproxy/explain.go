@@ -12,6 +12,7 @@ import (
 
 func explainCommand() *cobra.Command {
 	var in input
+	var phases bool
 	cmd := &cobra.Command{
 		Use:   "explain ID FILE... | ADMIN-URL | STORE-URL",
 		Short: "Say why one request waited, and for whom",
@@ -33,9 +34,10 @@ Of several requests with that id, the latest is explained.`,
 			if err != nil {
 				return err
 			}
-			return in.write(cmd, report.Explanation{Explanation: e}, e.Warnings)
+			return in.write(cmd, report.Explanation{Explanation: e, Phases: phases}, e.Warnings)
 		},
 	}
 	in.addFormatFlag(cmd, "text", "json")
+	cmd.Flags().BoolVar(&phases, "phases", false, phasesUsage)
 	return cmd
 }

@@ -30,7 +30,8 @@ func (s *service) newRoutes() *admin.Routes {
 		earlier = export.OpenEarlier(r.Path, r.MaxFiles) // nothing has been written yet
 	}
 	return admin.Live(admin.Proxy{
-		Now: time.Now, Instance: s.instance(), Labels: config.LabelNames(s.cfg.LabelRules()), Budget: s.budget, Log: s.log,
+		Now: time.Now, Started: time.Now(), TTFTTarget: s.cfg.Metrics.TTFTTarget,
+		Instance: s.instance(), Labels: config.LabelNames(s.cfg.LabelRules()), Budget: s.budget, Log: s.log,
 		Meter: s.meter, Memory: s.memory, Exporter: s.exporter, File: s.file, Earlier: earlier,
 		Spans: otlp.NewReceiver(int(s.cfg.Limits.SpanBatchSize), s.budget, accept, s.traces, s.log),
 		Fetch: s.scraper.Fetch, IncludeSeries: s.cfg.Engine.IncludeSeries, Engine: s.engineState, BaseURL: s.baseURL,

@@ -19,11 +19,14 @@ import (
 // report --serve holds this many requests whole, and the slow ones of any more.
 const servedRequests, servedBytes = 200_000, 1 << 30
 
+const phasesUsage = "also split TTFT by its phases: where the time passed, and not why"
+
 // reporting holds the flags of report.
 type reporting struct {
 	input
-	slos  []string
-	serve string
+	slos   []string
+	serve  string
+	phases bool
 }
 
 func reportCommand() *cobra.Command {
@@ -33,10 +36,12 @@ func reportCommand() *cobra.Command {
 		Short: "Say where the time went, and what to try",
 		Long: `Say where the time went, and what to try.
 
-A FILE is written by --record, and may be gzip; - is standard input. An ADMIN-URL gives the requests
+A FILE is written by --record, or is a result of vllm bench serve, SGLang's benchmark, GuideLLM or AIPerf.
+It may be gzip; - is standard input. An ADMIN-URL gives the requests
 that a running proxy has in memory, from every address of its host; its token is read from
 ` + tokenVariable + `. With --serve, the page goes on reading proxies or a store.`,
 		Example: `  ttftproxy report requests.jsonl* --slo ttft=2s,tpot=200ms
+  ttftproxy report result.json
   ttftproxy report http://127.0.0.1:8081 --since 10m
   ttftproxy report requests.jsonl --serve 127.0.0.1:8082
   ttftproxy report http://replica-a:8081 http://replica-b:8081 --serve 127.0.0.1:8082
@@ -48,6 +53,7 @@ that a running proxy has in memory, from every address of its host; its token is
 	r.addByFlag(cmd)
 	cmd.Flags().StringArrayVar(&r.slos, "slo", nil, "`targets` for goodput, as in ttft=2s,tpot=200ms,e2e=30s, or team=chat:ttft=500ms for one label value; may be repeated")
 	cmd.Flags().StringVar(&r.serve, "serve", "", "open the records in the page, at this `address`, such as 127.0.0.1:8082")
+	cmd.Flags().BoolVar(&r.phases, "phases", false, phasesUsage)
 	cmd.MarkFlagsMutuallyExclusive("serve", "format")
 	return cmd
 }
@@ -98,7 +104,7 @@ func (r *reporting) run(cmd *cobra.Command, sources []string) error {
 		r.warn(cmd, found.Warnings)
 		return admin.OfFiles(table, names, targets).Save(cmd.Context(), cmd.OutOrStdout(), found)
 	}
-	return r.write(cmd, report.Report{Report: found}, found.Warnings)
+	return r.write(cmd, report.Report{Report: found, Phases: r.phases}, found.Warnings)
 }
 
 type result interface{ WriteText(io.Writer) error }

@@ -11,7 +11,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: vllm
-        ttft_preset: general # the TTFT alert's target: chat 2 s, general 4 s, batch 8 s
+        ttft_preset: general # the TTFT alert's target: chat 2 s, general 4 s, batch 8 s. TTFTPROXY_METRICS_TTFT_TARGET sets any other
     spec:
       # The longest stream that a rollout waits for. vLLM's preStop ends as soon as none is open.
       terminationGracePeriodSeconds: 630

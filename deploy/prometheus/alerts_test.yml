@@ -4,6 +4,24 @@ rule_files: [rules.yml, alerts.yml]
 evaluation_interval: 1m
 group_eval_order: [ttftproxy-page, ttftproxy-fleet, ttftproxy-replicas, ttftproxy-costs, ttftproxy-senders, ttftproxy-alerts]
 tests:
+  - name: TTFTAboveTarget takes a target of any value, before a preset
+    interval: 1m
+    input_series:
+      - {series: 'ttftproxy_build_info{job="slow",instance="a",ttft_preset="chat"}', values: 1x30}
+      - {series: 'ttftproxy_ttft_target_seconds{job="slow",instance="a"}', values: 0.35x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="slow",instance="a",model="m",le="0.4"}', values: 0x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="slow",instance="a",model="m",le="0.5"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="slow",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="slow",instance="a",model="m"}', values: 0+60x30}
+      - {series: 'ttftproxy_build_info{job="fine",instance="a",ttft_preset="chat"}', values: 1x30}
+      - {series: 'ttftproxy_ttft_target_seconds{job="fine",instance="a"}', values: 5x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="fine",instance="a",model="m",le="2"}', values: 0x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="fine",instance="a",model="m",le="4"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_bucket{job="fine",instance="a",model="m",le="+Inf"}', values: 0+60x30}
+      - {series: 'ttftproxy_time_to_first_token_seconds_count{job="fine",instance="a",model="m"}', values: 0+60x30}
+    promql_expr_test:
+      - {expr: 'count by (job) (ALERTS{alertname="TTFTAboveTarget",alertstate="firing"})', eval_time: 20m, exp_samples: [{labels: '{job="slow"}', value: 1}]}
+
   - name: TTFTAboveTarget for each preset, above and below its target
     interval: 1m
     input_series:

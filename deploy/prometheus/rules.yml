@@ -45,10 +45,11 @@ groups:
         expr: |
           sum by (job) (rate(ttftproxy_gap_seconds_count{versus="engine_ttft"}[5m]))
           / (sum by (job) (rate(ttftproxy_first_chunks_total[5m])) > 0)
-      # A target label ttft_preset of chat or batch chooses the target. Anything else is general inference.
+      # The target is the proxies' metrics.ttft_target, the highest if they differ. Without it, a target label ttft_preset of chat or batch chooses one.
       - record: job:ttftproxy_ttft_target_seconds:preset
         expr: |
-          2 * max by (job) (ttftproxy_build_info{ttft_preset="chat"})
+          max by (job) (ttftproxy_ttft_target_seconds)
+          or 2 * max by (job) (ttftproxy_build_info{ttft_preset="chat"})
           or 8 * max by (job) (ttftproxy_build_info{ttft_preset="batch"})
           or 4 * max by (job) (ttftproxy_build_info)
 

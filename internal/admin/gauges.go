@@ -36,6 +36,10 @@ func (p *Routes) gauges(audience export.Audience, engineUp bool) []*dto.MetricFa
 		desc := prometheus.NewDesc(export.Prefix+"instance_info", "The proxy's name in its records.", []string{"name"}, nil)
 		all = append(all, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, 1, strings.ToValidUTF8(p.proxy.Instance, "?")))
 	}
+	if target := p.proxy.TTFTTarget; target > 0 {
+		desc := prometheus.NewDesc(export.Prefix+"ttft_target_seconds", "The p95 TTFT above which the alert fires, from metrics.ttft_target.", nil, nil)
+		all = append(all, prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, target.Seconds()))
+	}
 	single(prometheus.GaugeValue, "requests_in_flight", "Requests being proxied.", stats.InFlight)
 	single(prometheus.CounterValue, "first_chunks_total", "First chunks, one for each choice: what the engine_ttft gap could cover.", stats.FirstChunks)
 	counters("gap_dropped_total", "First chunks left out of the engine_ttft gap.", "reason", stats.Dropped)

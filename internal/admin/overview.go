@@ -7,19 +7,21 @@ import (
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/record"
-	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
 
 // overview is the reply of /api/overview.
 type overview struct {
-	Since  time.Time         `json:"since"`
-	Until  time.Time         `json:"until"`
-	Where  map[string]string `json:"where"`
-	Report *analysis.Report  `json:"report"`
-	Delays []analysis.Delay  `json:"delays"`
-	Charts charts            `json:"charts"`
-	Cut    *cut              `json:"cut,omitempty"`
+	Since      time.Time         `json:"since"`
+	Until      time.Time         `json:"until"`
+	Where      map[string]string `json:"where"`
+	Report     *analysis.Report  `json:"report"`
+	Delays     []analysis.Delay  `json:"delays"`
+	MoreDelays int               `json:"more_delays,omitempty"` // shorter ones
+	// NotHeld are the ids that the report names, and whose records are no longer held.
+	NotHeld []string `json:"not_held,omitempty"`
+	Charts  charts   `json:"charts"`
+	Cut     *cut     `json:"cut,omitempty"`
 	// Latest is when the last request before a window without any started.
 	Latest  time.Time `json:"latest,omitzero"`
 	Values  values    `json:"values"`
@@ -34,36 +36,11 @@ type cut struct {
 	Before *time.Time `json:"totals_before,omitempty"`
 }
 
-type charts struct {
-	Length float64 `json:"slot_ms"`
-	Slots  []slot  `json:"slots"`
-}
-
-// slot is the requests that started in it.
-type slot struct {
-	Time    time.Time      `json:"time"`
-	Ended   int            `json:"ended"`
-	Running int            `json:"running"`
-	Failed  int            `json:"failed"`
-	TTFT    *stats.Summary `json:"ttft_ms,omitempty"`
-	TPOT    *stats.Summary `json:"tpot_ms,omitempty"`
-	ITL     *stats.Summary `json:"itl_ms,omitempty"`
-	Engine  engineMeans    `json:"engine"`
-}
-
-type engineMeans struct {
-	TTFT    *float64 `json:"ttft_ms,omitempty"`
-	ITL     *float64 `json:"itl_ms,omitempty"`
-	Running *float64 `json:"running,omitempty"`
-	Waiting *float64 `json:"waiting,omitempty"`
-	KVUsage *float64 `json:"kv_usage,omitempty"`
-}
-
 // values are those that each filter can take, whatever the others are set to.
 type values map[string][]string
 
-// listedValues bounds those of one name.
-const listedValues = 100
+// listedValues bounds those of one name, and listedDelays the pairs of senders.
+const listedValues, listedDelays = 100, 100
 
 func (p *Routes) overview(q question) (*overview, error) {
 	s, held, err := p.selection(q)
@@ -72,7 +49,14 @@ func (p *Routes) overview(q question) (*overview, error) {
 	}
 	o := &overview{
 		Since: q.from, Until: q.to, Where: q.Where, Ignored: q.ignored,
-		Report: p.diagnose(s), Delays: analysis.Delays(s), Charts: chartsOf(s, q.from, q.to), Values: values{},
+		Report: p.diagnose(s), Charts: chartsOf(s, q.from, q.to), Values: values{},
+	}
+	isHeld := heldAmong(held)
+	delays := analysis.Delays(s, isHeld)
+	o.Delays, o.MoreDelays = delays[:min(len(delays), listedDelays)], max(0, len(delays)-listedDelays)
+	o.NotHeld = slices.DeleteFunc(culpritsOf(o.Report), isHeld)
+	if err := p.markWatched(o, q); err != nil {
+		return nil, err
 	}
 	o.Cut = cutOf(s, o.Report.Requests+o.Report.Running, held)
 	all := s.Select(p.reader.Scope)
@@ -84,6 +68,32 @@ func (p *Routes) overview(q question) (*overview, error) {
 		o.Latest, err = p.latest(q)
 	}
 	return o, err
+}
+
+// heldAmong returns the test of whether a request's record can be had.
+func heldAmong(held store.Lines) func(id string) bool {
+	if held.Lost.IsZero() {
+		return func(string) bool { return true }
+	}
+	ids := map[string]bool{}
+	for _, r := range budget.Paced(held.Records()) {
+		ids[r.ID] = true
+	}
+	return func(id string) bool { return ids[id] }
+}
+
+func culpritsOf(r *analysis.Report) (ids []string) {
+	var culprits []analysis.Culprit
+	for _, f := range r.Findings {
+		culprits = append(culprits, f.Culprits...)
+	}
+	for _, in := range r.Incidents {
+		culprits = append(culprits, in.Culprits...)
+	}
+	for _, c := range culprits {
+		ids = append(ids, c.ID)
+	}
+	return ids
 }
 
 // diagnose judges no request by the targets if only some have rows, since those are not a fair sample.
@@ -124,21 +134,6 @@ func cutOf(s *store.Selection, selected int, held store.Lines) *cut {
 		c.Before = &gone
 	} else if c.Requests == 0 {
 		return nil
-	}
-	return c
-}
-
-func chartsOf(s *store.Selection, from, to time.Time) charts {
-	slots, length := s.Slots(from, to)
-	c := charts{Length: float64(length.Milliseconds())}
-	mean := func(a stats.Average) *float64 { return stats.Figure(a.Mean()) }
-	for i := range slots {
-		figures, engine := analysis.Summarize(&slots[i].Tally), &slots[i].Engine
-		c.Slots = append(c.Slots, slot{
-			Time: slots[i].Start, Ended: figures.Requests, Running: figures.Running, Failed: slots[i].Failed(),
-			TTFT: figures.TTFT, TPOT: figures.TPOT, ITL: new(stats.Times{Rough: engine.EdgeITL}).Summary(),
-			Engine: engineMeans{mean(engine.TTFT), mean(engine.ITL), mean(engine.Running), mean(engine.Waiting), mean(engine.KVUsage)},
-		})
 	}
 	return c
 }

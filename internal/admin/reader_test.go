@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -101,7 +102,7 @@ func TestSourcesThatAreDownAreNamedAndSevereIfAllAre(t *testing.T) {
 		f := readerOf(0, store.NewMemory(100, 8<<20), store.Query{}, 0)
 		f.reader.Followed = func() []Followed { return []Followed{{"a", "timeout", noon}, {Name: "b", Error: errorOfB}} }
 		want := problem{Cause: "source_down", Severe: severe, Text: "a: timeout. What it gave until 2026-01-01 12:00:00 UTC is kept."}
-		if got := ask[status](t, f, "/api/now", 200).Problems; got[0] != want {
+		if got := ask[status](t, f, "/api/now", 200).Problems; !reflect.DeepEqual(got[0], want) {
 			t.Errorf("%+v", got)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"ttftproxy/internal/analysis"
 	"ttftproxy/internal/budget"
@@ -19,9 +20,11 @@ import (
 
 // list is the reply of /api/list and /api/requests.
 type list struct {
-	Total   int      `json:"total"`
-	Offset  int      `json:"offset"`
-	Ignored []string `json:"ignored_parameters,omitempty"`
+	Total  int `json:"total"`
+	Offset int `json:"offset"`
+	// Until is the end of the window, for asking for its further pages.
+	Until   time.Time `json:"until"`
+	Ignored []string  `json:"ignored_parameters,omitempty"`
 	records []*record.Request
 }
 
@@ -62,7 +65,7 @@ func (p *Routes) lister(defaultSort string, defaultLimit int, withRunning bool) 
 			source = store.Recent{Memory: p.proxy.Memory, Running: func() []*record.Request { return nil }}
 		}
 		records, total, err := source.List(q.ctx, q.Query, store.Listing{Sort: sort, Ascending: order == "asc", Offset: offset, Limit: limit, ID: get("id")})
-		return &list{Total: total, Offset: min(offset, total), Ignored: q.ignored, records: records}, unanswered(err)
+		return &list{Total: total, Offset: min(offset, total), Until: q.to, Ignored: q.ignored, records: records}, unanswered(err)
 	}
 }
 
@@ -72,12 +75,19 @@ type explanation struct {
 	Paragraphs []string `json:"paragraphs"`
 	// StepClock says why a figure of the step clock's is absent.
 	StepClock string `json:"step_clock_reason,omitempty"`
+	// NotHeld is as in an overview.
+	NotHeld []string `json:"not_held,omitempty"`
 }
 
-func newExplanation(e *analysis.Explanation) explanation {
+func newExplanation(e *analysis.Explanation, isHeld func(id string) bool) explanation {
 	told := explanation{Explanation: e, Paragraphs: report.Explanation{Explanation: e}.Paragraphs()}
 	if e.Request.StepClock != "" {
 		told.StepClock = analysis.ClockReason(e.Request.StepClock)
+	}
+	for _, other := range slices.Concat(e.WaitedFor, e.StalledFor, e.Delayed) {
+		if other.Found && other.ID != "" && !isHeld(other.ID) {
+			told.NotHeld = append(told.NotHeld, other.ID)
+		}
 	}
 	return told
 }
@@ -101,5 +111,5 @@ func (p *Routes) explain(q question) (any, error) {
 	if len(all.Unbroken(store.Rows{all.Find(e.Request.ID)})) == 0 {
 		e.Warnings = append(e.Warnings, "only the slow requests of its time are still held, so it may have delayed more than are named")
 	}
-	return newExplanation(e), nil
+	return newExplanation(e, heldAmong(held)), nil
 }

@@ -41,16 +41,19 @@ type Meter interface {
 // Proxy is what the routes read of a running proxy.
 type Proxy struct {
 	Now      func() time.Time
+	Started  time.Time
 	Instance string
-	Labels   []string
-	Meter    Meter
-	Memory   *store.Memory
-	Exporter *export.Exporter
-	File     *export.File    // nil if records are not written
-	Earlier  *export.Earlier // what that held at the start, or nil
-	Budget   *budget.Budget
-	Spans    *otlp.Receiver
-	Log      *zap.Logger
+	// TTFTTarget is for the alerts, and 0 if there is none.
+	TTFTTarget time.Duration
+	Labels     []string
+	Meter      Meter
+	Memory     *store.Memory
+	Exporter   *export.Exporter
+	File       *export.File    // nil if records are not written
+	Earlier    *export.Earlier // what that held at the start, or nil
+	Budget     *budget.Budget
+	Spans      *otlp.Receiver
+	Log        *zap.Logger
 	// Fetch returns the engine's metrics, or nil. IncludeSeries repeats them in the proxy's.
 	Fetch         func(context.Context) *feed.Metrics
 	IncludeSeries bool

@@ -35,6 +35,7 @@ func SavedMemory() *store.Memory { return store.NewLines(savedRequests, savedByt
 
 // saved is all that the routes would answer, as web/saved.js reads it.
 type saved struct {
+	Status       *status       `json:"now"`
 	Views        []view        `json:"views"` // the first is of all
 	Timeline     *timeline     `json:"timeline"`
 	Explanations []explanation `json:"explanations"`
@@ -45,12 +46,11 @@ type saved struct {
 type view struct {
 	Parameters url.Values `json:"parameters"`
 	Overview   *overview  `json:"overview"`
-	Status     *status    `json:"now"`
 }
 
 // Save writes the page of records that do not change as one file that loads nothing else. r is their report, for where scripts are forbidden.
 func (p *Routes) Save(ctx context.Context, w io.Writer, r *analysis.Report) error {
-	data, err := p.gather(ctx)
+	data, err := p.gather(ctx, r)
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (p *Routes) Save(ctx context.Context, w io.Writer, r *analysis.Report) erro
 }
 
 // gather asks the routes ahead. Their figures and findings are of every request, even if not all are listed.
-func (p *Routes) gather(ctx context.Context) (*saved, error) {
+func (p *Routes) gather(ctx context.Context, r *analysis.Report) (*saved, error) {
 	all, err := p.ask(ctx, route{}, url.Values{})
 	if err != nil {
 		return nil, err
@@ -83,9 +83,10 @@ func (p *Routes) gather(ctx context.Context) (*saved, error) {
 		if err != nil {
 			return nil, err
 		}
-		if s.Views = append(s.Views, view{questions[0].parameters, o, p.statusOf(o.Report, p.reader.To)}); len(s.Views) > 1 {
+		if s.Views = append(s.Views, view{questions[0].parameters, o}); len(s.Views) > 1 {
 			continue
 		}
+		s.Status = p.statusOf(r, p.reader.To)
 		for _, parameters := range viewsOf(o) {
 			if q, err := p.ask(ctx, route{}, parameters); err == nil {
 				questions = append(questions, q)
@@ -102,9 +103,10 @@ func (p *Routes) gather(ctx context.Context) (*saved, error) {
 	if err != nil {
 		return nil, err
 	}
+	isHeld := heldAmong(held)
 	for _, e := range analysis.ExplainAll(selected, held.Records()) {
 		e.Warnings = []string{} // the overview has them
-		s.Explanations = append(s.Explanations, newExplanation(e))
+		s.Explanations = append(s.Explanations, newExplanation(e, isHeld))
 	}
 	return s, nil
 }
@@ -113,7 +115,11 @@ func (p *Routes) gather(ctx context.Context) (*saved, error) {
 func viewsOf(whole *overview) (views []url.Values) {
 	for _, in := range whole.Report.Incidents {
 		instant := func(at time.Time) []string { return []string{at.UTC().Format("2006-01-02T15:04:05.000Z")} }
-		views = append(views, url.Values{"since": instant(in.From), "until": instant(in.To)})
+		view := url.Values{"since": instant(in.From), "until": instant(in.To)}
+		if in.Instance != "" && len(in.Instances) < 2 {
+			view.Set("where", store.ByInstance+"="+in.Instance)
+		}
+		views = append(views, view)
 	}
 	var filters []url.Values
 	for _, outcome := range slices.Sorted(maps.Keys(whole.Report.Outcomes)) {

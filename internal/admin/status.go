@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"ttftproxy/internal/analysis"
-	"ttftproxy/internal/budget"
 	"ttftproxy/internal/record"
-	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
 )
 
@@ -46,9 +43,14 @@ type Engine struct {
 
 // status is the reply of /api/now. Of files, it is of all their time.
 type status struct {
-	Time     time.Time          `json:"time"`
-	Live     bool               `json:"live"`
-	Files    []string           `json:"files,omitempty"`
+	Time  time.Time `json:"time"`
+	Live  bool      `json:"live"`
+	Files []string  `json:"files,omitempty"`
+	// Tool and Untimed are as in a report.
+	Tool    string `json:"tool,omitempty"`
+	Untimed bool   `json:"untimed,omitempty"`
+	// Scope says which requests the command was limited to.
+	Scope    string             `json:"scope,omitempty"`
 	Window   float64            `json:"window_ms"`
 	Requests int                `json:"requests"`
 	Running  int                `json:"running"`
@@ -62,12 +64,16 @@ type status struct {
 	FirstRun *firstRun          `json:"first_run,omitempty"`
 }
 
-// problem is something that is wrong now. Its cause is a finding's, or engine_down, no_metrics, silence, odd_replica or source_down.
+// problem is something that is wrong now. Its cause is a finding's, or engine_down, no_metrics, silence, slow_now, odd_replica or source_down.
 type problem struct {
 	Cause   string `json:"cause"`
 	Severe  bool   `json:"severe"` // requests are not being served
 	Text    string `json:"text"`
 	Command string `json:"command,omitempty"`
+	// CausedBy and Try are a finding's, and Instance is the odd replica.
+	CausedBy []analysis.Party `json:"caused_by,omitempty"`
+	Try      string           `json:"try,omitempty"`
+	Instance string           `json:"instance,omitempty"`
 }
 
 // firstRun is there until the proxy has had a request.
@@ -94,6 +100,9 @@ func (p *Routes) status(q question) (any, error) {
 	if p.proxy != nil {
 		p.addEngine(s, held, q.host)
 	}
+	if s.Live && len(s.Problems) == 0 {
+		s.Problems = slowNow(held, q.Query, now)
+	}
 	if p.reader.Followed != nil {
 		s.addFollowed(p.reader.Followed())
 	}
@@ -104,7 +113,7 @@ func (p *Routes) status(q question) (any, error) {
 // addEngine adds what only the proxy itself knows. It is of all traffic: no filter hides a dead engine.
 func (p *Routes) addEngine(s *status, held store.Lines, host string) {
 	now, engine := s.Time, p.proxy.Engine()
-	held.Slow, held.Requests = nil, slices.DeleteFunc(held.Requests, func(r *record.Request) bool { return now.Sub(r.End()) > usual })
+	held.Slow, held.Requests = nil, slices.DeleteFunc(slices.Clone(held.Requests), func(r *record.Request) bool { return now.Sub(r.End()) > usual })
 	quiet := sinceOutput(held, now)
 	for _, found := range []*problem{engineProblem(engine, quiet), failureRun(held, now), silence(held, engine, quiet, now)} {
 		if found != nil {
@@ -136,6 +145,7 @@ func (s *status) addFollowed(followed []Followed) {
 func (p *Routes) statusOf(r *analysis.Report, now time.Time) *status {
 	s := &status{Time: now, Requests: r.Requests, Running: r.Running, TTFT: r.TTFT, Causes: r.Causes, Problems: []problem{}}
 	s.Live, s.Files, s.Window = p.reader.live(), p.reader.Names, float64(present.Milliseconds())
+	s.Tool, s.Untimed, s.Scope = r.Tool, r.Untimed, store.LabelText(p.reader.Scope.Where)
 	if !s.Live {
 		s.Window = float64(p.reader.To.Sub(p.reader.From).Milliseconds())
 	}
@@ -143,11 +153,11 @@ func (p *Routes) statusOf(r *analysis.Report, now time.Time) *status {
 		s.Phases = r.Waterfall.Mean.Phases
 	}
 	for _, f := range r.Findings {
-		s.Problems = append(s.Problems, problem{Cause: f.Cause, Severe: f.Cause == "stuck", Text: f.Summary})
+		s.Problems = append(s.Problems, problem{Cause: f.Cause, Severe: f.Cause == "stuck", Text: f.Summary, CausedBy: f.CausedBy, Try: f.Try})
 	}
 	for _, replica := range r.Replicas {
 		if replica.Odd != nil {
-			s.Problems = append(s.Problems, problem{Cause: "odd_replica", Text: replica.Instance + ". " + replica.Odd.Why})
+			s.Problems = append(s.Problems, problem{Cause: "odd_replica", Text: replica.Odd.Why, Instance: replica.Instance})
 		}
 	}
 	return s
@@ -170,99 +180,6 @@ func (p problem) rank() int {
 	default:
 		return 2
 	}
-}
-
-// sinceOutput is how long ago, in milliseconds, any request last had output. It is unknown if none has.
-func sinceOutput(held store.Lines, now time.Time) stats.Value {
-	least := stats.Unknown
-	for _, r := range budget.Paced(held.Records()) {
-		quiet := analysis.Silence(r)
-		if r.Outcome == record.OK || r.Outcome == record.Unread {
-			quiet = stats.Value(store.Millis(now) - store.Millis(r.End()))
-		} else if r.Outcome != "" {
-			continue
-		}
-		if quiet < least || !least.Known() {
-			least = quiet
-		}
-	}
-	return least
-}
-
-func engineProblem(e Engine, quiet stats.Value) *problem {
-	check := "ttftproxy check --upstream " + shellWord(e.Address)
-	switch {
-	case e.State == EngineDown && !(quiet < leastSilence):
-		return &problem{"engine_down", true, fmt.Sprintf("The engine at %s does not answer: %s.", e.Address, e.Error), check}
-	case e.State == EngineDown, e.State == EngineUnreadable:
-		return &problem{"no_metrics", false, fmt.Sprintf("The metrics of the engine at %s cannot be read: %s.", e.Address, e.Error), check}
-	default:
-		return nil
-	}
-}
-
-// failureRun looks at the latest requests, but for those whose clients left.
-func failureRun(held store.Lines, now time.Time) *problem {
-	var latest *record.Request
-	run := 0
-	for _, r := range slices.Backward(held.Requests) {
-		if r.Outcome == record.OK || r.Outcome == record.Unread || now.Sub(r.End()) > present {
-			break
-		}
-		if r.Outcome != record.ClientGone {
-			latest, run = cmp.Or(latest, r), run+1
-		}
-	}
-	if run < failuresInARow {
-		return nil
-	}
-	text := fmt.Sprintf("The last %d requests all failed. The latest %s", run, strings.Replace(analysis.FailureText(latest.Outcome), "were", "was", 1))
-	if latest.Status >= 400 {
-		text += fmt.Sprintf(" (%d)", latest.Status)
-	}
-	return &problem{Cause: "errors", Severe: true, Text: text + "."}
-}
-
-// unserved returns how many requests have gone without output since any had some, and for how long that has been
-// so. Those whose clients gave up count. One that does not stream counts only if the engine's own tokens are known.
-func unserved(held store.Lines, e Engine, quiet stats.Value, now time.Time) (requests int, lasted float64) {
-	age := func(at time.Time) float64 { return store.Millis(now) - store.Millis(at) }
-	from := time.Time{} // when the earliest of them began
-	for _, r := range slices.Backward(slices.Concat(held.Requests, held.Running)) {
-		// A pause between the requests ends the search: the engine may have been well meanwhile.
-		if r.Outcome != "" && (age(r.End()) > quiet.Or(math.Inf(1)) || r.End().Before(cmp.Or(from, now).Add(-leastSilence*time.Millisecond))) {
-			break
-		}
-		if waits := r.Outcome == "" || (r.Outcome == record.ClientGone && r.FirstChunk == nil); waits && !r.Opaque() && (r.Stream || e.Tokens != nil) {
-			requests++
-			if from.IsZero() || r.Time.Before(from) {
-				from = r.Time
-			}
-		}
-	}
-	if requests == 0 {
-		return 0, 0
-	}
-	return requests, min(age(from), quiet.Or(age(from)))
-}
-
-// silence tells of an engine that has stopped, before its requests have waited long enough to be stuck.
-func silence(held store.Lines, e Engine, quiet stats.Value, now time.Time) *problem {
-	var ttfts record.Histogram
-	for _, r := range budget.Paced(held.Requests) {
-		if r.TTFT != nil {
-			ttfts.Add(*r.TTFT)
-		}
-	}
-	requests, lasted := unserved(held, e, quiet, now)
-	if stats.ValueOf(e.Tokens) > 0 || lasted < max(leastSilence, 5*ttfts.Quantile(0.5)) {
-		return nil
-	}
-	waited := "1 request has"
-	if requests > 1 {
-		waited = fmt.Sprint(requests, " requests have")
-	}
-	return &problem{Cause: "silence", Severe: requests > 1, Text: fmt.Sprintf("No token has come for %.0f s, and %s waited for one.", lasted/1e3, waited)}
 }
 
 func newFirstRun(baseURL string, e Engine) *firstRun {

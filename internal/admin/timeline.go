@@ -28,7 +28,9 @@ type timeline struct {
 	Requests int `json:"requests"`
 	// Senders are what each sender field is an index of. They are as the labels of a finding's party.
 	Senders []map[string]string `json:"senders"`
-	Ignored []string            `json:"ignored_parameters,omitempty"`
+	// Looks has for each of those its place in the order of all senders' first requests, so that it keeps its colour.
+	Looks   []int    `json:"looks"`
+	Ignored []string `json:"ignored_parameters,omitempty"`
 
 	table    *store.Table
 	senders  store.Senders
@@ -107,7 +109,25 @@ func (p *Routes) timelineOf(q question, shortest float64, mostLives int) (*timel
 			t.Runs = append(t.Runs, t.runOf(line, shortest))
 		}
 	}
+	t.findLooks()
 	return t, nil
+}
+
+func (t *timeline) findLooks() {
+	t.Looks = make([]int, len(t.Senders))
+	seen, lacking := map[string]bool{}, len(t.Senders)
+	for _, rows := range []store.Rows{t.table.All, t.table.Open} {
+		for _, r := range rows.Each() {
+			if lacking == 0 {
+				return
+			}
+			name := t.senders.Key(r)
+			if place, shown := t.senderAt[name]; shown && !seen[name] {
+				t.Looks[place], lacking = len(seen), lacking-1
+			}
+			seen[name] = true
+		}
+	}
 }
 
 func (t *timeline) sender(id string) int {

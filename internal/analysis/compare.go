@@ -37,6 +37,8 @@ type Comparison struct {
 	Cause       string  `json:"cause,omitempty"` // the difference in workload that accounts for the change
 	Explanation string  `json:"explanation"`
 	Threshold   float64 `json:"threshold_percent"`
+	// Filter says which requests of each run were compared, unless all were.
+	Filter string `json:"filter,omitempty"`
 	// Pairs is how many requests were matched with their like, if the runs had the same load.
 	Pairs int `json:"pairs,omitempty"`
 	// MoreRequests is about how many more each side needs, if the verdict is inconclusive for the lack of them.
@@ -86,7 +88,7 @@ var Titles = map[string]string{
 
 func newComparison(before, after *data, threshold float64) *Comparison {
 	return &Comparison{
-		Threshold: threshold, Before: before.workload(), After: after.workload(), Metrics: []Metric{}, Phases: []PhaseChange{},
+		Threshold: threshold, Filter: after.Query.Text(), Before: before.workload(), After: after.workload(), Metrics: []Metric{}, Phases: []PhaseChange{},
 		Failures: compareFailures(before, after), Warnings: append(before.Notes(), after.Notes()...),
 	}
 }

@@ -62,7 +62,7 @@ func (g *diagnosis) waited(r *store.Row) stats.Value {
 func firstTokenOrEnd(r *store.Row) float64 { return r.Start + r.TTFT.Or(r.Duration.Or(0)) }
 
 // incidents returns those in which most time was lost, the worst first.
-func (g *diagnosis) incidents() []Incident {
+func (g *diagnosis) incidents() (_ []Incident, leftOut int) {
 	selected := g.Rows
 	if len(g.Running) > 0 {
 		selected = slices.Concat(g.Rows, g.Running)
@@ -86,7 +86,7 @@ func (g *diagnosis) incidents() []Incident {
 		in, stretches = g.worstIncident(stretches, byServer)
 		incidents = append(incidents, in)
 	}
-	return incidents
+	return incidents, len(stretches)
 }
 
 // worstIncident makes one of the first stretch, and of those that other replicas had at its time and for its cause.

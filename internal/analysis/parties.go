@@ -223,8 +223,6 @@ func (b *blame) worstCulprits(g *diagnosis) (worst []Culprit) {
 	return worst
 }
 
-const listedDelays = 20
-
 // Delay is how long one sender's streams waited for another's prompts, which may be its own.
 type Delay struct {
 	// By and To are as in a Party. By is nil for prompts that are not in the records.
@@ -238,18 +236,23 @@ type Delay struct {
 	last    *store.Row
 }
 
-// Delays says who delays whom among the selected streams, the longest first. Each names only the five
-// prompts that it waited for longest.
-func Delays(t *store.Selection) []Delay {
+// Delays says who delayed the selected streams and, if they were selected by their labels, whom their prompts delayed. The longest
+// come first. Each stream names only the five prompts that it waited for longest. A worst prompt is one that can be opened.
+func Delays(t *store.Selection, canOpen func(id string) bool) []Delay {
 	type pair struct {
 		by, to  string
 		unknown bool
 	}
 	senders := t.Senders()
 	places, delays := map[pair]int{}, []Delay{}
-	for _, victim := range t.WithRunning().Each() {
+	everyone := t.Query
+	everyone.Where = nil
+	for _, victim := range t.Select(everyone).WithRunning().Each() {
 		for _, w := range t.Waits(victim) {
 			culprit := t.Culprit(w)
+			if !t.Matches(victim, t.Query.Where) && (culprit == nil || !t.Matches(culprit, t.Query.Where)) {
+				continue
+			}
 			pair := pair{senders.Key(culprit), senders.Key(victim), culprit == nil}
 			if _, known := places[pair]; !known {
 				d := Delay{To: senders.Of(victim)}
@@ -258,14 +261,14 @@ func Delays(t *store.Selection) []Delay {
 				}
 				places[pair], delays = len(delays), append(delays, d)
 			}
-			if !t.Shows(culprit) {
+			if culprit != nil && (!t.Shows(culprit) || w.Ms <= delays[places[pair]].longest || !canOpen(culprit.ID.String())) {
 				culprit = nil
 			}
 			delays[places[pair]].add(victim, culprit, w.Ms)
 		}
 	}
 	slices.SortStableFunc(delays, func(a, b Delay) int { return cmp.Compare(b.Ms, a.Ms) })
-	return delays[:min(len(delays), listedDelays)]
+	return delays
 }
 
 func (d *Delay) add(victim, culprit *store.Row, ms stats.Value) {
@@ -273,7 +276,7 @@ func (d *Delay) add(victim, culprit *store.Row, ms stats.Value) {
 	if victim != d.last {
 		d.last, d.Streams = victim, d.Streams+1
 	}
-	if culprit != nil && ms > d.longest {
+	if culprit != nil {
 		d.longest, d.Worst = ms, culprit.ID.String()
 	}
 }

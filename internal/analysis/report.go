@@ -38,14 +38,15 @@ type Report struct {
 	SlowestCauses *Causes    `json:"slowest_causes,omitempty"`
 	Explained     *Explained `json:"explained,omitempty"`
 	Cache
-	Costs     *plan.Costs        `json:"costs,omitempty"`
-	Running   int                `json:"running,omitempty"`
-	Groups    map[string][]Group `json:"groups,omitempty"`
-	Replicas  []Replica          `json:"replicas,omitempty"`
-	Incidents []Incident         `json:"incidents"`
-	Findings  []Finding          `json:"findings"`
-	Missing   []Missing          `json:"missing"`
-	Warnings  []string           `json:"warnings"`
+	Costs         *plan.Costs        `json:"costs,omitempty"`
+	Running       int                `json:"running,omitempty"`
+	Groups        map[string][]Group `json:"groups,omitempty"`
+	Replicas      []Replica          `json:"replicas,omitempty"`
+	Incidents     []Incident         `json:"incidents"`
+	MoreIncidents int                `json:"more_incidents,omitempty"` // milder ones, counted on each replica
+	Findings      []Finding          `json:"findings"`
+	Missing       []Missing          `json:"missing"`
+	Warnings      []string           `json:"warnings"`
 }
 
 // Throughput is over the whole span of the records.
@@ -103,7 +104,9 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 		r.addParts(d, summary, tail)
 	})
 	g := newDiagnosis(d, targets)
-	r.Findings, r.Incidents, r.Explained = g.findings(tail), g.incidents(), g.explained()
+	r.Findings = g.findings(tail)
+	r.Incidents, r.MoreIncidents = g.incidents()
+	r.Explained = g.explained()
 	figuring.Wait()
 	var noFit error
 	if withCosts {

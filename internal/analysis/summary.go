@@ -133,6 +133,8 @@ type Group struct {
 	Value string `json:"value"`
 	Summary
 	Goodput *Goodput `json:"goodput,omitempty"`
+	// ChangedAt is where its prompts lost most to a change.
+	ChangedAt *record.Change `json:"changed_at,omitempty"`
 }
 
 func (d *data) groups(targets Targets, seconds float64) map[string][]Group {
@@ -140,8 +142,16 @@ func (d *data) groups(targets Targets, seconds float64) map[string][]Group {
 	for _, name := range d.GroupNames() {
 		groups := d.By(name)
 		goodput := d.goodput(targets, seconds, func(r *store.Row) string { return groups.Of(d.Value(r, name)) })
+		changed := map[string]store.Rows{}
+		for _, r := range d.Rows.Each() {
+			if d.Changed(r) > 0 {
+				value := groups.Of(d.Value(r, name))
+				changed[value] = append(changed[value], r)
+			}
+		}
 		for _, value := range groups.Values {
-			all[name] = append(all[name], Group{value, Summarize(groups.Tallies[value]), goodput[value]})
+			place, _ := d.usualChange(changed[value])
+			all[name] = append(all[name], Group{value, Summarize(groups.Tallies[value]), goodput[value], place})
 		}
 	}
 	return all

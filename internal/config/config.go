@@ -77,9 +77,10 @@ type Config struct {
 	} `key:"engine"`
 
 	Metrics struct {
-		OnMainListener bool   `key:"on_main_listener" default:"true"`
-		BearerToken    string `key:"bearer_token"`
-		Buckets        string `key:"buckets" default:"fine" allow:"fine|coarse|none"`
+		OnMainListener bool          `key:"on_main_listener" default:"true"`
+		BearerToken    string        `key:"bearer_token"`
+		Buckets        string        `key:"buckets" default:"fine" allow:"fine|coarse|none"`
+		TTFTTarget     time.Duration `key:"ttft_target" default:"0s" allow:"zero"`
 	} `key:"metrics"`
 
 	Spans struct {

@@ -132,6 +132,11 @@ func (m *simulation) findChunking(seen limits) {
 		m.settings = cut
 	}
 	m.prefer(cut, cut.with(TokenBudget, fullest, fromLedger), shared, shared.with(TokenBudget, max(threshold, fullest), fromLedger))
+	// Few people type any other budget than a power of two, so such a one must fit clearly better.
+	if found := m.settings; found.find(TokenBudget).Source == fromLedger {
+		m.settings = found.with(TokenBudget, 1<<int(math.Round(math.Log2(float64(found.Get(TokenBudget))))), fromLedger)
+		m.prefer(found)
+	}
 	if m.settings.Get(LongPrefill) > 0 {
 		m.prefer(m.settings.with(WhenAlone, 0, fromLedger))
 	}

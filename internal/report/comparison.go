@@ -23,6 +23,9 @@ type Comparison struct {
 func (c Comparison) WriteText(w io.Writer) error {
 	var out strings.Builder
 	wrap(&out, "", "", c.Verdict+": "+printable(c.Explanation))
+	if c.Filter != "" {
+		wrap(&out, "", "", "Only these requests are compared: "+printable(c.Filter)+".")
+	}
 	writeTables(&out, c.tables()...)
 	return finish(w, &out, c.Warnings)
 }

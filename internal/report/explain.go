@@ -16,7 +16,10 @@ import (
 )
 
 // Explanation is one request's, and the way to show it. In JSON it is that explanation.
-type Explanation struct{ *analysis.Explanation }
+type Explanation struct {
+	*analysis.Explanation
+	Phases bool `json:"-"` // are shown beside the causes, and not just in their place
+}
 
 // WriteText prints the explanation for a terminal.
 func (e Explanation) WriteText(w io.Writer) error {
@@ -35,6 +38,9 @@ func (e Explanation) WriteText(w io.Writer) error {
 	}
 	for name, ms := range r.Phases.All {
 		phases = append(phases, []string{phaseTitle(name), show("%.1f", &ms)})
+	}
+	if c := r.Causes; !e.Phases && c != nil && c.OwnPrompt != nil {
+		phases = nil
 	}
 	writeTables(&out, e.halvesTable(), causes, phases, othersTable("Waited for", e.WaitedFor), othersTable("Delayed", e.Delayed))
 	if len(e.AlsoMatching) > 0 {
@@ -115,9 +121,20 @@ func (e Explanation) firstToken() string {
 		text += " For the last " + millis(ms) + " a parser was holding its output back."
 	}
 	if outside := c.OutsideEngine - e.phase(record.Router) - e.phase(record.RemotePrefill) - e.phase(record.Buffering); notable(outside) && outside > 30 {
-		text += " It spent " + millis(outside) + " outside the engine."
+		text += " It spent " + millis(outside) + " outside the engine" + e.mostOutside() + "."
 	}
 	return text
+}
+
+// mostOutside says where, if one phase had most of that.
+func (e Explanation) mostOutside() string {
+	places := map[record.Phase]string{record.Receive: "being uploaded", record.Forward: "on its way there", record.Frontend: "in the API server", record.Deliver: "on its way back"}
+	for p, place := range places {
+		if e.phase(p) > e.Request.Causes.OutsideEngine/2 {
+			return ", most of that " + place
+		}
+	}
+	return ""
 }
 
 // lossSentences are for the causes that the ledger's own figures do not name.
@@ -229,6 +246,9 @@ func (e Explanation) afterwards() string {
 	if r.Tokens.InChunks() {
 		pace = "It then got a chunk, of one token or more, every %.1f ms."
 	}
+	if float64(e.lastSilence()) > max(r.Stall.Length, longSilence) {
+		return fmt.Sprintf(pace, *r.TPOT)
+	}
 	text := fmt.Sprintf(pace+" Its longest gap was %s", *r.TPOT, millis(r.Stall.Length))
 	switch {
 	case r.ITL != nil && r.Stall.Length < 2*r.ITL.P50:
@@ -244,13 +264,33 @@ func (e Explanation) afterwards() string {
 	return text + "."
 }
 
-// silence tells of a running stream whose tokens have stopped.
-func (e Explanation) silence() string {
-	r := e.Request
-	if ms := analysis.Silence(r); r.LastToken != nil && r.Outcome == "" && ms >= 1000 {
-		return " It has now had no token for " + millis(float64(ms)) + "."
+// longSilence is one that is worth telling, in milliseconds.
+const longSilence = 1000
+
+// lastSilence is the time from the last token of a stream that has not ended well.
+func (e Explanation) lastSilence() stats.Value {
+	switch r := e.Request; {
+	case r.TTFT == nil || r.Outcome == record.OK || r.Opaque() || r.Unmeasured != "":
+		return stats.Unknown
+	case r.Outcome == "":
+		return analysis.Silence(r)
+	case r.ITL == nil:
+		return stats.ValueOf(r.Duration) - stats.Value(*r.TTFT)
+	default:
+		return stats.ValueOf(r.Duration) - stats.Value(*r.TTFT+r.ITL.Mean*float64(r.ITL.Count))
 	}
-	return ""
+}
+
+// silence tells of a stream whose tokens stopped.
+func (e Explanation) silence() string {
+	switch ms := float64(e.lastSilence()); {
+	case !(ms >= longSilence):
+		return ""
+	case e.Request.Outcome == "":
+		return " It has now had no token for " + millis(ms) + "."
+	default:
+		return " After its last token it had none for " + millis(ms) + ", until it ended."
+	}
 }
 
 func (e Explanation) unread() string {

@@ -18,7 +18,10 @@ import (
 )
 
 // Report is an analysis of one set of records, and the ways to show it. In JSON it is that analysis.
-type Report struct{ *analysis.Report }
+type Report struct {
+	*analysis.Report
+	Phases bool `json:"-"` // are shown beside the causes, and not just in their place
+}
 
 // WriteText prints the report for a terminal.
 func (r Report) WriteText(w io.Writer) error {
@@ -27,10 +30,8 @@ func (r Report) WriteText(w io.Writer) error {
 		fmt.Fprintf(&out, "%-12s%s\n", fact[0], fact[1])
 	}
 	writeTables(&out, r.latencies())
-	if r.Waterfall != nil {
-		WriteWaterfall(&out, r.Waterfall)
-	}
-	writeTables(&out, r.causes(), r.costs())
+	r.WriteSplit(&out)
+	writeTables(&out, r.costs())
 	r.writeReplicas(&out)
 	for _, name := range slices.Sorted(maps.Keys(r.Groups)) {
 		writeTables(&out, r.groups(name))
@@ -58,6 +59,9 @@ func (r Report) WriteText(w io.Writer) error {
 		fmt.Fprintf(&out, "- %s\n", incidentTitle(withoutWorst(in)))
 		wrap(&out, "  ", "  ", reachText(in)+incidentText(in))
 	}
+	if r.MoreIncidents > 0 {
+		fmt.Fprintf(&out, "- and %d milder ones\n", r.MoreIncidents)
+	}
 	if len(r.Missing) > 0 {
 		out.WriteString("\nNot in these records\n")
 	}
@@ -70,20 +74,6 @@ func (r Report) WriteText(w io.Writer) error {
 // isOneBenchmark reports whether the labels are one run's settings, and so tell no senders apart.
 func (r Report) isOneBenchmark() bool {
 	return r.Tool != "" && !slices.ContainsFunc(slices.Collect(maps.Values(r.Groups)), func(groups []analysis.Group) bool { return len(groups) > 1 })
-}
-
-// WriteWaterfall prints the phases, with a bar for the mean.
-func WriteWaterfall(out io.Writer, w *analysis.Waterfalls) {
-	t, slowest := table{{"Where TTFT goes, ms", "mean", "slowest 5%", "known for"}}, cmp.Or(w.Slowest, new(analysis.Waterfall))
-	for p := range record.PhaseCount {
-		name := p.String()
-		if mean, has := w.Mean.Phases[name]; has {
-			known := fmt.Sprintf("%.0f%%", 100*w.Mean.Coverage[name])
-			bar := strings.Repeat("█", int(30*min(1, mean/max(w.Mean.TTFT, 1e-3))+0.5))
-			t = append(t, []string{phaseTitle(name), show("%.1f", &mean), show("%.1f", partOf(slowest.Phases, name)), known, bar})
-		}
-	}
-	writeTables(out, append(t, []string{"TTFT", show("%.1f", &w.Mean.TTFT), show("%.1f", &slowest.TTFT), ""}))
 }
 
 // overview returns the facts at the head of a report, each as a name and its value.
@@ -125,7 +115,7 @@ func (r Report) overview() table {
 		t = append(t, []string{"Target", printable(fmt.Sprintf("%s is %s ms%s, %s %g", target.Name(), show("%.1f", target.Ms), chunkMark(target.InChunks), verdict, target.Limit))})
 	}
 	if e := r.Explained; e != nil {
-		t = append(t, []string{"Explained", fmt.Sprintf("%.0f%% of streams: %d of %d", 100*e.Share, e.Requests, e.Streams)})
+		t = append(t, []string{"Causes", fmt.Sprintf("known for %.0f%% of streams: %d of %d", 100*e.Share, e.Requests, e.Streams)})
 	}
 	return t
 }
@@ -142,26 +132,6 @@ func (r Report) latencies() table {
 			row = append(row, fmt.Sprintf("counted in chunks for %d of %d", l.InChunks, l.Count))
 		}
 		t = append(t, row)
-	}
-	return t
-}
-
-func partOf(parts map[string]float64, name string) *float64 {
-	if ms, known := parts[name]; known {
-		return &ms
-	}
-	return nil
-}
-
-func (r Report) causes() table {
-	if r.Causes == nil {
-		return nil
-	}
-	t, slowest := table{{"Why, ms (inferred)", "mean", "slowest 5%"}}, cmp.Or(r.SlowestCauses, new(analysis.Causes))
-	for _, cause := range record.CauseTerms {
-		if mean := partOf(r.Causes.Means, cause.Name); mean != nil {
-			t = append(t, []string{cause.Name, show("%.1f", mean), show("%.1f", partOf(slowest.Means, cause.Name))})
-		}
 	}
 	return t
 }
@@ -207,7 +177,7 @@ func (r Report) reuse() table {
 	for fate := range shown {
 		t[0] = append(t[0], fate.String())
 	}
-	add := func(name string, c analysis.Cache) {
+	add := func(name string, c analysis.Cache, place *record.Change) {
 		var all float64
 		for _, tokens := range c.Reuse {
 			all += tokens
@@ -219,12 +189,15 @@ func (r Report) reuse() table {
 		for fate := range shown {
 			row = append(row, fmt.Sprintf("%.0f%%", 100*c.Reuse[fate.String()]/all))
 		}
+		if place != nil {
+			row = append(row, "changes "+printable(analysis.PlaceText(place)))
+		}
 		t = append(t, row)
 	}
-	add("all", r.Cache)
+	add("all", r.Cache, nil)
 	for _, name := range slices.Sorted(maps.Keys(r.Groups)) {
 		for _, g := range r.Groups[name] {
-			add(printable(name)+" "+cmp.Or(printable(g.Value), "(none)"), g.Cache)
+			add(printable(name)+" "+cmp.Or(printable(g.Value), "(none)"), g.Cache, g.ChangedAt)
 		}
 	}
 	return t

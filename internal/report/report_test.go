@@ -15,7 +15,7 @@ func TestNamesStayText(t *testing.T) {
 	record.Model, record.ID, record.Outcome = "<img src=x>\x1b[2J\u202e", `"><script>`, "\x1b%d"
 	d.AddRequest(record)
 	var text, html strings.Builder
-	r := Report{analysis.Analyze(d.Finish().Select(d.Scope), analysis.Targets{})}
+	r := Report{Report: analysis.Analyze(d.Finish().Select(d.Scope), analysis.Targets{})}
 	if err := r.WriteText(&text); err != nil || strings.ContainsAny(text.String(), "\x1b\u202e") || !strings.Contains(text.String(), `<img src=x>\x1b[2J\u202e`) {
 		t.Errorf("%v\n%s", err, text.String())
 	}
@@ -28,13 +28,13 @@ func TestNamesStayText(t *testing.T) {
 func TestAnExplanationNeedsNoPhasesAndTellsOfASilence(t *testing.T) {
 	r := &record.Request{TTFT: new(50.0), Duration: new(14_300.0), LastToken: new(300.0), Causes: &record.Causes{OwnPrompt: new(50.0)}}
 	var text strings.Builder
-	if err := (Explanation{&analysis.Explanation{Request: r}}).WriteText(&text); err != nil || !strings.Contains(text.String(), "no token for 14,000 ms") {
+	if err := (Explanation{Explanation: &analysis.Explanation{Request: r}}).WriteText(&text); err != nil || !strings.Contains(text.String(), "no token for 14,000 ms") {
 		t.Errorf("%v\n%s", err, text.String())
 	}
 }
 
 func TestTheTextNamesTheOddReplicaAndWhereEachIncidentWas(t *testing.T) {
-	r := Report{&analysis.Report{
+	r := Report{Report: &analysis.Report{
 		Replicas: []analysis.Replica{{Instance: "b\x1b[2J", Failed: 7, Odd: &analysis.Oddity{Why: "It fails."}}, {Instance: "a"}},
 		Incidents: []analysis.Incident{
 			{Cause: "stuck", Instance: "a", Instances: []string{"a"}, Serving: 9, Reach: "one"},

@@ -73,6 +73,18 @@ func (q Query) Narrows() bool {
 	return len(q.Where) > 0 || !q.Since.IsZero() || !q.Until.IsZero() || q.Outcome != ""
 }
 
+// Text is as in "team chat, since 2026-01-31T09:00:00Z", and empty if neither labels nor times are given.
+func (q Query) Text() string {
+	parts := []string{LabelText(q.Where)}
+	if !q.Since.IsZero() {
+		parts = append(parts, "since "+q.Since.UTC().Format(time.RFC3339))
+	}
+	if !q.Until.IsZero() {
+		parts = append(parts, "until "+q.Until.UTC().Format(time.RFC3339))
+	}
+	return strings.TrimPrefix(strings.Join(parts, ", "), ", ")
+}
+
 // Takes reports whether the query selects a request.
 func (q Query) Takes(r *record.Request) bool {
 	kind := kindOf(r)

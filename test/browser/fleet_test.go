@@ -51,7 +51,7 @@ func TestFiftyReplicasStayReadableAndTheirNamesStayText(t *testing.T) {
 	tab.AwaitText("#replicas", "50 replicas", markupName+": Its mean TTFT is")
 	tab.AwaitText("#replicas tbody tr", markupName+" Odd")
 	tab.AwaitText("#incidents", "on all 50 replicas")
-	if marks, height := Eval[int](tab, `$$("#replicas .odd").length`), Eval[int](tab, `Math.round($("#replicas").offsetHeight)`); marks != 1 || height > 450 {
+	if marks, height := Eval[int](tab, `$$("#replicas .odd").length`), Eval[int](tab, `Math.round($("#replicas").offsetHeight)`); marks != 1 || height > 500 {
 		t.Errorf("%d are marked, in %d pixels", marks, height)
 	}
 	tab.Inspect("fifty")
@@ -63,6 +63,8 @@ func TestFiftyReplicasStayReadableAndTheirNamesStayText(t *testing.T) {
 	tab.AwaitText("#scope", "12,000 requests")
 	tab.Click("#replicas thead th:nth-child(8) a")
 	tab.Await(`$("#replicas th[aria-sort]")?.innerText === "Hit rate"`)
+	tab.Click("#replicas .unfold a")
+	tab.AwaitText("#replicas", "Show only the first 8 of 50")
 	if rates := Eval[[]int](tab, `$$("#replicas tbody td:nth-child(8)").map(e => parseInt(e.innerText))`); rates[0] >= rates[49] {
 		t.Errorf("the hit rates are %v", rates)
 	}

@@ -125,34 +125,6 @@ func TestTheEdgesITLAgreesWithTheEnginesInAStall(t *testing.T) {
 	}
 }
 
-func TestARefreshMovesNothingAndSaysWhereItIsPaused(t *testing.T) {
-	s := newScene(t)
-	s.serveInTurn(60, 50)
-	tab := Open(t, s.URL)
-	tab.AwaitText("#timeline-legend", "team chat")
-	tab.Press("#list tbody tr:nth-child(3) a", kb.Tab)
-	const state = `JSON.stringify([document.activeElement.href, scrollY, $("#causes .scroll").scrollTop, $$("section").map(e => e.getBoundingClientRect().y)])`
-	before := Eval[string](tab, `$("#causes .scroll").scrollTop = 30; `+state)
-	s.open(5)
-	s.wait(12_000)
-	tab.AwaitText("#findings", "Stuck")
-	tab.AwaitText("#list .heading", "Paused")
-	if after := Eval[string](tab, state); after != before || !strings.Contains(after, "request=") {
-		t.Errorf("focus, scrolling and places were\n%s, and are\n%s", before, after)
-	}
-
-	Eval[bool](tab, `document.activeElement.blur(); true`)
-	tab.AwaitText("#list nav", "of 65")
-	id := Eval[string](tab, `getSelection().selectAllChildren($("#list tbody a")); String(getSelection())`)
-	s.serveInTurn(5, 50)
-	s.awaitRefresh(t)
-	tab.AwaitText("#scope", "70 requests")
-	tab.AwaitText("#list .heading", "Paused", "of 65")
-	if selected := Eval[string](tab, `String(getSelection())`); selected != id {
-		t.Errorf("%q was selected, and %q is", id, selected)
-	}
-}
-
 func TestAStoppedProxyIsNoticedWhereverThePageIsScrolled(t *testing.T) {
 	s := newScene(t)
 	s.serveInTurn(60, 50)
@@ -161,6 +133,7 @@ func TestAStoppedProxyIsNoticedWhereverThePageIsScrolled(t *testing.T) {
 	s.CloseClientConnections()
 	s.Close()
 	tab.AwaitText("#stale", "not answering", " s old, from")
+	tab.Await(`$("#health").className === "unknown" && $("#health").innerText.includes("Not known")`)
 	tab.Await(`scrollY > 1000 && document.elementFromPoint(600, 10) === $("#stale")`)
 }
 
@@ -217,7 +190,7 @@ func TestTheFirstRunsCurlLineWorksWhateverTheModelIsCalled(t *testing.T) {
 	t.Cleanup(engine.Close)
 	tab := Open(t, startProxy(t, upstream.URL, "TTFTPROXY_ENGINE_POLL_INTERVAL=0").Admin)
 	tab.AwaitText("#first-run", "curl")
-	tab.Await(`$("#health").className === "calm"`)
+	tab.AwaitText("#health", "No request lately")
 	if out, err := exec.Command("sh", "-c", Eval[string](tab, `$("#first-run pre").innerText`)).CombinedOutput(); err != nil || !strings.Contains(string(out), "[DONE]") {
 		t.Fatalf("%v: %s", err, out)
 	}

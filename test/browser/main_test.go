@@ -100,7 +100,7 @@ func newScene(t testing.TB) *scene {
 	exporter := export.New(export.Options{MaxModels: 32, MaxLabelValues: 100, Labels: []string{"team"}}, prometheus.NewRegistry(), memory)
 	s.meter = timing.NewMeter(s.now(), exporter, timing.Options{})
 	mux := admin.Live(admin.Proxy{
-		Now: s.now, Labels: []string{"team"}, Meter: s.meter, Memory: memory, Exporter: exporter, BaseURL: func(string) string { return "http://proxy" },
+		Now: s.now, Started: s.now(), Labels: []string{"team"}, Meter: s.meter, Memory: memory, Exporter: exporter, BaseURL: func(string) string { return "http://proxy" },
 		Engine: func() admin.Engine { return admin.Engine{State: admin.EngineUp} },
 	}).Admin()
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/page"
@@ -26,6 +27,9 @@ import (
 
 	"ttftproxy/test/rig"
 )
+
+// The widths of a window, and of A4 within its margins.
+const usualWidth, paperWidth = 1280, 718
 
 // Tab is one page. Its test fails if a script throws, or the page loads anything from another origin.
 type Tab struct {
@@ -61,7 +65,7 @@ func Open(t testing.TB, address string, further ...string) *Tab {
 			t.Errorf("%q", tab.faults)
 		}
 	})
-	tab.Do(chromedp.EmulateViewport(1280, 900))
+	tab.Do(chromedp.EmulateViewport(usualWidth, 900))
 	tab.Go(address)
 	return tab
 }
@@ -197,9 +201,12 @@ func (tab *Tab) Press(selector, keys string, modifiers ...chromedp.Modifier) {
 	tab.Do(chromedp.KeyEvent(keys, chromedp.KeyModifiers(modifiers...)))
 }
 
-// cutOff lists the elements whose content is wider than they are, and the page itself if it scrolls sideways.
-const cutOff = `[document.documentElement, ...$$("section, .scroll, td, th, #scope")]
-	.filter(e => e.checkVisibility() && e.scrollWidth > e.clientWidth + 1 && e.clientWidth > 0).map(e => e.tagName + " " + e.innerText.slice(0, 40))`
+// cutOff lists the elements whose content is larger than they are, those that reach beyond their section, and the page itself if it scrolls sideways.
+const cutOff = `[document.documentElement, ...$$("section, td, th, #scope, .legend, p, li, dd")].filter(e => {
+	const [box, around] = [e, e.parentElement?.closest("section") ?? document.documentElement].map(e => e.getBoundingClientRect());
+	const overflows = e.scrollWidth > e.clientWidth + 1 || (e !== document.documentElement && e.scrollHeight > e.clientHeight + 2);
+	return e.checkVisibility() && e.clientWidth > 0 && (overflows || box.right > around.right + 1);
+}).map(e => e.tagName + " " + e.innerText.slice(0, 40))`
 
 const seriousViolations = `axe.run().then(r => r.violations.filter(v => ["serious", "critical"].includes(v.impact))
 	.map(v => v.id + ": " + v.nodes[0].html.slice(0, 200) + " " + v.nodes[0].failureSummary))`
@@ -207,9 +214,9 @@ const seriousViolations = `axe.run().then(r => r.violations.filter(v => ["seriou
 // rawCode is a name such as no_running_stream. Settings and the fields of a request are meant to be shown so.
 var rawCode, meantAsCode = regexp.MustCompile(`\b[a-z]+(_[a-z]+)+\b`), regexp.MustCompile(`base_url|max_tokens|include_usage|stream_options|metrics_url|label_key`)
 
-// Inspect checks what is shown, light and dark, narrow and wide: nothing is cut off or in code, and
+// Inspect checks what is shown, light and dark, narrow and wide, and in print: nothing is cut off or in code, and
 // axe-core finds nothing serious. With SCREENSHOTS set to a folder, it saves each picture there.
-func (tab *Tab) Inspect(name string, furtherWidths ...int64) {
+func (tab *Tab) Inspect(name string) {
 	tab.t.Helper()
 	axe, err := os.ReadFile(rig.Root("test", "browser", "node_modules", "axe-core", "axe.min.js"))
 	if err != nil {
@@ -220,22 +227,42 @@ func (tab *Tab) Inspect(name string, furtherWidths ...int64) {
 		tab.t.Errorf("%s shows the code %s", name, code)
 	}
 	backgrounds := map[string]bool{}
-	for _, width := range append(furtherWidths, 390, 1280) {
-		for _, scheme := range []string{"dark", "light"} {
-			_, err := chromedp.Call(tab.ctx, emulation.SetEmulatedMedia,
-				emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
-			tab.check(err)
-			tab.Do(chromedp.EmulateViewport(width, 900))
-			picture := fmt.Sprintf("%s-%d-%s", name, width, scheme)
-			if faults := append(Eval[[]string](tab, seriousViolations), Eval[[]string](tab, cutOff)...); len(faults) > 0 {
-				tab.t.Errorf("%s: %q", picture, faults)
-			}
-			backgrounds[Eval[string](tab, `getComputedStyle(document.body).backgroundColor`)] = true
-			tab.Save(picture, "html")
+	for _, form := range []struct {
+		width         int64
+		media, scheme string
+	}{{paperWidth, "print", "light"}, {390, "screen", "dark"}, {1024, "screen", "light"}, {1440, "screen", "dark"}, {1440, "screen", "light"}} {
+		tab.Emulate(form.width, form.media, form.scheme)
+		picture := fmt.Sprintf("%s-%d-%s", name, form.width, form.scheme)
+		if faults := append(Eval[[]string](tab, seriousViolations), Eval[[]string](tab, cutOff)...); len(faults) > 0 {
+			tab.t.Errorf("%s: %q", picture, faults)
 		}
+		backgrounds[Eval[string](tab, `getComputedStyle(document.body).backgroundColor`)] = true
+		tab.Save(picture, "html")
 	}
+	tab.Emulate(usualWidth, "screen", "light")
 	if len(backgrounds) != 2 {
 		tab.t.Errorf("%s: light and dark have the backgrounds %v", name, backgrounds)
+	}
+}
+
+// Emulate shows the page at a width, on a screen or in print, and light or dark.
+func (tab *Tab) Emulate(width int64, media, scheme string) {
+	tab.t.Helper()
+	_, err := chromedp.Call(tab.ctx, emulation.SetEmulatedMedia,
+		emulation.SetEmulatedMediaParams{Media: media, Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+	tab.check(err)
+	tab.Do(chromedp.EmulateViewport(width, 900))
+}
+
+// Tap touches a point of an element with a finger.
+func (tab *Tab) Tap(selector string, across, down float64) {
+	tab.t.Helper()
+	x, y := tab.At(selector, across, down)
+	for _, touch := range []input.DispatchTouchEventParams{
+		{Type: "touchStart", TouchPoints: []*input.TouchPoint{{X: x, Y: y}}}, {Type: "touchEnd", TouchPoints: []*input.TouchPoint{}},
+	} {
+		_, err := chromedp.Call(tab.ctx, input.DispatchTouchEvent, touch)
+		tab.check(err)
 	}
 }
 

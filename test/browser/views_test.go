@@ -51,7 +51,7 @@ func (tab *Tab) column(n int) []string {
 
 func TestThreeClicksLeadFromSlowToTheRequestThatCausedIt(t *testing.T) {
 	inBothForms(t, "incident", func(_ *testing.T, tab *Tab, form string) {
-		tab.AwaitText("#now", "Worth a look", "Waiting for others' prompts", "Others' prompts 70%", "incident.jsonl")
+		tab.AwaitText("#now", "Worth a look", "Waiting for others' prompts", "Caused by team rag", "Try: ", "Others' prompts: 70% of the mean", "incident.jsonl")
 		tab.AwaitText(ttftChart, "Waiting for others' prompts")
 		tab.AwaitText("#delays tbody tr", "team rag team chat")
 		tab.Inspect(form + "-overview")
@@ -65,7 +65,9 @@ func TestThreeClicksLeadFromSlowToTheRequestThatCausedIt(t *testing.T) {
 		tab.Save(form+"-timeline", "#timeline") // docs/timeline.png
 		tab.Click("#list tbody a")
 		tab.AwaitText("#request", "TTFT 2,830 ms", "It waited")
-		tab.AwaitText("#others", "Others' prompts", "API server", "team rag")
+		tab.AwaitText("#others", "Others' prompts", "team rag")
+		tab.Click("#others summary")
+		tab.AwaitText("#others", "API server")
 		tab.Inspect(form + "-request")
 		culprit := tab.Text(".story a") // of the same team, so only its id tells the two pages apart
 		tab.Click(".story a")
@@ -158,8 +160,8 @@ func TestAllOfItWorksByKeyboard(t *testing.T) {
 	tab.Press("", kb.PageDown, chromedp.ModifierShift)
 	tab.Press("", kb.Enter)
 	tab.AwaitText("#scope", "Selected: 2026-12-25 08:18:18 to 08:18:29")
-	tab.Press("#incidents h2 button", "")
-	tab.AwaitText("#tip", "Stretches of 2 s or more")
+	tab.Press("#glossary summary", kb.Enter)
+	tab.AwaitText("#glossary", "Stretches of 2 s or more")
 	tab.Press(timeline, "..")
 	tab.AwaitText("#tip", "A step")
 	tab.Press("", kb.ArrowDown)
@@ -202,12 +204,15 @@ func TestCostsAndHeadroom(t *testing.T) {
 		tab.AwaitText("#costs", "times this load", "Plain step, ms 23.0", "116.2", "Set --long-prefill-token-threshold 128")
 		tab.Inspect(form + "-costs")
 		if form == "saved" { // it cannot simulate one team's traffic, and does not pass off that of all as it
+			tab.AwaitText("#costs", "A saved report has only this target", "ttftproxy plan FILE --slo ttft.p99=")
+			tab.Await(`!$("#costs input")`)
 			tab.Go(Eval[string](tab, `location.href`) + "&team=chat")
 			tab.AwaitText("#costs", "only for all its requests")
 		} else {
 			Eval[bool](tab, `$("#costs input").value = ""; true`)
 			tab.Press("#costs input", "ttft.p99=10ms"+kb.Enter)
 			tab.AwaitText("#costs", "No load meets the target")
+			Eval[bool](tab, `$("#costs input").select(); true`)
 			tab.Press("#costs input", "x"+kb.Enter)
 			tab.AwaitText("#costs", "Target", "is not like ttft=2s or ttft.p99=500ms")
 		}
@@ -227,7 +232,7 @@ func TestEveryKindOfEngineIsDrawn(t *testing.T) {
 }
 
 func TestAComparisonIsLegibleAndNamesItsFiles(t *testing.T) {
-	tab := Open(t, saved(t, "compare", played(t, "night-1"), played(t, "night-3"), "--costs"))
-	tab.AwaitText("section", "regression", "night-1.jsonl", "night-3.jsonl")
-	tab.Inspect("comparison", 1024)
+	tab := Open(t, saved(t, "compare", played(t, "night-1"), played(t, "night-3"), "--costs", "--where", "team=chat"))
+	tab.AwaitText("section", "regression", "night-1.jsonl", "night-3.jsonl", "Only team chat")
+	tab.Inspect("comparison")
 }

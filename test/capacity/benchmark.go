@@ -31,7 +31,8 @@ func (e *experiment) benchmarks(seed uint64) {
 	}
 }
 
-// benchmark returns the result file. Each seed has other prompts, so that none is cached.
+// benchmark returns the result file. Each seed has other prompts, so that none is cached. Their lengths vary, or the clients
+// would lock into one of several patterns, by the chance of their first requests.
 func (e *experiment) benchmark(name string, seed uint64, clients int, knobs rig.Knobs) string {
 	file := filepath.Join(e.dir, name+".json")
 	var lab *rig.Lab
@@ -39,7 +40,7 @@ func (e *experiment) benchmark(name string, seed uint64, clients int, knobs rig.
 		lab, e.err = e.labs.With(nil, knobs)
 	}
 	if e.err == nil {
-		_, e.err = rig.LabCommand("bench", "--base-url", lab.URL, "--dataset-name", "random", "--random-input-len", "2000", "--random-output-len", "40",
+		_, e.err = rig.LabCommand("bench", "--base-url", lab.URL, "--dataset-name", "random", "--random-input-len", "2000", "--random-output-len", "40", "--random-range-ratio", "0.3",
 			"--ignore-eos", "--num-prompts", fmt.Sprint(min(8*clients, 48)), "--max-concurrency", fmt.Sprint(clients), "--seed", fmt.Sprint(seed),
 			"--save-result", "--save-detailed", "--result-filename", file)
 	}

@@ -5,16 +5,23 @@ import { h, update } from "./dom.js";
 import { dated, duration, number } from "./format.js";
 import { problems, title } from "./terms.js";
 import { hideTip, showTip } from "./tip.js";
-import { go, narrowing } from "./url.js";
+import { filtering, go, narrowing } from "./url.js";
 
-/** @typedef {{name: string, look: string, value: (slot: Slot, seconds: number) => number | undefined}} Line look is a class */
+/** @typedef {{name: string, look: string, value: (slot: Slot, length: number) => number | undefined}} Line look is a class */
 /** @typedef {{name: string, title?: Child, unit: string, leastTop: number, tall?: boolean, lines: Line[]}} Kind */
 
 const margin = { left: 46, right: 8, top: 18, bottom: 20 };
+const fingerWidth = 12;
 
 /** @param {Incident} incident @returns {Stretch} */
 export function stretchOfIncident(incident) {
   return { from: Date.parse(incident.from), to: Date.parse(incident.to) };
+}
+
+/** What narrows the page to an incident, and to its replica if it was on only one. @param {Incident} incident */
+export function selecting(incident) {
+  const onOne = incident.instance && (incident.instances?.length ?? 0) < 2 && filtering("instance", incident.instance);
+  return { ...narrowing(stretchOfIncident(incident)), ...onOne };
 }
 
 export class Chart {
@@ -28,6 +35,8 @@ export class Chart {
   cursor;
   /** @type {number | undefined} */
   anchor;
+  /** The slot that a finger has read. A second tap on it selects it. @type {number | undefined} */
+  tapped;
 
   /** @param {Kind} kind */
   constructor(kind) {
@@ -55,9 +64,24 @@ export class Chart {
       point(event);
       this.anchor = this.cursor;
     });
-    plot.addEventListener("pointerup", () => this.anchor !== undefined && this.narrow());
-    for (const type of ["pointerleave", "pointercancel", "blur"]) plot.addEventListener(type, () => this.leave());
+    plot.addEventListener("pointerup", (event) => this.anchor !== undefined && this.release(event));
+    plot.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && this.leave());
+    for (const type of ["pointercancel", "blur"]) plot.addEventListener(type, () => this.leave());
+    addEventListener("pointerdown", ({ target }) => this.tapped !== undefined && target instanceof Node && !plot.contains(target) && this.leave(), true);
     plot.addEventListener("keydown", (event) => this.press(event));
+  }
+
+  /** @param {PointerEvent} event */
+  release(event) {
+    const near = (/** @type {number | undefined} */ at) => at !== undefined && Math.abs(this.x(at) - this.x(this.cursor ?? 0)) < fingerWidth;
+    if (event.pointerType !== "touch" || !near(this.anchor)) return this.narrow();
+    this.anchor = undefined;
+    if (near(this.tapped)) {
+      [this.cursor, this.tapped] = [this.tapped, undefined];
+      return this.narrow();
+    }
+    this.tapped = this.cursor;
+    this.read(this.cursor ?? 0, event.clientY);
   }
 
   /** @param {KeyboardEvent} event */
@@ -84,18 +108,28 @@ export class Chart {
     this.cursor = Date.parse(slot.time);
     const incident = this.incidentAt(this.cursor);
     const values = this.lines().map((line) => {
-      const value = line.value(slot, slot_ms / 1e3);
+      const value = line.value(slot, slot_ms);
       return h("div", {}, `${line.name}: `, h("b", {}, value === undefined ? "none" : `${number(value, value < 100 ? 1 : 0)}${this.kind.unit}`));
     });
+    const notes = [incident && `Incident: ${title(problems, incident.cause)}`, this.tapped !== undefined && "Tap again to select it"];
     const x = this.plot.getBoundingClientRect().left + this.x(this.cursor + slot_ms / 2);
-    showTip(x, y, `${dated(slot.time)} UTC, for ${duration(slot_ms)}`, values, incident && `Incident: ${title(problems, incident.cause)}`);
+    showTip(
+      x,
+      y,
+      `${dated(slot.time)} UTC, for ${duration(slot_ms)}`,
+      values,
+      notes.map((note) => note && h("div", {}, note)),
+    );
+    this.plot.classList.add("reading");
     this.draw();
   }
 
   leave() {
     this.cursor = undefined;
     this.anchor = undefined;
-    hideTip();
+    this.tapped = undefined;
+    if (this.plot.classList.contains("reading")) hideTip();
+    this.plot.classList.remove("reading");
     this.draw();
   }
 
@@ -104,8 +138,8 @@ export class Chart {
     const pending = this.pending();
     if (!pending) return;
     const incident = pending.to - pending.from <= this.data.slot_ms ? this.incidentAt(pending.from) : undefined;
-    this.anchor = undefined;
-    go(narrowing(incident ? stretchOfIncident(incident) : pending));
+    this.leave();
+    go(incident ? selecting(incident) : narrowing(pending));
   }
 
   /** The slots from the anchor to the cursor. */
@@ -137,7 +171,7 @@ export class Chart {
 
   /** @param {Line} line */
   values(line) {
-    return this.data.slots.map((slot) => line.value(slot, this.data.slot_ms / 1e3));
+    return this.data.slots.map((slot) => line.value(slot, this.data.slot_ms));
   }
 
   lines() {

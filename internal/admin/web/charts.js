@@ -6,6 +6,11 @@ import { figures, term } from "./terms.js";
 
 const chunkMark = h("span", {}, " (chunks)");
 
+/** A few moments of a slot say little of its rate. @param {number} count @param {Slot} slot @param {number} length in milliseconds */
+function rate(count, slot, length) {
+  return slot.watched_ms >= length / 4 ? (1e3 * count) / slot.watched_ms : undefined;
+}
+
 /** @type {import("./chart.js").Kind[]} */
 const kinds = [
   {
@@ -51,8 +56,8 @@ const kinds = [
     unit: " a second",
     leastTop: 1,
     lines: [
-      { name: "failed", look: "tail", value: (s, seconds) => (s.ended > 0 ? s.failed / seconds : undefined) },
-      { name: "started", look: "main", value: (s, seconds) => (s.ended + s.running) / seconds },
+      { name: "started", look: "main", value: (s, length) => rate(s.ended + s.running, s, length) },
+      { name: "failed", look: "failing", value: (s, length) => (s.ended > 0 ? rate(s.failed, s, length) : undefined) },
     ],
   },
   {
@@ -73,18 +78,18 @@ const kinds = [
   },
 ];
 
-const ofTheEngine = ["Requests in the engine", "KV cache in use"];
-
 const charts = kinds.map((kind) => new Chart(kind));
 byId("charts").append(...charts.map((chart) => chart.element));
 
-/** @param {Overview} overview @param {Stretch | undefined} selection @param {boolean} withEngine */
-export function showCharts(overview, selection, withEngine) {
+/** @param {Overview} overview @param {Stretch | undefined} selection @param {Status} now */
+export function showCharts(overview, selection, now) {
+  const mayFill = now.live && now.engine?.state !== "balancer";
+  byId("charts").hidden = overview.charts.slots.length === 0 || now.untimed === true;
   const [from, to] = [Date.parse(overview.since), Date.parse(overview.until)];
   chunkMark.toggleAttribute("hidden", !overview.charts.slots.some((slot) => slot.tpot_ms?.in_chunks));
   for (const [i, chart] of charts.entries()) {
-    chart.element.toggleAttribute("hidden", !withEngine && ofTheEngine.includes(kinds[i].name));
     chart.data = overview.charts;
+    chart.element.toggleAttribute("hidden", !mayFill && i > 0 && chart.lines().length === 0);
     chart.incidents = (overview.report?.incidents ?? []).filter((incident) => Date.parse(incident.to) > from && Date.parse(incident.from) < to);
     chart.selection = selection;
     chart.draw();

@@ -1,24 +1,45 @@
 // The controls that choose what is shown, and the line that says what that is.
 
 import { isSaved } from "./api.js";
-import { byId, h, joined, update } from "./dom.js";
+import { byId, fill, h, joined } from "./dom.js";
 import { counted, dated, millis, number, printable, stretchText } from "./format.js";
 import { figures, outcomes, term, title } from "./terms.js";
 import { filtering, go, href, narrowing, opening, parameter } from "./url.js";
 
 const windows = ["1m", "5m", "15m", "1h", "1d"];
 
+/** The server lists at most so many of a filter's values. */
+const listedValues = 100;
+
+/** @param {HTMLInputElement} input */
+function apply(input) {
+  go({ [input.name]: input.value.trim() || null, offset: null });
+}
+
 export function useControls() {
   addEventListener("submit", (event) => {
     event.preventDefault();
-    const form = /** @type {HTMLFormElement} */ (event.target);
-    const input = /** @type {HTMLInputElement} */ (form.querySelector("input"));
-    const value = input.value.trim();
-    go(form === byId("find") ? opening(value) : { [input.name]: value || null, offset: null });
+    const input = /** @type {HTMLInputElement} */ (/** @type {HTMLFormElement} */ (event.target).querySelector("input"));
+    if (event.target === byId("find")) go(opening(input.value.trim()));
+    else apply(input);
   });
   addEventListener("change", ({ target }) => {
     if (target instanceof HTMLSelectElement) go(filtering(target.name, target.value === "" ? null : target.value.slice(1)));
+    else if (target instanceof HTMLInputElement && target.closest("main")) apply(target);
   });
+  // Escape and the cross empty a box without a change event.
+  addEventListener("input", ({ target }) => target instanceof HTMLInputElement && target.closest("#list") && target.value === "" && apply(target));
+  for (const button of byId("skip").querySelectorAll("button")) {
+    const part = byId(button.dataset.to ?? "");
+    button.addEventListener("click", () => /** @type {HTMLElement | null} */ (part.querySelector("tbody a, li a, canvas"))?.focus());
+  }
+}
+
+/** Makes each box show what the figures are of, whatever was typed in it before. */
+export function resetInputs() {
+  for (const input of document.querySelectorAll("main input")) {
+    if (input instanceof HTMLInputElement) input.value = input.defaultValue;
+  }
 }
 
 export function showViews() {
@@ -26,7 +47,7 @@ export function showViews() {
   /** @param {string} view @param {string} text */
   const link = (view, text) =>
     h("a", { href: href({ view: view || null, request: null, start: null, end: null }), "aria-current": view === current && "page" }, text);
-  update(byId("views"), link("", "Overview"), link("costs", "Costs and headroom"));
+  fill("views", link("", "Overview"), link("costs", "Costs and headroom"));
 }
 
 /**
@@ -40,18 +61,19 @@ function filter(name, values, chosen, text) {
   const options = [...new Set(chosen === undefined ? values : [...values, chosen])].map((value) =>
     h("option", { value: `=${value}`, selected: value === chosen }, text(value)),
   );
-  return h("label", {}, printable(name), h("select", { name }, h("option", { value: "" }, "any"), options));
+  const cut = values.length >= listedValues && h("option", { disabled: true }, `only the ${listedValues} busiest are listed`);
+  return h("label", {}, printable(name), h("select", { name }, h("option", { value: "" }, "any"), options, cut));
 }
 
 /** @param {Overview} overview @param {boolean} live */
 export function showControls({ values, where }, live) {
   const chosen = parameter("zoom") ? "" : parameter("window") || "15m";
   const choices = [...new Set([...windows, parameter("window") || "15m"])].map((window) =>
-    h("a", { href: href({ ...narrowing(), window }), "aria-current": window === chosen && "true" }, window),
+    h("a", { href: href({ ...narrowing(), window, at: null }), "aria-current": window === chosen && "true" }, window),
   );
-  const worthChoosing = (/** @type {string} */ name) => !["endpoint", "instance"].includes(name) || values[name].length > 1 || name in where;
-  update(
-    byId("controls"),
+  const worthChoosing = (/** @type {string} */ name) => values[name].length > (live && !["endpoint", "instance"].includes(name) ? 0 : 1) || name in where;
+  fill(
+    "controls",
     live && h("nav", { class: "buttons", "aria-label": "Window" }, h("span", {}, "Last"), choices),
     filter("outcome", Object.keys(outcomes), parameter("outcome") || undefined, (code) => title(outcomes, code)),
     Object.keys(values)
@@ -100,9 +122,11 @@ export function showScope(overview, selection) {
       ]
     : [!parameter("view") && h("span", { class: "faint" }, "Drag over a chart to narrow everything below")];
   const stretch = stretchText({ from: Date.parse(overview.since), to: Date.parse(overview.until) });
-  update(
-    byId("scope"),
-    h("p", {}, joined([h("b", {}, selection ? `Selected: ${stretch}` : stretch), ...actions], " · ")),
+  const filtered = Object.entries(overview.where).map(([name, value]) => `${name} ${value || "(none)"}`);
+  const only = [...filtered, parameter("outcome") && title(outcomes, parameter("outcome")).toLowerCase()].filter(Boolean).join(", ");
+  fill(
+    "scope",
+    h("p", {}, joined([h("b", {}, selection ? `Selected: ${stretch}` : stretch), only && h("b", {}, `Only ${printable(only)}`), ...actions], " · ")),
     h("p", { class: "caveat" }, joined(caveats(overview), " ")),
     h("p", {}, overview.report && joined(facts(overview.report), " · ")),
   );

@@ -48,7 +48,7 @@ export function update(parent, ...children) {
 /** @param {Element} element @param {Element} next */
 function updateElement(element, next) {
   for (const name of element.getAttributeNames()) {
-    if (!next.hasAttribute(name)) element.removeAttribute(name);
+    if (!next.hasAttribute(name) && name !== "open") element.removeAttribute(name); // that one is the reader's
   }
   for (const { name, value } of next.attributes) {
     if (element.getAttribute(name) !== value) element.setAttribute(name, value);
@@ -58,31 +58,14 @@ function updateElement(element, next) {
   if (element instanceof HTMLSelectElement && element.value !== chosen) element.value = chosen;
 }
 
-/**
- * Refreshes a section, unless the reader has selected text in it, or is on one of its links or rows, which would
- * then lead somewhere else. It is then marked as paused.
- * @param {string} id
- * @param {boolean} asked the reader asked for this view, so nothing holds it back
- * @param {Child[]} children
- */
-export function refresh(id, asked, ...children) {
-  const element = byId(id);
-  const selection = getSelection();
-  const selected = selection !== null && !selection.isCollapsed && selection.containsNode(element, true);
-  const paused = !asked && (selected || element.querySelector(".scroll :is(a:focus-visible, a:hover, tbody tr:hover)") !== null);
-  if (!paused) update(element, children);
-  markPaused(element, paused);
+/** @param {string} id @param {Child[]} children */
+export function fill(id, ...children) {
+  update(byId(id), children);
 }
 
-/** @param {Element} element @param {boolean} paused */
-export function markPaused(element, paused) {
-  const badge = element.querySelector(".paused");
-  if (badge) badge.textContent = paused ? "Paused while you are here" : "";
-}
-
-/** @param {Child} title @param {Child[]} further */
-export function heading(title, ...further) {
-  return h("div", { class: "heading" }, h("h2", {}, title), h("span", { class: "paused" }), further);
+/** @param {Child} title @param {Child[]} beside */
+export function heading(title, ...beside) {
+  return h("div", { class: "heading" }, h("h2", {}, title), beside);
 }
 
 /** @param {Child} title @param {Child[]} children */
@@ -90,9 +73,9 @@ export function section(title, ...children) {
   return h("section", {}, heading(title), children);
 }
 
-/** A box that scrolls, so that what it holds can grow without moving the page. @param {string} name @param {Child[]} children */
-export function scroller(name, ...children) {
-  return h("div", { class: "scroll", tabindex: 0, role: "group", "aria-label": name }, children);
+/** What lies one step further in. @param {string} summary @param {Child[]} children */
+export function further(summary, ...children) {
+  return h("details", {}, h("summary", {}, summary), children);
 }
 
 /**

@@ -1,13 +1,14 @@
 // The incidents and the findings, each with links to the requests that were behind it.
 
-import { stretchOfIncident } from "./chart.js";
-import { faint, h, heading, joined, refresh, scroller } from "./dom.js";
-import { counted, dated, duration, millis, percent, printable } from "./format.js";
+import { selecting, stretchOfIncident } from "./chart.js";
+import { faint, fill, h, heading, joined } from "./dom.js";
+import { folded } from "./folding.js";
+import { counted, dated, duration, millis, number, percent, printable } from "./format.js";
 import { figures, problems, term } from "./terms.js";
 import { filtering, href, narrowing, requestLink, senderLink } from "./url.js";
 
 /** It is empty if naming them would tell nothing. @param {string} verb @param {Party[]} parties @param {string} sort */
-function partiesText(verb, parties, sort) {
+export function partiesText(verb, parties, sort) {
   const onlyOneModel = parties.length === 1 && Object.keys(parties[0].labels).every((name) => name === "model");
   const named = parties.filter((party) => party.share >= 0.02).map((party) => [senderLink(party.labels, sort), ` (${percent(party.share)})`]);
   return onlyOneModel || named.length === 0 ? "" : [`${verb} by `, joined(named, ", "), ". "];
@@ -41,7 +42,7 @@ function incidentItem(incident) {
   const when = `${dated(stretch.from)} for ${duration(stretch.to - stretch.from)}${place(incident)}`;
   const { victims, ttft_ms, usual_ttft_ms } = incident;
   const waits = `${counted(victims, "stream")} waited a median of ${millis(ttft_ms.p50)} and at worst ${millis(ttft_ms.max)}, where ${millis(usual_ttft_ms)} is usual. `;
-  const link = h("a", { href: href(narrowing(stretch)) }, when);
+  const link = h("a", { href: href(selecting(incident)) }, when);
   return h("li", {}, h("b", {}, term(problems, incident.cause)), " ", link, h("p", {}, waits, worstOn(incident), who(incident)));
 }
 
@@ -58,12 +59,16 @@ export function findingItem(finding) {
   );
 }
 
-/** @param {Analysis} report @param {boolean} asked */
-export function showFindings(report, asked) {
+/** @param {Analysis} report */
+export function showFindings(report) {
   const none = report.requests + (report.running ?? 0) === 0 ? "No request is in this selection." : "None.";
-  const list = (/** @type {Child[]} */ items) => [h("ul", {}, items), items.length === 0 && faint(none)];
-  refresh("incidents", asked, heading([term(figures, "incident"), ", the worst first"]), scroller("Incidents", list(report.incidents.map(incidentItem))));
+  /** @param {string} name @param {Child[]} items */
+  const list = (name, items) => [folded(name, 3, h("ul", {}, items)), items.length === 0 && faint(none)];
+  const milder = report.more_incidents
+    ? faint(`${number(report.more_incidents)} milder ones are not listed. Select a shorter stretch to see them.`)
+    : undefined;
+  fill("incidents", heading([term(figures, "incident"), ", the worst first"]), list("incidents", report.incidents.map(incidentItem)), milder);
   const notes = report.warnings.map((warning) => faint(`Note: ${printable(warning)}.`));
   const missing = report.missing.map(({ what, fix }) => faint(`Not in these records: ${what}. To get it, ${fix}.`));
-  refresh("findings", asked, heading(term(figures, "finding")), scroller("Findings", list(report.findings.map(findingItem)), notes, missing));
+  fill("findings", heading(term(figures, "finding")), list("findings", report.findings.map(findingItem)), notes, missing);
 }

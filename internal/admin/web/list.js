@@ -1,11 +1,11 @@
 // The requests, as a list that sorts, filters and pages.
 
-import { faint, h, heading, refresh, scroller, table } from "./dom.js";
+import { faint, fill, h, heading, table } from "./dom.js";
 import { dated, duration, millis, number, pace, printable, sender } from "./format.js";
-import { largest, partsBar } from "./parts.js";
+import { largest, partsBar, splitOf } from "./parts.js";
 import { waited } from "./saved.js";
-import { causes, failed, figures, meaning, outcomes, outcomeText, phases, title } from "./terms.js";
-import { href, parameter, requestLink } from "./url.js";
+import { failed, figures, meaning, outcomes, outcomeText, title } from "./terms.js";
+import { href, parameter, pausing, requestLink } from "./url.js";
 
 const pageSize = 25;
 
@@ -32,14 +32,14 @@ export function promptText(tokens) {
 
 /** @param {RequestRecord} r @param {number} longest the TTFT that fills a bar @param {boolean} inFleet */
 function row(r, longest, inFleet) {
-  const [terms, parts] = r.causes_ms?.own_prompt === undefined ? [phases, r.phases_ms ?? {}] : [causes, r.causes_ms];
+  const { terms, parts } = splitOf(r.causes_ms, r.phases_ms);
   const most = largest(parts);
   const noToken = waited(r) === undefined ? "–" : `none in ${duration(waited(r))}`;
-  const served = [r.model, inFleet && r.instance].filter(Boolean).join(" on ");
   return [
     requestLink(r.id),
     dated(r.time),
-    h("span", { class: "name" }, r.labels && h("span", {}, sender(r.labels)), h("small", {}, printable(served))),
+    h("span", { class: "name" }, r.labels && h("span", {}, sender(r.labels)), h("small", {}, printable(r.model ?? ""))),
+    ...(inFleet ? [h("span", { class: "name" }, printable(r.instance ?? ""))] : []),
     h("span", { class: failed(r.outcome) && "bad", title: meaning(outcomes, r.outcome ?? "running") }, outcomeText(r)),
     promptText(r.tokens),
     r.ttft_ms === undefined ? noToken : millis(r.ttft_ms),
@@ -53,7 +53,7 @@ function row(r, longest, inFleet) {
 /** @param {RequestList} list */
 function pager({ total, offset, requests }) {
   /** @param {string} text @param {number} to @param {boolean} possible */
-  const link = (text, to, possible) => h("a", { href: href({ offset: possible ? String(to) : String(offset) }), "aria-disabled": !possible && "true" }, text);
+  const link = (text, to, possible) => h("a", { href: href(possible ? { ...pausing(), offset: String(to) } : {}), "aria-disabled": !possible && "true" }, text);
   return h(
     "nav",
     { class: "buttons", "aria-label": "Pages of requests" },
@@ -63,13 +63,14 @@ function pager({ total, offset, requests }) {
   );
 }
 
-/** @param {RequestList} list @param {boolean} inFleet @param {boolean} asked */
-export function showList(list, inFleet, asked) {
+/** @param {RequestList} list @param {boolean} inFleet */
+export function showList(list, inFleet) {
   const longest = Math.max(...list.requests.map((r) => r.ttft_ms ?? 0));
   const titles = [
     "Timing id",
     sortable("time", "Start, UTC", "When its first byte came."),
     "Sender and model",
+    ...(inFleet ? ["Replica"] : []),
     "Outcome",
     sortable("prompt", "Prompt", "Its prompt's tokens; “about” if they are estimated from its bytes."),
     sortable("ttft", "TTFT", meaning(figures, "ttft")),
@@ -87,5 +88,5 @@ export function showList(list, inFleet, asked) {
   });
   const rows = list.requests.map((r) => row(r, longest, inFleet));
   const content = [table(titles, rows, "cards sortable"), list.total === 0 && faint("No request is in this selection.")];
-  refresh("list", asked, heading("Requests", h("form", {}, byId), pager(list)), scroller("Requests", content));
+  fill("list", heading("Requests", h("form", {}, byId), pager(list)), content);
 }

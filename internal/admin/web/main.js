@@ -1,132 +1,137 @@
-// Shows the view that the URL names, and keeps it fresh.
+// Shows the view that the URL names, and keeps it fresh. Its time stands still while it is being read.
 
 import { ask, isSaved, Refusal } from "./api.js";
-import { showCharts } from "./charts.js";
-import { showControls, showScope, showViews, useControls } from "./controls.js";
+import { resetInputs, showControls, showScope, showViews, useControls } from "./controls.js";
 import { showCosts, showCostsPending } from "./costs.js";
-import { byId, h, update } from "./dom.js";
-import { showFindings } from "./findings.js";
+import { byId, fill, h } from "./dom.js";
 import { clock, duration } from "./format.js";
-import { listParameters, showList } from "./list.js";
 import { showFirstRun, showNow } from "./now.js";
-import { showReplicas } from "./replicas.js";
+import { askForOverview, showOverview, timelineOf, timeParameters } from "./overview.js";
 import { showRequest, stretchOfRequest } from "./request.js";
-import { mostEngines } from "./scene.js";
-import { showSenders } from "./senders.js";
-import { showTimeline, useTimeline } from "./timeline.js";
+import { beingRead, keepingPlace, showPause } from "./stillness.js";
+import { showGlossary } from "./terms.js";
+import { loadTimeline, useTimeline } from "./timeline.js";
 import { explainTerms, hideTip } from "./tip.js";
-import { between, filters, followLinks, parameter, stretchIn, without } from "./url.js";
+import { filters, followLinks, href, noteShown, parameter, stretchIn } from "./url.js";
 
 const refreshEvery = 2000;
-/** A timeline of a long stretch opens on its last half minute. One that the reader has selected may be longer. */
-const longestOpening = 120e3;
-const longestSelected = 600e3;
-const shortOpening = 30e3;
 
-let live = !isSaved;
-/** The proxy is before a balancer, and so has no engine to show. */
-let isFront = false;
-let shownView = "";
+/** @type {Status | undefined} */
+let status;
 let answeredAt = Date.now();
+/** The view that is shown, with its request if it has one, and the source's time when it was drawn. */
+let [shown, shownAt] = ["", 0];
+/** The address of the overview that was drawn last, if its time was stopped. */
+let pausedOverview = "";
 /** Counts the views that were asked for, so that a late answer to an earlier one is dropped. */
 let turn = 0;
 let timer = 0;
-
-/** @typedef {<R extends keyof Routes>(route: R, parameters: URLSearchParams) => Promise<Routes[R]>} Ask */
+/** How the reader came to a view that has not been shown yet. @type {Way | undefined} */
+let wanted = "link";
 
 /** Where the reader was in each view that they left. @type {Map<string, {y: number, focused: Element | null}>} */
 const places = new Map();
 
+/** What a route's answers make of the page. @typedef {{view: string, draw: () => void}} Drawing */
+
 /** @param {string} view */
 function reveal(view) {
-  const left = view === shownView ? undefined : shownView;
-  if (left) places.set(left, { y: scrollY, focused: document.activeElement });
   for (const element of document.querySelectorAll("[data-views]")) {
-    const views = element.getAttribute("data-views")?.split(" ") ?? [];
-    element.toggleAttribute("hidden", !views.includes(view) && !(view === "first-run" && element.id === "now"));
+    element.toggleAttribute("hidden", !element.getAttribute("data-views")?.split(" ").includes(view));
   }
-  shownView = view;
-  if (!left) return;
-  const place = view === "overview" ? places.get(view) : undefined;
-  const focused = place?.focused ?? (view === "request" ? byId("request") : undefined);
+}
+
+/** @param {Drawing} drawing @param {Way} [way] none for a refresh */
+function present({ view, draw }, way) {
+  const next = `${view} ${parameter("request")}`;
+  const change = () => {
+    reveal(view);
+    draw();
+    if (way) resetInputs();
+  };
+  if (next === shown) return keepingPlace(change, way && document.activeElement?.closest("main section, #controls, #scope"));
+  if (shown) places.set(shown, { y: scrollY, focused: document.activeElement });
+  shown = next;
+  change();
+  const place = view === "overview" || way === "history" ? places.get(next) : undefined;
+  const focused = place?.focused?.isConnected && view === "overview" ? place.focused : view === "request" && byId("request");
   if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
   scrollTo(0, place?.y ?? 0);
 }
 
-/** The charts show the window, unless the selection is to fill them or lies outside it. @param {Ask} get @param {Stretch} [selection] */
-async function chartsOverview(get, selection) {
-  if (!selection || !parameter("zoom")) {
-    const whole = await get("overview", filters({ window: isSaved ? "" : parameter("window") }));
-    if (!selection || selection.to > Date.parse(whole.since)) return whole;
-  }
-  const margin = (selection.to - selection.from) / 4;
-  return get("overview", filters(between({ from: selection.from - margin, to: selection.to + margin })));
+/** @param {Ask} get @param {Status} now @param {boolean} asked @returns {Promise<Drawing>} */
+async function requestView(get, now, asked) {
+  const explanation = await get("explain", new URLSearchParams({ id: parameter("request") }));
+  const ids = [explanation.request, ...explanation.waited_for].map((r) => r.id);
+  const hasSteps = now.engine?.state !== "balancer" && !now.untimed;
+  const drawTimeline = await loadTimeline(get, hasSteps ? stretchOfRequest(explanation.request) : undefined, asked, {
+    ids,
+    instance: explanation.request.instance,
+  });
+  const draw = () => {
+    showRequest(explanation);
+    drawTimeline();
+  };
+  return { view: "request", draw };
 }
 
-/** @param {Ask} get @param {boolean} asked */
-async function showOverview(get, asked) {
-  const selection = stretchIn("since", "until");
-  const time = selection ? between(selection) : { window: isSaved ? "" : parameter("window") };
-  const ofAllReplicas = without(filters(time), "instance");
-  const [whole, narrowed, list, fleet] = await Promise.all([
-    chartsOverview(get, selection),
-    selection && get("overview", filters(time)),
-    get("list", filters({ ...time, ...listParameters() })),
-    ofAllReplicas.size < filters(time).size ? get("overview", ofAllReplicas) : undefined,
-  ]);
-  const below = narrowed ?? whole;
-  reveal("overview");
-  showControls(whole, live);
-  showCharts(whole, selection, !isFront);
-  showScope(below, selection);
-  byId("charts").hidden = whole.charts.slots.length === 0;
-  for (const id of ["incidents", "findings", "delays", "causes", "groups"]) byId(id).hidden = !below.report;
-  if (below.report) {
-    showFindings(below.report, asked);
-    showSenders(below.report, below.delays, asked);
-  }
-  const replicas = below.report?.replicas?.length ?? 0;
-  showReplicas(fleet ?? below, below.where.instance, asked);
-  showList(list, replicas > 0, asked);
-  byId("timeline").hidden = isFront || replicas > mostEngines;
-  if (byId("timeline").hidden) return;
-  const [from, to] = [Date.parse(below.since), Date.parse(below.until)];
-  await showTimeline({ from: to - from > (selection ? longestSelected : longestOpening) ? to - shortOpening : from, to }, asked);
+/** An overview that was paused comes back just as it was. @type {Awaited<ReturnType<typeof askForOverview>> | undefined} */
+let answers;
+
+/** @param {Ask} get @param {Status} now @param {boolean} asked @returns {Promise<Drawing>} */
+async function overviewView(get, now, asked) {
+  const fresh = answers && parameter("at") && pausedOverview === href({}) ? answers : await askForOverview(get);
+  const drawTimeline = await loadTimeline(get, timelineOf(fresh.below, now), asked);
+  const draw = () => {
+    const until = now.live ? fresh.until : "";
+    [answers, pausedOverview] = [fresh, href({ at: parameter("at") || until })];
+    noteShown(until);
+    showOverview(fresh, now);
+    drawTimeline();
+  };
+  return { view: "overview", draw };
 }
 
-/** @param {Ask} get @param {boolean} asked */
-async function showView(get, asked) {
-  const status = await get("now", filters());
-  live = status.live;
-  isFront = status.engine?.state === "balancer";
-  answeredAt = Date.now();
-  showNow(status, asked);
-  if (parameter("request")) {
-    const explanation = await get("explain", new URLSearchParams({ id: parameter("request") }));
-    reveal("request");
-    showRequest(explanation, asked);
-    byId("timeline").hidden = isFront;
-    const related = [explanation.request, ...explanation.waited_for].map((r) => r.id);
-    await showTimeline(stretchOfRequest(explanation.request), asked, related, explanation.request.instance);
-  } else if (status.first_run) {
-    reveal("first-run");
-    showFirstRun(status.first_run, asked);
-  } else if (parameter("view") !== "costs") {
-    await showOverview(get, asked);
-  } else if (asked || shownView !== "costs") {
-    const selection = stretchIn("since", "until");
-    const time = selection ? between(selection) : { window: isSaved ? "" : parameter("window") };
-    const overview = await get("overview", filters(time));
-    showControls(overview, live);
-    showScope(overview, selection);
-    reveal("costs");
+/** It draws at once, since the simulation takes long. @param {Ask} get @param {Status} now @param {Way} [way] @returns {Promise<Drawing>} */
+async function costsView(get, now, way) {
+  const overview = await get("overview", filters(timeParameters()));
+  const draw = () => {
+    showControls(overview, now.live);
+    showScope(overview, stretchIn("since", "until"));
     showCostsPending();
-    showCosts(await get("costs", filters({ ...time, slo: parameter("slo") })));
-  }
+  };
+  present({ view: "costs", draw }, way);
+  const costs = await get("costs", filters({ ...timeParameters(), slo: parameter("slo") }));
+  return { view: "costs", draw: () => showCosts(costs, overview) };
 }
 
-/** @param {boolean} asked the reader asked for this view, and it is not just a refresh */
-async function show(asked) {
+/** @param {Ask} get @param {Way} [way] */
+async function showView(get, way) {
+  const now = await get("now", new URLSearchParams());
+  [status, answeredAt] = [now, Date.now()];
+  const asked = way !== undefined || !/^(overview|request|costs)/.test(shown);
+  const isHeld = () => !asked && Boolean(beingRead());
+  showNow(now, true, isHeld());
+  let drawing;
+  if (!asked && (isHeld() || parameter("at") || shown.startsWith("costs"))) {
+    drawing = undefined;
+  } else if (parameter("request")) {
+    drawing = await requestView(get, now, asked);
+  } else if (now.first_run) {
+    const firstRun = now.first_run;
+    drawing = { view: "first-run", draw: () => showFirstRun(firstRun) };
+  } else {
+    drawing = parameter("view") === "costs" ? await costsView(get, now, way) : await overviewView(get, now, asked);
+  }
+  const held = isHeld(); // the reader may have come while it was being asked for
+  if (drawing && !held) {
+    present(drawing, way);
+    shownAt = Date.parse(now.time);
+  }
+  showPause(now.live, held || shown.startsWith("costs") ? shownAt : undefined);
+}
+
+async function show() {
   const mine = ++turn;
   /** @type {Ask} */
   const get = async (route, parameters) => {
@@ -138,26 +143,27 @@ async function show(asked) {
   showViews();
   let failure;
   try {
-    if (asked || !document.hidden) await showView(get, asked);
+    if (wanted || !document.hidden) await showView(get, wanted);
   } catch (error) {
     failure = error;
   }
   if (mine !== turn) return;
+  if (failure === undefined) wanted = undefined;
   showFailure(failure);
-  if (live) timer = setTimeout(() => show(false), refreshEvery);
+  if (status?.live ?? !isSaved) timer = setTimeout(show, refreshEvery);
 }
 
 /** @param {unknown} failure */
 function showFailure(failure) {
-  const [error, stale] = [byId("error"), byId("stale")];
-  error.hidden = !(failure instanceof Refusal);
-  stale.hidden = failure === undefined || failure instanceof Refusal;
+  byId("error").hidden = !(failure instanceof Refusal);
+  byId("stale").hidden = failure === undefined || failure instanceof Refusal;
   if (failure instanceof Refusal) {
-    reveal("error");
-    update(error, h("h2", {}, "This cannot be shown"), h("p", {}, failure.message), h("a", { href: "?" }, "Go to the overview"));
+    const draw = () => fill("error", h("h2", {}, "This cannot be shown"), h("p", {}, failure.message), h("a", { href: "?" }, "Go to the overview"));
+    present({ view: "error", draw });
   } else if (failure !== undefined) {
     const age = duration(Math.round((Date.now() - answeredAt) / 1e3) * 1e3 || 1e3);
-    update(stale, `ttftproxy is not answering. These figures are ${age} old, from ${clock(answeredAt)} UTC.`);
+    fill("stale", `ttftproxy is not answering. These figures are ${age} old, from ${clock(answeredAt)} UTC.`);
+    if (status) showNow(status, false, false);
     console.error(failure);
   }
 }
@@ -166,12 +172,17 @@ byId("fallback").remove();
 byId("app").hidden = false;
 reveal("");
 history.scrollRestoration = "manual";
-followLinks(() => {
+followLinks((way) => {
   hideTip();
-  show(true);
+  wanted = way;
+  show();
 });
-addEventListener("visibilitychange", () => live && show(false));
+addEventListener("visibilitychange", () => status?.live && show());
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+});
 explainTerms();
+showGlossary();
 useControls();
 useTimeline();
-show(true);
+show();

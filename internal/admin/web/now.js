@@ -1,9 +1,13 @@
-// The top of the page: the TTFT now, what takes most of it, and what is wrong.
+// The top of the page: whether anything is wrong, who is doing it and what to change. No filter hides any of that.
 
-import { faint, h, heading, refresh, scroller, section } from "./dom.js";
+import { byId, faint, fill, h, heading, section } from "./dom.js";
+import { partiesText } from "./findings.js";
+import { folded } from "./folding.js";
 import { counted, duration, millis, number, percent, printable } from "./format.js";
-import { largest, partsBar } from "./parts.js";
-import { causes, figures, meaning, phases, problems, term, title } from "./terms.js";
+import { largest, partsBar, splitOf } from "./parts.js";
+import { keepingPlace } from "./stillness.js";
+import { figures, meaning, problems, term, title } from "./terms.js";
+import { filtering, href } from "./url.js";
 
 /** @type {Record<string, string>} */
 const engineStates = {
@@ -13,59 +17,83 @@ const engineStates = {
 };
 
 /** @param {Status} status */
-function ttftCard({ live, window_ms, ttft_ms, running, requests, waiting }) {
+function ttftCard(status) {
+  const { live, ttft_ms, running, requests, waiting } = status;
   const open = waiting.count + waiting.unanswered;
   const longest = waiting.longest_ms === undefined ? "" : `, the longest for ${duration(waiting.longest_ms)}`;
   return section(
-    [term(figures, "ttft"), live ? ` in the last ${duration(window_ms)}` : ` in ${duration(window_ms)} of records`],
+    term(figures, "ttft"),
     h("p", {}, h("b", { class: "large" }, ttft_ms ? millis(ttft_ms.p50) : "No first token"), ttft_ms && [" ", term(figures, "p50")]),
-    h("p", {}, ttft_ms && [term(figures, "p99"), ` ${millis(ttft_ms.p99)}, of ${counted(ttft_ms.count, "stream")}`]),
+    ttft_ms && h("p", {}, term(figures, "p99"), ` ${millis(ttft_ms.p99)}, of ${counted(ttft_ms.count, "stream")}`),
+    meanSplit(status),
     faint(live ? `${number(running)} running; ${number(open)} waiting for output${longest}` : counted(requests + running, "request")),
   );
 }
 
 /** @param {Status} status */
-function causeCard(status) {
-  const [terms, parts] = status.causes ? [causes, status.causes.causes_ms] : [phases, status.phases_ms ?? {}];
+function meanSplit({ ttft_ms, causes, phases_ms }) {
+  const { terms, parts } = splitOf(causes?.causes_ms, phases_ms);
   const most = largest(parts);
-  const name = "What takes most of it";
-  if (!most) return section(name, faint("That shows once a stream has had a token."));
+  if (!most || !ttft_ms) return undefined;
   const words = most.code === "own_prompt" ? "Their own prompts" : title(terms, most.code);
-  return section(name, h("p", {}, h("b", { class: "large" }, words), ` ${percent(most.share)}`), partsBar(terms, parts), faint(meaning(terms, most.code)));
+  const share = [h("b", { "data-tip": meaning(terms, most.code) }, words), `: ${percent(most.share)} of the mean, which is ${millis(ttft_ms.mean)}`];
+  return [partsBar(terms, parts), h("p", {}, share)];
 }
 
 /** @param {Status} status */
-function origin({ engine, files, followed }) {
-  if (!files) return engineStates[engine?.state ?? ""];
-  const answering = followed?.filter((source) => !source.error).length;
-  return `From ${printable(files.join(", "))}${followed ? `. Answering: ${number(answering)} of ${number(followed.length)}.` : ""}`;
+function origin({ live, window_ms, scope, engine, files, followed, tool }) {
+  const whose = `${scope ? `Of ${printable(scope)}` : "Of all requests"}, ${live ? `in the last ${duration(window_ms)}` : `over ${duration(window_ms)}`}. `;
+  if (!files) return whose + (engineStates[engine?.state ?? ""] ?? "");
+  const answering = followed && ` Answering: ${number(followed.filter((source) => !source.error).length)} of ${number(followed.length)}.`;
+  return `${whose}From ${printable(files.join(", "))}${tool ? `, as ${printable(tool)} measured it` : ""}.${answering ?? ""}`;
 }
 
-/** @param {Status} status */
-function healthCard(status) {
-  const { problems: found, requests, running } = status;
-  const [severe, idle] = [found.some((p) => p.severe), requests + running === 0];
-  const calm = idle ? "No request lately" : "✓ Nothing stands out";
-  const verdict = severe ? "✗ Something is wrong" : found.length > 0 ? "! Worth a look" : calm;
-  const items = found.map((p) => h("li", {}, h("b", {}, term(problems, p.cause)), ` ${printable(p.text)} `, p.command && ["Run ", h("code", {}, p.command)]));
+/** @param {Status} status @param {boolean} fresh @returns {[look: string, verdict: string]} */
+function verdictOf({ problems: found, requests, running, untimed }, fresh) {
+  if (!fresh) return ["unknown", "? Not known: ttftproxy is not answering"];
+  if (found.some((p) => p.severe)) return ["severe", "✗ Something is wrong"];
+  if (found.length > 0) return ["notable", "! Worth a look"];
+  if (untimed) return ["unknown", "? This file does not show why requests waited"];
+  return requests + running === 0 ? ["unknown", "No request lately"] : ["calm", "✓ Nothing stands out"];
+}
+
+/** @param {Status["problems"][0]} p @param {boolean} withSenders */
+function problemItem(p, withSenders) {
+  const replica = p.instance && [h("a", { href: href(filtering("instance", p.instance)) }, printable(p.instance)), ". "];
+  const simulate = ["prefill_stalls", "queueing"].includes(p.cause) && h("a", { href: href({ view: "costs", request: null }) }, "Simulate it");
   return h(
-    "section",
-    { id: "health", class: severe ? "severe" : found.length > 0 ? "notable" : "calm" },
-    heading(h("span", { role: "status" }, verdict)),
-    scroller("What is wrong", h("ul", {}, items), faint(origin(status))),
+    "li",
+    {},
+    h("p", {}, h("b", {}, term(problems, p.cause)), " ", replica, `${printable(p.text)} `, withSenders && partiesText("Caused", p.caused_by ?? [], "delayed")),
+    p.try && h("p", {}, h("b", {}, "Try: "), `${printable(p.try)} `, simulate),
+    p.command && h("p", {}, "Run ", h("code", {}, p.command)),
   );
 }
 
-/** @param {Status} status @param {boolean} asked */
-export function showNow(status, asked) {
+/**
+ * @param {Status} status
+ * @param {boolean} fresh it is the answer to the latest question
+ * @param {boolean} held the reader is at something, which must not move
+ */
+export function showNow(status, fresh, held) {
+  const [look, verdict] = verdictOf(status, fresh);
   const worst = status.problems.find((p) => p.severe);
-  document.title = worst ? `✗ ${title(problems, worst.cause)} · ttftproxy` : "ttftproxy";
-  refresh("now", asked, !status.unknown && [healthCard(status), ttftCard(status), causeCard(status)]);
+  document.title = !fresh ? "? ttftproxy" : worst ? `✗ ${title(problems, worst.cause)} · ttftproxy` : "ttftproxy";
+  const items = status.problems.map((p) => problemItem(p, !status.tool));
+  const reading = held && byId("health")?.querySelector("li:hover, a:focus-visible") && byId("health").className === look;
+  const health = h(
+    "section",
+    { id: "health", class: look },
+    heading(h("span", { role: "status" }, verdict)),
+    folded("problems", 2, h("ul", {}, items)),
+    faint(origin(status)),
+  );
+  if (!reading) keepingPlace(() => fill("now", health, ttftCard(status)));
 }
 
-/** @param {NonNullable<Status["first_run"]>} firstRun @param {boolean} asked */
-export function showFirstRun({ base_url, curl }, asked) {
+/** @param {NonNullable<Status["first_run"]>} firstRun */
+export function showFirstRun({ base_url, curl }) {
   const [opening, ending] = curl ? ["Point", ", or send one now:"] : ["Once the engine answers, point", "."];
   const advice = h("p", {}, opening, " a client's ", h("code", {}, "base_url"), " at ", h("code", {}, base_url), ending);
-  refresh("first-run", asked, heading("No request has come yet"), advice, curl && h("pre", {}, curl));
+  fill("first-run", heading("No request has come yet"), advice, curl && h("pre", {}, curl));
 }

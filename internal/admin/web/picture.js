@@ -6,19 +6,24 @@ import { endOf, inView, mostLanes, stepAfter } from "./scene.js";
 import { failed } from "./terms.js";
 
 const axisHeight = 20;
-/** As many as page.css has colours for. Each has a hatching too, so that colour is not needed to tell them apart. */
-export const lookCount = 8;
+/** As many as page.css has. */
+const [colours, hatchings] = [12, 4];
 /** Steps that are narrower than this many pixels are drawn together. */
 const narrowest = 2;
 
-/** @param {string} colour @param {string} paper @param {number} look */
-function hatched(colour, paper, look) {
+/** A sender has a hatching too, so that colour is not needed to tell it apart. The first 48 all differ. @param {number} look */
+export function lookOf(look) {
+  return { colour: `look-${look % colours}`, hatching: (look + Math.floor(look / colours)) % hatchings };
+}
+
+/** @param {string} colour @param {string} paper @param {number} hatching */
+function hatched(colour, paper, hatching) {
   const pen = /** @type {OffscreenCanvasRenderingContext2D} */ (new OffscreenCanvas(6, 6).getContext("2d"));
   pen.fillStyle = colour;
   pen.fillRect(0, 0, 6, 6);
   pen.strokeStyle = paper;
   pen.globalAlpha = 0.55;
-  pen.stroke(new Path2D(["", "M0 6L6 0", "M0 3h6", "M0 0l6 6"][look % 4]));
+  pen.stroke(new Path2D(["", "M0 6L6 0", "M0 3h6", "M0 0l6 6"][hatching]));
   return pen.createPattern(pen.canvas, "repeat") ?? colour;
 }
 
@@ -45,9 +50,9 @@ export class Picture {
 
   /** @param {number} sender */
   fill(sender) {
-    const look = (this.scene.senders[sender]?.look ?? -1) % lookCount;
+    const look = this.scene.senders[sender]?.look ?? -1;
     if (look < 0) return this.colour("faint");
-    this.fills[look] ??= hatched(this.colour(`look-${look}`), this.colour("card"), look);
+    this.fills[look] ??= hatched(this.colour(lookOf(look).colour), this.colour("card"), lookOf(look).hatching);
     return this.fills[look];
   }
 
@@ -71,6 +76,17 @@ export class Picture {
     const steps = this.scene.engines[Math.floor((y - axisHeight) / this.strip)]?.steps ?? [];
     const step = steps[stepAfter(steps, this.timeAt(x))];
     return step?.from <= this.timeAt(x) ? step : undefined;
+  }
+
+  /** The prompt whose part of a step's bar is at a point. @param {number} x @param {number} y */
+  promptAt(x, y) {
+    const step = this.stepAt(x, y);
+    const height = this.strip - 3;
+    let below = step ? ((height - ((y - axisHeight) % this.strip)) / height) * (step.to - step.from) : 0;
+    return step?.prompts.find(({ ms }) => {
+      below -= ms;
+      return below <= 0;
+    });
   }
 
   /** @param {number} x @param {number} y */
@@ -169,7 +185,8 @@ export class Picture {
   mark(life, chief) {
     const [left, right] = [this.x(life.start), this.x(life.start + (life.ttft_ms ?? life.duration_ms))];
     this.outline(left, this.y(life), right, this.lane - 2, chief ? 2 : 1);
-    const text = `${shortId(life.id)} ${this.scene.senders[life.sender]?.name ?? ""}`;
+    const named = `${shortId(life.id)} ${this.scene.senders[life.sender]?.name ?? ""}`;
+    const text = this.pen.measureText(named).width < this.width / 2 ? named : shortId(life.id);
     this.label(text, Math.max(0, Math.min(right + 4, this.width - this.pen.measureText(text).width - 6)), this.y(life) + this.lane / 2 - 1);
   }
 

@@ -1,7 +1,9 @@
 // A fleet's replicas, side by side.
 
-import { byId, faint, h, heading, refresh, scroller, table } from "./dom.js";
+import { byId, faint, fill, h, heading, table } from "./dom.js";
+import { folded } from "./folding.js";
 import { clock, counted, dated, millis, number, pace, percent, printable } from "./format.js";
+import { mostEngines } from "./scene.js";
 import { figures, meaning, term } from "./terms.js";
 import { filtering, href, parameter } from "./url.js";
 
@@ -53,13 +55,14 @@ function row(r, chosen, longest, today) {
 /**
  * @param {Overview} overview of all replicas
  * @param {string | undefined} chosen the one that the rest of the page is about
- * @param {boolean} asked
  */
-export function showReplicas(overview, chosen, asked) {
+export function showReplicas(overview, chosen) {
   const replicas = overview.report?.replicas ?? [];
   byId("replicas").hidden = replicas.length === 0;
   if (replicas.length === 0) return;
-  const rank = Object.hasOwn(ranks, parameter("rank")) ? ranks[parameter("rank")] : (/** @type {Replica} */ r) => Number(r.odd !== undefined);
+  const rank = Object.hasOwn(ranks, parameter("rank"))
+    ? ranks[parameter("rank")]
+    : (/** @type {Replica} */ r) => Number(r.odd !== undefined || r.instance === chosen);
   const ranked = replicas.toSorted((a, b) => (rank(b) ?? -Number.MAX_VALUE) - (rank(a) ?? -Number.MAX_VALUE));
   const longest = Math.max(...replicas.map((r) => r.ttft_ms?.p99 ?? 0));
   const titles = [
@@ -75,17 +78,15 @@ export function showReplicas(overview, chosen, asked) {
     ranking("heard", "Last heard", "Its latest line in this time. An idle replica writes none."),
   ];
   const rows = ranked.map((r) => row(r, chosen, longest, overview.until.slice(0, 10)));
-  const reasons = replicas.map((r) => r.odd && h("p", {}, h("b", {}, printable(r.instance)), `: ${printable(r.odd.why)}`));
+  const reasons = replicas.map((r) => r.odd && h("li", {}, h("b", {}, printable(r.instance)), `: ${printable(r.odd.why)}`));
   const widening = chosen !== undefined && h("a", { href: href(filtering("instance", null)) }, "Show all replicas");
-  refresh(
+  const timeline =
+    replicas.length > mostEngines && chosen === undefined && faint(`The timeline shows once you choose one, since it has room for ${mostEngines}.`);
+  fill(
     "replicas",
-    asked,
     heading(counted(replicas.length, "replica"), widening && h("span", {}, `The rest of the page is about ${printable(chosen)}. `, widening)),
-    h(
-      "div",
-      { class: "reasons", tabindex: 0, role: "group", "aria-label": "Why any is odd" },
-      reasons.some(Boolean) ? reasons : faint("None is ", term(figures, "odd"), ". Click one to narrow the page to it."),
-    ),
-    scroller("Replicas", table(titles, rows, "cards")),
+    reasons.some(Boolean) ? folded("odd", 3, h("ul", {}, reasons)) : faint("None is ", term(figures, "odd"), ". Click one to narrow the page to it."),
+    folded("replicas", 8, table(titles, rows, "cards")),
+    timeline,
   );
 }

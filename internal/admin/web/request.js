@@ -1,11 +1,11 @@
 // One request's page.
 
-import { faint, h, heading, joined, refresh, section, table } from "./dom.js";
+import { faint, fill, h, heading, joined, section, table } from "./dom.js";
 import { duration, iso, millis, number, pace, printable, sender, shortId } from "./format.js";
 import { promptText } from "./list.js";
-import { partsTable } from "./parts.js";
-import { causes, failed, figures, meaning, outcomes, outcomeText, phases, term } from "./terms.js";
-import { requestLink } from "./url.js";
+import { splitTables } from "./parts.js";
+import { failed, figures, meaning, outcomes, outcomeText, term } from "./terms.js";
+import { noteNotHeld, requestLink } from "./url.js";
 
 /** Its wait for a first token, with as much again around it. @param {RequestRecord} r @returns {Stretch} */
 export function stretchOfRequest(r) {
@@ -21,6 +21,11 @@ function linked(text, others) {
   });
 }
 
+/** A request that had no reply, or an error for one, may have asked for a stream. @param {{stream: boolean, outcome?: string}} r */
+export function streaming(r) {
+  return r.stream ? "streaming" : r.outcome === "ok" ? "not streaming" : "";
+}
+
 /** @param {RequestRecord} r */
 function facts(r) {
   const output = r.tokens?.output === undefined ? "" : `, ${number(r.tokens.output)} output`;
@@ -33,7 +38,7 @@ function facts(r) {
     ["Outcome", [h("b", { class: failed(r.outcome) && "bad" }, outcomeText(r)), `. ${meaning(outcomes, r.outcome ?? "running")}`]],
     ["Sender", r.labels && sender(r.labels)],
     ["Model", printable(r.model ?? "")],
-    ["Endpoint", `${printable(r.endpoint)}, ${r.stream ? "streaming" : "not streaming"}`],
+    ["Endpoint", [printable(r.endpoint), streaming(r)].filter(Boolean).join(", ")],
     ["Tokens", r.tokens && `${promptText(r.tokens)} prompt${cached}${output}`],
     [term(figures, "ttft"), r.ttft_ms !== undefined && millis(r.ttft_ms)],
     [term(figures, "tpot"), r.tpot_ms !== undefined && pace(r.tpot_ms, r.tokens?.source === "chunks")],
@@ -43,7 +48,7 @@ function facts(r) {
     ["Trace id", printable(r.trace_id ?? "")],
     ["Response id", printable(r.response_id ?? "")],
     ["Next proxy's id", printable(r.upstream_id ?? "")],
-    ["Proxy", printable(r.instance ?? "")],
+    [r.tool ? "File" : "Proxy", printable(r.instance ?? "")],
     ["Front", hopText(hop("front"))],
     ["Prefill pod", hopText(hop("prefill"))],
   ];
@@ -51,19 +56,20 @@ function facts(r) {
   return h("dl", {}, known);
 }
 
-/** @param {string} title @param {Other[]} others @param {string} none */
-function othersSection(title, others, none) {
+/** @param {string} title @param {Other[]} others @param {string} rest what is not among them */
+function othersSection(title, others, rest) {
   const rows = others.map((o) => [
     o.found && o.id ? requestLink(o.id) : `${shortId(o.id)} (not ${o.id ? "held" : "in this report"})`,
     o.found ? sender(o.labels) : "–",
     promptText(o.estimated ? { prompt_estimate: o.prompt_tokens } : { prompt: o.prompt_tokens }),
     millis(o.ms),
   ]);
-  return section(title, rows.length > 0 ? table(["Request", "Sender", "Prompt", "Waited"], rows) : faint(none));
+  return section(title, rows.length > 0 ? [table(["Request", "Sender", "Prompt", "Waited"], rows, "cards"), rest && faint(rest)] : faint("None."));
 }
 
-/** @param {Explanation} e @param {boolean} asked */
-export function showRequest(e, asked) {
+/** @param {Explanation} e */
+export function showRequest(e) {
+  noteNotHeld(e.not_held);
   const r = e.request;
   const story = h(
     "section",
@@ -73,16 +79,19 @@ export function showRequest(e, asked) {
     e.also_matching?.length ? faint("Earlier requests have that id too: ", joined(e.also_matching.map(requestLink), ", ")) : null,
     e.warnings.map((warning) => faint(`Note: ${printable(warning)}.`)),
   );
-  const why = r.causes_ms ? partsTable(causes, "Cause", r.causes_ms) : faint(r.ttft_ms === undefined ? "It has no TTFT." : "They are not known.");
-  const where = r.phases_ms ? partsTable(phases, "Phase", r.phases_ms) : faint("It has no TTFT.");
   const unplaced = e.step_clock_reason && r.phases_ms?.step_wait === undefined && faint(`Its wait for the running step is not given: ${e.step_clock_reason}.`);
-  refresh("request", asked, h("div", { class: "pair" }, story, h("section", { "aria-label": "Its record" }, facts(r))));
-  refresh(
+  const split = r.ttft_ms === undefined ? faint("It has no TTFT.") : splitTables({ causes: r.causes_ms, phases: r.phases_ms }, {}, unplaced);
+  const unnamed = e.waited_for.reduce((ms, other) => ms - other.ms, r.causes_ms?.other_prompts ?? 0);
+  const unlisted = e.victims - (e.delayed?.length ?? 0);
+  fill("request", h("div", { class: "pair" }, story, h("section", { "aria-label": "Its record" }, facts(r))));
+  fill(
     "others",
-    asked,
-    section(term(figures, "causes"), why),
-    section(term(figures, "phases"), where, unplaced),
-    othersSection("It waited for these prompts", e.waited_for, "None."),
-    othersSection("These waited longest for its prompt", e.delayed ?? [], "None."),
+    section([term(figures, "causes"), " of its TTFT"], split),
+    h(
+      "div",
+      {},
+      othersSection("It waited for these prompts", e.waited_for, unnamed >= 1 ? `It waited ${millis(unnamed)} more for others, each of them shorter.` : ""),
+      othersSection("These waited longest for its prompt", e.delayed ?? [], unlisted > 0 ? `${number(unlisted)} more waited less.` : ""),
+    ),
   );
 }

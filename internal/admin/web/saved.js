@@ -115,7 +115,7 @@ function explain(saved, parameters) {
 
 /** @type {{[R in keyof Routes]: (saved: Saved, parameters: URLSearchParams) => Routes[R] | string}} */
 export const answerFromFile = {
-  now: (saved, parameters) => viewOf(saved, parameters)?.now ?? { ...saved.views[0].now, unknown: true },
+  now: (saved) => saved.now,
   costs: (saved, parameters) =>
     viewOf(saved, parameters) === saved.views[0] ? saved.costs : { advice: [], lacking: "a saved report has them only for all its requests" },
   overview,

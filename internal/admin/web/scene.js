@@ -5,9 +5,7 @@ import { printable, sender } from "./format.js";
 export const mostLanes = 40;
 export const mostEngines = 8;
 
-/** Each sender keeps its look while the page is open. @type {Map<string, number>} */
-const looks = new Map();
-/** So does a request its lane, where that is free. @type {Map<string, number>} */
+/** A request keeps its lane, where that is free. @type {Map<string, number>} */
 let lanesBefore = new Map();
 
 /** @param {Run[]} runs */
@@ -67,10 +65,9 @@ export function sceneOf(timeline, view, related, afresh) {
   });
   lanesBefore = new Map(lives.map((life) => [life.id, life.lane]));
 
-  const names = timeline.senders.map(sender);
-  for (const name of names.toSorted()) looks.set(name, looks.get(name) ?? looks.size);
-  const senders = names.map((name) => ({ name, look: looks.get(name) ?? 0 }));
-  return { engines, lives, lanes: Math.max(0, ...lanesBefore.values()) + 1, senders, requests: timeline.requests };
+  const senders = timeline.senders.map((labels, i) => ({ name: sender(labels), look: timeline.looks[i] }));
+  const allEngines = new Set(timeline.runs.map((run) => `${run.instance} ${run.engine}`)).size;
+  return { engines, allEngines, lives, lanes: Math.max(0, ...lanesBefore.values()) + 1, senders, requests: timeline.requests };
 }
 
 /** The place of the first step that ends after a time. @param {Step[]} steps @param {number} at */

@@ -1,13 +1,14 @@
 // Who delays whom, why streams wait, and each sender's figures.
 
-import { faint, h, heading, refresh, scroller, table } from "./dom.js";
+import { faint, fill, h, heading, table } from "./dom.js";
+import { folded } from "./folding.js";
 import { duration, millis, number, pace, printable } from "./format.js";
-import { partsTable } from "./parts.js";
-import { causes, figures, phases, term } from "./terms.js";
+import { splitTables } from "./parts.js";
+import { figures, term } from "./terms.js";
 import { filtering, href, requestLink, senderLink } from "./url.js";
 
-/** @param {Overview["delays"]} delays */
-function delaysTable(delays) {
+/** @param {Overview} overview */
+function delaysTable({ delays, more_delays }) {
   if (delays.length === 0) return faint("No stream was seen to wait for another's prompt.");
   const rows = delays.map((d) => [
     d.by ? senderLink(d.by, "delayed") : "requests no longer held",
@@ -16,16 +17,15 @@ function delaysTable(delays) {
     number(d.streams),
     d.worst ? requestLink(d.worst) : "–",
   ]);
-  return table(["Prompts of", "held up", "in all", "streams", "worst prompt"], rows, "cards");
+  const shorter = more_delays ? faint(`${number(more_delays)} pairs with shorter waits are not listed. Filter by a sender to see its own.`) : undefined;
+  return [folded("delays", 8, table(["Prompts of", "held up", "in all", "streams", "worst prompt"], rows, "cards named")), shorter];
 }
 
 /** @param {Analysis} report */
-function meanParts({ causes: mean, slowest_causes, waterfall }) {
-  if (!mean && !waterfall) return faint("No stream had a first token.");
-  return [
-    mean && partsTable(causes, "Cause", mean.causes_ms, slowest_causes?.causes_ms),
-    waterfall && partsTable(phases, "Phase", waterfall.mean.phases_ms, waterfall.slowest_5_percent?.phases_ms),
-  ];
+function meanParts({ ttft_ms, causes, slowest_causes, waterfall }) {
+  if (!ttft_ms) return faint("No stream had a first token.");
+  const slowest = { causes: slowest_causes?.causes_ms, phases: waterfall?.slowest_5_percent?.phases_ms };
+  return splitTables({ causes: causes?.causes_ms, phases: waterfall?.mean.phases_ms }, slowest);
 }
 
 /** @param {string} name @param {Group[]} groups */
@@ -47,14 +47,13 @@ function groupTable(name, groups) {
     [term(figures, "tpot"), " median"],
   ];
   const titles = [printable(name), "Requests", ...latencies, term(figures, "delayed"), term(figures, "suffered"), ...(judged ? ["Met targets"] : [])];
-  return table(titles, rows, "cards");
+  return folded(`by-${name}`, 10, table(titles, rows, "cards"));
 }
 
-/** @param {Analysis} report @param {Overview["delays"]} delays @param {boolean} asked */
-export function showSenders(report, delays, asked) {
-  refresh("delays", asked, heading("Who delays whom"), scroller("Who delays whom", delaysTable(delays)));
-  const parts = [term(figures, "causes"), " and ", term(figures, "phases"), " of the mean TTFT"];
-  refresh("causes", asked, heading(parts), scroller("The mean TTFT", meanParts(report)));
+/** @param {Analysis} report @param {Overview} overview */
+export function showSenders(report, overview) {
+  fill("delays", heading("Who delays whom"), delaysTable(overview));
+  fill("causes", heading([term(figures, "causes"), " of the mean TTFT", report.ttft_ms && `, ${millis(report.ttft_ms.mean)}`]), meanParts(report));
   const groups = Object.entries(report.groups ?? {}).map(([name, list]) => groupTable(name, list));
-  refresh("groups", asked, heading("By sender"), scroller("By sender", groups));
+  fill("groups", heading(report.tool ? "By the benchmark's settings" : "By sender"), groups);
 }

@@ -1,6 +1,6 @@
 // The words for each code in a reply, and what they mean.
 
-import { byId, h } from "./dom.js";
+import { byId, fill, h } from "./dom.js";
 import { printable } from "./format.js";
 
 /** @typedef {Record<string, [title: string, meaning: string]>} Terms */
@@ -16,6 +16,7 @@ export const figures = {
   p50: ["median", "Half of the values are below this."],
   p99: ["p99", "99 values in 100 are below this."],
   kv: ["KV cache", "The engine's memory for the tokens of running requests. When it is full, new requests wait."],
+  cache: ["Prefix cache", "The starts of earlier prompts, which the engine need not compute again. Only a start that is exactly the same counts."],
   incident: ["Incidents", "Stretches of 2 s or more in which many streams waited three times as long as usual."],
   finding: ["Findings", "The causes that took a real part of the requests' time, the largest first."],
   causes: ["Causes", "Why the time passed, inferred from the engine's steps. They add up to TTFT."],
@@ -37,6 +38,16 @@ function parts(kind) {
 
 export const causes = parts("causes");
 export const phases = parts("phases");
+
+/** What became of a prompt's tokens. @type {Terms} */
+export const fates = {
+  cached: ["Cached", "The engine had them, and did not compute them."],
+  new: ["New", "They had never been sent."],
+  changed: ["Changed", "They had been sent before, but something before them differs."],
+  evicted: ["Evicted", "They had been sent just so, and the cache had dropped them for room."],
+  elsewhere: ["Elsewhere", "They were in another replica's cache."],
+  unexplained: ["Unexplained", "They should have been cached, and missed for a reason that the proxy cannot see."],
+};
 
 /** @type {Terms} */
 export const outcomes = {
@@ -84,6 +95,7 @@ export const problems = {
   no_metrics: ["No engine metrics", "Without them the engine's own figures and the causes of TTFT are missing."],
   source_down: ["Source down", "A proxy that this page follows gives no records, so its latest requests are missing."],
   odd_replica: ["Odd replica", "One replica is far worse than the others, beyond chance."],
+  slow_now: ["Slow just now", "Streams are waiting far longer than is usual. Causes are worked out a few seconds later."],
   silence: ["No tokens", "Requests are waiting, and none has had a token lately."],
 };
 
@@ -97,9 +109,9 @@ export function meaning(terms, code) {
   return Object.hasOwn(terms, code) ? terms[code][1] : "";
 }
 
-/** A term that explains itself on hover, focus or touch. @param {Terms} terms @param {string} code */
+/** A term that explains itself on hover or touch. Tab passes it by, since the glossary has it too. @param {Terms} terms @param {string} code */
 export function term(terms, code) {
-  return h("button", { type: "button", class: "term", "data-tip": meaning(terms, code) }, title(terms, code));
+  return h("button", { type: "button", class: "term", tabindex: -1, "data-tip": meaning(terms, code) }, title(terms, code));
 }
 
 /** How a request ended, with its status if that was an error. @param {{outcome?: string, status?: number}} request */
@@ -110,4 +122,9 @@ export function outcomeText({ outcome = "running", status = 0 }) {
 /** @param {string | undefined} outcome */
 export function failed(outcome) {
   return outcome !== undefined && !["ok", "client_gone", "unread"].includes(outcome);
+}
+
+export function showGlossary() {
+  const entries = [figures, fates, problems].flatMap(Object.values).map(([name, text]) => [h("dt", {}, name), h("dd", {}, text)]);
+  fill("glossary", h("summary", {}, "What the terms mean"), h("dl", {}, entries));
 }

@@ -1,14 +1,16 @@
 // The timeline's controls. It holds three times what is in view, so that panning and zooming wait for no answer.
 
 import { ask } from "./api.js";
-import { byId, h, markPaused, update } from "./dom.js";
+import { byId, fill, h } from "./dom.js";
 import { counted, dated, duration, iso, millis, number, shortId } from "./format.js";
-import { lookCount, Picture } from "./picture.js";
+import { lookOf, Picture } from "./picture.js";
+import { streaming } from "./request.js";
 import { inView, sceneOf, stepAfter } from "./scene.js";
 import { outcomeText } from "./terms.js";
 import { hideTip, showTip } from "./tip.js";
 import { between, filters, go, note, opening, stretchIn } from "./url.js";
 
+const namedPrompts = 6;
 const shortest = 20;
 const longest = 20 * 60e3;
 
@@ -23,14 +25,16 @@ const stepKinds = {
 
 const canvas = /** @type {HTMLCanvasElement} */ (byId("timeline").querySelector("canvas"));
 /** @type {Scene} */
-let scene = { engines: [], lives: [], lanes: 1, senders: [], requests: 0 };
+let scene = { engines: [], allEngines: 0, lives: [], lanes: 1, senders: [], requests: 0 };
 /** What is in view, and what Reset goes back to. @type {Stretch} */
 let view = { from: 0, to: 1 };
 let home = view;
 /** The request that the page is about and those that it waited for, and the proxy that it came through. @type {{ids: string[], instance?: string}} */
 let about = { ids: [] };
-/** What is being read. @type {{life?: Scene["lives"][0], step?: Step}} */
+/** What is being read. @type {{life?: Scene["lives"][0], step?: Step, prompt?: Prompt}} */
 let pointed = {};
+/** What a finger has read. A second tap on it opens it. */
+let tapped = "";
 /** @type {{x: number, view: Stretch, moved: boolean} | undefined} */
 let drag;
 let [frame, settling, clicking, turn] = [0, 0, 0, 0];
@@ -44,24 +48,44 @@ function draw() {
   frame = requestAnimationFrame(() => picture().draw([...about.ids, pointed.life?.id ?? ""], pointed.step));
 }
 
-/** @param {boolean} afresh the lanes need not stay as they are */
-async function load(afresh) {
-  const [mine, span] = [++turn, view.to - view.from];
-  const stretch = between({ from: view.from - span, to: view.to + span - 1 });
-  const parameters = about.ids.length > 0 ? new URLSearchParams({ ...stretch, instance: about.instance ?? "" }) : filters(stretch);
-  const timeline = await ask("timeline", parameters);
-  if (mine !== turn) return;
+/** @param {Stretch} shown @param {typeof about} subject */
+function parametersFor(shown, subject) {
+  const span = shown.to - shown.from;
+  const stretch = between({ from: shown.from - span, to: shown.to + span - 1 });
+  return subject.ids.length > 0 ? new URLSearchParams({ ...stretch, instance: subject.instance ?? "" }) : filters(stretch);
+}
+
+async function reload() {
+  const mine = ++turn;
+  const timeline = await ask("timeline", parametersFor(view, about));
+  if (mine === turn) showScene(timeline, true);
+}
+
+/** @param {Timeline} timeline @param {boolean} afresh the lanes need not stay as they are */
+function showScene(timeline, afresh) {
   scene = sceneOf(timeline, view, about.ids, afresh);
   const swatch = (/** @type {string} */ kind, /** @type {string} */ text) => h("span", {}, h("i", { class: `swatch ${kind}` }), text);
-  update(
-    byId("timeline-legend"),
-    scene.senders.toSorted((a, b) => a.look - b.look).map(({ name, look }) => swatch(`look-${look % lookCount}`, name)),
+  fill(
+    "timeline-legend",
+    scene.senders.toSorted((a, b) => a.look - b.look).map(({ name, look }) => swatch(`${lookOf(look).colour} hatching-${lookOf(look).hatching}`, name)),
     swatch("plain", "no prompt"),
     swatch("hole", "unexplained"),
     scene.lives.length < scene.requests &&
       h("span", {}, `Drawn: ${number(scene.lives.length)} of ${counted(scene.requests, "request")} around here, those that waited or delayed most`),
+    scene.engines.length < scene.allEngines && h("span", {}, `Drawn: ${scene.engines.length} of ${counted(scene.allEngines, "engine")}`),
   );
+  pointAgain();
   draw();
+}
+
+/** Finds what was being read in a new scene, whose steps may be parted or merged. */
+function pointAgain() {
+  const { step: before, life } = pointed;
+  const steps = scene.engines.flatMap((engine) => engine.steps).filter((step) => step.from <= middle() && middle() < step.to);
+  const step = before && steps.toSorted((a, b) => Math.abs(a.from - before.from) - Math.abs(b.from - before.from))[0];
+  const found = scene.lives.find((other) => other.id === life?.id);
+  if (found) point({ life: found }, picture().x(found.start), picture().y(found));
+  else if (step) point({ step }, picture().x(step.to), 60);
 }
 
 /** @param {Stretch} stretch */
@@ -75,10 +99,11 @@ function move(next) {
   view = bounded(next);
   draw();
   clearTimeout(settling);
+  turn++;
   settling = setTimeout(() => {
     settling = 0;
     note(next === home ? { start: null, end: null } : { start: iso(view.from), end: iso(view.to) });
-    load(true).catch(() => {}); // the next refresh tells of a proxy that does not answer
+    reload().catch(() => {}); // the next refresh tells of a proxy that does not answer
   }, 150);
 }
 
@@ -88,11 +113,23 @@ function pan(share, from = view) {
   move({ from: from.from + shift, to: from.to + shift });
 }
 
-/** @param {number} factor on the span @param {number} [at] the time that stays in place */
-function zoom(factor, at = (view.from + view.to) / 2) {
+/** That of what is being read, as far as it is in view, or else of the view. */
+function middle() {
+  const { from, to } = pointed.step ?? (pointed.life ? { from: pointed.life.start, to: pointed.life.start } : view);
+  return Math.min(Math.max((from + to) / 2, view.from), view.to);
+}
+
+/** @param {number} factor on the span @param {number} at the time that stays in place */
+function zoom(factor, at) {
   const span = view.to - view.from;
   const possible = Math.min(Math.max(factor * span, shortest), longest) / span;
   move({ from: at - possible * (at - view.from), to: at + possible * (view.to - at) });
+}
+
+/** Zooms with what is being read in the middle. @param {number} factor */
+function zoomOnReading(factor) {
+  const half = (factor * (view.to - view.from)) / 2;
+  move({ from: middle() - half, to: middle() + half });
 }
 
 /** @param {number} sender */
@@ -102,16 +139,22 @@ function senderName(sender) {
 
 /** @param {Step} step */
 function stepLines(step) {
+  const longestFirst = step.prompts.toSorted((a, b) => b.ms - a.ms);
+  const named = longestFirst.filter((prompt, i) => i < namedPrompts || prompt === pointed.prompt);
+  const rest = longestFirst.filter((prompt) => !named.includes(prompt));
   return [
     `${stepKinds[step.kind] ?? "Steps"} of ${millis(step.to - step.from)} at ${iso(step.from).slice(11, 23)}, with ${counted(step.sequences, "request")} running`,
-    ...step.prompts.slice(0, 8).map((prompt) => `${millis(prompt.ms)} on the prompt of ${shortId(prompt.id)} (${senderName(prompt.sender)})`),
+    ...named.map(
+      (prompt) => `${prompt === pointed.prompt ? "▸ " : ""}${millis(prompt.ms)} on the prompt of ${shortId(prompt.id)} (${senderName(prompt.sender)})`,
+    ),
+    rest.length > 0 && `${millis(rest.reduce((ms, prompt) => ms + prompt.ms, 0))} on ${counted(rest.length, "other prompt")}`,
     step.unexplained > 0 && `${millis(step.unexplained)} unexplained`,
   ];
 }
 
 /** @param {Life} life */
 function lifeLines(life) {
-  const wait = life.ttft_ms !== undefined ? `TTFT ${millis(life.ttft_ms)}` : life.stream ? "No first token" : "Not streaming";
+  const wait = life.ttft_ms !== undefined ? `TTFT ${millis(life.ttft_ms)}` : streaming(life) === "not streaming" ? "Not streaming" : "No first token";
   return [`${shortId(life.id)} (${senderName(life.sender)}) at ${dated(life.start)}`, `${wait}; lasted ${duration(life.duration_ms)}. ${outcomeText(life)}.`];
 }
 
@@ -120,19 +163,25 @@ function point(thing, x, y) {
   pointed = thing;
   const lines = thing.life ? lifeLines(thing.life) : thing.step ? stepLines(thing.step) : [];
   const box = canvas.getBoundingClientRect();
-  const rows = lines.map((line) => line && h("div", {}, line));
+  const rows = [...lines, tapped && "Tap again to open it"].map((line) => line && h("div", {}, line));
+  canvas.classList.toggle("reading", lines.length > 0);
   showTip(box.left + x, box.top + y, rows);
   canvas.classList.toggle("pointing", pointedId() !== undefined);
   draw();
 }
 
-/** The request that a click would open: of a step, the one whose prompt took most of it. */
+/** The request that a click would open: of a step, the prompt that is pointed at, or else its longest. */
 function pointedId() {
-  return pointed.life?.id ?? pointed.step?.prompts.toSorted((a, b) => b.ms - a.ms)[0]?.id;
+  return pointed.life?.id ?? pointed.prompt?.id ?? pointed.step?.prompts.toSorted((a, b) => b.ms - a.ms)[0]?.id;
+}
+
+function leave() {
+  [drag, tapped] = [undefined, ""];
+  if (canvas.classList.contains("reading")) point({}, 0, 0);
 }
 
 function open(id = pointedId()) {
-  pointed = {};
+  leave();
   if (id) go(opening(id));
 }
 
@@ -157,9 +206,9 @@ function pointAtNextStep(by) {
 const keys = {
   ArrowLeft: () => pan(-0.25),
   ArrowRight: () => pan(0.25),
-  "+": () => zoom(0.5),
-  "=": () => zoom(0.5),
-  "-": () => zoom(2),
+  "+": () => zoomOnReading(0.5),
+  "=": () => zoomOnReading(0.5),
+  "-": () => zoomOnReading(2),
   Home: () => move(home),
   ArrowDown: () => pointAtNextLife(1),
   ArrowUp: () => pointAtNextLife(-1),
@@ -176,7 +225,7 @@ function follow(event) {
     pan((drag.x - event.clientX) / canvas.clientWidth, drag.view);
   } else {
     const { offsetX: x, offsetY: y } = event;
-    point({ life: picture().lifeAt(x, y), step: picture().stepAt(x, y) }, x, y);
+    point({ life: picture().lifeAt(x, y), step: picture().stepAt(x, y), prompt: picture().promptAt(x, y) }, x, y);
   }
 }
 
@@ -188,18 +237,22 @@ export function useTimeline() {
     drag = { x: event.clientX, view, moved: false };
     follow(event);
   });
-  canvas.addEventListener("pointerup", () => {
+  canvas.addEventListener("pointerup", (event) => {
     const id = drag && !drag.moved ? pointedId() : undefined;
     clearTimeout(clicking);
-    if (id) clicking = setTimeout(() => open(id), 250); // unless it is half of a double click
     drag = undefined;
+    if (event.pointerType === "touch" && id !== tapped) {
+      tapped = id ?? "";
+      point(pointed, event.offsetX, event.offsetY);
+    } else if (event.pointerType === "touch") {
+      open(id);
+    } else if (id) {
+      clicking = setTimeout(() => open(id), 250); // unless it is half of a double click
+    }
   });
-  for (const type of ["pointerleave", "pointercancel", "blur"]) {
-    canvas.addEventListener(type, () => {
-      drag = undefined;
-      point({}, 0, 0);
-    });
-  }
+  canvas.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && leave());
+  for (const type of ["pointercancel", "blur"]) canvas.addEventListener(type, leave);
+  addEventListener("pointerdown", ({ target }) => target !== canvas && leave(), true);
   canvas.addEventListener("dblclick", (event) => {
     clearTimeout(clicking);
     zoom(0.25, picture().timeAt(event.offsetX));
@@ -222,19 +275,20 @@ export function useTimeline() {
 }
 
 /**
- * @param {Stretch} stretch to show, unless the reader has moved
+ * Asks for the timeline, and returns what shows it.
+ * @param {Ask} get
+ * @param {Stretch | undefined} stretch to show, unless the reader has moved. Without one there is no timeline
  * @param {boolean} asked
- * @param {string[]} [ids] the request that the page is about, and then those that it waited for
- * @param {string} [instance]
+ * @param {typeof about} [subject]
  */
-export async function showTimeline(stretch, asked, ids = [], instance) {
-  home = stretch;
-  const inUse = drag !== undefined || settling !== 0 || pointed.life !== undefined || pointed.step !== undefined;
-  markPaused(byId("timeline"), inUse && !asked);
-  if (inUse && !asked) return;
-  clearTimeout(settling);
-  settling = 0;
-  about = { ids, instance };
-  view = bounded(stretchIn("start", "end") ?? home);
-  await load(asked);
+export async function loadTimeline(get, stretch, asked, subject = { ids: [] }) {
+  const [mine, next] = [++turn, stretch && bounded(stretchIn("start", "end") ?? stretch)];
+  const timeline = next && (await get("timeline", parametersFor(next, subject)));
+  return () => {
+    byId("timeline").hidden = !timeline;
+    if (!stretch || !next || !timeline || (!asked && (mine !== turn || settling !== 0))) return;
+    clearTimeout(settling);
+    [home, view, about, settling] = [stretch, next, subject, 0];
+    showScene(timeline, asked);
+  };
 }

@@ -1,8 +1,12 @@
-// The replies of the page's routes, as docs/page.md has them. Only what the script reads is listed.
+// The replies of the page's routes, as docs/api.md has them. Only what the script reads is listed.
 
 type Labels = Record<string, string>;
 type Amounts = Record<string, number>;
 type Child = Node | string | false | null | undefined | Child[];
+
+/** By which the reader came to a view. */
+type Way = "link" | "history";
+type Ask = <R extends keyof Routes>(route: R, parameters: URLSearchParams) => Promise<Routes[R]>;
 
 interface Stretch {
   from: number;
@@ -30,7 +34,11 @@ interface Wait {
 }
 
 interface Status {
+  time: string;
   live: boolean;
+  tool?: string;
+  untimed?: boolean;
+  scope?: string;
   files?: string[];
   followed?: { error?: string }[];
   window_ms: number;
@@ -40,10 +48,8 @@ interface Status {
   ttft_ms?: Summary;
   causes?: Causes;
   phases_ms?: Amounts;
-  problems: { cause: string; severe: boolean; text: string; command?: string }[];
+  problems: { cause: string; severe: boolean; text: string; command?: string; caused_by?: Party[]; try?: string; instance?: string }[];
   engine?: { state: string };
-  /** A saved report does not have this for the filters that are set. */
-  unknown?: boolean;
   first_run?: { base_url: string; curl?: string };
 }
 
@@ -76,7 +82,14 @@ interface Goodput {
   met: number;
   judged: number;
 }
+interface Change {
+  part: string;
+  role?: string;
+  byte: number;
+}
 interface Group {
+  reuse?: Amounts;
+  changed_at?: Change;
   value: string;
   requests: number;
   running: number;
@@ -99,6 +112,10 @@ interface Replica {
   odd?: { figures: string[]; why: string };
 }
 interface Analysis {
+  to: string;
+  tool?: string;
+  reuse?: Amounts;
+  more_incidents?: number;
   requests: number;
   running?: number;
   outcomes: Amounts;
@@ -116,6 +133,7 @@ interface Analysis {
 }
 interface Slot {
   time: string;
+  watched_ms: number;
   ended: number;
   running: number;
   failed: number;
@@ -131,6 +149,8 @@ interface Overview {
   /** A saved report lacks it for a selection that it has not worked out ahead. */
   report?: Analysis;
   delays: { by: Labels | null; to: Labels; ms: number; streams: number; worst?: string }[];
+  more_delays?: number;
+  not_held?: string[];
   charts: { slot_ms: number; slots: Slot[] };
   cut?: { requests: number; slow: number; totals_before?: string };
   latest?: string;
@@ -159,6 +179,7 @@ interface RequestRecord {
   status?: number;
   outcome?: string;
   unmeasured?: string;
+  tool?: string;
   ttft_ms?: number;
   tpot_ms?: number;
   duration_ms?: number;
@@ -170,6 +191,7 @@ interface RequestRecord {
 interface RequestList {
   total: number;
   offset: number;
+  until?: string;
   requests: RequestRecord[];
 }
 interface Other extends Wait {
@@ -184,6 +206,8 @@ interface Explanation {
   waited_for: Other[];
   stalled_for?: Other[];
   delayed?: Other[];
+  victims: number;
+  not_held?: string[];
   also_matching?: string[];
   step_clock_reason?: string;
   warnings: string[];
@@ -218,6 +242,7 @@ interface Timeline {
   lives: Life[];
   requests: number;
   senders: Labels[];
+  looks: number[];
 }
 
 interface Step extends Stretch {
@@ -229,6 +254,8 @@ interface Step extends Stretch {
 /** A timeline, laid out for drawing. */
 interface Scene {
   engines: { name: string; steps: Step[] }[];
+  /** How many there are, drawn or not. */
+  allEngines: number;
   lives: (Life & { lane: number; work: Stretch[] })[];
   lanes: number;
   senders: { name: string; look: number }[];
@@ -238,8 +265,8 @@ interface Scene {
 
 interface Interval {
   value: number;
-  low: number;
-  high: number;
+  low?: number;
+  high?: number;
 }
 interface CostStep {
   work: number;
@@ -247,7 +274,7 @@ interface CostStep {
   fit_ms: number;
 }
 interface Costs {
-  costs?: { decode_step_ms: Interval; prefill_us_per_token: Interval; fit_error_percent: { decode: number; prefill: number } };
+  costs?: { from: string; decode_step_ms: Interval; prefill_us_per_token: Interval; fit_error_percent: { decode: number; prefill: number } };
   prompt_steps?: CostStep[];
   plain_steps?: CostStep[];
   advice: Finding[];
@@ -256,13 +283,21 @@ interface Costs {
   lacking?: string;
   slo_error?: string;
 }
+interface Target {
+  where?: Labels;
+  latency: string;
+  statistic: string;
+  limit_ms: number;
+}
 interface Plan {
+  slo?: Target[];
+  alternatives?: object[];
   recorded_requests_per_s: number;
-  error_percent: { ttft: number };
+  error_percent: { ttft: number; tpot?: number };
   declined?: string;
   max_load?: number;
   max_load_range?: { low: number; high: number };
-  loads?: { load: number; ttft_ms?: Summary; tpot_ms?: Summary; slo_ms: number[]; meets: boolean }[];
+  loads?: { load: number; slo_ms: number[]; meets: boolean }[];
   warnings: string[];
 }
 
@@ -276,7 +311,8 @@ interface Routes {
 }
 interface Saved {
   /** The first is of all requests. */
-  views: { parameters: Record<string, string[]>; overview: Overview; now: Status }[];
+  views: { parameters: Record<string, string[]>; overview: Overview }[];
+  now: Status;
   timeline: Timeline;
   explanations: Explanation[];
   costs: Costs;

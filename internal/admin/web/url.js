@@ -4,12 +4,37 @@ import { h } from "./dom.js";
 import { iso, sender, shortId } from "./format.js";
 
 const listParameters = ["sort", "order", "offset", "id"];
-const own = ["view", "request", "window", "since", "until", "zoom", "start", "end", "slo", "rank", ...listParameters];
+const own = ["view", "request", "window", "since", "until", "zoom", "start", "end", "slo", "rank", "at", "all", ...listParameters];
 
 /** @typedef {Record<string, string | string[] | null>} Changes null removes a parameter */
 
 let current = new URLSearchParams(location.search);
+/** @type {(way: Way) => void} */
 let onChange = () => {};
+/** The end of the live window that is shown, which a reader who pages or opens a request is to come back to. */
+let shownUntil = "";
+/** The requests that are named, and whose records cannot be had. @type {Set<string>} */
+const notHeld = new Set();
+
+/** @param {string} until empty if what is shown does not move */
+export function noteShown(until) {
+  shownUntil = until;
+}
+
+/** What stops the page's time. @returns {Changes} */
+export function pausing() {
+  return { at: parameter("at") || shownUntil || null };
+}
+
+/** @param {string[]} [ids] */
+export function noteNotHeld(ids = []) {
+  for (const id of ids) notHeld.add(id);
+}
+
+/** @param {string} name */
+export function parameters(name) {
+  return current.getAll(name);
+}
 
 /** @param {string} name */
 export function parameter(name) {
@@ -27,15 +52,15 @@ export function between({ from, to }) {
   return { since: iso(from), until: iso(to) };
 }
 
-/** The parameters for a route: the page's filters, and further ones. @param {Record<string, string>} [further] empty ones are left out */
+/** The parameters for a route: the page's filters, and further ones. @param {Record<string, string | undefined>} [further] empty ones are left out */
 export function filters(further = {}) {
   const chosen = [...current].filter(([name]) => !own.includes(name));
-  return new URLSearchParams([...chosen, ...Object.entries(further).filter(([, value]) => value)]);
+  return new URLSearchParams([...chosen, ...Object.entries(further).flatMap(([name, value]) => (value ? [[name, value]] : []))]);
 }
 
-/** @param {URLSearchParams} parameters @param {string} filter the name of one to leave out */
-export function without(parameters, filter) {
-  return new URLSearchParams([...parameters].filter(([name, value]) => name !== filter && !(name === "where" && value.startsWith(`${filter}=`))));
+/** @param {URLSearchParams} given @param {string} filter the name of one to leave out */
+export function without(given, filter) {
+  return new URLSearchParams([...given].filter(([name, value]) => name !== filter && !(name === "where" && value.startsWith(`${filter}=`))));
 }
 
 /** @param {Changes} changes */
@@ -74,12 +99,12 @@ export function senderLink(labels, sort) {
 
 /** @param {string} id @returns {Changes} */
 export function opening(id) {
-  return { request: id, view: null, start: null, end: null };
+  return { request: id, view: null, start: null, end: null, at: null };
 }
 
 /** @param {string} id */
 export function requestLink(id) {
-  return h("a", { class: "id", href: href(opening(id)) }, shortId(id));
+  return notHeld.has(id) ? `${shortId(id)} (not kept)` : h("a", { class: "id", href: href(opening(id)) }, shortId(id));
 }
 
 /** @param {string} search @param {"pushState" | "replaceState"} how */
@@ -92,10 +117,16 @@ function remember(search, how) {
   }
 }
 
+/** @param {string} search */
+function visit(search) {
+  if (!current.has("request") && new URLSearchParams(search).has("request")) note(pausing());
+  remember(search, "pushState");
+  onChange("link");
+}
+
 /** @param {Changes} changes */
 export function go(changes) {
-  remember(href(changes), "pushState");
-  onChange();
+  if (href(changes) !== href({})) visit(href(changes));
 }
 
 /** Changes the URL of what is already shown. @param {Changes} changes */
@@ -103,18 +134,17 @@ export function note(changes) {
   remember(href(changes), "replaceState");
 }
 
-/** Follows the page's links and the browser's history without loading again. @param {() => void} changed */
+/** Follows the page's links and the browser's history without loading again. @param {(way: Way) => void} changed */
 export function followLinks(changed) {
   onChange = changed;
   addEventListener("popstate", () => {
     current = new URLSearchParams(location.search);
-    changed();
+    changed("history");
   });
   addEventListener("click", (event) => {
     const search = event.target instanceof Element ? event.target.closest("a")?.getAttribute("href") : null;
     if (!search?.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    remember(search, "pushState");
-    changed();
+    visit(search);
   });
 }
