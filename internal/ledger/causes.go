@@ -117,6 +117,9 @@ func (l *Ledger) place(s stretch, r *Request, own *step) Placement {
 	case r.Idle || (own.onIdle && r == s.present[0]):
 		return OnIdleEngine()
 	}
+	if s.crowded() {
+		return Unplaced(record.Blurred)
+	}
 	r.passage.Step = s.plain
 	l.learner.Learn(r.passage)
 	l.habits = l.learner.Habits()
@@ -127,15 +130,20 @@ func (l *Ledger) place(s stretch, r *Request, own *step) Placement {
 	return place
 }
 
-// fitsPrices reports whether a step is about as long as its work should make it. One that is as short
-// as the lag is often seen merged with another, or cut in two. With many sequences, the API server's work on their tokens also hides its end.
-func (l *Ledger) fitsPrices(s stretch, st *step) bool {
+// crowded reports whether steps are short, and have so many tokens that the API server's work on those hides their ends.
+func (s stretch) crowded() bool {
 	const tokenWork = 40 * time.Microsecond // at its quickest: the lab's falls behind at 12,000 to 25,000 tokens a second
+	return s.plain < 4*priorLag && 4*time.Duration(len(s.book.running))*tokenWork > s.plain
+}
+
+// fitsPrices reports whether a step is about as long as its work should make it. One that is as short
+// as the lag is often seen merged with another, or cut in two.
+func (l *Ledger) fitsPrices(s stretch, st *step) bool {
 	expected := s.plain
 	for _, w := range st.work {
 		expected += l.remaining(s.book, w.request)
 	}
-	return (st.length()-expected).Abs() < expected/2 && 4*time.Duration(len(s.book.running))*tokenWork < s.plain
+	return (st.length()-expected).Abs() < expected/2
 }
 
 // addWait keeps the longest waits. One prompt's steps follow each other, so it is not dropped midway

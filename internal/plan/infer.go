@@ -56,8 +56,9 @@ func (m *simulation) findSettings() {
 	if slices.ContainsFunc(m.rows, func(r *store.Row) bool { return float64(r.Causes.NoRoom+r.Causes.Unexplained) > 1.5*m.step }) {
 		m.findRoom(running / engines)
 	}
-	m.findChunking(seen)
-	m.findSchedule()
+	if m.findChunking(seen); m.settings.find(TokenBudget).Source == assumed {
+		m.findSchedule()
+	}
 }
 
 // findRoom tries the most sequences that ran as the limit and, unless the KV cache's size is known, the most tokens that they held.
@@ -93,7 +94,7 @@ func (m *simulation) mostHeld() (most float64) {
 	return most
 }
 
-// findSchedule tries each default budget, since chunks show it only roughly, or not at all. Unless it is known whether steps are planned ahead, it tries both.
+// findSchedule tries each default budget, where no chunk showed it. Unless it is known whether steps are planned ahead, it tries both.
 func (m *simulation) findSchedule() {
 	schedules := []Settings{m.settings}
 	if m.settings.find(Async).Source == assumed {
@@ -101,7 +102,7 @@ func (m *simulation) findSchedule() {
 	}
 	for _, s := range schedules {
 		for _, d := range vllmDefaults {
-			if d.budget != s.Get(TokenBudget) {
+			if d.budget != s.Get(TokenBudget) && float64(d.budget) > 0.9*m.costs.limits.stepTokens {
 				schedules = append(schedules, s.with(TokenBudget, d.budget, m.source()))
 			}
 		}

@@ -132,9 +132,9 @@ func (e *experiment) record(r *run) (err error) {
 		t.route, stops = p.pick, append(stops, p.stop)
 		return e.measure(r, t)
 	}
-	location := "proxy_buffering off;"
+	location := `proxy_buffering off; proxy_http_version 1.1; proxy_set_header Connection "";`
 	if r.buffers {
-		location = "proxy_buffering on; proxy_ignore_headers X-Accel-Buffering;"
+		location = "" // by default it asks in HTTP/1.0, and holds a reply until it has 4 KB
 	}
 	nginx, err := rig.StartNginx(e.scratch, replicas, r.upstream, location)
 	if err != nil {

@@ -16,7 +16,7 @@ http {
   upstream replicas { %[3]s keepalive 64; }
   server {
     listen %[2]s;
-    location / { proxy_pass http://replicas; proxy_http_version 1.1; proxy_set_header Connection ""; %[4]s }
+    location / { proxy_pass http://replicas; %[4]s }
   }
 }`
 
