@@ -7,7 +7,7 @@ linters:
   settings:
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
-    # The floors of docs/internals.md. A package imports only from those below its own.
+    # The floors of docs/contributing.md. A package imports only from those below its own.
     depguard:
       rules:
         floor-1:

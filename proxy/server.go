@@ -2,7 +2,7 @@
 // It imports no metrics package.
 //
 // fasthttp parses the heads and writes the proxy's own replies. Its Server and HostClient are not
-// used, because a relay must own both sockets: docs/internals.md has the reasons.
+// used, because a relay must own both sockets: docs/how-it-works.md has the reasons.
 package proxy
 
 import (

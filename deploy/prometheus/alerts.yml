@@ -12,7 +12,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The p95 TTFT of {{ $labels.model }} is above its target."
-          runbook_url: docs/runbook.md#ttftabovetarget
+          runbook_url: docs/operating.md#ttftabovetarget
           page_url: &last20Minutes >-
             {{ range query "ttftproxy:page" }}{{ .Labels.url }}/?zoom=1{{ end }}
             {{- range query "time() - 20 * 60" }}&since={{ (toTime .Value).Format "2006-01-02T15:04:05Z" }}{{ end }}
@@ -30,7 +30,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The median TTFT of {{ $labels.model }} is over 15% above that of a day ago."
-          runbook_url: docs/runbook.md#ttftworsethanyesterday
+          runbook_url: docs/operating.md#ttftworsethanyesterday
           page_url: &last90Minutes >-
             {{ range query "ttftproxy:page" }}{{ .Labels.url }}/?zoom=1{{ end }}
             {{- range query "time() - 90 * 60" }}&since={{ (toTime .Value).Format "2006-01-02T15:04:05Z" }}{{ end }}
@@ -44,7 +44,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The gap between TTFT and {{ $labels.versus }} has more than doubled."
-          runbook_url: docs/runbook.md#ttftgapgrowing
+          runbook_url: docs/operating.md#ttftgapgrowing
           page_url: *last20Minutes
       # The others' wait is everyone's less the sender's own, over their streams. A sender that does not stream has neither.
       - alert: NoisyNeighbour
@@ -62,7 +62,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One sender's prompts cause {{ $value | humanizePercentage }} of the waiting on {{ $labels.model }}. The alert's labels name it."
-          runbook_url: docs/runbook.md#noisyneighbour
+          runbook_url: docs/operating.md#noisyneighbour
           page_url: *last20Minutes
       # The six hours before the last quarter of one are what is usual. Fewer than 100 tokens a second cost next to nothing.
       - alert: CacheHitRateFell
@@ -74,7 +74,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One sender's prefix cache hit rate on {{ $labels.model }} is over 25 points lower than usual. The alert's labels name it."
-          runbook_url: docs/runbook.md#cachehitratefell
+          runbook_url: docs/operating.md#cachehitratefell
           page_url: *last20Minutes
       # More sequences make a step longer, and other prompt lengths change a token's cost, so the work must be alike.
       - alert: EngineCostRose
@@ -91,7 +91,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The same {{ $labels.work }} work takes the engine over 15% longer than a day ago."
-          runbook_url: docs/runbook.md#enginecostrose
+          runbook_url: docs/operating.md#enginecostrose
           page_url: *last90Minutes
       # Requests that wait for a KV transfer or an adapter are no queue. Older vLLM does not tell them apart.
       - alert: EngineQueueing
@@ -105,7 +105,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The queue of {{ $labels.instance }} is never empty."
-          runbook_url: docs/runbook.md#enginequeueing
+          runbook_url: docs/operating.md#enginequeueing
           page_url: *last20Minutes
       - alert: EngineKVPressure
         expr: |
@@ -115,7 +115,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is short of KV cache."
-          runbook_url: docs/runbook.md#enginekvpressure
+          runbook_url: docs/operating.md#enginekvpressure
           page_url: *last20Minutes
       - alert: InferenceErrors
         expr: |
@@ -125,7 +125,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Over 5% of inference requests fail."
-          runbook_url: docs/runbook.md#inferenceerrors
+          runbook_url: docs/operating.md#inferenceerrors
           page_url: *last20Minutes
       - alert: ReplicaUnlikeTheOthers
         expr: |
@@ -136,7 +136,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has twice the TTFT of the other replicas."
-          runbook_url: docs/runbook.md#replicaunliketheothers
+          runbook_url: docs/operating.md#replicaunliketheothers
           page_url: *last20Minutes
       # A model may load for 30 minutes, as in the manifest's startupProbe. Until then, only an engine that was up is down.
       - alert: EngineDown
@@ -147,7 +147,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The proxy at {{ $labels.instance }} cannot read vLLM's metrics."
-          runbook_url: docs/runbook.md#enginedown
+          runbook_url: docs/operating.md#enginedown
           page_url: *last20Minutes
       - alert: ProxyDown
         expr: |
@@ -156,7 +156,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The proxy at {{ $labels.instance }} cannot be scraped."
-          runbook_url: docs/runbook.md#proxydown
+          runbook_url: docs/operating.md#proxydown
           page_url: *last20Minutes
       - alert: ProxyDelayHigh
         expr: |
@@ -165,5 +165,5 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The proxy at {{ $labels.instance }} delays tokens by over 10 ms at p99."
-          runbook_url: docs/runbook.md#proxydelayhigh
+          runbook_url: docs/operating.md#proxydelayhigh
           page_url: *last20Minutes

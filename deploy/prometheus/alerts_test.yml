@@ -62,17 +62,17 @@ tests:
           - exp_labels: {job: chat-slow, model: m, severity: critical}
             exp_annotations:
               summary: "The p95 TTFT of m is above its target."
-              runbook_url: docs/runbook.md#ttftabovetarget
+              runbook_url: docs/operating.md#ttftabovetarget
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m
           - exp_labels: {job: general-slow, model: m, severity: critical}
             exp_annotations:
               summary: "The p95 TTFT of m is above its target."
-              runbook_url: docs/runbook.md#ttftabovetarget
+              runbook_url: docs/operating.md#ttftabovetarget
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m
           - exp_labels: {job: batch-slow, model: m, severity: critical}
             exp_annotations:
               summary: "The p95 TTFT of m is above its target."
-              runbook_url: docs/runbook.md#ttftabovetarget
+              runbook_url: docs/operating.md#ttftabovetarget
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m
 
   - name: TTFTWorseThanYesterday for 0.770 s to 0.899 s, and to 0.790 s
@@ -90,7 +90,7 @@ tests:
           - exp_labels: {job: worse, model: m, severity: warning}
             exp_annotations:
               summary: "The median TTFT of m is over 15% above that of a day ago."
-              runbook_url: docs/runbook.md#ttftworsethanyesterday
+              runbook_url: docs/operating.md#ttftworsethanyesterday
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-02T01:30:00Z&until=1970-01-02T03:00:00Z&model=m
 
   - name: a percentile of no requests is absent, since NaN would spoil an hour's average
@@ -116,7 +116,7 @@ tests:
           - exp_labels: {job: growing, versus: first_step, severity: warning}
             exp_annotations:
               summary: "The gap between TTFT and first_step has more than doubled."
-              runbook_url: docs/runbook.md#ttftgapgrowing
+              runbook_url: docs/operating.md#ttftgapgrowing
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T01:35:00Z&until=1970-01-01T01:55:00Z
 
   - name: EngineQueueing for a standing queue, one that empties, and requests that are only deferred
@@ -137,12 +137,12 @@ tests:
           - exp_labels: {job: j, instance: a, severity: warning}
             exp_annotations:
               summary: "The queue of a is never empty."
-              runbook_url: docs/runbook.md#enginequeueing
+              runbook_url: docs/operating.md#enginequeueing
               page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:51:00Z&until=1970-01-01T00:11:00Z
           - exp_labels: {job: j, instance: d, severity: warning}
             exp_annotations:
               summary: "The queue of d is never empty."
-              runbook_url: docs/runbook.md#enginequeueing
+              runbook_url: docs/operating.md#enginequeueing
               page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:51:00Z&until=1970-01-01T00:11:00Z
 
   - name: EngineKVPressure for a full cache under either name, preemption, and half a cache under both names
@@ -162,17 +162,17 @@ tests:
           - exp_labels: {job: j, instance: a, severity: warning}
             exp_annotations:
               summary: "a is short of KV cache."
-              runbook_url: docs/runbook.md#enginekvpressure
+              runbook_url: docs/operating.md#enginekvpressure
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
           - exp_labels: {job: j, instance: b, severity: warning}
             exp_annotations:
               summary: "b is short of KV cache."
-              runbook_url: docs/runbook.md#enginekvpressure
+              runbook_url: docs/operating.md#enginekvpressure
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
           - exp_labels: {job: j, instance: c, severity: warning}
             exp_annotations:
               summary: "c is short of KV cache."
-              runbook_url: docs/runbook.md#enginekvpressure
+              runbook_url: docs/operating.md#enginekvpressure
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
 
   - name: InferenceErrors for failures, against aborts and failing probes
@@ -192,7 +192,7 @@ tests:
           - exp_labels: {job: failing, severity: critical}
             exp_annotations:
               summary: "Over 5% of inference requests fail."
-              runbook_url: docs/runbook.md#inferenceerrors
+              runbook_url: docs/operating.md#inferenceerrors
               page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:55:00Z&until=1970-01-01T00:15:00Z
 
   - name: ReplicaUnlikeTheOthers for one of three is slow
@@ -215,7 +215,7 @@ tests:
           - exp_labels: {job: j, instance: c, model: m, severity: warning}
             exp_annotations:
               summary: "c has twice the TTFT of the other replicas."
-              runbook_url: docs/runbook.md#replicaunliketheothers
+              runbook_url: docs/operating.md#replicaunliketheothers
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:05:00Z&until=1970-01-01T00:25:00Z&instance=vllm-c%3A8000&model=m
 
   - name: EngineDown for an engine that went, one failed fetch, a model that loads for 29 minutes, and one that never does
@@ -233,7 +233,7 @@ tests:
           - exp_labels: {job: j, instance: a, severity: critical}
             exp_annotations:
               summary: "The proxy at a cannot read vLLM's metrics."
-              runbook_url: docs/runbook.md#enginedown
+              runbook_url: docs/operating.md#enginedown
               page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:47:00Z&until=1970-01-01T00:07:00Z
       - alertname: EngineDown
         eval_time: 36m
@@ -241,12 +241,12 @@ tests:
           - exp_labels: {job: j, instance: a, severity: critical}
             exp_annotations:
               summary: "The proxy at a cannot read vLLM's metrics."
-              runbook_url: docs/runbook.md#enginedown
+              runbook_url: docs/operating.md#enginedown
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:16:00Z&until=1970-01-01T00:36:00Z
           - exp_labels: {job: j, instance: d, severity: critical}
             exp_annotations:
               summary: "The proxy at d cannot read vLLM's metrics."
-              runbook_url: docs/runbook.md#enginedown
+              runbook_url: docs/operating.md#enginedown
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:16:00Z&until=1970-01-01T00:36:00Z
     promql_expr_test:
       - {expr: 'count by (instance) (ALERTS{alertname="EngineDown",alertstate="firing"})', eval_time: 29m, exp_samples: &gone [{labels: '{instance="a"}', value: 1}]}
@@ -269,7 +269,7 @@ tests:
           - exp_labels: {job: j, instance: a, severity: critical}
             exp_annotations:
               summary: "The proxy at a cannot be scraped."
-              runbook_url: docs/runbook.md#proxydown
+              runbook_url: docs/operating.md#proxydown
               page_url: http://127.0.0.1:8082/?zoom=1&since=1969-12-31T23:50:00Z&until=1970-01-01T00:10:00Z&instance=vllm-a%3A8000
 
   - name: ProxyDelayHigh for 5% of events are late, and 0.1%
@@ -289,7 +289,7 @@ tests:
           - exp_labels: {job: j, instance: a, severity: warning}
             exp_annotations:
               summary: "The proxy at a delays tokens by over 10 ms at p99."
-              runbook_url: docs/runbook.md#proxydelayhigh
+              runbook_url: docs/operating.md#proxydelayhigh
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z
 
   - name: the senders' rules keep a label and add up the replicas
@@ -345,12 +345,12 @@ tests:
           - exp_labels: {job: noisy, model: m, team: rag, severity: warning}
             exp_annotations:
               summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it."
-              runbook_url: docs/runbook.md#noisyneighbour
+              runbook_url: docs/operating.md#noisyneighbour
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m&team=rag
           - exp_labels: {job: whole, model: m, team: batch, severity: warning}
             exp_annotations:
               summary: "One sender's prompts cause 90% of the waiting on m. The alert's labels name it."
-              runbook_url: docs/runbook.md#noisyneighbour
+              runbook_url: docs/operating.md#noisyneighbour
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:00:00Z&until=1970-01-01T00:20:00Z&model=m&team=batch
 
   - name: EngineCostRose for the same work, but not for more sequences or longer prompts
@@ -382,12 +382,12 @@ tests:
           - exp_labels: {job: slower, work: decode, severity: warning}
             exp_annotations:
               summary: "The same decode work takes the engine over 15% longer than a day ago."
-              runbook_url: docs/runbook.md#enginecostrose
+              runbook_url: docs/operating.md#enginecostrose
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-02T01:30:00Z&until=1970-01-02T03:00:00Z
           - exp_labels: {job: slower, work: prefill, severity: warning}
             exp_annotations:
               summary: "The same prefill work takes the engine over 15% longer than a day ago."
-              runbook_url: docs/runbook.md#enginecostrose
+              runbook_url: docs/operating.md#enginecostrose
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-02T01:30:00Z&until=1970-01-02T03:00:00Z
 
   - name: CacheHitRateFell for a sender whose prompts change, and not for one that never hit, or a small one
@@ -408,5 +408,5 @@ tests:
           - exp_labels: {job: j, model: m, team: support, severity: warning}
             exp_annotations:
               summary: "One sender's prefix cache hit rate on m is over 25 points lower than usual. The alert's labels name it."
-              runbook_url: docs/runbook.md#cachehitratefell
+              runbook_url: docs/operating.md#cachehitratefell
               page_url: http://127.0.0.1:8082/?zoom=1&since=1970-01-01T00:55:00Z&until=1970-01-01T01:15:00Z&model=m&team=support

@@ -10,7 +10,7 @@ import (
 	"ttftproxy/internal/store"
 )
 
-// What a healthy request may take, in milliseconds. docs/findings.md lists these.
+// What a healthy request may take, in milliseconds. docs/commands.md lists these.
 const (
 	longPromptTokens = 1000
 	longPrefill      = 100

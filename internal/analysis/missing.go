@@ -54,7 +54,7 @@ func (d *data) missing() (missing []Missing) {
 	add(len(d.intervals) == 0, d.dialect.Name+"'s queue, cache and means", d.dialect.Advice.Metrics)
 	if len(doubts) > 0 && d.dialect.Ledger {
 		reason := slices.MaxFunc(slices.Sorted(maps.Keys(doubts)), func(a, b string) int { return doubts[a] - doubts[b] })
-		add(d.share(func(r *store.Row) stats.Value { return r.Phases[record.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/step-clock.md")
+		add(d.share(func(r *store.Row) stats.Value { return r.Phases[record.StepWait] }) < 0.5, "a request's wait for the running step, mostly because "+ClockReason(reason), "see docs/metrics.md")
 	}
 	return missing
 }

@@ -1,6 +1,6 @@
 package engine
 
-// LlamaCPP is the dialect of llama.cpp's llama-server. docs/engines.md says what was tried.
+// LlamaCPP is the dialect of llama.cpp's llama-server.
 func LlamaCPP() Dialect {
 	named := prefixed("llamacpp:")
 	advice := generalAdvice()

@@ -2,7 +2,7 @@ package engine
 
 import "strings"
 
-// VLLM is the dialect of vLLM. docs/vllm.md says which versions do what.
+// VLLM is the dialect of vLLM. docs/how-it-works.md has its habits.
 func VLLM() Dialect {
 	named := prefixed("vllm:")
 	return Dialect{

@@ -38,7 +38,7 @@ type StepPart struct {
 	Ms   float64 `json:"ms"`
 }
 
-// Why a request lacks a figure of the step clock's. docs/step-clock.md explains each.
+// Why a request lacks a figure of the step clock's. docs/metrics.md explains each.
 const (
 	Unchecked      = "unchecked"
 	SeveralEngines = "several_engines"

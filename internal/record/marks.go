@@ -6,7 +6,7 @@ import (
 )
 
 // Marks are keyed hashes of a prompt up to some places in it, by which a reader finds what two prompts share. They begin with
-// the id of their key. docs/records.md has the format.
+// the id of their key. docs/how-it-works.md has the format.
 type Marks []byte
 
 // Mark is one place. Prompts that have the same Hash are the same up to it.

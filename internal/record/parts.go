@@ -10,7 +10,7 @@ type Term struct {
 // Phase is a part of TTFT, by when it passed.
 type Phase int
 
-// The phases, in the order in which they pass. docs/measuring.md defines them. One proxy sees those from Receive to Deliver,
+// The phases, in the order in which they pass. docs/how-it-works.md defines them. One proxy sees those from Receive to Deliver,
 // and a reader adds the others as it joins a request's hops.
 const (
 	Router Phase = iota
@@ -85,7 +85,7 @@ func (p *Phases) All(yield func(name string, ms float64) bool) {
 // Cause is a part of TTFT, by why it passed.
 type Cause int
 
-// The causes. docs/ledger.md defines them. No record has NoLedger: it completes the causes of many requests.
+// The causes. docs/concepts.md defines them. No record has NoLedger: it completes the causes of many requests.
 const (
 	OwnPrompt Cause = iota
 	OtherPrompts

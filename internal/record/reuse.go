@@ -3,7 +3,7 @@ package record
 // InferredReuse is the name of Reuse among what a record has inferred.
 const InferredReuse = "reuse"
 
-// Reuse splits a prompt's tokens by what the engine's prefix cache did for them. docs/cache.md defines the parts.
+// Reuse splits a prompt's tokens by what the engine's prefix cache did for them. docs/api.md defines the parts.
 type Reuse struct {
 	Cached      int `json:"cached"`
 	New         int `json:"new"`

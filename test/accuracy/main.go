@@ -1,5 +1,5 @@
 // Command accuracy checks the waterfall and the step clock against the lab's log of its steps and
-// its spans. It prints the table in docs/step-clock.md, and exits 1 if a target is missed.
+// its spans. It prints the figures behind docs/accuracy.md, and exits 1 if a target is missed.
 package main
 
 import (

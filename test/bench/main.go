@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command bench compares ttftproxy with a direct connection, nginx, HAProxy and httputil.ReverseProxy,
-// or with -soak shows that it holds at scale. It prints the tables in docs/performance.md, and exits 1
+// or with -soak shows that it holds at scale. It prints the figures behind docs/accuracy.md, and exits 1
 // if a required figure is missed.
 // It needs Linux, two cores, taskset, nginx and haproxy, and stays on loopback.
 package main

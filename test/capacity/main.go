@@ -1,7 +1,7 @@
 //go:build unix
 
 // Command capacity checks replay and plan against the lab with async scheduling: it records a load, replays
-// it at other rates and with another flag, and compares. It prints the table in docs/plan.md, and fails if a target is missed.
+// it at other rates and with another flag, and compares. It prints the figures behind docs/accuracy.md, and fails if a target is missed.
 package main
 
 import (

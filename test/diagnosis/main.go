@@ -1,7 +1,7 @@
 //go:build unix
 
 // Command diagnosis produces each cause on purpose and checks that report ranks it first, then checks
-// what compare catches and how often it cries wolf. It prints the tables in docs/findings.md and docs/compare.md.
+// what compare catches and how often it cries wolf. It prints the figures behind docs/accuracy.md.
 package main
 
 import (

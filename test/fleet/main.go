@@ -1,7 +1,7 @@
 //go:build unix
 
 // Command fleet puts two labs behind nginx, each with its own proxy, and sends them agents' conversations. It checks what report
-// and plan make of that, and the routing guide's client. It prints the table in docs/plan.md, and fails if a bound is missed.
+// and plan make of that, and the routing guide's client. It prints the figures behind docs/accuracy.md, and fails if a bound is missed.
 //
 // It needs nginx, and stays on loopback.
 package main

@@ -1,6 +1,6 @@
 // Command gate measures how often compare cries wolf, cannot tell, and catches a slowdown, on
 // independent pairs of simulated runs that go through the proxy's own measuring. It prints the table in
-// docs/compare.md, and fails if a target is missed.
+// docs/accuracy.md, and fails if a target is missed.
 package main
 
 import (

@@ -158,7 +158,7 @@ func TestAFleetsRulesAndDashboardHaveDataThatMatchesItsRecords(t *testing.T) {
 func TestEachAlertLinksToItsLinesInTheRunbook(t *testing.T) {
 	for _, link := range deployed(t, "prometheus/alerts.yml", "runbook_url") {
 		file, heading, _ := strings.Cut(link.(string), "#")
-		if text, _ := os.ReadFile(rig.Root(file)); !strings.Contains(strings.ToLower(string(text)), "\n## "+heading+"\n") {
+		if text, _ := os.ReadFile(rig.Root(file)); !strings.Contains(strings.ToLower(string(text)), "\n### "+heading+"\n") {
 			t.Errorf("%s leads nowhere", link)
 		}
 	}

@@ -16,11 +16,11 @@ import (
 	"ttftproxy/test/rig"
 )
 
-// commands returns a page's blocks of one kind: sh for commands, and console for commands with their output.
-func commands(t *testing.T, page, kind string) (blocks []string) {
+// commands returns a page's blocks of commands.
+func commands(t *testing.T, page string) (blocks []string) {
 	text, err := os.ReadFile(rig.Root(page))
 	check(t, err)
-	for _, match := range regexp.MustCompile("(?s)```"+kind+"\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
 		blocks = append(blocks, match[1])
 	}
 	return blocks
@@ -43,12 +43,12 @@ func startDemo(t *testing.T, args ...string) (listen, admin string) {
 	return listen, admin
 }
 
-func TestTheGuidesWorkAsWrittenOnTheDemo(t *testing.T) {
+func TestTheManualWorksAsWrittenOnTheDemo(t *testing.T) {
 	dir := t.TempDir()
 	listen, admin := startDemo(t, "--record", filepath.Join(dir, "requests.jsonl"))
 	_, otherAdmin := startDemo(t)
 	here := strings.NewReplacer("127.0.0.1:8080", listen, "127.0.0.1:8081", admin, "127.0.0.1:9081", otherAdmin,
-		"YOUR-MODEL", "simulated", "day.jsonl", "requests.jsonl", "python3 docs/", rig.Root("test", "vllm-lab", "vllm-lab")+" python "+rig.Root("docs")+"/")
+		"day.jsonl", "requests.jsonl", "python3 docs/", rig.Root("test", "vllm-lab", "vllm-lab")+" python "+rig.Root("docs")+"/")
 	// The guides give it a minute, by which its first burst and its changed prompts are well in the file.
 	check(t, rig.Eventually(time.Minute, func() error {
 		if text, _ := os.ReadFile(filepath.Join(dir, "requests.jsonl")); strings.Count(string(text), `"changed_at"`) < 8 {
@@ -57,18 +57,17 @@ func TestTheGuidesWorkAsWrittenOnTheDemo(t *testing.T) {
 		return nil
 	}))
 
-	curl, _, _ := strings.Cut(strings.TrimPrefix(commands(t, "README.md", "console")[1], "$ "), "HTTP/1.1")
-	guide := func(name string) string { return strings.Join(commands(t, "docs/guides/"+name+".md", "sh"), "") }
+	guide := func(name string) string { return strings.Join(commands(t, "docs/guides/"+name+".md"), "") }
 	for script, want := range map[string]string{
-		curl:                    `X-Timing-Id: .*X-TTFT-Ms: .*Server-Timing: ttft;dur=`,
 		guide("slow-request"):   `It waited [\d,]+ ms for .*team rag.* prefill_stalls: .*Caused by team rag`,
 		guide("size-a-replica"): `are met up to load .* max-num-seqs 64 --set.* long-prefill-token-threshold 128 --set`,
 		guide("cache-miss"):     `prefix_changed: .* Since .* team support's prompts stop matching about \d+ bytes into messages\[0\] \(system\).* It stops matching \w+… .* Cached, % of prompts`,
-		guide("route"):          fmt.Sprintf(`"p50":.*"cached_tokens":.*"p50":.*http://(%s|%s) \(about \d+ ms, \d+ tokens cached\)`, admin, otherAdmin),
+		guide("route"):          fmt.Sprintf(`"p50":.*"cached_tokens":.*http://(%s|%s) \(about \d+ ms, \d+ tokens cached\)`, admin, otherAdmin),
 	} {
 		status, out := shell(dir, here.Replace(script))
 		if status != 0 || !regexp.MustCompile(want).MatchString(strings.Join(strings.Fields(out), " ")) {
 			t.Errorf("%s\nexited %d, and was to match %s:\n%s", script, status, want, out)
 		}
 	}
+	t.Run("the other commands", func(t *testing.T) { runTheOtherCommands(t, dir, listen, admin) })
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheDocumentedNightlyGateWorksAsPasted(t *testing.T) {
-	script, dir := commands(t, "docs/guides/nightly-gate.md", "sh")[0], t.TempDir()
+	script, dir := commands(t, "docs/guides/nightly-gate.md")[0], t.TempDir()
 	p := startProxy(t)
 	check(t, replay.SendChats(t.Context(), 1, 40, 10, func(_ int, random *rand.Rand) replay.Chat {
 		return replay.Chat{BaseURL: p.URL, Prompt: replay.Words(random, 20), MaxTokens: 10}

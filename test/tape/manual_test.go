@@ -18,9 +18,9 @@ func read(t *testing.T, path string) string {
 }
 
 func TestTheManualQuotesRealOutput(t *testing.T) {
-	printed := read(t, "testdata/golden/explain.txt") + read(t, "testdata/golden/incident.txt") + read(t, "testdata/golden/changed-prefix.txt")
-	for _, page := range []string{"README.md", "docs/guides/slow-request.md", "docs/guides/cache-miss.md", "docs/reports.md"} {
-		quotes := regexp.MustCompile("(?ms)^(?:TTFT |Prompts |1\\. pref).*?\n(?:\n|```)").FindAllString(read(t, "../../"+page), -1)
+	printed := read(t, "testdata/golden/explain.txt") + read(t, "testdata/golden/changed-prefix.txt")
+	for _, page := range []string{"README.md", "docs/guides/slow-request.md"} {
+		quotes := regexp.MustCompile("(?ms)^(?:TTFT \\d|1\\. pref).*?\n```").FindAllString(read(t, "../../"+page), -1)
 		for _, quote := range quotes {
 			if !strings.Contains(printed, strings.TrimRight(quote, "`\n")) {
 				t.Errorf("%s quotes what no command printed:\n%s", page, quote)
@@ -32,11 +32,25 @@ func TestTheManualQuotesRealOutput(t *testing.T) {
 	}
 }
 
-func TestEachLinkInTheManualLeadsToAFileAndItsHeading(t *testing.T) {
+func manual() []string {
 	pages, _ := filepath.Glob("../../docs/*.md")
 	guides, _ := filepath.Glob("../../docs/guides/*.md")
+	return append(append(pages, guides...), "../../README.md")
+}
+
+func TestTheManualIsShort(t *testing.T) {
+	lines := 0
+	for _, page := range manual() {
+		lines += strings.Count(read(t, page), "\n")
+	}
+	if lines > 1500 {
+		t.Errorf("it has %d lines, of at most 1,500", lines)
+	}
+}
+
+func TestEachLinkInTheManualLeadsToAFileAndItsHeading(t *testing.T) {
 	punctuation := regexp.MustCompile(`[^\w \n#-]`)
-	for _, page := range append(append(pages, guides...), "../../README.md", "../../CHANGELOG.md") {
+	for _, page := range append(manual(), "../../CHANGELOG.md", "../../deploy/README.md", "README.md", "../vllm-lab/README.md") {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(read(t, page), -1) {
 			target := page
 			if link[1] != "" {

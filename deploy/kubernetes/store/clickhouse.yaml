@@ -47,7 +47,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 100Gi} # docs/store.md gives the bytes for each request
+          requests: {storage: 100Gi} # docs/operating.md works out the size
 ---
 apiVersion: v1
 kind: Service
