@@ -60,6 +60,7 @@ func (p parties) list() []Party {
 // blame is who is behind one cause's time, and who lost it.
 type blame struct {
 	victims, causers parties
+	byShortPrompts   parties // the part of the causers' time that was for short prompts
 	culprits         map[*store.Row]float64
 	waiting          map[*store.Server]*timeline // when the victims were without room
 	losing           map[*store.Server]*timeline // when they began, if the server has events
@@ -70,7 +71,7 @@ type blame struct {
 
 func newBlame() blame {
 	return blame{
-		victims: parties{}, causers: parties{}, culprits: map[*store.Row]float64{}, waiting: map[*store.Server]*timeline{},
+		victims: parties{}, causers: parties{}, byShortPrompts: parties{}, culprits: map[*store.Row]float64{}, waiting: map[*store.Server]*timeline{},
 		losing: map[*store.Server]*timeline{}, loads: map[loader]bool{}, lostToSelf: map[string]float64{},
 	}
 }
@@ -138,7 +139,22 @@ func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 			b.addCulprit(culprit, min(share, float64(w.Ms)))
 		}
 		b.causers.add(g.senders, culprit, share)
+		if culprit != nil && g.neededTokens(culprit) < longPromptTokens {
+			b.byShortPrompts.add(g.senders, culprit, share)
+		}
 	}
+}
+
+// sendsOrdinaryPrompts reports whether a causer's time is mostly for short prompts, and it sent no flood of them.
+// Everyone's short prompts take long in a slow engine, which is none of their doing.
+func (b *blame) sendsOrdinaryPrompts(p Party) bool {
+	const floodShare = 0.6
+	for key, short := range b.byShortPrompts {
+		if maps.Equal(short.Labels, p.Labels) {
+			return short.Share > b.causers[key].Share/2 && p.Share < floodShare
+		}
+	}
+	return false
 }
 
 // addCulprit keeps to bounded memory by dropping the lesser half. One prompt's victims come together.
@@ -187,7 +203,7 @@ func (b *blame) causedBy(g *diagnosis, c cause) []Party {
 	if i := slices.IndexFunc(list, func(p Party) bool { return p.Share < least*list[0].Share }); i >= 0 {
 		list = list[:i]
 	}
-	return b.withoutSufferers(list, len(b.waiting) == 0 || len(g.intervals) > 0)
+	return slices.DeleteFunc(b.withoutSufferers(list, len(b.waiting) == 0 || len(g.intervals) > 0), b.sendsOrdinaryPrompts)
 }
 
 // withoutSufferers leaves out those whose share of the loss is well above their share of its making. Only on firm evidence is the

@@ -27,6 +27,13 @@ func TestEachFaultIsNamedWithItsSender(t *testing.T) {
 	}
 }
 
+func TestASlowEnginesShortPromptsAreNobodysFault(t *testing.T) {
+	const throttledAndStopped = 11412
+	if r, err := play(throttledAndStopped, draw(throttledAndStopped)...); err != nil || len(r.findings) < 2 || r.blamesSufferer() {
+		t.Error(err, r)
+	}
+}
+
 func TestHealthyScenesHaveNoFinding(t *testing.T) {
 	for _, r := range playAll(1, 10, func(uint64) []fault { return nil }) {
 		if len(r.findings) > 0 {
