@@ -1,6 +1,7 @@
 package timing
 
 import (
+	"cmp"
 	"time"
 
 	"ttftproxy/internal/engine"
@@ -59,6 +60,8 @@ func (w *Stopwatch) placement(found *ledger.Explanation) ledger.Placement {
 		return ledger.Unplaced(record.OtherEngine)
 	case w.backdated:
 		return ledger.Unplaced(record.ProxyLate)
+	case w.meter.ledger.Clock.Crowded(w.inFlight):
+		return ledger.Unplaced(cmp.Or(w.meter.ledger.Clock.Doubt(), record.Blurred))
 	case found.Placement != nil:
 		return *found.Placement
 	case w.provisional == nil:

@@ -127,6 +127,15 @@ func (b *book) takesTurns(at time.Duration) bool {
 	return b.overtaken != 0 && at-b.overtaken < fairTurns
 }
 
+// mostSequencesAhead looks at the steps that are not yet written. A crowd that is arriving keeps the API server busy before it runs.
+func (b *book) mostSequencesAhead() int {
+	most := len(b.running)
+	for _, m := range b.marks {
+		most = max(most, m.Sequences)
+	}
+	return most
+}
+
 func (b *book) sequences(m Mark) int { return max(m.Sequences, len(b.running)) }
 
 // decoding is the work of a step that ends in a mark, without its prompts.

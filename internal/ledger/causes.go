@@ -117,33 +117,34 @@ func (l *Ledger) place(s stretch, r *Request, own *step) Placement {
 	case r.Idle || (own.onIdle && r == s.present[0]):
 		return OnIdleEngine()
 	}
-	if s.crowded() {
+	plain := min(s.plain, cmp.Or(l.engineGap, s.plain)) // steps that the API server merges look longer than vLLM says
+	if crowded(plain, s.mostSequencesAhead()) {
 		return Unplaced(record.Blurred)
 	}
-	r.passage.Step = s.plain
+	r.passage.Step = plain
 	l.learner.Learn(r.passage)
 	l.habits = l.learner.Habits()
 	place := r.passage.Place(l.habits)
-	if place.FirstStep != Never && l.habits.blurs(s.plain) && !l.fitsPrices(s, own) {
+	if place.FirstStep != Never && l.habits.blurs(plain) && !l.fitsPrices(s, own, plain) {
 		place.FirstStep, place.Reason = Never, record.Blurred
 	}
 	return place
 }
 
 // crowded reports whether steps are short, and have so many tokens that the API server's work on those hides their ends.
-func (s stretch) crowded() bool {
+func crowded(step time.Duration, sequences int) bool {
 	const tokenWork = 40 * time.Microsecond // at its quickest: the lab's falls behind at 12,000 to 25,000 tokens a second
-	return s.plain < 4*priorLag && 4*time.Duration(len(s.book.running))*tokenWork > s.plain
+	return step < 4*priorLag && 4*time.Duration(sequences)*tokenWork > step
 }
 
 // fitsPrices reports whether a step is about as long as its work should make it. One that is as short
 // as the lag is often seen merged with another, or cut in two.
-func (l *Ledger) fitsPrices(s stretch, st *step) bool {
-	expected := s.plain
+func (l *Ledger) fitsPrices(s stretch, st *step, plain time.Duration) bool {
+	expected := plain
 	for _, w := range st.work {
 		expected += l.remaining(s.book, w.request)
 	}
-	return (st.length()-expected).Abs() < expected/2
+	return (st.length() - expected).Abs() < expected/3
 }
 
 // addWait keeps the longest waits. One prompt's steps follow each other, so it is not dropped midway

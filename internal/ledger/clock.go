@@ -129,12 +129,22 @@ func (c *Clock) doubt() string {
 	}
 }
 
+// Crowded reports whether so many open requests are too many for the steps that vLLM says it makes. The steps
+// that are seen cannot tell: an API server that is behind merges them, and lets few requests in.
+func (c *Clock) Crowded(open int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	step := c.stride.engine.mean()
+	return step > 0 && crowded(step, open/max(1, c.engines))
+}
+
 // Reading is what the clock has found since it was last asked.
 type Reading struct {
 	Marks   [][]Mark        // for each engine, in order
 	Typical []time.Duration // each engine's usual step of late, or 0
 	Deltas  int             // of all streams
 	Stride  int             // the steps that each tick stands for
+	Gap     time.Duration   // between a sequence's steps, by vLLM's own mean of late, or 0
 	Doubt   string
 }
 
@@ -149,7 +159,7 @@ func (c *Clock) Take(now time.Duration, all bool) Reading {
 	if c.engines > 1 {
 		now = c.sorter.release(c.timelines, now)
 	}
-	r := Reading{Deltas: c.deltas, Stride: max(1, c.stride.steps), Doubt: c.doubt()}
+	r := Reading{Deltas: c.deltas, Stride: max(1, c.stride.steps), Gap: c.stride.engine.mean(), Doubt: c.doubt()}
 	c.deltas = 0
 	for _, t := range c.timelines[:max(1, c.engines)] {
 		r.Marks, r.Typical = append(r.Marks, t.take(now)), append(r.Typical, t.typical())

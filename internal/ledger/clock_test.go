@@ -136,3 +136,16 @@ func TestAClockThatNobodyReadsKeepsLittle(t *testing.T) {
 		t.Errorf("%d ticks and %d marks", len(c.inbox.items), len(c.timelines[0].marks))
 	}
 }
+
+func TestManyOpenRequestsCrowdOnlyAnEngineThatSaysItsStepsAreShort(t *testing.T) {
+	for _, c := range []struct {
+		stepMs float64
+		open   int
+		want   bool
+	}{{3.3, 50, true}, {3.3, 10, false}, {25, 500, false}, {0, 500, false}} {
+		clock := NewClock()
+		if clock.Check(1, milliseconds(100*c.stepMs), 100); clock.Crowded(c.open) != c.want {
+			t.Errorf("%+v", c)
+		}
+	}
+}

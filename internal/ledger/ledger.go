@@ -44,6 +44,7 @@ type Ledger struct {
 	mu         sync.Mutex
 	books      []*book
 	doubt      string
+	engineGap  time.Duration // as in a Reading
 	stride     int
 	learner    Learner
 	habits     Habits
@@ -140,7 +141,7 @@ func (l *Ledger) receive(r Reading) {
 			b.plain, b.seeded = plainStep{}, 0
 		}
 	}
-	l.doubt, l.stride = r.Doubt, r.Stride
+	l.doubt, l.stride, l.engineGap = r.Doubt, r.Stride, r.Gap
 	if len(r.Marks) != len(l.books) {
 		l.rebind(len(r.Marks))
 	}
