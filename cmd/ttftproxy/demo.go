@@ -20,9 +20,7 @@ import (
 	"ttftproxy/internal/demo"
 	"ttftproxy/internal/replay"
 	"ttftproxy/internal/report"
-	"ttftproxy/internal/stats"
 	"ttftproxy/internal/store"
-	"ttftproxy/timing"
 )
 
 func demoCommand() *cobra.Command {
@@ -171,30 +169,12 @@ func (s *service) narrateDemo(ctx context.Context, out io.Writer) {
 }
 
 func (s *service) printDemo(out io.Writer) {
-	table, lines := s.memory.Table(time.Time{}, time.Time{}, nil)
+	table, _ := s.memory.Table(time.Time{}, time.Time{}, nil)
 	if r := analysis.Diagnose(table.Select(store.Query{}), analysis.Targets{}); r.TTFT != nil {
 		fmt.Fprintf(out, "\n%d requests to the simulated engine so far:\n", r.TTFT.Count)
 		report.Report{Report: r}.WriteSplit(out)
 	} else {
 		fmt.Fprintln(out, "\nNo request has finished yet.")
-	}
-	var steps, gaps []float64
-	for _, r := range lines.Requests {
-		if r.Gap != nil {
-			steps, gaps = append(steps, *r.FirstStep), append(gaps, *r.Gap)
-		}
-	}
-	if len(gaps) > 0 {
-		fmt.Fprintf(out, "gap to the step that made the first token (%.1f ms): %.1f ms\n", stats.Mean(steps), stats.Mean(gaps))
-	}
-	totals := s.meter.Stats()
-	for _, gap := range []struct {
-		versus string
-		timing.Total
-	}{{"inter-token latency", totals.GapIteration}, {"own TTFT", totals.GapTTFT}} {
-		if gap.Count > 0 {
-			fmt.Fprintf(out, "gap to the engine's %s: %.1f ms\n", gap.versus, 1e3*gap.Sum/float64(gap.Count))
-		}
 	}
 }
 

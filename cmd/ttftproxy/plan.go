@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -72,7 +73,7 @@ Exit status: 0 a prediction, 2 an error, 3 it declines, since it cannot reproduc
 	in.addByFlag(cmd)
 	cmd.Flags().Float64Var(&load, "load", 1, "send the requests this many `times` as fast")
 	cmd.Flags().IntVar(&clients, "concurrency", 0, concurrencyUsage)
-	cmd.Flags().StringArrayVar(&traffic, "traffic", nil, "predict for the requests of this `file`: records, a benchmark's results, or a trace in Mooncake's or Azure's format; may be repeated")
+	cmd.Flags().StringArrayVar(&traffic, "traffic", nil, "predict for the requests of this `file`: records, a benchmark's results, or a trace in Mooncake's or Azure's format; may be repeated for records")
 	cmd.Flags().StringArrayVar(&sets, "set", nil, "change one of vLLM's flags, replicas or routing, as `FLAG=VALUE`; may be repeated")
 	cmd.Flags().StringArrayVar(&slos, "slo", nil, "find the highest load and the fewest replicas that meet these `targets`, as in ttft.p99=500ms or team=chat:ttft.p99=500ms; may be repeated")
 	return cmd
@@ -84,7 +85,11 @@ func (a *input) loadTraffic(cmd *cobra.Command, sources []string) (*store.Select
 		return nil, nil
 	}
 	other := input{formats: a.formats, format: a.format, bare: true, traces: true, stdinUsed: a.stdinUsed}
-	return other.load(cmd, sources...)
+	traffic, err := other.load(cmd, sources...)
+	if err == nil && len(sources) > 1 && slices.ContainsFunc(traffic.Rows, func(r *store.Row) bool { return traffic.Kind(r).Tool != "" }) {
+		return nil, errors.New("a trace or a benchmark's file has a clock of its own, so give it alone")
+	}
+	return traffic, err
 }
 
 const concurrencyUsage = "in place of a load, send the requests from this many `clients`, each of which waits for its reply"

@@ -249,7 +249,7 @@ func TestWhatStopsTheStartIsNamed(t *testing.T) {
 
 func TestTheDemoSaysItIsSimulatedAndPrintsWhatItMeasured(t *testing.T) {
 	status, stdout, stderr := command(t, "", "demo", "--duration", "4s", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0")
-	if expectIn(t, stdout, "simulated engine", "curl -iN http://127.0.0.1:", "Live page", "others' prompts", "gap to the engine's"); status != 0 || stderr != "" {
+	if expectIn(t, stdout, "simulated engine", "curl -iN http://127.0.0.1:", "Live page", "others' prompts"); status != 0 || stderr != "" {
 		t.Errorf("status %d: %s", status, stderr)
 	}
 }

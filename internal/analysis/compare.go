@@ -83,7 +83,7 @@ type GroupChange struct {
 // Titles are what the compared figures are called in words.
 var Titles = map[string]string{
 	"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "End-to-end", "ttft_p99": "TTFT p99", "e2e_p99": "End-to-end p99",
-	"prefill": "Prefill of a prompt", "decode": "Decode step",
+	"prefill": "A spell of prefill", "decode": "Decode step",
 }
 
 func newComparison(before, after *data, threshold float64) *Comparison {
@@ -130,13 +130,16 @@ func Compare(first, second *store.Selection, threshold float64) *Comparison {
 func (c *Comparison) HoldTo(second *store.Selection, targets Targets) error {
 	c.Targets = newData(second).readings(targets)
 	if i := slices.IndexFunc(c.Targets, func(r Reading) bool { return r.Ms == nil }); i >= 0 {
+		if c.Failures.Verdict == Regression {
+			c.Targets = nil // that is why
+			return nil
+		}
 		return fmt.Errorf("no request of the second run has a figure for the target %s", c.Targets[i].Name())
 	}
 	switch i := slices.IndexFunc(c.Targets, func(r Reading) bool { return !r.Met }); {
 	case i >= 0:
-		if missed := c.Targets[i]; c.Verdict != Regression {
-			c.Verdict, c.Explanation = MissesSLO, fmt.Sprintf("%s is %.1f ms, against a target of %g. ", missed.Name(), *missed.Ms, missed.Limit)+c.Explanation
-		}
+		missed := c.Targets[i]
+		c.Verdict, c.Explanation = MissesSLO, fmt.Sprintf("%s is %.1f ms, against a target of %g. ", missed.Name(), *missed.Ms, missed.Limit)+c.Explanation
 	case len(c.Targets) > 0 && c.Failures.Verdict == NoChange:
 		c.Verdict, c.Explanation, c.MoreRequests = MeetsSLO, "The second run meets every target. "+c.Explanation, 0
 	}

@@ -97,6 +97,18 @@ func TestTheTailAndFailuresAreGated(t *testing.T) {
 	}
 }
 
+func TestATailThatFellInFewRequestsIsNotCalledUnchanged(t *testing.T) {
+	slowOnce := func(i int, _ float64, r *record.Request) {
+		if i/3 == 10 {
+			*r.TTFT = 2884
+		}
+	}
+	c := Compare(arriving(1, 1, 100, slowOnce), arriving(1, 2, 100, unchanged), 5)
+	if tail := find(c.Metrics, "ttft_p99"); tail.Before != 2884 || tail.Verdict == NoChange {
+		t.Errorf("%+v", tail)
+	}
+}
+
 func TestLongerGapsBetweenFewerChunksFailNoBuild(t *testing.T) {
 	for _, source := range []string{"usage", "chunks"} {
 		counted := func(_ int, _ float64, r *record.Request) { r.Tokens.Source = source }

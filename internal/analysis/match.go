@@ -138,6 +138,14 @@ func (r runs) pair() (best runs) {
 	return best
 }
 
+// isOneRun reports whether a benchmark's requests are all of one file, and of one run in it.
+func (d *data) isOneRun() bool {
+	first := d.Rows[0]
+	return !slices.ContainsFunc(d.Rows, func(r *store.Row) bool {
+		return d.Server(r) != d.Server(first) || d.Value(r, "run") != d.Value(first, "run")
+	})
+}
+
 // ofTool reports whether the records are from a benchmark's own file.
 func (d *data) ofTool() bool { return len(d.Rows) > 0 && d.Kind(d.Rows[0]).Tool != "" }
 

@@ -62,12 +62,19 @@ func (r runs) chunksChanged() bool {
 func (r runs) changeOfPairs(f figure, alpha float64) (before, after, low, high float64) {
 	var ratios, weights []float64
 	var mean stats.Average
+	var sinceZero float64 // a pair that begins at 0 has no ratio, and so counts with the next one
 	for i, a := range r.rows[0] {
-		if was, is := float64(f.of(a)), float64(f.of(r.rows[1][i])); was > 0 && is > 0 && f.weight(a) > 0 {
-			weight := float64(f.weight(a))
-			ratios, weights = append(ratios, is/was), append(weights, weight*was)
-			mean.Merge(stats.Average{Sum: weight * was, Weight: weight})
+		was, is, weight := float64(f.of(a)), float64(f.of(r.rows[1][i])), float64(f.weight(a))
+		if !(was >= 0 && is >= 0 && weight > 0) {
+			continue
 		}
+		mean.Merge(stats.Average{Sum: weight * was, Weight: weight})
+		if sinceZero += weight * is; was > 0 {
+			ratios, weights, sinceZero = append(ratios, sinceZero/(weight*was)), append(weights, weight*was), 0
+		}
+	}
+	if last := len(ratios) - 1; last >= 0 {
+		ratios[last] += sinceZero / weights[last]
 	}
 	ratio := stats.EstimateMean(ratios, weights)
 	low, high = math.NaN(), math.NaN()

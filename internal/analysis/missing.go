@@ -90,7 +90,7 @@ func (d *data) missingHops() (missing []Missing) {
 	add(d.count(func(r *store.Row) bool { return r.Asks&record.AsksKV != 0 && d.PrefillOf(r) == nil && !d.IsFront(r) }),
 		"the prefill of %.0f requests, since their records are of the decode half, whose TTFT leaves it out", "read them together with the prefill pods' records")
 	if len(d.Replicas()) > 1 && !d.SharesKey() {
-		missing = append(missing, Missing{"whether prompts missed the cache for going to the wrong replica: it cannot tell, since the replicas' keys differ", "give every proxy the same label_key"})
+		missing = append(missing, Missing{"whether prompts missed the cache for going to the wrong replica: it cannot tell, since the replicas' keys differ", "set the same TTFTPROXY_LABEL_KEY on every proxy, and record again"})
 	}
 	return missing
 }

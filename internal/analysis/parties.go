@@ -169,6 +169,9 @@ func (b *blame) addCulprit(culprit *store.Row, ms float64) {
 
 // causedBy returns who is behind a cause's time. For a lack of room, those are who took most of it.
 func (b *blame) causedBy(g *diagnosis, c cause) []Party {
+	if c == wrongReplica { // that is the balancer's doing
+		return []Party{}
+	}
 	causers, least := b.causers, 0.25
 	for _, server := range g.SelectedServers() {
 		switch n := g.norms[server]; c {

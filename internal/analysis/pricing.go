@@ -40,7 +40,7 @@ func CompareCosts(first, second *store.Selection, threshold float64) *Comparison
 		return judge(name, a.Mean, b.Mean, low, high, threshold)
 	}
 	c.Metrics = []Metric{
-		price("prefill", c.sharedWork(before.Prompts, after.Prompts, "prompt sizes", model.Sample.Tokens, attention), (*model.Costs).Prefill),
+		price("prefill", c.sharedWork(before.Prompts, after.Prompts, "amounts of prefill", model.Sample.Tokens, attention), (*model.Costs).Prefill),
 		price("decode", c.sharedWork(before.Plain, after.Plain, "sequences and contexts", sequences, context), (*model.Costs).Decode),
 	}
 	if before.PoorFit() || after.PoorFit() {

@@ -93,7 +93,9 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 	}
 	r.From, r.To = store.Time(total.From), store.Time(total.To)
 	seconds, tail := (total.To-total.From)/1e3, total.TTFT.Quantile(0.95)
-	r.Throughput = throughput(total, seconds)
+	if !r.Untimed || d.isOneRun() { // the time between two such runs is unknown
+		r.Throughput = throughput(total, seconds)
+	}
 	// The figures and the diagnosis only read the table, and of a large one each takes seconds.
 	var figuring sync.WaitGroup
 	figuring.Go(func() {

@@ -25,8 +25,8 @@ const (
 // signs has for each what was seen, the likely kinds of cause, and what would tell them apart.
 var signs = [signCount]struct{ seen, likely, next string }{
 	notTakenIn: {
-		"after the response headers, with no sign that the engine was full or at work on a prompt",
-		"a gateway that holds requests, work on their media, a wait for an adapter's slot, or traffic that goes around the proxy",
+		"waiting to be taken in, with no sign that the engine was full or at work on a long prompt",
+		"a gateway that holds requests, a burst of requests, work on their media, a wait for an adapter's slot, or traffic that goes around the proxy",
 		"Compare the engine's own queue time for them with this wait: if it is short, look between the proxy and the engine.",
 	},
 	longSteps: {

@@ -92,6 +92,9 @@ func (g *diagnosis) describe(c cause) (summary string, evidence map[string]float
 	case longPrompts:
 		s.say("%.0f requests each spent %.0f ms computing their own prompt.", requests, each("prefill_ms"))
 		s.say("They had %.0f uncached tokens on average.", number{"uncached_tokens", t.prompt.Mean()})
+		if g.causes[prefixChanged].total()+g.causes[cacheEvicted].total()+g.causes[wrongReplica].total() > t.total()/10 {
+			s.say("Work on tokens that could have been cached is counted apart.")
+		}
 	case prefillStalls:
 		s.say("%.0f requests each waited %.0f ms while the engine worked on other requests' prompts; a step without any takes %.0f ms.",
 			requests, each("wait_ms"), step)

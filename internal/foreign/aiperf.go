@@ -2,9 +2,9 @@ package foreign
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
@@ -30,11 +30,11 @@ type aiperfRecord struct {
 		Prompt    *measure[float64]   `json:"input_sequence_length"`
 		Output    *measure[float64]   `json:"output_sequence_length"`
 	}
-	Error *struct{ Code json.Number }
+	Error *struct{ Code any }
 }
 
 type measure[T any] struct {
-	Value T
+	Value *T
 	Unit  string
 }
 
@@ -42,10 +42,10 @@ type measure[T any] struct {
 var scales = map[string]float64{"ns": 1e-6, "us": 1e-3, "ms": 1, "s": 1e3, "sec": 1e3, "tokens": 1}
 
 func scaled(m *measure[float64]) stats.Value {
-	if m == nil || scales[m.Unit] == 0 {
+	if m == nil || m.Value == nil || scales[m.Unit] == 0 {
 		return stats.Unknown
 	}
-	return stats.Value(m.Value * scales[m.Unit])
+	return stats.Value(*m.Value * scales[m.Unit])
 }
 
 // statusCancelled is what AIPerf gives a request that it cancelled itself.
@@ -83,15 +83,15 @@ func (line *aiperfRecord) request() request {
 	if !r.duration.Known() && meta.End > meta.Start && meta.Start > 0 {
 		r.duration = stats.Value((meta.End - meta.Start) / 1e6)
 	}
-	if m.Gaps != nil && r.ttft.Known() && scales[m.Gaps.Unit] > 0 {
-		r.gaps, _ = packGaps(m.Gaps.Value, scales[m.Gaps.Unit])
+	if m.Gaps != nil && m.Gaps.Value != nil && r.ttft.Known() && scales[m.Gaps.Unit] > 0 {
+		r.gaps, _ = packGaps(*m.Gaps.Value, scales[m.Gaps.Unit])
 	}
 	if line.Error == nil && !meta.Cancelled {
 		return r
 	}
 	var code int64
 	if line.Error != nil {
-		code, _ = line.Error.Code.Int64() // one that is no status has none
+		code, _ = strconv.ParseInt(fmt.Sprint(line.Error.Code), 10, 64) // one that is no status has none
 	}
 	switch r.ttft, r.gaps, r.outcome = stats.Unknown, nil, record.StreamError; {
 	case meta.Cancelled || code == statusCancelled:

@@ -26,6 +26,8 @@ var samples = map[string]string{
 		"errored": [{"output_tokens": null, "info": {"error": "SECRET", "timings": {"request_start": 1768932781.0, "request_end": null, "resolve_end": 1768932781.01}}}], "total": null}}]}`,
 	"aiperf": aiperfLine("profiling", 2, 300) + aiperfLine("warmup", 0, 5000) + aiperfLine("profiling", 1, 100) +
 		`{"metadata": {"request_start_ns": 1762551803000000000}, "metrics": {}, "error": {"code": 500, "message": "SECRET"}}`,
+	"aiperf with odd fields": aiperfLine("profiling", 2, 300) + aiperfLine("profiling", 1, 100) +
+		`{"metadata": {"request_start_ns": 1762551803000000000}, "metrics": {"time_to_first_token": {"value": null, "unit": "ms"}}, "error": {"code": "SECRET"}}`,
 }
 
 func aiperfLine(phase string, second, ttft int) string {

@@ -127,6 +127,11 @@ func (to *destination) add(r *run) {
 		return
 	}
 	to.requests += len(r.requests)
+	for i, q := range r.requests {
+		if q.outcome != record.OK && q.outcome != record.ClientGone && !q.ttft.Known() {
+			r.requests[i].prompt = stats.Unknown // nothing shows that the engine took it
+		}
+	}
 	if r.sort(); r.cut {
 		to.warn("only the first %d requests of %s are read", len(r.requests), to.name)
 	}

@@ -150,7 +150,7 @@ func Make(t *store.Selection, q Question) (*Plan, error) {
 		return nil, err
 	}
 	p.describeTraffic(m)
-	s := search{workload: m.workload, targets: q.Targets, clients: q.Concurrency > 0}
+	s := search{workload: m.workload, targets: q.Targets, clients: q.Concurrency > 0 || (p.Concurrency > 0 && len(q.Targets) > 0 && m.ofTool())}
 	switch blind := m.blindToPrefixes(); {
 	case !faithful:
 		p.Declined = fmt.Sprintf("That is over %d%%, so a prediction would be worse. "+

@@ -71,6 +71,8 @@ func checkAlike(t *store.Selection, servers []*store.Server, rows store.Rows) er
 	for i, a := range servers {
 		for _, b := range servers[:i] {
 			switch {
+			case t.Kind(rows[0]).Tool != "":
+				return fmt.Errorf("%q and %q are separate runs, and nothing says that they were of one engine or of two; give one", b.Instance, a.Instance)
 			case len(a.Models) > 0 && len(b.Models) > 0 && !maps.Equal(a.Models, b.Models):
 				return fmt.Errorf("%q serves %q and %q serves %q, so they are no replicas of each other; choose with --model", b.Instance, modelOf(b), a.Instance, modelOf(a))
 			case a.Engines > 0 && b.Engines > 0 && a.Engines != b.Engines:

@@ -28,6 +28,8 @@ func (m simulation) under(traffic *store.Selection, kvTokens int) (_ *simulation
 // untimed reports whether the requests' starts only keep their order.
 func (w *workload) untimed() bool { return w.table.Kind(w.rows[0]).Untimed }
 
+func (w *workload) ofTool() bool { return w.table.Kind(w.rows[0]).Tool != "" }
+
 // longestPrompts is the size that a tenth of the prompts exceed.
 func (w *workload) longestPrompts() float64 { return w.rows.Quantile(0.9, (*store.Row).Size) }
 

@@ -217,7 +217,7 @@ func (e Explanation) reuse() string {
 	}
 	count := func(tokens int) string { return thousands(float64(tokens)) }
 	about := "About "
-	if t := e.Request.Tokens; t != nil && t.Cached != nil {
+	if t := e.Request.Tokens; u.Cached == 0 || (t != nil && t.Cached != nil) {
 		about = ""
 	}
 	text := fmt.Sprintf("%s%s of its %s prompt tokens were cached, and %s were new.", about, count(u.Cached), count(u.Cached+u.New+u.Changed+u.Evicted+u.Unexplained+u.Elsewhere), count(u.New))

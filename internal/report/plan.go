@@ -254,10 +254,11 @@ func verdictRow(l plan.LoadRow, first ...string) []string {
 	for _, ms := range l.Figures {
 		row = append(row, fmt.Sprintf("%.1f", ms))
 	}
-	if l.Meets {
-		return append(row, "yes")
+	verdict := map[bool]string{true: "yes", false: "no"}[l.Meets]
+	if l.RefusedShare > 0 {
+		verdict += fmt.Sprintf(", and refuses %.1f%%", 100*l.RefusedShare)
 	}
-	return append(row, "no")
+	return append(row, verdict)
 }
 
 func (p Plan) settings() table {

@@ -21,11 +21,26 @@ func (s *Selection) Check() error {
 	case selected > s.nameless() || (selected > 0 && len(s.Rows) == len(s.All)):
 		return nil
 	case len(s.All) > 0:
-		return fmt.Errorf("none of the %d requests matches --since, --until, --model and --where; the latest is from %s",
-			len(s.All), Time(s.All[len(s.All)-1].Start).Format(time.RFC3339))
+		return fmt.Errorf("none of the %d requests matches --since, --until, --model and --where; the latest is from %s%s",
+			len(s.All), Time(s.All[len(s.All)-1].Start).Format(time.RFC3339), s.unmatchedValues())
 	default:
 		return errors.New(strings.Join(append([]string{"there are no requests"}, s.Warnings...), "; "))
 	}
+}
+
+// unmatchedValues lists some values that there are, for each filter whose own no request has.
+func (s *Selection) unmatchedValues() (text string) {
+	const listed = 12
+	for _, name := range slices.Sorted(maps.Keys(s.Query.Where)) {
+		values := map[string]bool{}
+		for _, r := range s.All.Each() {
+			values[s.Value(r, name)] = true
+		}
+		if some := slices.Sorted(maps.Keys(values)); !values[s.Query.Where[name]] {
+			text += fmt.Sprintf("; values of %s include %q", name, some[:min(len(some), listed)])
+		}
+	}
+	return text
 }
 
 // nameless counts the requests that are selected for a model without having one.
