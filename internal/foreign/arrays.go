@@ -117,7 +117,7 @@ func (a *arrays) run(begins float64) (*run, error) {
 		r.dialect = engine.OtherKind
 	}
 	for key, label := range labelOf {
-		if value := a.settings[key]; value != "" && value != "0" && value != "inf" { // those mean no limit
+		if value := a.settings[key]; !slices.Contains([]string{"", "0", "-1", "inf"}, value) { // those mean no limit
 			r.labels[label] = value
 		}
 	}

@@ -101,11 +101,12 @@ func (d *document) each(read func() error) error {
 	return nil
 }
 
-// pythonNumbers turns the Infinity and NaN that Python writes, and JSON lacks, into zeros of the same length.
+// pythonNumbers turns the Infinity and NaN that Python writes, and JSON lacks, into a -1 of the same length, which no time or count can be.
 type pythonNumbers struct {
 	io.Reader
 	inString, escaped bool
 	inWord            bool
+	last              byte // as it is passed on
 }
 
 func (p *pythonNumbers) Read(text []byte) (int, error) {
@@ -114,13 +115,20 @@ func (p *pythonNumbers) Read(text []byte) (int, error) {
 		switch {
 		case p.inString:
 			p.inString, p.escaped = p.escaped || c != '"', !p.escaped && c == '\\'
-		case p.inWord && (c == 'N' || (c >= 'a' && c <= 'z')):
-			text[i] = ' '
-		case c == 'I' || c == 'N':
-			text[i], p.inWord = '0', true
+		case c == 'I' || c == 'N' || (p.inWord && c >= 'a' && c <= 'z'):
+			switch {
+			case p.last == '-':
+				text[i] = '1'
+			case p.inWord:
+				text[i] = ' '
+			default:
+				text[i] = '-'
+			}
+			p.inWord = true
 		default:
 			p.inString, p.inWord = c == '"', false
 		}
+		p.last = text[i]
 	}
 	return n, err
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -110,6 +111,14 @@ func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%.60q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestATimeThatIsNoNumberIsNotTakenForZero(t *testing.T) {
+	for _, word := range []string{"NaN", "Infinity", "-Infinity"} {
+		if _, err := read(strings.Replace(samples["vllm"], "[0.1,", "["+word+",", 1)); !errors.Is(err, errImpossible) {
+			t.Errorf("%s: %v", word, err)
 		}
 	}
 }

@@ -113,7 +113,7 @@ var azureColumns = []string{"timestamp", "contexttokens", "generatedtokens"}
 
 func readAzure(text io.Reader, add func(*run)) error {
 	table, trace := csv.NewReader(text), &run{endpoint: "completions"}
-	table.ReuseRecord, table.TrimLeadingSpace = true, true
+	table.ReuseRecord, table.TrimLeadingSpace, table.FieldsPerRecord = true, true, -1
 	heading, err := table.Read()
 	if err != nil {
 		return err
@@ -134,7 +134,11 @@ func readAzure(text io.Reader, add func(*run)) error {
 		if err != nil {
 			return err
 		}
-		r, err := azureRequest(strings.TrimSpace(cells[columns[0]]), strings.TrimSpace(cells[columns[1]]), strings.TrimSpace(cells[columns[2]]))
+		if strings.TrimSpace(strings.Join(cells, "")) == "" {
+			continue
+		}
+		cell := func(column int) string { return strings.TrimSpace(at(cells, columns[column], "")) }
+		r, err := azureRequest(cell(0), cell(1), cell(2))
 		if line, _ := table.FieldPos(0); err != nil {
 			return fmt.Errorf("on line %d: %w", line, err)
 		}
@@ -151,10 +155,10 @@ func azureRequest(timestamp, context, generated string) (request, error) {
 	if badTime != nil {
 		return request{}, errors.New("TIMESTAMP is not like 2023-11-16 18:15:46.68")
 	}
-	prompt, badPrompt := strconv.Atoi(context)
-	output, badOutput := strconv.Atoi(generated)
-	if badPrompt != nil || badOutput != nil {
+	prompt, badPrompt := strconv.ParseFloat(context, 64) // pandas writes 374 as 374.0
+	output, badOutput := strconv.ParseFloat(generated, 64)
+	if badPrompt != nil || badOutput != nil || prompt != math.Trunc(prompt) || output != math.Trunc(output) {
 		return request{}, errors.New("ContextTokens or GeneratedTokens is no whole number")
 	}
-	return tracedRequest(store.Millis(at), float64(prompt), float64(output))
+	return tracedRequest(store.Millis(at), prompt, output)
 }

@@ -38,6 +38,7 @@ func TestAnAzureTraceIsReadHoweverItWasSaved(t *testing.T) {
 	const trace = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.6805900,374,44\n2023-11-16 18:15:48.1805900,396,109\n"
 	for _, saved := range []string{
 		trace, zipped(trace), "\ufeff" + strings.ReplaceAll(trace, "\n", "\r\n"), strings.ReplaceAll(trace, "900,", "900+00:00, "),
+		strings.Replace(trace, "374,44\n", "374.0,4.4e1\n  \n", 1) + ",,\n",
 		"\"GeneratedTokens\",x,\"ContextTokens\",timestamp\n109,,396,2023-11-16T18:15:48Z\n44,,374,2023-11-16T18:15:46.5Z",
 	} {
 		if got, want := requestsOf(t, saved), "0 374 0 44; 1.5 396 0 109; "; got != want {

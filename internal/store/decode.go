@@ -164,7 +164,7 @@ func explain(line []byte, v any) error {
 	_, syntax := errors.AsType[*stdjson.SyntaxError](err)
 	switch {
 	case line[0] != '{' || err == nil:
-		return errors.New("this is no ttftproxy record: want one JSON object on each line")
+		return errors.New("this is no ttftproxy record: want one JSON object on each line, or a benchmark's file as its tool saved it")
 	case syntax && errors.Is(stdjson.NewDecoder(bytes.NewReader(line)).Decode(new(any)), io.ErrUnexpectedEOF):
 		return errTorn
 	case syntax:
