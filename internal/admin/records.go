@@ -50,7 +50,10 @@ func (p *Routes) serveAnyRecord(w http.ResponseWriter, r *http.Request) {
 
 // The headers of /api/records. HeldSinceHeader has the time from which it lacks no request, if it lacks any.
 // CursorHeader has what to send as the parameter "after", to get only what is new or revised since.
-const HeldSinceHeader, CursorHeader = "X-Records-Since", "X-Records-Cursor"
+const (
+	HeldSinceHeader = "X-Records-Since"
+	CursorHeader    = "X-Records-Cursor"
+)
 
 // RunOf returns the part of a cursor that is the same for as long as its proxy runs, and differs for any other.
 func RunOf(cursor string) string {

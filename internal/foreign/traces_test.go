@@ -55,7 +55,7 @@ func TestABadTraceIsRefusedWithItsCause(t *testing.T) {
 		heading + "11/16/23 18:15,374,44":            "line 2: TIMESTAMP is not like",
 		heading + "2023-11-16 18:15:46,3.5,44":       "no whole number",
 		heading + "2023-11-16 18:15:46,-3,44":        "cannot be",
-		heading + "2023-11-16 18:15:46,374":          "wrong number of fields",
+		heading + "2023-11-16 18:15:46,374":          "on line 2: ContextTokens or GeneratedTokens",
 		`{"timestamp": 0, "input_length": 5}`:        "request 1: it has no input_length, or no output_length",
 		`{"timestamp": 0, "input_length": 5, "outpu`: "breaks off",
 	} {

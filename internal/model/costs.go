@@ -33,7 +33,7 @@ const (
 	firstPiece
 	perAttention = firstPiece + len(bends) + 1
 	perWaking    = perAttention + 1 // in a sample from an idle engine, and in no step
-	perWaiting = perWaking + 1 // for the steps under way, in a stretch that begins at an arrival
+	perWaiting   = perWaking + 1    // for the steps under way, in a stretch that begins at an arrival
 	termCount    = perWaiting + 1
 )
 

@@ -45,7 +45,7 @@ type lane struct {
 	inbox []*Sequence
 	step  *Step   // the running one, or nil
 	until float64 // its end, or that of its launch
-	rest float64 // of the step, after its launch
+	rest  float64 // of the step, after its launch
 }
 
 // Run serves requests as a Fleet of one does, and returns an outcome for each.

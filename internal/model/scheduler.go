@@ -148,7 +148,7 @@ func (s *Scheduler) plan(step *Step) {
 			continue // its last step is under way, and it keeps its place until that ends
 		}
 		tokens := min(q.Prompt.Tokens+q.planned-q.computed, budget)
-		if s.LongPrefill > 0 && !(s.WholeIfAlone && len(s.running)+len(s.waiting) == 1) {
+		if s.LongPrefill > 0 && (!s.WholeIfAlone || len(s.running)+len(s.waiting) != 1) {
 			tokens = min(tokens, s.LongPrefill)
 		}
 		if !s.hold(q, q.computed+tokens, step) {

@@ -12,7 +12,7 @@ type equation struct {
 	amounts                terms
 	ms                     float64
 	fixedError, errorShare float64
-	alike float64 // how many other equations have the same error, and so share its weight
+	alike                  float64 // how many other equations have the same error, and so share its weight
 	weight                 float64
 	block                  int
 }

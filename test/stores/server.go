@@ -17,7 +17,10 @@ import (
 )
 
 // The server has a default user without a password, and this one.
-const User, Password = "ann", "correct/horse?battery"
+const (
+	User     = "ann"
+	Password = "correct/horse?battery"
+)
 
 // Server is a ClickHouse whose files are all in one folder.
 type Server struct {
