@@ -114,7 +114,7 @@ func differences(got, want any, share float64) (found []string) {
 			}
 		case float64:
 			allowed := 1e-6
-			if slices.Contains([]string{".p50", ".p90", ".p99", ".max"}, filepath.Ext(path)) {
+			if slices.Contains([]string{".p50", ".p90", ".p95", ".p99", ".max"}, filepath.Ext(path)) {
 				allowed = max(allowed, share)
 			}
 			if g, is := got.(float64); is && math.Abs(g-w) <= 0.0011+allowed*math.Abs(w) {
