@@ -54,6 +54,7 @@ func TestBenchmarksFilesGetTheseAnswers(t *testing.T) {
 		want   string
 	}{
 		{[]string{"compare", example, slower}, 1, "Most of that is prefill"},
+		{[]string{"compare", "testdata/8-clients.json.gz", "testdata/8-clients-slower.json.gz"}, 1, "regression: Prefill of 1,000 tokens"},
 		{[]string{"compare", example, slower, "--slo", "ttft.p95=5s"}, 0, "meets_slo"},
 		{[]string{"compare", example, slower, "--slo", "ttft.p95=100ms"}, 1, "misses_slo"},
 		{[]string{"compare", untimed, failed, "--slo", "ttft=5s"}, 1, "regression"},

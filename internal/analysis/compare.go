@@ -83,7 +83,7 @@ type GroupChange struct {
 // Titles are what the compared figures are called in words.
 var Titles = map[string]string{
 	"ttft": "TTFT", "tpot": "TPOT", "itl": "ITL", "e2e": "End-to-end", "ttft_p99": "TTFT p99", "e2e_p99": "End-to-end p99",
-	"prefill": "A spell of prefill", "decode": "Decode step",
+	"prefill_per_1000": "Prefill of 1,000 tokens", "prefill": "A spell of prefill", "decode": "Decode step",
 }
 
 func newComparison(before, after *data, threshold float64) *Comparison {
@@ -106,6 +106,9 @@ func Compare(first, second *store.Selection, threshold float64) *Comparison {
 		}
 	}
 	c.Metrics = runs.metrics(threshold, alpha)
+	if before.ofTool() && after.ofTool() {
+		c.addPromptPrice(runs, threshold)
+	}
 	if tpot := find(c.Metrics, "tpot"); tpot != nil && tpot.ForInformation {
 		c.warn("TPOT is not judged: tokens were counted in chunks, and the chunks in a reply changed; send stream_options.include_usage")
 	}

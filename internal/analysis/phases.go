@@ -72,6 +72,18 @@ func (c *Comparison) explainPhase(moved *Metric) {
 	}
 }
 
+// addPromptPrice settles a TTFT that rose too unevenly to tell, as a benchmark's few clients give, if the work on each prompt clearly did.
+func (c *Comparison) addPromptPrice(r runs, threshold float64) {
+	if ttft := find(c.Metrics, "ttft"); ttft == nil || ttft.Verdict != Inconclusive || ttft.Change <= threshold {
+		return
+	}
+	price := figure{"prefill_per_1000", func(r *store.Row) stats.Value { return 1000 * r.Causes.Own / r.Prompt }, func(r *store.Row) stats.Value { return r.Prompt }}
+	before, after, low, high := r.changeByKind(price, alpha)
+	if m := judge(price.name, before, after, low, high, threshold); m.Verdict == Regression && 100*low > threshold {
+		c.Metrics = append(c.Metrics, m)
+	}
+}
+
 // explainPrompts names prefill in a benchmark's files, which have no such phase. With a ledger, prompts must make most of the change
 // in TTFT, and a request's own must have changed. Without one, the quickest TTFTs must have changed, and a plain step not.
 func (c *Comparison) explainPrompts(moved *Metric, before, after *data) {

@@ -47,7 +47,7 @@ func runTheOtherCommands(t *testing.T, dir, listen, admin string) {
 		"ID SOURCE…", strings.TrimSpace(id)+" requests.jsonl", "FILE…", "requests.jsonl")
 	prints := map[string]string{
 		"report docs/examples": regexp.QuoteMeta(readmesExample(t)),
-		"slower.json":          `^regression: .*prefill`,
+		"slower.json":          `(?s)^regression: .*prefill`,
 		"curl -iN":             `(?s)X-Timing-Id: .*X-TTFT-Ms: .*Server-Timing: ttft;dur=`,
 		"report clickhouse":    `prefix_changed`,
 	}
