@@ -27,7 +27,7 @@ func TestTheLivePageExplainsTheLabAndNoticesThatItHangs(t *testing.T) {
 	tab.AwaitText("#scope", "150 requests (Succeeded: 150)")
 	tab.AwaitText("#incidents", "Waiting for others' prompts", "Caused by team rag")
 	tab.Inspect("lab")
-	tab.Click("#incidents p a")
+	tab.Click("#incidents p a.id")
 	tab.AwaitText("#request", "Sender team rag", "Its prompt held up")
 	tab.Click("#views a:nth-child(2)")
 	tab.AwaitText("#costs", "Plain step, ms", "Headroom")
