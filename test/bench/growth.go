@@ -94,7 +94,7 @@ func (l *lab) reportOf(records int) (u usage, err error) {
 
 // runOn runs a command on a file. It has GNU time start it, since a child of this process would inherit its peak memory.
 func (l *lab) runOn(command, file string) (text string, seconds float64, u usage, err error) {
-	out, err := exec.Command("time", "-f", "took %e %U %S %M", l.binary, command, file).CombinedOutput()
+	out, err := exec.Command("taskset", "-c", bothCores, "time", "-f", "took %e %U %S %M", l.binary, command, file).CombinedOutput()
 	text, figures, _ := strings.Cut(string(out), "\ntook ")
 	var user, system, kb float64
 	if _, bad := fmt.Sscan(figures, &seconds, &user, &system, &kb); err != nil || bad != nil {

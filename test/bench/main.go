@@ -1,9 +1,8 @@
 //go:build linux
 
-// Command bench compares ttftproxy with a direct connection, nginx, HAProxy and httputil.ReverseProxy,
-// or with -soak shows that it holds at scale. It prints the figures behind docs/accuracy.md, and exits 1
-// if a required figure is missed.
-// It needs Linux, two cores, taskset, nginx and haproxy, and stays on loopback.
+// Command bench compares ttftproxy with nginx and with a direct connection, or with -soak shows that it holds at scale.
+// It prints the figures behind docs/accuracy.md, and exits 1 if a required figure is missed.
+// It needs Linux, two cores, taskset, GNU time, jq, nginx and clickhouse-server, and stays on loopback.
 package main
 
 import (
@@ -17,43 +16,40 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"time"
 
 	"ttftproxy/test/rig"
+	"ttftproxy/test/stores"
 )
 
 const (
 	loadCore  = "0"
 	proxyCore = "1"
+	bothCores = loadCore + "," + proxyCore
 )
 
 func main() {
 	rounds := flag.Int("rounds", 7, "repeat this often, in shuffled order")
-	window := flag.Duration("window", 2*time.Second, "measure each workload for this long")
-	only := flag.String("only", "", "run only the proxies that match this `pattern`, beside the direct connection")
-	work := flag.String("work", "", "run only the workloads that match this `pattern`: 200, 2000, short, watched; or those in soak.go")
+	window := flag.Duration("window", 7*time.Second, "measure each workload for this long")
+	only := flag.String("only", "", "run only the targets that match this `pattern`: "+strings.Join(targets, ", "))
+	work := flag.String("work", "", "run only the workloads that match this `pattern`: see main.go, or soak.go")
 	soak := flag.Duration("soak", 0, "in place of the benchmark, run the scale checks, with abuses and with faults for this long each")
 	prompts := flag.Bool("prompts", false, "in place of the benchmark, measure what reading prompts costs")
 	binary := flag.String("binary", "", "use this build of ttftproxy")
-	httputil := flag.Bool("httputil", false, "be the httputil.ReverseProxy under test: LISTEN UPSTREAM")
 	flag.Parse()
-	var err error
-	if *httputil {
-		err = serveHTTPUtil(flag.Arg(0), flag.Arg(1))
-	} else {
-		err = withLab(*binary, func(l *lab) error {
-			if *soak > 0 {
-				return l.soak(*soak, *work)
-			}
-			if err := keepToLoadCore(); err != nil {
-				return err
-			}
-			if *prompts {
-				return l.promptCosts(*rounds)
-			}
-			return l.benchmark(*rounds, *window, *only, *work)
-		})
-	}
+	err := withLab(*binary, func(l *lab) error {
+		if *soak > 0 {
+			return l.soak(*soak, *work)
+		}
+		if err := keepToLoadCore(); err != nil {
+			return err
+		}
+		if *prompts {
+			return l.promptCosts(*rounds)
+		}
+		return l.benchmark(*rounds, *window, *only, *work)
+	})
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -64,6 +60,7 @@ func main() {
 type lab struct {
 	dir, binary string
 	upstream    *upstream
+	store       *stores.Server // nil until a target needs it
 }
 
 func withLab(binary string, run func(*lab) error) (err error) {
@@ -81,6 +78,7 @@ func withLab(binary string, run func(*lab) error) (err error) {
 		return err
 	}
 	defer l.upstream.Close()
+	defer l.stopStore()
 	return run(l)
 }
 
@@ -93,42 +91,50 @@ func keepToLoadCore() error {
 	return nil
 }
 
+// workload is run on a fresh process of each of its targets.
+type workload struct {
+	name    string
+	targets []string
+	run     func(t *target, window time.Duration, out results) error
+}
+
+func (l *lab) workloads() []workload {
+	alone := []string{"ttftproxy"}
+	return []workload{
+		{"tokens", targets, l.measureTokens},
+		{"short", targets, measureShort},
+		{"agents", []string{"nginx", "ttftproxy", "stored"}, l.measureAgents},
+		{"memory", []string{"nginx", "ttftproxy"}, l.measureMemory},
+		{"watched", alone, l.measureWatched},
+		{"scrapes", alone, measureScrapes},
+		{"full", alone, measureFullCore},
+	}
+}
+
+// benchmark runs a workload's targets one after another, so that the machine's speed has little time to drift.
 func (l *lab) benchmark(rounds int, window time.Duration, only, work string) error {
-	pattern, badOnly := regexp.Compile("direct|" + only)
+	wanted, badOnly := regexp.Compile(only)
 	chosen, badWork := regexp.Compile(work)
 	if err := errors.Join(badOnly, badWork); err != nil {
 		return err
 	}
-	results := results{}
+	out := results{}
 	for round := range rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", round+1, rounds)
-		for _, i := range rand.Perm(len(targets)) {
-			if name := targets[i]; pattern.MatchString(name) {
-				if err := l.measure(name, chosen, window, results); err != nil {
-					return fmt.Errorf("%s: %w", name, err)
+		for _, w := range l.workloads() {
+			for _, i := range rand.Perm(len(w.targets)) {
+				if name := w.targets[i]; chosen.MatchString(w.name) && wanted.MatchString(name) {
+					if err := l.with(name, proxyCore, func(t *target) error { return w.run(t, window, out) }); err != nil {
+						return fmt.Errorf("%s, %s: %w", w.name, name, err)
+					}
 				}
 			}
 		}
 	}
-	return results.print()
-}
-
-// measure runs each of the chosen workloads on a fresh process.
-func (l *lab) measure(name string, chosen *regexp.Regexp, window time.Duration, out results) error {
-	runs := map[string]func(*target) error{"short": func(t *target) error { return measureShort(t, window, out) }}
-	for _, w := range workloads {
-		runs[strconv.Itoa(w.streams)] = func(t *target) error { return l.measureStreams(t, w, window, out) }
-	}
-	if name == "ttftproxy" {
-		runs["watched"] = func(t *target) error { return l.measureWatched(t, 3*window, out) }
-	}
-	for work, run := range runs {
-		if !chosen.MatchString(work) {
-			continue
-		}
-		if err := l.with(name, proxyCore, run); err != nil {
+	if chosen.MatchString("report") {
+		if err := l.measureReport(min(rounds, 3), out); err != nil { // jq takes minutes
 			return err
 		}
 	}
-	return nil
+	return out.print()
 }

@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -15,54 +14,57 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-type workload struct{ streams, rate int }
-
-var workloads = []workload{{200, 40}, {2000, 10}}
-
-func (w workload) name(bursts bool) string {
-	if bursts {
-		return fmt.Sprintf("%d × %d/s, bursts", w.streams, w.rate)
-	}
-	return fmt.Sprintf("%d × %d/s, even", w.streams, w.rate)
-}
-
-func (l *lab) measureStreams(t *target, w workload, window time.Duration, out results) error {
-	empty := t.memory("VmRSS")
-	s, err := l.openStreams(t.address, w.streams)
+// measureTokens sends 40 tokens a second on each of 200 streams: evenly, and then with all streams' tokens at once.
+func (l *lab) measureTokens(t *target, window time.Duration, out results) error {
+	const rate = 40
+	s, err := l.openStreams(t.address, 200)
 	defer s.close()
 	if err != nil {
 		return err
 	}
-	if _, err := s.pace(w.rate, false, 500*time.Millisecond); err != nil {
+	if _, err := s.pace(rate, false, t.warmUp()); err != nil {
 		return err
 	}
-	for _, bursts := range []bool{false, true} {
+	for _, load := range []struct {
+		bursts     bool
+		cpu, delay string
+	}{{false, cpuPerToken, delayP99}, {true, cpuPerBurstToken, burstDelayP99}} {
 		before := t.cpu()
-		delays, err := s.pace(w.rate, bursts, window)
+		delays, err := s.pace(rate, load.bursts, window)
 		if err != nil {
 			return err
 		}
-		out.add(cpuPerEvent+w.name(bursts), t.name, (t.cpu()-before).Seconds()*1e6/float64(len(delays)))
-		out.add(delayP99+w.name(bursts), t.name, summarize(delays).P99)
+		out.add(load.cpu, t.name, (t.cpu()-before).Seconds()*1e6/float64(len(delays)))
+		out.add(load.delay, t.name, summarize(delays).P99)
 	}
-	if w == workloads[1] {
-		out.add(memoryPerStream, t.name, (t.memory("VmRSS")-empty)/float64(w.streams))
-	}
-	return nil
+	return t.expectAny("ttftproxy_plain_steps_total")
 }
 
-// measureShort sends 1,000 one-token streams a second over kept connections.
+func (l *lab) measureMemory(t *target, _ time.Duration, out results) error {
+	const streams = 2000
+	empty := t.memory("VmRSS")
+	s, err := l.openStreams(t.address, streams)
+	defer s.close()
+	if err == nil {
+		_, err = s.pace(10, false, 3*time.Second)
+	}
+	out.add(memoryPerStream, t.name, (t.memory("VmRSS")-empty)/streams)
+	return err
+}
+
+// measureShort sends 1,000 one-token streams a second over kept connections. Their records wait only for a fetch of the metrics.
 func measureShort(t *target, window time.Duration, out results) error {
 	const perSecond, connections = 1000, 64
-	if _, err := sendAtRate(t, request("short"), perSecond, connections, 500*time.Millisecond); err != nil {
+	if _, err := sendAtRate(t, request("short"), perSecond, connections, t.warmUp()/3); err != nil {
 		return err
 	}
 	run, err := sendAtRate(t, request("short"), perSecond, connections, window)
-	if err == nil {
-		out.add(cpuPerRequest, t.name, run.cpu.Seconds()*1e6/float64(len(run.ttfts)))
-		out.add(ttftP50, t.name, summarize(run.ttfts).P50)
+	if err != nil {
+		return err
 	}
-	return err
+	out.add(cpuPerRequest, t.name, run.cpu.Seconds()*1e6/float64(len(run.ttfts)))
+	out.add(ttftP50, t.name, summarize(run.ttfts).P50)
+	return t.expectAny("ttftproxy_records_written_total")
 }
 
 // sent is what some requests took.

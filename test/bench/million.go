@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -99,7 +100,7 @@ func (l *labeller) Write(text []byte) (int, error) {
 }
 
 func (l *lab) planLastFile() error {
-	_, seconds, used, err := l.runOn("plan", filepath.Join(l.dir, "million.jsonl"))
+	_, seconds, used, err := l.runOn("plan", l.millionFile())
 	if err != nil {
 		return err
 	}
@@ -110,24 +111,55 @@ func (l *lab) planLastFile() error {
 	return nil
 }
 
-func (l *lab) timeReport(what string, write func(io.Writer) (int, error), mostSeconds float64) error {
-	file, err := os.Create(filepath.Join(l.dir, "million.jsonl"))
+func (l *lab) millionFile() string { return filepath.Join(l.dir, "million.jsonl") }
+
+func (l *lab) writeMillion(write func(io.Writer) (int, error)) (requests int, size int64, err error) {
+	file, err := os.Create(l.millionFile())
 	if err != nil {
-		return err
+		return 0, 0, err
 	}
 	out := bufio.NewWriter(file)
-	requests, err := write(out)
-	err = errors.Join(err, out.Flush())
-	size, _ := file.Seek(0, io.SeekCurrent)
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
+	requests, err = write(out)
+	err = errors.Join(err, out.Flush(), file.Sync())
+	size, _ = file.Seek(0, io.SeekCurrent)
+	return requests, size, errors.Join(err, file.Close())
+}
+
+func (l *lab) reportMillion(requests int) (seconds float64, used usage, err error) {
+	text, seconds, used, err := l.runOn("report", l.millionFile())
+	if err == nil && !strings.Contains(text, fmt.Sprint(requests, ": ")) {
+		err = fmt.Errorf("report did not count %d requests:\n%s", requests, text)
 	}
-	text, seconds, used, err := l.runOn("report", file.Name())
+	return seconds, used, err
+}
+
+// measureReport sets report against a program that only parses the file.
+func (l *lab) measureReport(rounds int, out results) error {
+	requests, _, err := l.writeMillion(repeatTape)
 	if err != nil {
 		return err
 	}
-	if !strings.Contains(text, fmt.Sprint(requests, ": ")) {
-		return fmt.Errorf("report did not count %d requests:\n%s", requests, text)
+	for range rounds {
+		seconds, used, err := l.reportMillion(requests)
+		begun := time.Now()
+		if err := errors.Join(err, exec.Command("taskset", "-c", bothCores, "jq", "-c", ".ttft_ms", l.millionFile()).Run()); err != nil {
+			return err
+		}
+		out.add(reportSeconds, "jq", time.Since(begun).Seconds())
+		out.add(reportSeconds, "ttftproxy", seconds)
+		out.add(reportMegabytes, "ttftproxy", used.megabytes)
+	}
+	return nil
+}
+
+func (l *lab) timeReport(what string, write func(io.Writer) (int, error), mostSeconds float64) error {
+	requests, size, err := l.writeMillion(write)
+	if err != nil {
+		return err
+	}
+	seconds, used, err := l.reportMillion(requests)
+	if err != nil {
+		return err
 	}
 	fmt.Printf("| `report` on %s, %d MB | %.1f s; peak %.0f MB |\n", what, size/1e6, seconds, used.megabytes)
 	if seconds >= mostSeconds || used.megabytes >= 400 {

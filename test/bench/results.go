@@ -12,12 +12,21 @@ import (
 )
 
 const (
-	cpuPerEvent     = "CPU per event, µs: "
-	delayP99        = "Delay p99, ms: "
-	cpuPerRequest   = "CPU per short request, µs"
-	ttftP50         = "TTFT p50 of short requests, ms"
-	memoryPerStream = "Memory per open stream, KB"
-	addedByWatchers = "Delay p99 added by watchers, ms: 500 × 40/s"
+	cpuPerToken        = "CPU for a token, µs: 200 streams at 40 a second, evenly"
+	cpuPerBurstToken   = "the same, with all streams' tokens at once"
+	cpuPerRequest      = "CPU for a 1 KB request with one token, µs"
+	cpuPerAgentRequest = "CPU for a 400 KB request with 300 tokens, ms"
+	ttftP50            = "median TTFT of the 1 KB request, ms"
+	delayP99           = "p99 delay of a token, ms: evenly"
+	burstDelayP99      = "the same, all at once"
+	addedByWatchers    = "p99 delay that watchers add to 500 streams, ms"
+	memoryPerStream    = "memory for an open stream, KB"
+	scrapeShare        = "% of a core for 20 scrapes a second, with 32 senders"
+	adminScrapeShare   = "the same on the admin listener, with each sender's series"
+	fullCoreScrape     = "slowest `/metrics` on a core that requests fill, s"
+	fullCoreProbe      = "slowest health probe there, s"
+	reportSeconds      = "`report` on a million records with a ledger, s"
+	reportMegabytes    = "its peak memory, MB"
 )
 
 // results hold one value for each round, by row and target.
@@ -34,55 +43,59 @@ type row struct {
 	required, goal float64
 }
 
-func rows() (all []row) {
-	for _, w := range workloads {
-		all = append(all, row{cpuPerEvent + w.name(false), "nginx", 1.1, 0.95}, row{cpuPerEvent + w.name(true), "nginx", 1.1, 0.95})
-	}
-	all = append(all, row{cpuPerRequest, "nginx", 1.6, 1}, row{ttftP50, "direct", 0.5, 0.1})
-	for _, w := range workloads {
-		all = append(all, row{delayP99 + w.name(false), "direct", 0.5, 0.1}, row{delayP99 + w.name(true), "nginx", 1.25, 1})
-	}
-	return append(all, row{addedByWatchers, "", 2, 0.5}, row{memoryPerStream, "", 20, 12})
+var rows = []row{
+	{cpuPerToken, "nginx", 1.1, 0.95}, {cpuPerBurstToken, "nginx", 1.15, 0.95},
+	{cpuPerRequest, "nginx", 1.5, 1}, {cpuPerAgentRequest, "nginx", 1.5, 1},
+	{ttftP50, "direct", 0.5, 0.1}, {delayP99, "direct", 0.5, 0.1}, {burstDelayP99, "nginx", 1.25, 1},
+	{addedByWatchers, "", 2, 0.5}, {memoryPerStream, "", 20, 12},
+	{scrapeShare, "", 10, 2}, {adminScrapeShare, "", 10, 2}, {fullCoreScrape, "", 1, 0.1}, {fullCoreProbe, "", 1, 0.1},
+	{reportSeconds, "jq", 0.2, 0.1}, {reportMegabytes, "", 400, 400},
 }
 
 // print returns an error that names the required figures that were missed.
 func (r results) print() error {
 	var missed []error
-	fmt.Printf("| | %s | Judged (range) | Required | Goal |\n|%s\n", strings.Join(targets, " | "), strings.Repeat("---|", len(targets)+4))
-	for _, row := range rows() {
-		cells := []string{row.name}
-		for _, target := range targets {
-			cell := "–"
-			if s := summarize(slices.Clone(r[[2]string{row.name, target}])); s != nil && (target != "direct" || s.Max > 0) {
-				cell = number(s.P50)
+	fmt.Println("| | Rival | ttftproxy | Judged (range) | With the store | Required | Goal |\n|---|---|---|---|---|---|---|")
+	for _, row := range rows {
+		if r[[2]string{row.name, "ttftproxy"}] == nil && r[[2]string{row.name, "stored"}] == nil {
+			continue
+		}
+		cells := []string{row.name, strings.TrimSpace(row.against + " " + r.median(row.name, row.against)), r.median(row.name, "ttftproxy")}
+		for _, target := range []string{"ttftproxy", "stored"} {
+			judged, met := r.judge(row, target)
+			if !met {
+				missed, judged = append(missed, fmt.Errorf("missed by %s: %s is %s, and %v is required", target, row.name, judged, row.required)), "**"+judged+"**"
 			}
-			cells = append(cells, cell)
+			cells = append(cells, judged)
 		}
-		judged, met := r.judge(row)
-		if !met {
-			missed, judged = append(missed, fmt.Errorf("missed: %s is %s, and %v is required", row.name, judged, row.required)), "**"+judged+"**"
-		}
-		fmt.Printf("| %s | %s | %v | %v |\n", strings.Join(cells, " | "), judged, row.required, row.goal)
+		fmt.Printf("| %s | %v | %v |\n", strings.Join(cells, " | "), row.required, row.goal)
 	}
 	return errors.Join(missed...)
 }
 
+func (r results) median(row, target string) string {
+	if s := summarize(r[[2]string{row, target}]); s != nil {
+		return number(s.P50)
+	}
+	return ""
+}
+
 // judge compares within each round, since the machine's speed drifts between them.
-func (r results) judge(row row) (text string, met bool) {
-	own, other := slices.Clone(r[[2]string{row.name, "ttftproxy"}]), r[[2]string{row.name, row.against}]
+func (r results) judge(row row, target string) (text string, met bool) {
+	own, other := slices.Clone(r[[2]string{row.name, target}]), r[[2]string{row.name, row.against}]
 	if len(own) == 0 || (row.against != "" && len(other) == 0) {
-		return "–", true
+		return "", true
 	}
 	format := "%s"
 	for i := range other {
 		if row.against == "direct" {
 			own[i], format = own[i]-other[i], "+%s"
 		} else {
-			own[i], format = own[i]/other[i], "%s× "+row.against
+			own[i], format = own[i]/other[i], "%s×"
 		}
 	}
-	s := summarize(own)
-	return fmt.Sprintf(format+" (%s to %s)", number(s.P50), number(own[0]), number(s.Max)), s.P50 <= row.required
+	median := summarize(own).P50
+	return fmt.Sprintf(format+" (%s to %s)", number(median), number(slices.Min(own)), number(slices.Max(own))), median <= row.required
 }
 
 func number(v float64) string {

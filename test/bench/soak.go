@@ -30,7 +30,7 @@ func (l *lab) soak(length time.Duration, work string) error {
 		return err
 	}
 	onProxy := func(check func(*target) error, env ...string) func() error {
-		return func() error { return l.with("ttftproxy", loadCore+","+proxyCore, check, env...) }
+		return func() error { return l.with("ttftproxy", bothCores, check, env...) }
 	}
 	var errs []error
 	fmt.Println("| Check | Result |\n|---|---|")

@@ -3,28 +3,25 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"ttftproxy/test/rig"
+	"ttftproxy/test/stores"
 )
 
-var targets = []string{"direct", "nginx", "haproxy", "httputil", "ttftproxy"}
+// The last is ttftproxy with --store.
+var targets = []string{"direct", "nginx", "ttftproxy", "stored"}
 
 const nginxConfig = `daemon off; master_process off; pid %[1]s/nginx.pid; error_log stderr;
 events { worker_connections 16384; }
 http {
-  access_log off; keepalive_requests 1000000;
+  access_log off; client_max_body_size 0; keepalive_requests 1000000;
   client_body_temp_path %[1]s; proxy_temp_path %[1]s; fastcgi_temp_path %[1]s; uwsgi_temp_path %[1]s; scgi_temp_path %[1]s;
   upstream vllm { server %[3]s; keepalive 256; keepalive_requests 1000000; }
   server {
@@ -35,20 +32,6 @@ http {
     }
   }
 }`
-
-const haproxyConfig = `global
-  nbthread 1
-  maxconn 4000
-listen vllm
-  mode http
-  option http-no-delay
-  http-reuse always
-  timeout connect 5s
-  timeout client 10m
-  timeout server 10m
-  bind %s
-  server vllm %s
-`
 
 // target is one way to reach the upstream.
 type target struct {
@@ -67,15 +50,17 @@ func (l *lab) with(name, cores string, run func(*target) error, env ...string) (
 		return run(t)
 	case "nginx":
 		config, args = fmt.Sprintf(nginxConfig, l.dir, t.address, upstream), append(args, "nginx", "-e", "stderr", "-c", file)
-	case "haproxy":
-		config, args = fmt.Sprintf(haproxyConfig, t.address, upstream), append(args, "haproxy", "-db", "-f", file)
-	case "httputil":
-		self, _ := os.Executable()
-		args = append(args, self, "-httputil", t.address, upstream)
 	default:
 		t.admin, t.records = rig.FreeAddress(), filepath.Join(l.dir, "records.jsonl")
 		defer os.Remove(t.records)
 		args = append(args, l.binary, "--upstream", upstream, "--listen", t.address, "--admin-listen", t.admin, "--label", "team=X-Team", "--record", t.records)
+		if name == "stored" {
+			store, err := l.storeURL()
+			if err != nil {
+				return err
+			}
+			args = append(args, "--store", store)
+		}
 	}
 	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
 		return err
@@ -90,7 +75,47 @@ func (l *lab) with(name, cores string, run func(*target) error, env ...string) (
 	if err := run(t); err != nil {
 		return fmt.Errorf("%w\n%.2000s", err, t.process.Output())
 	}
+	if name == "stored" {
+		return t.expectAny("ttftproxy_store_lines_written_total")
+	}
 	return nil
+}
+
+// storeURL starts the store if it is not running. It shares the load's core.
+func (l *lab) storeURL() (url string, err error) {
+	if l.store == nil {
+		if l.store, err = stores.NewServer(filepath.Join(l.dir, "store")); err != nil {
+			l.store = nil
+			return "", err
+		}
+	}
+	return l.store.URL("bench"), nil
+}
+
+func (l *lab) stopStore() {
+	if l.store != nil {
+		_ = l.store.Stop() // it ends by the signal
+	}
+}
+
+// expectAny fails if a target is ttftproxy and one of its counters is 0, since the work that was to be measured was then not done.
+func (t *target) expectAny(counter string) error {
+	if t.admin == "" {
+		return nil
+	}
+	series, err := rig.Scrape("http://" + t.admin)
+	if err == nil && series.Sum(counter, "") == 0 {
+		err = fmt.Errorf("%s is 0", counter)
+	}
+	return err
+}
+
+// warmUp is how long a load must run for the target to do all its work. With no prices, the ledger begins 8 s late.
+func (t *target) warmUp() time.Duration {
+	if t.admin == "" {
+		return time.Second
+	}
+	return 9 * time.Second
 }
 
 func (t *target) url() string { return "http://" + t.address }
@@ -120,29 +145,4 @@ func (t *target) memory(field string) (kb float64) {
 		kb, _ = strconv.ParseFloat(string(m[1]), 64)
 	}
 	return kb
-}
-
-type bufferPool struct{ sync.Pool }
-
-func (p *bufferPool) Get() []byte {
-	if b, ok := p.Pool.Get().(*[32 << 10]byte); ok {
-		return b[:]
-	}
-	return make([]byte, 32<<10)
-}
-
-func (p *bufferPool) Put(b []byte) { p.Pool.Put((*[32 << 10]byte)(b)) }
-
-func serveHTTPUtil(listen, upstream string) error {
-	if upstream == "" {
-		return errors.New("-httputil needs LISTEN and UPSTREAM")
-	}
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: upstream})
-	proxy.FlushInterval, proxy.BufferPool = -1, &bufferPool{}
-	proxy.Transport = &http.Transport{MaxIdleConnsPerHost: 256, DisableCompression: true}
-	return http.ListenAndServe(listen, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// Without this, a reply that begins at once can close the request's body under the transport, which breaks the stream.
-		_ = http.NewResponseController(w).EnableFullDuplex()
-		proxy.ServeHTTP(w, r)
-	}))
 }

@@ -41,11 +41,19 @@ var (
 	tokenIDs   = part(strings.Repeat(",1234567", 8<<10))
 	flood      = strings.Repeat(firstToken, 1000)
 	doneChunk  = chunk("data: [DONE]")
+	wholeReply = streamHead + roleChunk + firstToken + strings.Repeat(stampToken, 50) + doneChunk + lastChunk
 )
 
 // request is a chat request of about 1 KB that tells the upstream how to behave.
 func request(behaviour string) string {
-	body := `{"model":"lab","stream":true,"messages":[{"role":"user","content":"` + strings.Repeat("word ", 160) + `"}]}`
+	return requestWith(behaviour, bodyOf(160))
+}
+
+func bodyOf(words int) string {
+	return `{"model":"lab","stream":true,"messages":[{"role":"user","content":"` + strings.Repeat("word ", words) + `"}]}`
+}
+
+func requestWith(behaviour, body string) string {
 	return "POST /v1/chat/completions HTTP/1.1\r\nHost: bench\r\nUser-Agent: bench\r\nAccept: application/json\r\nAuthorization: Bearer none\r\n" +
 		"Content-Type: application/json\r\nX-Team: chat\r\nX-Behaviour: " + behaviour + "\r\nContent-Length: " + strconv.Itoa(len(body)) + "\r\n\r\n" + body
 }
@@ -55,6 +63,7 @@ type upstream struct {
 	net.Listener
 	address string
 	metrics []byte
+	steps   stepper
 	paced   chan net.Conn // streams that have had their first token, for the pacer
 }
 
@@ -96,6 +105,12 @@ func (u *upstream) serve(c net.Conn) {
 			return
 		case "short":
 			write(streamHead, roleChunk, firstToken, doneChunk, lastChunk)
+		case "at once":
+			write(wholeReply)
+		case "stepped":
+			write(streamHead)
+			u.steps.serve(c)
+			write(doneChunk, lastChunk)
 		case "named": // a short one, from the model that the request names
 			token := chunk(`data: {"model":"` + r.Header.Get("X-Model") + `","choices":[{"delta":{"content":"First"}}]}`)
 			write(streamHead+token, token, token+doneChunk+lastChunk)

@@ -108,7 +108,7 @@ func (l *lab) measureWatched(t *target, window time.Duration, out results) error
 		}
 		return err
 	}
-	err = errors.Join(pace(0, time.Second), pace(1, window/3), watched(t, func() error { return pace(2, window) }))
+	err = errors.Join(pace(0, time.Second), pace(1, window/2), watched(t, func() error { return pace(2, window) }))
 	out.add(addedByWatchers, t.name, p99[2]-p99[1])
 	return err
 }
