@@ -27,7 +27,6 @@ type Options struct {
 // Exporter is the record.Sink that a meter is given. It keeps the series, and passes everything on to further sinks.
 type Exporter struct {
 	record.Sinks
-	labels    []string
 	registry  *prometheus.Registry
 	series    *series
 	health    *health
@@ -35,9 +34,9 @@ type Exporter struct {
 	intervals
 }
 
-// New returns an Exporter whose series are in registry.
+// New returns an Exporter whose series include those in registry.
 func New(o Options, registry *prometheus.Registry, further ...record.Sink) *Exporter {
-	e := &Exporter{labels: o.Labels, registry: registry, series: newSeries(registry, o), health: new(health), intervals: intervals{period: o.EnginePeriod}}
+	e := &Exporter{registry: registry, series: newSeries(registry, o), health: new(health), intervals: intervals{period: o.EnginePeriod}}
 	e.Sinks = append(record.Sinks{e.series, newCostSeries(registry), e.health}, further...)
 	return e
 }

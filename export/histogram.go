@@ -3,14 +3,10 @@ package export
 import (
 	"math"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	"ttftproxy/internal/budget"
 )
 
 // Native buckets: number n holds the values up to 2^(n/16) seconds. Those of a microsecond and less are in the
@@ -20,65 +16,28 @@ const (
 	zeroThreshold             = 1e-6
 	lowestNative              = -20 * perDoubling
 	highestNative             = 16 * perDoubling
+	nativeBuckets             = highestNative - lowestNative + 1
 )
 
-// histograms is a family of histograms that are both classic and native. It stands in for the client library's,
-// which looks a native bucket up in a map for each token, and whose memory grows with the spread of the values.
-type histograms struct {
-	desc   *prometheus.Desc
+// buckets are those of a family of histograms, which are both classic and native.
+type buckets struct {
 	bounds []float64
+	texts  []string // of those, and of the last bucket's
 	// firstBound is, for each native bucket, the first classic one that a value of it can be in.
-	firstBound [highestNative - lowestNative + 1]uint8
-
-	mu  sync.Mutex
-	all []*histogram
+	firstBound [nativeBuckets]uint8
 }
 
-func newHistograms(registry *prometheus.Registry, name, help string, bounds []float64, labels ...string) *histograms {
-	family := &histograms{desc: prometheus.NewDesc(Prefix+name, help, labels, nil), bounds: bounds}
-	for i := range family.firstBound[1:] {
+func newBuckets(bounds []float64) *buckets {
+	b := &buckets{bounds: bounds}
+	for i := range b.firstBound[1:] {
 		first, _ := slices.BinarySearch(bounds, math.Exp2(float64(i+lowestNative)/perDoubling)*0.999)
-		family.firstBound[i+1] = uint8(first)
+		b.firstBound[i+1] = uint8(first)
 	}
-	registry.MustRegister(family)
-	return family
-}
-
-// with adds the histogram of some label values.
-func (f *histograms) with(values ...string) *histogram {
-	h := &histogram{family: f, labels: prometheus.MakeLabelPairs(f.desc, values), created: time.Now(), classic: make([]uint64, len(f.bounds)+1)}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.all = append(f.all, h)
-	return h
-}
-
-// lazily returns a function that adds a histogram when it is first wanted.
-func (f *histograms) lazily(values ...string) func() *histogram {
-	return sync.OnceValue(func() *histogram { return f.with(values...) })
-}
-
-func (f *histograms) Describe(out chan<- *prometheus.Desc) { out <- f.desc }
-
-func (f *histograms) Collect(out chan<- prometheus.Metric) {
-	f.mu.Lock()
-	all := f.all // it is only appended to
-	f.mu.Unlock()
-	for _, h := range all {
-		out <- h
+	for _, bound := range bounds {
+		b.texts = append(b.texts, string(appendFloat(nil, bound)))
 	}
-}
-
-type histogram struct {
-	mu      sync.Mutex // for a few additions, and so that a scrape's counts agree with each other
-	family  *histograms
-	sum     float64
-	classic []uint64
-	native  [highestNative - lowestNative + 1]uint64 // the first is the zero bucket
-
-	exemplars []exemplar // the latest of each classic bucket; nil until there is one
-	labels    []*dto.LabelPair
-	created   time.Time
+	b.texts = append(b.texts, "+Inf")
+	return b
 }
 
 type exemplar struct {
@@ -87,56 +46,49 @@ type exemplar struct {
 	at    time.Time
 }
 
-func (h *histogram) observe(seconds float64) { h.observeFor("", seconds) }
+func (m *metric) observe(seconds float64) { m.observeFor("", seconds) }
 
 // observeFor makes the value an exemplar, if it is given a timing id.
-func (h *histogram) observeFor(id string, seconds float64) {
+func (m *metric) observeFor(id string, seconds float64) {
 	native := 0
 	if seconds > zeroThreshold {
 		native = min(int(math.Ceil(perDoubling*math.Log2(seconds))), highestNative) - lowestNative
 	}
-	bounds, classic := h.family.bounds, int(h.family.firstBound[native])
+	bounds, classic := m.buckets.bounds, int(m.buckets.firstBound[native])
 	for classic < len(bounds) && bounds[classic] < seconds {
 		classic++
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.sum += seconds
-	h.classic[classic]++
-	h.native[native]++
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.sum += seconds
+	m.classic[classic]++
+	m.native[native]++
 	if id != "" {
-		if h.exemplars == nil {
-			h.exemplars = make([]exemplar, len(h.classic))
+		if m.exemplars == nil {
+			m.exemplars = make([]exemplar, len(m.classic))
 		}
-		h.exemplars[classic] = exemplar{id, seconds, time.Now()}
+		m.exemplars[classic] = exemplar{id, seconds, time.Now()}
 	}
 }
 
-func (h *histogram) Desc() *prometheus.Desc { return h.family.desc }
-
-// Write implements prometheus.Metric. A registry gathers thousands of these in one go, so each pauses.
-func (h *histogram) Write(out *dto.Metric) error {
-	budget.Rest()
-	h.mu.Lock()
-	sum, counts, native, exemplars := h.sum, slices.Clone(h.classic), h.native, slices.Clone(h.exemplars)
-	h.mu.Unlock()
-
+// histogram gives a whole reading in the client library's form.
+func (b *buckets) histogram(r *reading) *dto.Histogram {
+	counts := slices.Clone(r.classic)
 	for i := 1; i < len(counts); i++ {
 		counts[i] += counts[i-1]
 	}
 	written := &dto.Histogram{
-		SampleCount: &counts[len(counts)-1], SampleSum: &sum, CreatedTimestamp: timestamppb.New(h.created),
-		Schema: new(int32(nativeSchema)), ZeroThreshold: new(zeroThreshold), ZeroCount: new(native[0]),
+		SampleCount: &counts[len(counts)-1], SampleSum: new(r.sum), CreatedTimestamp: timestamppb.New(r.created),
+		Schema: new(int32(nativeSchema)), ZeroThreshold: new(zeroThreshold), ZeroCount: new(r.native[0]),
 	}
-	bounds, buckets := h.family.bounds, make([]dto.Bucket, len(h.family.bounds))
-	written.Bucket = make([]*dto.Bucket, len(buckets))
-	for i := range buckets {
-		buckets[i].UpperBound, buckets[i].CumulativeCount, written.Bucket[i] = &bounds[i], &counts[i], &buckets[i]
+	classic := make([]dto.Bucket, len(b.bounds))
+	written.Bucket = make([]*dto.Bucket, len(classic))
+	for i := range classic {
+		classic[i].UpperBound, classic[i].CumulativeCount, written.Bucket[i] = &b.bounds[i], &counts[i], &classic[i]
 	}
-	writeNative(written, native[:])
-	writeExemplars(written, exemplars)
-	out.Label, out.Histogram = h.labels, written
-	return nil
+	writeNative(written, r.native)
+	writeExemplars(written, r.exemplars)
+	return written
 }
 
 // writeNative writes each run of buckets that are not empty as a span, and each count as its difference from the last.

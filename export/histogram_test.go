@@ -12,12 +12,7 @@ import (
 )
 
 // counts lists a histogram's buckets of both kinds that are not empty.
-func counts(t *testing.T, m prometheus.Metric) string {
-	var out dto.Metric
-	if err := m.Write(&out); err != nil {
-		t.Fatal(err)
-	}
-	h := out.GetHistogram()
+func counts(h *dto.Histogram) string {
 	text, deltas := fmt.Sprintln(h.GetSampleCount(), h.GetSampleSum(), h.GetSchema(), h.GetZeroThreshold(), h.GetZeroCount()), h.GetPositiveDelta()
 	for _, b := range h.GetBucket() {
 		text += fmt.Sprintln(b.GetUpperBound(), b.GetCumulativeCount())
@@ -39,7 +34,8 @@ func TestAHistogramCountsAsTheClientLibrarysDoes(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for _, setting := range []string{"fine", "coarse", "none"} {
 		bounds := bucketsOfEachModel(setting)
-		ours := newHistograms(prometheus.NewRegistry(), "h", "help", bounds).with()
+		f := &family{buckets: newBuckets(bounds)}
+		ours := f.with()
 		theirs := prometheus.NewHistogram(prometheus.HistogramOpts{Name: "h", Buckets: bounds, NativeHistogramBucketFactor: 1.05, NativeHistogramZeroThreshold: 1e-6})
 		values := append(latencyBuckets(), 0, 1e-6, 0.5, 1, 2)
 		for range 500 {
@@ -49,25 +45,28 @@ func TestAHistogramCountsAsTheClientLibrarysDoes(t *testing.T) {
 			ours.observe(v)
 			theirs.Observe(v)
 		}
-		if got, want := counts(t, ours), counts(t, theirs); got != want {
+		var written dto.Metric
+		if err := theirs.Write(&written); err != nil {
+			t.Fatal(err)
+		}
+		if got, want := counts(f.gather(Anyone).Metric[0].Histogram), counts(written.Histogram); got != want {
 			t.Errorf("%s: got\n%s\nwant\n%s", setting, got, want)
 		}
 	}
 }
 
 func TestAddedHistogramsEqualOneOfAllTheValues(t *testing.T) {
-	family := newHistograms(prometheus.NewRegistry(), "x", "x", latencyBuckets(), "team")
-	all, parts := family.with("all"), []*histogram{family.with("a"), family.with("b")}
+	whole := &family{buckets: newBuckets(latencyBuckets())}
+	split := &family{buckets: whole.buckets, labels: []string{"team"}, private: []string{"team"}}
+	all, parts := whole.with(), []*metric{split.with("a"), split.with("b")}
 	random := rand.New(rand.NewPCG(1, 1))
 	for i := range 1000 {
 		seconds := float64(random.IntN(4096)) / 1024 * float64(1+i%2*7)
 		all.observe(seconds)
-		parts[i%2].observe(seconds)
+		parts[i%2].observeFor("id", seconds)
 	}
-	var want, a, b dto.Metric
-	_, _, _ = all.Write(&want), parts[0].Write(&a), parts[1].Write(&b)
-	addHistogram(a.Histogram, b.Histogram)
-	if a.Histogram.CreatedTimestamp = want.Histogram.CreatedTimestamp; !proto.Equal(a.Histogram, want.Histogram) {
-		t.Errorf("%v, want %v", a.Histogram, want.Histogram)
+	got, want := split.gather(Anyone), whole.gather(Anyone)
+	if got.Metric[0].Histogram.CreatedTimestamp = want.Metric[0].Histogram.CreatedTimestamp; !proto.Equal(got, want) {
+		t.Errorf("%v, want %v", got, want)
 	}
 }

@@ -10,12 +10,11 @@ import (
 )
 
 func TestALabelWithManyValuesCostsNoOtherItsSeries(t *testing.T) {
-	registry := prometheus.NewRegistry()
-	s := newSeries(registry, Options{MaxModels: 32, MaxLabelValues: 32, Labels: []string{"team", "user"}})
+	s := New(Options{MaxModels: 32, MaxLabelValues: 32, Labels: []string{"team", "user"}}, prometheus.NewRegistry())
 	for i := range 5000 {
 		s.Ended(&record.Request{Endpoint: "chat", Outcome: record.Refused, Labels: map[string]string{"team": fmt.Sprint(i % 20), "user": fmt.Sprint(i % 41)}})
 	}
-	families, _ := registry.Gather()
+	families, _ := s.Gather(Scraper)
 	counts := map[string]float64{}
 	for _, family := range families {
 		for _, m := range family.GetMetric() {

@@ -46,15 +46,16 @@ func bucketsOfEachModel(setting string) []float64 {
 // series is the sink of the metrics that are observed as things happen.
 type series struct {
 	record.Discard
-	ttft, firstChunk, itl, tpot, duration    *histograms
-	phases                                   map[string]func() *histogram
-	step, delay, rtt                         *histogram
-	requests, tokens, unmeasured, placements *prometheus.CounterVec
-	finishes, inChunks                       *prometheus.CounterVec
-	causes, reuse, caused, suffered          *prometheus.CounterVec
-	unfit, blocked                           prometheus.Counter
+	ttft, firstChunk, itl, tpot, duration *family
+	phases                                map[string]func() *metric
+	step, delay, rtt                      *metric
+	requests, tokens, finishes, inChunks  *family
+	causes, reuse, caused, suffered       *family
+	unmeasured, placements                *prometheus.CounterVec
+	unfit, blocked                        prometheus.Counter
 
-	sets *labelSets
+	families []*family // all of the above that are not in the registry
+	sets     *labelSets
 
 	mu         sync.Mutex
 	gapSeconds float64 // to the step that made the first token
@@ -62,13 +63,22 @@ type series struct {
 }
 
 func newSeries(registry *prometheus.Registry, o Options) *series {
-	auto, buckets := promauto.With(registry), latencyBuckets()
-	// whose are the labels of a request's own series, with any further ones after them.
-	whose := func(further ...string) []string {
-		return slices.Concat([]string{"model", "endpoint"}, o.Labels, further)
+	auto, fine := promauto.With(registry), latencyBuckets()
+	var families []*family
+	add := func(name, help string, b *buckets, private, labels []string) *family {
+		families = append(families, &family{name: Prefix + name, help: help, buckets: b, private: private, labels: labels})
+		return families[len(families)-1]
 	}
-	latency := func(name, help string) *histograms {
-		return newHistograms(registry, name, help, bucketsOfEachModel(o.Buckets), whose()...)
+	// A request's own series have these labels, and a counter may have a further one.
+	whose := slices.Concat([]string{"model", "endpoint"}, o.Labels)
+	latency := func(name, help string) *family {
+		return add(name, help, newBuckets(bucketsOfEachModel(o.Buckets)), o.Labels, whose)
+	}
+	counters := func(name, help string, further ...string) *family {
+		return add(name, help, nil, o.Labels, slices.Concat(whose, further))
+	}
+	histograms := func(name, help string, bounds []float64, labels ...string) *family {
+		return add(name, help, newBuckets(bounds), nil, labels)
 	}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: Prefix + name, Help: help}, labels)
@@ -80,28 +90,28 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		itl:        latency("inter_token_latency_seconds", "Between two deltas of one choice."),
 		tpot:       latency("time_per_output_token_seconds", "A choice's time from first to last token, over its tokens less one."),
 		duration:   latency("request_duration_seconds", "From a request's first byte to its end."),
-		phases:     map[string]func() *histogram{},
-		step:       newHistograms(registry, "engine_step_seconds", "Engine steps, inferred from the streams by the step clock.", buckets).with(),
-		delay:      newHistograms(registry, "delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short).with(),
-		rtt:        newHistograms(registry, "client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short).with(),
-		requests:   counter("requests_total", "Requests that have ended.", whose("outcome")...),
-		finishes:   counter("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", whose("finish_reason")...),
-		inChunks:   counter("time_per_output_token_in_chunks_total", "Observations of time_per_output_token_seconds whose tokens were counted in chunks.", whose()...),
-		tokens:     counter("output_tokens_total", "Output tokens of ended requests, by where the count came from.", whose("source")...),
-		causes:     counter("ttft_cause_seconds_total", "TTFT by its inferred cause.", whose("cause")...),
-		reuse:      counter(reuseName, "Prompt tokens by what the prefix cache did for them. Inferred unless the engine reports its hits.", whose("outcome")...),
-		caused:     counter("delay_caused_seconds_total", "Time for which other streams waited for these requests' prompts. Inferred.", whose()...),
-		suffered:   counter("delay_suffered_seconds_total", "Time for which these streams waited for other requests' prompts. Inferred.", whose()...),
+		phases:     map[string]func() *metric{},
+		step:       histograms("engine_step_seconds", "Engine steps, inferred from the streams by the step clock.", fine).with(),
+		delay:      histograms("delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short).with(),
+		rtt:        histograms("client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short).with(),
+		requests:   counters("requests_total", "Requests that have ended.", "outcome"),
+		finishes:   counters("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", "finish_reason"),
+		inChunks:   counters("time_per_output_token_in_chunks_total", "Observations of time_per_output_token_seconds whose tokens were counted in chunks."),
+		tokens:     counters("output_tokens_total", "Output tokens of ended requests, by where the count came from.", "source"),
+		causes:     counters("ttft_cause_seconds_total", "TTFT by its inferred cause.", "cause"),
+		reuse:      counters(reuseName, "Prompt tokens by what the prefix cache did for them. Inferred unless the engine reports its hits.", "outcome"),
+		caused:     counters("delay_caused_seconds_total", "Time for which other streams waited for these requests' prompts. Inferred."),
+		suffered:   counters("delay_suffered_seconds_total", "Time for which these streams waited for other requests' prompts. Inferred."),
 		unmeasured: counter("unmeasured_total", "Replies relayed with some or all of them unread.", "reason"),
 		placements: counter("step_clock_requests_total", "Streams by whether the step clock placed them, or why not.", "result"),
 		unfit:      counter("engine_timings_unfit_total", "Requests whose queue and prefill times exceeded what the edge saw.").WithLabelValues(),
 		blocked:    counter("client_blocked_seconds_total", "Time for which replies waited for clients to read.").WithLabelValues(),
 	}
-	phases := newHistograms(registry, "ttft_phase_seconds", "The parts of TTFT. step_wait is inferred.", buckets, "phase")
+	phases := histograms("ttft_phase_seconds", "The parts of TTFT. step_wait is inferred.", fine, "phase")
 	for _, phase := range record.PhaseTerms[record.Receive : record.Deliver+1] {
 		s.phases[phase.Name] = phases.lazily(phase.Name)
 	}
-	s.sets = newLabelSets(o, s.newLabelSet)
+	s.families, s.sets = families, newLabelSets(o, s.newLabelSet)
 	auto.NewGauge(prometheus.GaugeOpts{
 		Name: Prefix + "build_info", Help: "The proxy's version.", ConstLabels: prometheus.Labels{"version": o.Version},
 	}).Set(1)
@@ -124,12 +134,12 @@ func (s *series) Step(d time.Duration) { s.step.observe(d.Seconds()) }
 
 func (s *series) Ended(r *record.Request) {
 	l := s.sets.get(r.Model, r.Endpoint, r.Labels)
-	l.counter(s.requests, string(r.Outcome)).Inc()
+	l.counter(s.requests, string(r.Outcome)).add(1)
 	if r.ID != "" && r.Outcome == record.OK {
 		l.duration().observe(*r.Duration / 1e3)
 	}
 	if r.FinishReason != "" {
-		l.counter(s.finishes, r.FinishReason).Inc()
+		l.counter(s.finishes, r.FinishReason).add(1)
 	}
 	if r.Unmeasured != "" {
 		s.unmeasured.WithLabelValues(r.Unmeasured).Inc()
@@ -146,7 +156,7 @@ func (s *series) Ended(r *record.Request) {
 func (s *series) Settled(r *record.Request) {
 	l := s.sets.get(r.Model, r.Endpoint, r.Labels)
 	if r.Tokens != nil && r.Tokens.Output != nil {
-		l.counter(s.tokens, r.Tokens.Source).Add(float64(*r.Tokens.Output))
+		l.counter(s.tokens, r.Tokens.Source).add(float64(*r.Tokens.Output))
 	}
 	if r.TPOT != nil && r.Choices == nil {
 		s.observeTPOT(l, *r.TPOT, r.Tokens.InChunks())
@@ -159,7 +169,7 @@ func (s *series) Settled(r *record.Request) {
 	if s.addCauses(l, r); r.Reuse != nil {
 		for fate, tokens := range r.Reuse.Values() {
 			if record.Fate(fate) != record.Elsewhere {
-				l.counter(s.reuse, record.Fate(fate).String()).Add(float64(tokens))
+				l.counter(s.reuse, record.Fate(fate).String()).add(float64(tokens))
 			}
 		}
 	}
@@ -189,19 +199,19 @@ func (s *series) observeTPOT(l *labelSet, ms float64, inChunks bool) {
 	l.tpot().observe(ms / 1e3)
 	counted := l.counter(s.inChunks) // it starts at 0, so that its share is known
 	if inChunks {
-		counted.Inc()
+		counted.add(1)
 	}
 }
 
 func (s *series) addCauses(l *labelSet, r *record.Request) {
 	if r.DelayedOthers != nil {
-		l.counter(s.caused).Add(*r.DelayedOthers / 1e3)
+		l.counter(s.caused).add(*r.DelayedOthers / 1e3)
 	}
 	for cause, ms := range r.Causes.All {
-		l.counter(s.causes, cause).Add(ms / 1e3)
+		l.counter(s.causes, cause).add(ms / 1e3)
 	}
 	if r.Causes != nil && r.Causes.OtherPrompts != nil {
-		l.counter(s.suffered).Add(*r.Causes.OtherPrompts / 1e3)
+		l.counter(s.suffered).add(*r.Causes.OtherPrompts / 1e3)
 	}
 }
 
@@ -214,20 +224,19 @@ func (e *Exporter) FirstStepGap() (seconds float64, count int) {
 
 // labelSet is the series of one model, endpoint and set of labels. Each appears with its first value.
 type labelSet struct {
-	itl                              func() *histogram
-	delay                            *histogram
-	ttft, firstChunk, tpot, duration func() *histogram
+	itl                              func() *metric
+	delay                            *metric
+	ttft, firstChunk, tpot, duration func() *metric
 	values                           []string
 
 	mu       sync.Mutex
 	counters []knownCounter
 }
 
-// knownCounter saves hashing all of a set's labels at each use.
 type knownCounter struct {
-	vector  *prometheus.CounterVec
+	family  *family
 	further string
-	prometheus.Counter
+	*metric
 }
 
 func (s *series) newLabelSet(values []string) *labelSet {
@@ -237,16 +246,16 @@ func (s *series) newLabelSet(values []string) *labelSet {
 	}
 }
 
-// counter returns the set's series of a vector, given the value of the vector's further label, if it has one.
-func (l *labelSet) counter(v *prometheus.CounterVec, further ...string) prometheus.Counter {
+// counter returns the set's series of a family, given the value of the family's further label, if it has one.
+func (l *labelSet) counter(f *family, further ...string) *metric {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	value := cmp.Or(further...)
-	i := slices.IndexFunc(l.counters, func(c knownCounter) bool { return c.vector == v && c.further == value })
+	i := slices.IndexFunc(l.counters, func(c knownCounter) bool { return c.family == f && c.further == value })
 	if i < 0 {
-		i, l.counters = len(l.counters), append(l.counters, knownCounter{v, value, v.WithLabelValues(slices.Concat(l.values, further)...)})
+		i, l.counters = len(l.counters), append(l.counters, knownCounter{f, value, f.with(slices.Concat(l.values, further)...)})
 	}
-	return l.counters[i].Counter
+	return l.counters[i].metric
 }
 
 // stream is the record.Observer of one request.

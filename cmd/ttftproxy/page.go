@@ -34,7 +34,7 @@ func (s *service) newRoutes() *admin.Routes {
 		Instance: s.instance(), Labels: config.LabelNames(s.cfg.LabelRules()), Budget: s.budget, Log: s.log,
 		Meter: s.meter, Memory: s.memory, Exporter: s.exporter, File: s.file, Earlier: earlier,
 		Spans: otlp.NewReceiver(int(s.cfg.Limits.SpanBatchSize), s.budget, accept, s.traces, s.log),
-		Fetch: s.scraper.Fetch, IncludeSeries: s.cfg.Engine.IncludeSeries, Engine: s.engineState, BaseURL: s.baseURL,
+		Fetch: s.scraper.Recent, IncludeSeries: s.cfg.Engine.IncludeSeries, Engine: s.engineState, BaseURL: s.baseURL,
 	})
 }
 

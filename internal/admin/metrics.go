@@ -1,47 +1,45 @@
 package admin
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"go.uber.org/zap"
 
 	"ttftproxy/export"
-	"ttftproxy/internal/budget"
 	"ttftproxy/internal/feed"
 )
 
-// A scrape with more than this much text is given to all who ask within this time.
+// The proxy's own series are given to all who ask within this time, if they are more than this much text.
 const largeScrape, largeScrapeLasts = 1 << 20, time.Second
 
 // metrics serves the proxy's series, and if asked the engine's, as text, OpenMetrics or protobuf.
+// The reply has two parts, so that the second is fresh even if the first is large, and shared.
 func (p *Routes) metrics(audience export.Audience, withEngine bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s := scrape{audience, withEngine && p.proxy.IncludeSeries, expfmt.NegotiateAccept(r.Header, expfmt.DefaultOpenMetricsAcceptedFormats()...), acceptsGzip(r.Header.Values("Accept-Encoding"))}
-		body, lasts := p.scrapes.Lasting(fmt.Sprint(s))
-		if !lasts {
-			engine := p.fetchInTime(r)
-			var err error
-			if body, err = p.scrapes.Get(r.Context(), fmt.Sprint(s), func() ([]byte, time.Duration, error) { return p.render(s, engine) }); err != nil {
-				return // the scraper has gone
-			}
+		engine := p.fetchInTime(r)
+		own, err := p.ownSeries.Get(r.Context(), fmt.Sprint(s), func() ([]byte, time.Duration, error) { return p.renderOwn(s) })
+		if err != nil {
+			return // the scraper has gone
+		}
+		own, sofar := cutChecksum(own)
+		rest, err := p.restOfScrapes.Get(r.Context(), fmt.Sprint(s, sofar), func() ([]byte, time.Duration, error) { return p.renderRest(s, sofar, engine), 0, nil })
+		if err != nil {
+			return
 		}
 		w.Header().Set("Content-Type", string(s.format))
 		w.Header().Add("Vary", "Accept, Accept-Encoding")
 		if s.zipped {
 			w.Header().Set("Content-Encoding", "gzip")
 		}
-		p.outbox.Send(w, body)
+		p.outbox.Send(w, own, rest)
 	})
 }
 
@@ -52,6 +50,8 @@ type scrape struct {
 	format     expfmt.Format
 	zipped     bool
 }
+
+func (s scrape) isText() bool { return s.format.FormatType() == expfmt.TypeTextPlain }
 
 // fetchInTime returns nil if the engine's metrics cannot be had, or not before the scraper gives up.
 func (p *Routes) fetchInTime(r *http.Request) *feed.Metrics {
@@ -65,7 +65,7 @@ func (p *Routes) fetchInTime(r *http.Request) *feed.Metrics {
 	if m == nil {
 		return nil
 	}
-	if _, err := m.Families(); err != nil {
+	if err := p.checkEngine(m); err != nil {
 		p.proxy.Log.Warn("cannot repeat the engine's metrics", zap.Error(err))
 		return nil
 	}
@@ -85,76 +85,48 @@ func acceptsGzip(headers []string) bool {
 	return false
 }
 
-// counter counts the bytes that pass, and lets their encoder rest.
-type counter struct {
-	io.Writer
-	bytes int
-}
-
-func (c *counter) Write(p []byte) (int, error) {
-	budget.Rest()
-	c.bytes += len(p)
-	return c.Writer.Write(p)
-}
-
-// render is called by one scrape at a time. It writes to memory, which never fails.
-func (p *Routes) render(s scrape, engine *feed.Metrics) (body []byte, lasting time.Duration, _ error) {
-	own, err := p.proxy.Exporter.Gather(s.audience)
+// renderOwn returns the first part of a reply, and after it its checksum.
+func (p *Routes) renderOwn(s scrape) (body []byte, lasting time.Duration, _ error) {
+	out := newBodyPart(s.zipped, checksum{})
+	var err error
+	if s.isText() {
+		err = p.proxy.Exporter.WriteText(out, s.audience)
+	} else {
+		var families []*dto.MetricFamily
+		families, err = p.proxy.Exporter.Gather(s.audience)
+		encoder := expfmt.NewEncoder(out, s.format)
+		for _, family := range families {
+			p.encode(encoder, family)
+		}
+	}
 	if err != nil {
 		p.proxy.Log.Error("some series could not be gathered, and are left out", zap.Error(err))
 	}
-	own = append(own, p.gauges(s.audience, engine != nil)...)
-	var out pieces
-	plain := &counter{Writer: &out}
-	if s.zipped {
-		if p.zipper == nil {
-			p.zipper, _ = gzip.NewWriterLevel(nil, gzip.BestSpeed)
-		}
-		p.zipper.Reset(&out)
-		plain.Writer = p.zipper
+	body, size := out.endFirst()
+	if size > largeScrape {
+		lasting = largeScrapeLasts
 	}
-	buffered := bufio.NewWriterSize(budget.PacedWriter{Writer: plain}, 8<<10)
-	if s.withEngine && engine != nil {
-		p.writeEngine(buffered, s.format, engine)
-	}
-	encoder := expfmt.NewEncoder(buffered, s.format)
-	for _, family := range own {
+	return body, lasting, nil
+}
+
+// renderRest returns the second part: the gauges, and the engine's series.
+func (p *Routes) renderRest(s scrape, sofar checksum, engine *feed.Metrics) []byte {
+	out := newBodyPart(s.zipped, sofar)
+	encoder := expfmt.NewEncoder(out, s.format)
+	for _, family := range p.gauges(s.audience, engine != nil) {
 		p.encode(encoder, family)
+	}
+	if s.withEngine && engine != nil {
+		p.writeEngine(out, s, engine)
 	}
 	if closer, ok := encoder.(expfmt.Closer); ok {
 		_ = closer.Close()
 	}
-	if _ = buffered.Flush(); s.zipped {
-		_ = p.zipper.Close()
-	}
-	if plain.bytes > largeScrape {
-		lasting = largeScrapeLasts
-	}
-	return out.joined(), lasting, nil
+	return out.endLast()
 }
 
 func (p *Routes) encode(encoder expfmt.Encoder, family *dto.MetricFamily) {
 	if err := encoder.Encode(family); err != nil {
 		p.proxy.Log.Error("a family of series could not be written, and is left out", zap.String("family", family.GetName()), zap.Error(err))
 	}
-}
-
-// pieces collects a body without copying all of it at once, as a growing slice would.
-type pieces struct {
-	all   [][]byte
-	bytes int
-}
-
-func (p *pieces) Write(piece []byte) (int, error) {
-	p.all, p.bytes = append(p.all, bytes.Clone(piece)), p.bytes+len(piece)
-	return len(piece), nil
-}
-
-func (p *pieces) joined() []byte {
-	body := make([]byte, 0, p.bytes)
-	for _, piece := range p.all {
-		budget.Pause()
-		body = append(body, piece...)
-	}
-	return body
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -138,6 +139,42 @@ func TestGzipIsUsedOnlyIfItIsWanted(t *testing.T) {
 		if handler.ServeHTTP(w, r); w.Header().Get("Content-Encoding") != want || strings.HasPrefix(w.Body.String(), "# HELP") != (want == "") {
 			t.Errorf("%q gave %v", header, w.Header())
 		}
+	}
+}
+
+func TestALargeScrapeSharesOnlyTheProxysOwnSeries(t *testing.T) {
+	f := newFixture(10, func(o *export.Options, _ *Proxy) { o.MaxModels = 100 })
+	for i := range 40 {
+		f.stream(fmt.Sprint("m", i), 1)
+	}
+	handler := f.metrics(export.Scraper, true)
+	for _, accept := range []string{"", openMetrics} {
+		for _, waiting := range []string{"vllm:waiting 1.5\n", "vllm:waiting 2.5\n"} {
+			f.fetched, _ = feed.ParseMetrics([]byte(waiting), math.MaxInt)
+			w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/metrics", nil)
+			r.Header = http.Header{"Accept": {accept}, "Accept-Encoding": {"gzip"}}
+			handler.ServeHTTP(w, r)
+			unzipped, err := gzip.NewReader(w.Body)
+			if err != nil {
+				t.Fatal(err)
+			}
+			unzipped.Multistream(false)
+			text, err := io.ReadAll(unzipped)
+			if err != nil || len(text) < largeScrape || w.Body.Len() > 0 {
+				t.Fatalf("%v after %d bytes, with %d left", err, len(text), w.Body.Len())
+			}
+			expectIn(t, string(text), true, waiting, `model="m39"`)
+			expectIn(t, string(text), false, `model="after `+accept)
+			f.stream("after "+accept, 1)
+		}
+	}
+}
+
+func TestABrokenBucketOfTheEnginesIsFoundWheneverItComes(t *testing.T) {
+	f := newFixture(10)
+	for _, count := range []string{"2.0", "3.0", "x", "4.0"} {
+		text := strings.Replace(engineText, "} 2.0", "} "+count, 1)
+		expectIn(t, f.scrape(export.Scraper, true, text, ""), count != "x", text, "ttftproxy_engine_up 1")
 	}
 }
 

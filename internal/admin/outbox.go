@@ -39,13 +39,18 @@ type parcel struct {
 // newOutbox returns an empty Outbox.
 func newOutbox(b *budget.Budget, now func() time.Time) *outbox { return &outbox{budget: b, now: now} }
 
-// Send answers with a body that is not changed, and may be sent to others too.
-func (o *outbox) Send(w http.ResponseWriter, body []byte) {
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	if len(body) > smallReply {
-		defer o.Hold(w, &body[0], cap(body))()
+// Send answers with the parts of a body, which are not changed, and may be sent to others too.
+func (o *outbox) Send(w http.ResponseWriter, parts ...[]byte) {
+	length := 0
+	for _, part := range parts {
+		if length += len(part); len(part) > smallReply {
+			defer o.Hold(w, &part[0], cap(part))()
+		}
 	}
-	_, _ = budget.PacedWriter{Writer: w}.Write(body) // nothing can be told to a watcher that has gone
+	w.Header().Set("Content-Length", strconv.Itoa(length))
+	for _, part := range parts {
+		_, _ = budget.PacedWriter{Writer: w}.Write(part) // nothing can be told to a watcher that has gone
+	}
 }
 
 // Hold counts some bytes as held for a watcher, until done is called. Those of one identity count once.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"maps"
@@ -17,21 +18,47 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// writeEngine repeats the engine's own series.
-func (p *Routes) writeEngine(w io.Writer, format expfmt.Format, engine *feed.Metrics) {
-	text := engine.Text
-	shared, _ := engine.Families() // the fetch has checked them
-	families := maps.Clone(shared)
-	// Another proxy's series would collide with ours.
+// checkEngine returns an error if the engine's text would make a scraper refuse the whole reply.
+// It parses the text only if more than its numbers has changed.
+func (p *Routes) checkEngine(engine *feed.Metrics) error {
+	if engine.Shape == p.plainShape.Load() {
+		return nil
+	}
+	families, err := engine.Families()
+	if err == nil && len(withoutOurs(families)) == len(families) {
+		p.plainShape.Store(engine.Shape)
+	}
+	return err
+}
+
+// isPlain reports whether the engine has none of the proxy's names.
+func (p *Routes) isPlain(engine *feed.Metrics) bool {
+	if engine.Shape == p.plainShape.Load() {
+		return true
+	}
+	families, _ := engine.Families()
+	return len(withoutOurs(families)) == len(families)
+}
+
+// withoutOurs leaves out another proxy's series, which would collide with this one's.
+func withoutOurs(families map[string]*dto.MetricFamily) map[string]*dto.MetricFamily {
+	families = maps.Clone(families)
 	maps.DeleteFunc(families, func(name string, _ *dto.MetricFamily) bool { return strings.HasPrefix(name, export.Prefix) })
-	if format.FormatType() == expfmt.TypeTextPlain && len(families) == len(shared) {
+	return families
+}
+
+// writeEngine repeats the engine's own series.
+func (p *Routes) writeEngine(w io.Writer, s scrape, engine *feed.Metrics) {
+	if s.isText() && p.isPlain(engine) {
 		// As sent: encoding again would turn le="1.0" into le="1", another series to Prometheus 2.
-		_, _ = w.Write(text)
-		if len(text) > 0 && text[len(text)-1] != '\n' {
+		_, _ = w.Write(engine.Text)
+		if len(engine.Text) > 0 && !bytes.HasSuffix(engine.Text, []byte("\n")) {
 			_, _ = io.WriteString(w, "\n")
 		}
 		return
 	}
+	all, _ := engine.Families() // they have been checked
+	families, format := withoutOurs(all), s.format
 	if format.FormatType() == expfmt.TypeOpenMetrics {
 		foldCreated(families)
 	}

@@ -44,7 +44,7 @@ func (l *list) encode() []byte {
 		budget.Pause()
 	}
 	fmt.Fprintln(&out, "]}")
-	return out.joined()
+	return out.joined("")
 }
 
 // lister returns the answer of a route that by default lists so many requests.

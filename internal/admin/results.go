@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"maps"
-	"math"
 	"sync"
 	"time"
 )
@@ -60,9 +59,6 @@ func (r *results) Get(ctx context.Context, key string, work func() (body []byte,
 	}
 	return body, err
 }
-
-// Lasting returns the result for a key, if there is one that still lasts.
-func (r *results) Lasting(key string) ([]byte, bool) { return r.find(key, math.MaxInt) }
 
 func (r *results) find(key string, after int) ([]byte, bool) {
 	r.mu.Lock()

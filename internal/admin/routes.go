@@ -11,9 +11,9 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
 	"go.uber.org/zap"
 
 	"ttftproxy/export"
@@ -69,16 +69,19 @@ type Routes struct {
 	// run tells this process's cursors from those of any other.
 	run string
 
-	outbox                  *outbox
-	answers, plans, scrapes *results     // apart, so that one slow kind holds up no other
-	zipper                  *gzip.Writer // for the scrape whose turn it is
+	outbox *outbox
+	// These are apart, so that one slow kind holds up no other.
+	answers, plans, ownSeries, restOfScrapes *results
+	// plainShape is the last shape of the engine's metrics that was found to be whole, and to have none of the proxy's names.
+	plainShape atomic.Uint64
 }
 
 func newRoutes(r Reader, b *budget.Budget) *Routes {
 	room := b.ReplyBytes()
 	return &Routes{
 		reader: r, outbox: newOutbox(b, r.Now),
-		answers: newResults(r.Now, room/4), plans: newResults(r.Now, room/16), scrapes: newResults(r.Now, room/4),
+		answers: newResults(r.Now, room/4), plans: newResults(r.Now, room/16),
+		ownSeries: newResults(r.Now, room/4), restOfScrapes: newResults(r.Now, room/16),
 	}
 }
 

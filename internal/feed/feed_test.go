@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -169,6 +170,40 @@ func TestConcurrentScrapesShareAFetch(t *testing.T) {
 	close(answer)
 	if !(<-records).Up || len(fetches) != 1 {
 		t.Errorf("%d fetches", len(fetches))
+	}
+}
+
+func TestFastScrapesShareAFetchThatIsUnder50msOld(t *testing.T) {
+	var clock atomic.Int64 // ms
+	s, _ := newScraper(t, time.Minute, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "at", clock.Load()) })
+	s.now = func() time.Time { return time.UnixMilli(clock.Load()) }
+	for _, c := range [][2]int64{{0, 0}, {10, 0}, {39, 0}, {41, 41}, {80, 41}, {91, 91}} {
+		if clock.Store(c[0]); string(s.Recent(t.Context()).Text) != fmt.Sprintln("at", c[1]) {
+			t.Errorf("at %d ms: want the fetch of %d", c[0], c[1])
+		}
+	}
+	if clock.Store(92); string(s.Fetch(t.Context()).Text) != "at 92\n" {
+		t.Error("the join's own fetch is not fresh")
+	}
+}
+
+func TestAScrapeDoesNotTakeAFetchThatBeganLongBeforeIt(t *testing.T) {
+	var clock, fetches atomic.Int64
+	begun, answer := make(chan bool, 2), make(chan bool)
+	s, _ := newScraper(t, time.Minute, func(w http.ResponseWriter, _ *http.Request) {
+		begun <- true
+		<-answer
+		fmt.Fprintln(w, "fetch", fetches.Add(1))
+	})
+	s.now = func() time.Time { return time.UnixMilli(clock.Load()) }
+	go s.Fetch(t.Context())
+	<-begun
+	clock.Store(100)
+	scraped := make(chan *Metrics)
+	go func() { scraped <- s.Recent(t.Context()) }()
+	close(answer)
+	if got := string((<-scraped).Text); got != "fetch 2\n" {
+		t.Error(got)
 	}
 }
 

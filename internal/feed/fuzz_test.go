@@ -37,6 +37,27 @@ func FuzzMetrics(f *testing.F) {
 	})
 }
 
+// A text whose shape has been checked is not parsed again, so no change of a number may keep the shape and break the text.
+func FuzzShape(f *testing.F) {
+	for _, start := range []string{`h_bucket{le="1"} `, `h_bucket{le="1"} 2 `, "h_created\t1 ", "h_created ", `h_bucket{le="1",a="} `} {
+		for _, end := range []string{"1.5e3", "-1", "NaN", "0x1p2", "1_0", "+Inf", "1e999", "", "x"} {
+			f.Add(start, end)
+		}
+	}
+	f.Fuzz(func(t *testing.T, start, end string) {
+		const before = "a 1\n# TYPE h histogram\n"
+		first, errFirst := ParseMetrics([]byte(before+start+"2\n"), 1<<20)
+		second, errSecond := ParseMetrics([]byte(before+start+end+"\n"), 1<<20)
+		if errFirst != nil || errSecond != nil || first.Shape != second.Shape {
+			return
+		}
+		_, errFirst = first.Families()
+		if _, errSecond = second.Families(); errFirst == nil && errSecond != nil {
+			t.Error(errSecond)
+		}
+	})
+}
+
 // A list of models is read as it was written, and nothing else names a model or an owner.
 func FuzzModels(f *testing.F) {
 	f.Add(`{"object":"list","data":[{"id":"m","owned_by":"vllm"}]}`)

@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"iter"
+	"strconv"
 	"sync"
 
 	dto "github.com/prometheus/client_model/go"
@@ -22,6 +24,8 @@ type Metrics struct {
 	Text []byte
 	// OpenMetrics says that it was, as from vLLM's Rust frontend, which creates a series at its first sample.
 	OpenMetrics bool
+	// Shape is a hash of Text without its samples' numbers. Texts of one shape parse alike.
+	Shape uint64
 	// Families parses all of Text, the first time that a scrape needs it.
 	Families func() (map[string]*dto.MetricFamily, error)
 
@@ -41,7 +45,9 @@ func ParseMetrics(text []byte, maxBytes int) (*Metrics, error) {
 		text = fromOpenMetrics(text)
 	}
 	var short []byte
+	var shape uint64
 	for line := range lines(text) {
+		shape = maphash.Comparable(shapeSeed, [2]uint64{shape, maphash.Bytes(shapeSeed, withoutNumber(line))})
 		name, _, _ := bytes.Cut(line, []byte("{"))
 		if !bytes.HasSuffix(name, []byte("_bucket")) && !bytes.Contains(name, []byte("_created")) && !bytes.HasPrefix(line, []byte("# HELP ")) {
 			short = append(short, line...)
@@ -54,7 +60,22 @@ func ParseMetrics(text []byte, maxBytes int) (*Metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Metrics{Text: text, OpenMetrics: open, totals: totals, bytes: size, Families: sync.OnceValues(func() (map[string]*dto.MetricFamily, error) { return parse(text) })}, nil
+	return &Metrics{Text: text, OpenMetrics: open, Shape: shape, totals: totals, bytes: size, Families: sync.OnceValues(func() (map[string]*dto.MetricFamily, error) { return parse(text) })}, nil
+}
+
+var shapeSeed = maphash.MakeSeed()
+
+// withoutNumber cuts a sample's value off its line, if it is one that any kind of series may have.
+func withoutNumber(line []byte) []byte {
+	space := bytes.LastIndexByte(line, ' ') + 1
+	if space < 2 || line[0] == '#' || (line[space-2] != '}' && bytes.IndexAny(line, " \t") < space-1) { // the last field may be a time
+		return line
+	}
+	number, whole := bytes.CutSuffix(line[space:], []byte("\n"))
+	if v, err := strconv.ParseFloat(string(number), 64); !whole || err != nil || !(v >= 0) || bytes.ContainsAny(number, "pP_") {
+		return line
+	}
+	return line[:space]
 }
 
 // lines yields those of a text, with pauses.

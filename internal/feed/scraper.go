@@ -22,8 +22,10 @@ type Scraper struct {
 	client *Client
 	meter  *timing.Meter
 	log    *zap.Logger
+	now    func() time.Time
 
 	flight  singleflight.Group
+	last    atomic.Pointer[fetched]
 	failure atomic.Pointer[error] // of the last fetch
 
 	// Owned by the fetch:
@@ -40,16 +42,48 @@ type Scraper struct {
 // NewScraper returns a Scraper that reports each fetch to meter. If that does not know its engine, it is told.
 func NewScraper(client *Client, meter *timing.Meter, log *zap.Logger) *Scraper {
 	kind := meter.Engine()
-	return &Scraper{client: client, meter: meter, log: log, dialect: engine.OfKind(kind), fixed: kind != engine.UnknownKind}
+	return &Scraper{client: client, meter: meter, log: log, now: time.Now, dialect: engine.OfKind(kind), fixed: kind != engine.UnknownKind}
 }
 
-// Fetch returns fresh metrics, or nil if there are none by the end of ctx. Concurrent callers share a fetch.
-func (s *Scraper) Fetch(ctx context.Context) *Metrics {
-	select {
-	case fetched := <-s.flight.DoChan("", func() (any, error) { return s.fetch(context.WithoutCancel(ctx)), nil }):
-		return fetched.Val.(*Metrics)
-	case <-ctx.Done():
-		return nil
+// sharedFor is how long after a fetch began it serves further scrapes. With the time to answer, that keeps them under 50 ms old.
+const sharedFor = 40 * time.Millisecond
+
+// fetched is the result of a fetch. Its metrics are nil if it failed.
+type fetched struct {
+	began   time.Time
+	metrics *Metrics
+}
+
+// Fetch returns the metrics as of now, or nil if there are none by the end of ctx.
+func (s *Scraper) Fetch(ctx context.Context) *Metrics { return s.fetchSince(ctx, s.now()) }
+
+// Recent is Fetch for scrapes, which share one if they come fast.
+func (s *Scraper) Recent(ctx context.Context) *Metrics {
+	return s.fetchSince(ctx, s.now().Add(-sharedFor))
+}
+
+// fetchSince waits for a fetch that began at a time or later. It takes the one that was under way, if that fails or ctx
+// ends during the next: an engine that is slow to answer must not seem down for it.
+func (s *Scraper) fetchSince(ctx context.Context, since time.Time) (metrics *Metrics) {
+	if last := s.last.Load(); last != nil && last.began.After(since) {
+		return last.metrics
+	}
+	for {
+		select {
+		case result := <-s.flight.DoChan("", func() (any, error) {
+			s.last.Store(nil) // the budget has room for one
+			f := &fetched{began: s.now()}
+			f.metrics = s.fetch(context.WithoutCancel(ctx))
+			s.last.Store(f)
+			return f, nil
+		}):
+			f := result.Val.(*fetched)
+			if metrics = f.metrics; metrics == nil || !f.began.Before(since) {
+				return metrics
+			}
+		case <-ctx.Done():
+			return metrics
+		}
 	}
 }
 
