@@ -48,8 +48,10 @@ func (x *exchange) hash(payloads [][]byte, last bool) {
 
 func (x *exchange) hashQueued(queue <-chan []byte) {
 	for data := range queue {
+		x.server.hashers <- struct{}{}
 		budget.Pause()
 		x.measured.readPrompt(data)
+		<-x.server.hashers
 		unhashed.Put((*[hashedPiece]byte)(data[:hashedPiece]))
 		x.server.opts.Budget.Add(-hashedPiece)
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -68,6 +69,7 @@ type Server struct {
 	buffers  bufferPool
 	parsers  sync.Pool
 	pool     upstreamPool
+	hashers  chan struct{} // one for each core, so that a scrape never waits in line behind hundreds
 	draining atomic.Bool
 	stopping chan struct{} // closed when draining is set
 
@@ -87,7 +89,7 @@ type Server struct {
 func New(o Options, meter *timing.Meter, log *zap.Logger) *Server {
 	s := &Server{
 		opts: o, meter: meter, log: log, epoch: time.Now(), conns: map[*conn]struct{}{}, stopping: make(chan struct{}),
-		name: "ttftproxy-" + strings.ToLower(rand.Text()[:8]),
+		name: "ttftproxy-" + strings.ToLower(rand.Text()[:8]), hashers: make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}
 	s.buffers.budget = o.Budget
 	s.keepAliveAfter.Store(int64(keepAliveAfter))

@@ -103,6 +103,7 @@ func (s *socket) receive(take func(piece) bool) error {
 	for {
 		waiting.Set(s.buffers.budget, b.bytes())
 		n, err := s.Read(b.in)
+		budget.Relaying()
 		if s.tlsInput != nil && n > 0 {
 			s.tlsInput.pending = 0
 		}

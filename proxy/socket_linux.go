@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"ttftproxy/internal/budget"
 )
 
 // unsentLimit bounds what the kernel keeps for a client that is not reading. Without it, minutes of
@@ -55,6 +57,7 @@ func (s *sysSocket) init(c net.Conn, upstream bool) bool {
 func (s *sysSocket) receive(buffers *bufferPool, take func(piece) bool) error {
 	var failure error
 	err := s.conn.Read(func(fd uintptr) (done bool) {
+		budget.Relaying()
 		b := buffers.get()
 		defer buffers.put(b)
 		for {

@@ -19,12 +19,7 @@ func (f *streamFlag) scan(data []byte) {
 	const pattern = streamKey + ":true"
 	for len(data) > 0 && !f.found.Load() {
 		if f.matched == 0 && len(data) > len(streamKey) {
-			// Skip to the key, or to the last bytes, where it may begin.
-			next := bytes.Index(data, []byte(streamKey))
-			if next < 0 {
-				next = len(data) - len(streamKey)
-			}
-			data = data[next:]
+			data = skipToKey(data)
 		}
 		c := data[0]
 		data = data[1:]
@@ -37,6 +32,19 @@ func (f *streamFlag) scan(data []byte) {
 			f.matched = 1
 		default:
 			f.matched = 0
+		}
+	}
+}
+
+// skipToKey skips to the key, or to the last bytes, where it may begin. It goes from quote to quote, since a prompt has few.
+func skipToKey(data []byte) []byte {
+	for end := 0; ; {
+		quote := bytes.IndexByte(data[end:], '"')
+		if quote < 0 {
+			return data[len(data)-len(streamKey):]
+		}
+		if end += quote + 1; bytes.HasSuffix(data[:end], []byte(streamKey)) {
+			return data[end-len(streamKey):]
 		}
 	}
 }

@@ -17,14 +17,22 @@ import (
 // Like the scheduler this is one for the process. Until BeginPacing is called it does nothing, so the commands and the
 // tests pay nothing and stay free of clocks.
 
-// slice is how long work may go on before the sockets that are ready get their turn.
-const slice = 150 * time.Microsecond
+// Work may go on for a slice before the sockets that are ready get their turn. If their last turn was long, the core is
+// full, and each token waits that long anyway. The slice is then a part of that turn, or work would never get done.
+const (
+	shortestSlice, longestSlice = 150 * time.Microsecond, 10 * time.Millisecond
+	turnPerSlice                = 4
+)
 
 var (
 	begun atomic.Bool
 	epoch = time.Now()
-	last  atomic.Int64 // when a turn last ended, from epoch
+	clock = func() time.Duration { return time.Since(epoch) }
 	yield = sync.OnceValue(newYield)
+
+	slice, sliceEnd atomic.Int64
+	relayed         atomic.Bool // since the slice began
+	pausing         sync.Mutex  // so that one piece of work goes on after each turn
 
 	garbage = newCollector()
 )
@@ -32,12 +40,27 @@ var (
 // BeginPacing turns the pauses on.
 func BeginPacing() { begun.Store(true) }
 
+// Relaying is called by the relay for each read. Work that has waited meanwhile, or has another core, owes it no turn.
+func Relaying() {
+	if !relayed.Load() { // a store each time would pass the cache line from core to core
+		relayed.Store(true)
+	}
+}
+
 // Pause lets the relay run, if a slice has passed since it last did. No lock that a request needs may be held.
 func Pause() {
-	if begun.Load() && time.Since(epoch)-time.Duration(last.Load()) > slice {
-		yield()()
-		last.Store(int64(time.Since(epoch)))
+	if !begun.Load() || clock() < time.Duration(sliceEnd.Load()) {
+		return
 	}
+	if !relayed.Load() {
+		pausing.Lock()
+		defer pausing.Unlock()
+		before := clock()
+		yield()()
+		slice.Store(int64(min((clock()-before)/turnPerSlice, longestSlice)))
+	}
+	relayed.Store(false)
+	sliceEnd.Store(int64(clock() + max(time.Duration(slice.Load()), shortestSlice)))
 }
 
 // Rest is Pause for long work that no request waits for. On one core it also waits while garbage is collected.

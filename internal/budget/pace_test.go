@@ -29,3 +29,31 @@ func TestOnlyWorkThatCanWaitWaitsForTheCollector(t *testing.T) {
 		}
 	}
 }
+
+func TestWorkGetsAShareOfAFullCoreAndShortSlicesOfAnyOther(t *testing.T) {
+	realClock, realYield := clock, yield
+	t.Cleanup(func() { clock, yield = realClock, realYield; begun.Store(false); slice.Store(0); sliceEnd.Store(0) })
+	BeginPacing()
+	const piece, pieces = 50 * time.Microsecond, 600
+	for _, c := range []struct {
+		turn      time.Duration
+		elsewhere bool // the relay runs on another core
+		pauses    int
+	}{{0, false, 200}, {400 * time.Microsecond, false, 200}, {20 * time.Millisecond, false, 6}, {time.Second, false, 3}, {time.Second, true, 0}} {
+		var now time.Duration
+		pauses := 0
+		clock, yield = func() time.Duration { return now }, func() func() { return func() { now += c.turn; pauses++; Relaying() } }
+		sliceEnd.Store(0)
+		relayed.Store(false)
+		for range pieces {
+			if c.elsewhere {
+				Relaying()
+			}
+			Pause()
+			now += piece
+		}
+		if pauses != c.pauses {
+			t.Errorf("%+v: %d pauses", c, pauses)
+		}
+	}
+}

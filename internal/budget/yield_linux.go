@@ -3,14 +3,13 @@ package budget
 import (
 	"os"
 	"runtime"
-	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 // newYield returns a function that waits for a descriptor which it has just made ready. Only the poller can
-// end that wait, and it readies the streams' goroutines in the same call.
+// end that wait, and it readies the streams' goroutines in the same call. Calls must not overlap.
 func newYield() func() {
 	fd, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
 	if err != nil {
@@ -20,7 +19,6 @@ func newYield() func() {
 	if err != nil {
 		return runtime.Gosched
 	}
-	var mu sync.Mutex
 	var waited bool
 	ready := func(fd uintptr) (done bool) {
 		if waited = !waited; !waited {
@@ -32,8 +30,6 @@ func newYield() func() {
 		return errno != 0
 	}
 	return func() {
-		mu.Lock()
-		defer mu.Unlock()
 		waited = false
 		_ = conn.Read(ready) // if it fails there has been no pause, and nothing else is amiss
 		runtime.Gosched()    // the poller may have put this goroutine before the others

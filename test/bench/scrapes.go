@@ -41,17 +41,18 @@ func measureScrapes(t *target, window time.Duration, out results) error {
 }
 
 // measureFullCore takes the slowest scrape and the slowest health probe, each on a new connection, while clients
-// send as fast as they are answered. A prompt of 16 KB and 50 tokens in one write cost the proxy more than they do the load.
+// send as fast as they are answered. Long prompts, and 50 tokens in one write, cost the proxy more than they do the load.
 func measureFullCore(t *target, window time.Duration, out results) error {
-	const clients, leastBusy = 256, 0.9
+	const clients, leastBusy = 256, 0.8
 	if err := fill(t, 10*senders, 1, senders); err != nil {
 		return err
 	}
-	text, end, before := requestWith("at once", bodyOf(3200)), time.Now().Add(window), t.cpu()
+	texts := []string{requestWith("at once", bodyOf(5000)), requestWith("at once", bodyOf(40_000))}
+	end, before := time.Now().Add(window), t.cpu()
 	var running sync.WaitGroup
 	errs := make([]error, clients)
 	for i := range errs {
-		running.Go(func() { errs[i] = sendUntil(t, text, end) })
+		running.Go(func() { errs[i] = sendUntil(t, texts[i%len(texts)], end) })
 	}
 	urls := []string{t.url() + "/metrics", "http://" + t.admin + "/metrics", t.url() + "/_ttft/healthz"}
 	slowest, failures := make([]time.Duration, len(urls)), make([]error, len(urls))
@@ -59,10 +60,10 @@ func measureFullCore(t *target, window time.Duration, out results) error {
 		running.Go(func() { slowest[i], failures[i] = slowestGet(url, end) })
 	}
 	time.Sleep(time.Until(end))
-	if busy := (t.cpu() - before).Seconds() / window.Seconds(); busy < leastBusy {
-		defer fmt.Println("busy", busy)
+	busy := (t.cpu() - before).Seconds() / window.Seconds()
+	if running.Wait(); busy < leastBusy {
+		return fmt.Errorf("the load filled only %.0f%% of the core", 100*busy)
 	}
-	running.Wait()
 	out.add(fullCoreScrape, t.name, max(slowest[0], slowest[1]).Seconds())
 	out.add(fullCoreProbe, t.name, slowest[2].Seconds())
 	return errors.Join(append(errs, failures...)...)
