@@ -7,17 +7,17 @@ import (
 	"sync"
 )
 
-// collectNearBudget is for the commands that read records, which make much garbage beside what they keep.
-// It collects seldom while memory is far under a budget, and keeps to that budget until the records outgrow it.
-var collectNearBudget = sync.OnceFunc(func() {
-	debug.SetGCPercent(400)
-	limitMemory()
-})
+// collectNearBudget is for the commands that read records. It collects seldom while the heap is far under a budget, and
+// keeps to that budget until the records outgrow it.
+var collectNearBudget = sync.OnceFunc(setHeapGoal)
 
-func limitMemory() {
-	const budget = 350e6
+func setHeapGoal() {
+	const budget, leastPercent, mostPercent = 350e6, 2, 400
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetMemoryLimit(int64(max(budget, 1.05*float64(live[0].Value.Uint64()))))
-	runtime.AddCleanup(new(*int), func(struct{}) { limitMemory() }, struct{}{}) // after the next collection
+	bytes := float64(live[0].Value.Uint64() + 1)
+	debug.SetGCPercent(int(min(max(100*(budget/bytes-1), leastPercent), mostPercent)))
+	// The limit only has free memory given back. Within a tenth of it, Go would collect without a pause.
+	debug.SetMemoryLimit(int64(max(1.06*budget, 1.12*bytes)))
+	runtime.AddCleanup(new(*int), func(struct{}) { setHeapGoal() }, struct{}{}) // after the next collection
 }

@@ -118,8 +118,9 @@ func (a *input) load(cmd *cobra.Command, sources ...string) (*store.Selection, e
 	if err := a.readProxies(cmd, data, proxies, len(others) > 0); err != nil {
 		return nil, err
 	}
-	selection := data.Finish().Select(query)
+	data.Lighten()
 	debug.FreeOSMemory() // what reading took, before the analysis takes its own
+	selection := data.Finish().Select(query)
 	if err := selection.Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", strings.Join(sourceNames(sources), ", "), err)
 	}

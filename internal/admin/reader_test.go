@@ -60,9 +60,11 @@ func TestEachRouteHasARequestsHopsAsOneRequest(t *testing.T) {
 }
 
 func TestHopsCountOnceInTotalsToo(t *testing.T) {
-	f := readerOf(3000, store.NewMemory(100, 2<<20), store.Query{}, time.Hour)
-	if o := ask[overview](t, f, "/api/overview?window=2h", 200); o.Report.Requests != 3000 || len(o.Report.Replicas) != 2 || o.Report.Replicas[0].Requests != 1500 {
-		t.Errorf("%d requests, of %+v", o.Report.Requests, o.Report.Replicas)
+	for more := range 6 { // so that the totals end between some request's two records
+		f := readerOf(3000, store.NewMemory(100, 2<<20+300*more), store.Query{}, time.Hour)
+		if o := ask[overview](t, f, "/api/overview?window=2h", 200); o.Report.Requests != 3000 || len(o.Report.Replicas) != 2 || o.Report.Replicas[0].Requests != 1500 {
+			t.Errorf("%d requests, of %+v", o.Report.Requests, o.Report.Replicas)
+		}
 	}
 }
 

@@ -157,10 +157,10 @@ func (g *diagnosis) addLoss(r *store.Row, l loss, slow bool) {
 		if slow {
 			t.tail += l.ttft[c]
 		}
-		if r.CountedInChunks {
+		if r.CountedInChunks() {
 			t.inChunks++
 		}
-		if r.HiddenReasoning {
+		if r.HiddenReasoning() {
 			t.hiddenReasoning++
 		}
 		if r.TTFT.Known() && !r.Explained() {

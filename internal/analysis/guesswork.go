@@ -2,7 +2,6 @@ package analysis
 
 import (
 	"cmp"
-	"iter"
 	"sort"
 
 	"ttftproxy/internal/record"
@@ -113,16 +112,15 @@ func (g *guesswork) price(d *data, r *store.Row) float64 {
 }
 
 // waitedFor yields each long prompt that was at work while a stream waited, and for how long.
-func (g *guesswork) waitedFor(r *store.Row) iter.Seq2[*store.Row, float64] {
+func (g *guesswork) waitedFor(waits []promptWait, r *store.Row) []promptWait {
 	const mostEarlier = 32
-	return func(yield func(*store.Row, float64) bool) {
-		end := sort.Search(len(g.long), func(i int) bool { return g.long[i].row.Start > r.Chunk() })
-		for _, p := range g.long[max(0, end-mostEarlier):end] {
-			if ms := min(p.to, r.Chunk()) - max(p.from, r.Headers()); ms > 0 && p.row != r && !yield(p.row, ms) {
-				return
-			}
+	end := sort.Search(len(g.long), func(i int) bool { return g.long[i].row.Start > r.Chunk() })
+	for _, p := range g.long[max(0, end-mostEarlier):end] {
+		if ms := min(p.to, r.Chunk()) - max(p.from, r.Headers()); ms > 0 && p.row != r {
+			waits = append(waits, promptWait{p.row, ms})
 		}
 	}
+	return waits
 }
 
 // fates are those of a prompt without reuse. If it took long, what was sent before is not taken for work that had to be done.

@@ -50,9 +50,11 @@ func (g *diagnosis) waited(r *store.Row) stats.Value {
 	switch {
 	case g.Kind(r).Untimed:
 		return stats.Unknown
+	case r.Explained():
+		return r.TTFT - r.Causes.Own
 	case r.TTFT.Known():
 		return r.TTFT - stats.Value(g.waitOf(r, g.norms[g.Server(r)]).own)
-	case r.Stream && !r.HadChunk && !r.OK && !r.Opaque && (r.Aborted || g.isStuck(r)):
+	case r.Stream && !r.HadChunk && !r.OK && !r.Opaque() && (r.Aborted || g.isStuck(r)):
 		return r.Duration
 	default:
 		return stats.Unknown

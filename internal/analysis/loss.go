@@ -52,7 +52,7 @@ func (g *diagnosis) lossOf(r *store.Row) (l loss) {
 		return l
 	}
 	if !r.TTFT.Known() {
-		if l.later[router] = max(0, r.Phase(record.Router)-g.Retried(r)-usualRouter); r.OK && !r.HadChunk && !r.Session && !g.IsFront(r) {
+		if l.later[router] = max(0, r.Phase(record.Router)-g.Retried(r)-usualRouter); r.OK && !r.HadChunk && !r.Session() && !g.IsFront(r) {
 			g.blameWhole(r, n, &l)
 		}
 		return l
@@ -142,7 +142,7 @@ func (g *diagnosis) promptsCouldTake(r *store.Row, n *norms, waited float64) boo
 
 // gaveUp tells a client that left for want of a token from one that pressed Stop.
 func gaveUp(r *store.Row, n *norms) bool {
-	return !r.HadChunk && !r.Opaque && r.Duration.Or(0) >= max(patientClient, 3*stats.Value(n.typicalTTFT).Or(0))
+	return !r.HadChunk && !r.Opaque() && r.Duration.Or(0) >= max(patientClient, 3*stats.Value(n.typicalTTFT).Or(0))
 }
 
 func (g *diagnosis) blameEngine(r *store.Row, n *norms, l *loss) {
@@ -232,7 +232,7 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 	left := r.End() - r.Start - r.Phase(record.Router) - r.Phase(record.RemotePrefill)
 	missed, missedMs := g.Fates(r), 0.0
 	for c, fate := range missedFor {
-		l.later[c] = min(left*g.missedShare(r, fate), g.price(r, n, missed[fate]))
+		l.later[c] = min(left*g.missedShares(r)[fate], g.price(r, n, missed[fate]))
 		missedMs += l.later[c]
 	}
 	left -= missedMs

@@ -3,7 +3,6 @@ package analysis
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -20,16 +19,19 @@ const leastChanged = 5
 // missedFor has the causes that are prompt work which a hit would have saved.
 var missedFor = map[cause]record.Fate{prefixChanged: record.Changed, cacheEvicted: record.Evicted, wrongReplica: record.Elsewhere}
 
-// missedShare is one fate's part of the tokens that were computed for a request, which may be nil.
-func (g *diagnosis) missedShare(r *store.Row, fate record.Fate) float64 {
+// missedShares has each fate's part of the tokens that were computed for a request, which may be nil.
+func (g *diagnosis) missedShares(r *store.Row) (shares store.Fates) {
 	if r == nil {
-		return 0
+		return shares
 	}
-	fates := g.Fates(r)
-	if !r.HasReuse {
-		fates = g.norms[g.Server(r)].guess.fates(g.data, r, g.norms[g.Server(r)])
+	if shares = g.Fates(r); !r.HasReuse {
+		shares = g.norms[g.Server(r)].guess.fates(g.data, r, g.norms[g.Server(r)])
 	}
-	return fates[fate] / max(1, fates.Sum()-fates[record.Cached])
+	computed := max(1, shares.Sum()-shares[record.Cached])
+	for fate := range shares {
+		shares[fate] /= computed
+	}
+	return shares
 }
 
 // price is what some of a request's uncached tokens take at its server's usual costs, or 0 if those are unknown.
@@ -41,58 +43,64 @@ func (d *data) price(r *store.Row, n *norms, tokens float64) float64 {
 	return costs.Prompt(tokens, float64(d.Hits(r)))
 }
 
-// missWait is a wait for a prompt, and the part of it that was for one fate's tokens.
-type missWait struct {
-	culprit     *store.Row
-	whole, part float64
+// promptWait is a wait for a prompt, which is nil if it is not in the records.
+type promptWait struct {
+	culprit *store.Row
+	ms      float64
 }
 
-// missesWaitedFor yields the prompts that a stream waited for. A record names only the five longest, and the rest are taken
-// to be like those.
-func (g *diagnosis) missesWaitedFor(r *store.Row, fate record.Fate) iter.Seq[missWait] {
-	return func(yield func(missWait) bool) {
-		scale := 1.0
-		if waits := g.Waits(r); len(waits) >= listedWaits {
-			var named float64
-			for _, w := range waits {
-				named += float64(w.Ms)
-			}
-			scale = max(1, r.Causes.Others.Or(0)/max(1, named))
-		}
-		for culprit, ms := range g.promptsWaitedFor(r) {
-			if share := g.missedShare(culprit, fate); share > 0 && !yield(missWait{culprit, ms, scale * share * ms}) {
-				return
-			}
-		}
-	}
-}
-
-// promptsWaitedFor goes by the ledger, or else by guesswork. A prompt that is not in the records is nil.
-func (g *diagnosis) promptsWaitedFor(r *store.Row) iter.Seq2[*store.Row, float64] {
+// promptsWaitedFor appends a stream's waits. It goes by the ledger, or else by guesswork.
+func (g *diagnosis) promptsWaitedFor(waits []promptWait, r *store.Row) []promptWait {
 	if !r.Explained() {
-		return g.norms[g.Server(r)].guess.waitedFor(r)
+		return g.norms[g.Server(r)].guess.waitedFor(waits, r)
 	}
-	return func(yield func(*store.Row, float64) bool) {
-		for _, w := range g.Waits(r) {
-			if !yield(g.Culprit(w), float64(w.Ms)) {
-				return
-			}
+	for _, w := range g.Waits(r) {
+		waits = append(waits, promptWait{g.Culprit(w), float64(w.Ms)})
+	}
+	return waits
+}
+
+// missWait is a wait for a prompt, and the parts of it that were for each fate's tokens.
+type missWait struct {
+	promptWait
+	parts store.Fates
+}
+
+// missesWaitedFor appends a stream's waits. A record names only the five longest, and the rest are taken to be like those.
+func (g *diagnosis) missesWaitedFor(misses []missWait, r *store.Row) []missWait {
+	scale := 1.0
+	if waits := g.Waits(r); len(waits) >= listedWaits {
+		var named float64
+		for _, w := range waits {
+			named += float64(w.Ms)
 		}
+		scale = max(1, r.Causes.Others.Or(0)/max(1, named))
 	}
+	for _, w := range g.promptsWaitedFor(make([]promptWait, 0, listedWaits), r) {
+		parts := g.missedShares(w.culprit)
+		for fate, share := range parts {
+			parts[fate] = scale * share * w.ms
+		}
+		misses = append(misses, missWait{w, parts})
+	}
+	return misses
 }
 
 // takeMisses moves from a stream's wait to its loss the work that hits would have saved, on its prompt and on others'.
 func (g *diagnosis) takeMisses(r *store.Row, n *norms, w *wait, l *loss) {
-	own := w.own
+	own, shares, others := w.own, g.missedShares(r), g.missesWaitedFor(make([]missWait, 0, listedWaits), r)
 	take := func(fate record.Fate) (taken float64) {
-		taken = own * g.missedShare(r, fate)
+		taken = own * shares[fate]
 		w.own -= taken
-		for other := range g.missesWaitedFor(r, fate) {
+		for _, other := range others {
+			if other.parts[fate] <= 0 {
+				continue
+			}
 			from := &w.shortOthers
-			if other.whole >= n.longEnough() || !r.Explained() {
+			if other.ms >= n.longEnough() || !r.Explained() {
 				from = &w.longOthers
 			}
-			ms := min(other.part, *from)
+			ms := min(other.parts[fate], *from)
 			*from, taken = *from-ms, taken+ms
 		}
 		return taken
@@ -112,13 +120,15 @@ func (b *blame) addMisses(g *diagnosis, c cause, r *store.Row, ms float64) {
 			b.lostToSelf[g.senders.Key(r)] += ms
 		}
 	}
-	for w := range g.missesWaitedFor(r, missedFor[c]) {
-		waited := min(w.part, ms)
-		ms -= waited
-		add(w.culprit, waited)
-		b.addCulprit(w.culprit, waited)
+	fate := missedFor[c]
+	for _, w := range g.missesWaitedFor(nil, r) {
+		if waited := min(w.parts[fate], ms); w.parts[fate] > 0 {
+			ms -= waited
+			add(w.culprit, waited)
+			b.addCulprit(w.culprit, waited)
+		}
 	}
-	if g.missedShare(r, missedFor[c]) > 0 {
+	if g.missedShares(r)[fate] > 0 {
 		add(r, ms)
 		b.ownMisses.Add(stats.Value(ms))
 	}
@@ -267,9 +277,9 @@ func adviceOnChange(c *record.Change) string {
 
 // neededShare is the part of a prompt's work that no hit could have saved. The rest has causes of its own.
 func (g *diagnosis) neededShare(r *store.Row) float64 {
-	needed := 1.0
-	for fate := record.Changed; fate < record.FateCount; fate++ {
-		needed -= g.missedShare(r, fate)
+	needed, shares := 1.0, g.missedShares(r)
+	for _, share := range shares[record.Changed:] {
+		needed -= share
 	}
 	return max(1e-6, needed)
 }

@@ -33,7 +33,7 @@ func (d *data) missing() (missing []Missing) {
 		add(true, fmt.Sprintf("what %d of the replies held, or some of it: each was not read, since %s (%s)", unread[code], reason.What, code), reason.Fix)
 	}
 	streamed := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.Stream })
-	couldHave := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.OK && !r.Session && !d.Kind(r).Prefills })
+	couldHave := slices.ContainsFunc(d.Rows, func(r *store.Row) bool { return r.OK && !r.Session() && !d.Kind(r).Prefills })
 	add(!streamed && couldHave, "TTFT, and so most causes, since no request streamed", `send "stream": true`)
 	add(slices.ContainsFunc(d.SelectedServers(), func(s *store.Server) bool { return s.Dialect.EdgeOnly() && !s.IsFront() }), "why requests waited inside the engine, since it is not vLLM, llama.cpp or SGLang",
 		"if it is one of them behind a gateway, set engine.kind and engine.metrics_url")

@@ -116,9 +116,9 @@ func (b *blame) addLoads(g *diagnosis, r *store.Row) {
 // addCulprits shares a wait for other prompts among the requests that its record names.
 func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 	if !r.Explained() {
-		for culprit, overlap := range g.promptsWaitedFor(r) {
-			if !culprit.Size().Known() || g.neededTokens(culprit) >= longPromptTokens { // a guess names no lesser one
-				b.causers.add(g.senders, culprit, min(ms, overlap)*g.neededShare(culprit))
+		for _, w := range g.promptsWaitedFor(nil, r) {
+			if !w.culprit.Size().Known() || g.neededTokens(w.culprit) >= longPromptTokens { // a guess names no lesser one
+				b.causers.add(g.senders, w.culprit, min(ms, w.ms)*g.neededShare(w.culprit))
 			}
 		}
 	}
@@ -129,9 +129,9 @@ func (b *blame) addCulprits(g *diagnosis, r *store.Row, ms float64) {
 		}
 		return float64(w.Ms) * g.neededShare(g.Culprit(w))
 	}
-	parts := make([]float64, len(waits))
-	for i, w := range waits {
-		parts[i] = needed(w)
+	parts := make([]float64, 0, listedWaits)
+	for _, w := range waits {
+		parts = append(parts, needed(w))
 	}
 	for i, w := range waits {
 		culprit, share := g.Culprit(w), ms*parts[i]/max(stats.Sum(parts), 1e-9)

@@ -123,7 +123,7 @@ type Failures struct {
 func endedEarly(r *store.Row) bool { return r.Failed || r.Aborted }
 
 func failed(r *store.Row) bool {
-	return r.Failed || (r.Aborted && r.Stream && !r.HadChunk && !r.Opaque && r.Duration >= patientClient)
+	return r.Failed || (r.Aborted && r.Stream && !r.HadChunk && !r.Opaque() && r.Duration >= patientClient)
 }
 
 func compareFailures(before, after *data) Failures {

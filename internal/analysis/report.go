@@ -74,16 +74,56 @@ func Analyze(t *store.Selection, targets Targets) *Report { return analyze(t, ta
 // Diagnose is Analyze without the engine's costs and the simulated advice, which take most of its time.
 func Diagnose(t *store.Selection, targets Targets) *Report { return analyze(t, targets, false) }
 
+// analyze makes the figures beside the diagnosis. Both only read the table, and of a large one each takes seconds.
 func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
-	d, total := newData(s), s.Total()
-	models := s.Count(func(k *store.Kind) string { return k.Model })
-	summary := Summarize(total)
-	r := &Report{
-		Models: append([]string{}, slices.Sorted(maps.Keys(models))...), Requests: summary.Requests, Running: summary.Running, Outcomes: summary.Outcomes,
-		Findings: []Finding{}, Incidents: []Incident{}, Missing: []Missing{}, Warnings: d.Notes(), Cache: summary.Cache,
-	}
-	if r.Requests+r.Running == 0 {
+	d := newData(s)
+	r := &Report{Findings: []Finding{}, Incidents: []Incident{}, Missing: []Missing{}, Warnings: d.Notes()}
+	totalled := sync.OnceValues(func() (total *store.Tally, tail float64) {
+		total = s.Total()
+		return total, total.TTFT.Quantile(0.95)
+	})
+	figured := alongside(func() {
+		total, tail := totalled()
+		r.addFigures(d, targets, total, tail)
+	})
+	g := newDiagnosis(d, targets)
+	total, tail := totalled()
+	if total.Ended+total.Running == 0 {
+		figured()
 		return r
+	}
+	r.Findings = g.findings(tail)
+	var noFit error
+	priced := alongside(func() {
+		if withCosts {
+			r.Costs, noFit = plan.FitCosts(s)
+			g.addValues(r.Findings, r.Costs)
+		}
+	})
+	r.Incidents, r.MoreIncidents = g.incidents()
+	r.Explained = g.explained()
+	figured()
+	if priced(); noFit != nil && r.Causes != nil {
+		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + noFit.Error(), "record more streams"})
+	}
+	return r
+}
+
+// alongside begins some work, and returns a function that waits for it. A panic comes out there, where a server survives it.
+func alongside(work func()) (wait func()) {
+	once := sync.OnceFunc(work)
+	go func() {
+		defer func() { _ = recover() }() // once repeats it
+		once()
+	}()
+	return once
+}
+
+func (r *Report) addFigures(d *data, targets Targets, total *store.Tally, tail float64) {
+	summary := Summarize(total)
+	r.Models = append([]string{}, slices.Sorted(maps.Keys(d.Count(func(k *store.Kind) string { return k.Model })))...)
+	if r.Requests, r.Running, r.Outcomes, r.Cache = summary.Requests, summary.Running, summary.Outcomes, summary.Cache; r.Requests+r.Running == 0 {
+		return
 	}
 	if r.Dialect = d.dialect.InRecords(); d.ofTool() {
 		r.Tool, r.Untimed = d.Kind(d.Rows[0]).Tool, d.Kind(d.Rows[0]).Untimed
@@ -92,33 +132,15 @@ func analyze(s *store.Selection, targets Targets, withCosts bool) *Report {
 		total.To = min(total.To, store.Millis(d.Query.Until))
 	}
 	r.From, r.To = store.Time(total.From), store.Time(total.To)
-	seconds, tail := (total.To-total.From)/1e3, total.TTFT.Quantile(0.95)
+	seconds := (total.To - total.From) / 1e3
 	if !r.Untimed || d.isOneRun() { // the time between two such runs is unknown
 		r.Throughput = throughput(total, seconds)
 	}
-	// The figures and the diagnosis only read the table, and of a large one each takes seconds.
-	var figuring sync.WaitGroup
-	figuring.Go(func() {
-		r.Groups, r.Missing = d.groups(targets, seconds), append(r.Missing, d.missing()...)
-		r.Goodput, r.Targets = d.goodput(targets, seconds, func(*store.Row) string { return "" })[""], d.readings(targets)
-		r.Replicas = d.replicas(total)
-		r.addLatencies(d, summary)
-		r.addParts(d, summary, tail)
-	})
-	g := newDiagnosis(d, targets)
-	r.Findings = g.findings(tail)
-	r.Incidents, r.MoreIncidents = g.incidents()
-	r.Explained = g.explained()
-	figuring.Wait()
-	var noFit error
-	if withCosts {
-		r.Costs, noFit = plan.FitCosts(s)
-		g.addValues(r.Findings, r.Costs)
-	}
-	if noFit != nil && r.Causes != nil {
-		r.Missing = append(r.Missing, Missing{"the engine's costs, since " + noFit.Error(), "record more streams"})
-	}
-	return r
+	r.Groups, r.Missing = d.groups(targets, seconds), append(r.Missing, d.missing()...)
+	r.Goodput, r.Targets = d.goodput(targets, seconds, func(*store.Row) string { return "" })[""], d.readings(targets)
+	r.Replicas = d.replicas(total)
+	r.addLatencies(d, summary)
+	r.addParts(d, summary, tail)
 }
 
 // addParts splits the mean TTFT, and that of the streams from tail on if every one of those still has its row.

@@ -119,7 +119,7 @@ func TestNonStreamingTrafficIsJudgedByVLLMsQueueAndByE2E(t *testing.T) {
 		d.AddRequest(r)
 	}
 	d.AddEngine(engineLine(func(r *record.Engine) { r.Queue = &record.Mean{Count: 100, Mean: 500} }))
-	if names := found(d.Select(d.Scope)); !slices.Equal(names, []string{"queueing"}) {
+	if names := found(d.Finish().Select(d.Scope)); !slices.Equal(names, []string{"queueing"}) {
 		t.Error(names)
 	}
 	if g := Analyze(d.Select(d.Scope), Targets{All: SLO{TTFT: 100, E2E: 1495}}).Goodput; g.Met != 50 || g.Judged != 100 {

@@ -46,6 +46,7 @@ type voter struct {
 func (d *data) judgeHoldUps(n *norms) {
 	n.heldBy = map[holdUp]cause{}
 	var open store.Rows // that may have been in the engine during the window
+	var stays []stay    // of those
 	first := 0
 	for _, rows := range n.rows.Windows(roomWindow) {
 		open = append(slices.DeleteFunc(open, func(r *store.Row) bool { return r.End() < rows[0].Start }), rows...)
@@ -62,9 +63,10 @@ func (d *data) judgeHoldUps(n *norms) {
 		if first += len(rows); len(voters) == 0 {
 			continue
 		}
-		limit := limitOf(open, rows)
+		stays = staysOf(stays[:0], open)
+		limit := limitOf(stays, rows)
 		for sort, held := range voters {
-			n.heldBy[sort] = n.verdict(held, open, limit, sort.asks, sort.asks != 0 && d.othersGotIn(n, held, rows))
+			n.heldBy[sort] = n.verdict(held, stays, limit, sort.asks, sort.asks != 0 && d.othersGotIn(n, held, rows))
 		}
 	}
 }
@@ -91,7 +93,7 @@ func timeOf(voters []voter) (ms float64) {
 	return ms
 }
 
-func (n *norms) verdict(held []voter, open store.Rows, limit load, asks record.Asks, othersGotIn bool) cause {
+func (n *norms) verdict(held []voter, open []stay, limit load, asks record.Asks, othersGotIn bool) cause {
 	var forRoom, inQueue, notForRoom stats.Average
 	for some := range slices.Chunk(held, 1+len(held)/mostVoters) {
 		v, r := some[0], n.rows[some[0].place]
@@ -175,23 +177,36 @@ func (n *norms) passed(v voter) bool {
 // load is what some running requests take of an engine's two limits.
 type load struct{ sequences, tokens float64 }
 
+// stay is a request's time in the engine: from its first chunk, or from its start if it has no TTFT.
+type stay struct {
+	span
+	streamed bool
+	tokens   float64
+}
+
+func staysOf(stays []stay, rows store.Rows) []stay {
+	for _, r := range rows {
+		stays = append(stays, stay{span{r.Start, r.End()}, r.TTFT.Known(), r.Size().Or(0) + r.Output.Or(0)/2})
+		if r.TTFT.Known() {
+			stays[len(stays)-1].from = r.Chunk()
+		}
+	}
+	return stays
+}
+
 // ahead is what a stream found running when it got in: the requests that it did not pass, and that had not ended.
-func ahead(open store.Rows, r *store.Row) (l load) {
+func ahead(open []stay, r *store.Row) (l load) {
 	at := r.Chunk()
 	for _, o := range open {
-		began := o.Start <= r.Start
-		if o.TTFT.Known() {
-			began = o.Chunk() <= at
-		}
-		if began && o.End() > at {
-			l.sequences, l.tokens = l.sequences+1, l.tokens+o.Size().Or(0)+o.Output.Or(0)/2
+		if began := o.from <= r.Start || (o.streamed && o.from <= at); began && o.to > at {
+			l.sequences, l.tokens = l.sequences+1, l.tokens+o.tokens
 		}
 	}
 	return l
 }
 
 // limitOf is the most that any of a window's streams found running.
-func limitOf(open, rows store.Rows) (most load) {
+func limitOf(open []stay, rows store.Rows) (most load) {
 	for some := range slices.Chunk(rows, 1+len(rows)/(2*mostVoters)) {
 		if i := slices.IndexFunc(some, func(r *store.Row) bool { return r.TTFT.Known() }); i >= 0 {
 			l := ahead(open, some[i])

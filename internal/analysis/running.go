@@ -14,7 +14,7 @@ func (g *diagnosis) isStuck(r *store.Row) bool {
 	if !r.Stream {
 		limit = max(stuckWhole, 5*stats.Value(g.longDuration).Or(0))
 	}
-	return !r.HadChunk && !r.Opaque && r.Duration.Or(0) > limit
+	return !r.HadChunk && !r.Opaque() && r.Duration.Or(0) > limit
 }
 
 // Silence is how long a running stream has had no output since its last. It is unknown before its first.

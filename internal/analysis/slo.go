@@ -133,7 +133,7 @@ func (s SLO) judge(r *store.Row) (judged, met bool) {
 	switch {
 	case r.Failed:
 		return s != SLO{}, false
-	case s == SLO{}, r.Session, r.Opaque && !r.OK:
+	case s == SLO{}, r.Session(), r.Opaque() && !r.OK:
 		return false, false
 	case r.TTFT.Known() && (r.OK || r.Aborted):
 		return true, !late

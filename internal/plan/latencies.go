@@ -39,7 +39,7 @@ func (t *tally) add(r *store.Row, l latency) {
 	if l.hits.Known() {
 		t.cached.Merge(stats.Average{Sum: float64(l.hits), Weight: float64(r.Size())})
 	}
-	if r.CountedInChunks && l.tpot.Known() {
+	if r.CountedInChunks() && l.tpot.Known() {
 		t.inChunks++
 	}
 }

@@ -201,7 +201,7 @@ func (s *sampler) sizeDoubt(r *store.Row) (doubt float64) {
 	switch hitRate := s.table.HitRate(r).Or(0); {
 	case !r.Cached.Known():
 		doubt += hitDoubt * hitRate
-	case !r.CachedReported && r.Cached > pictureDoubt:
+	case !r.CachedReported() && r.Cached > pictureDoubt:
 		doubt += pictureDoubt / max(pictureDoubt, float64(s.table.Uncached(r)))
 	}
 	return doubt

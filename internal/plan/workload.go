@@ -69,7 +69,7 @@ func newWorkload(t *store.Selection, servers []*store.Server, rows store.Rows, s
 }
 
 // reachedEngine is false for a request that had no prompt, was turned down, or got lost on its way.
-func reachedEngine(r *store.Row) bool { return !r.Session && (!r.Failed || r.HadChunk) }
+func reachedEngine(r *store.Row) bool { return !r.Session() && (!r.Failed || r.HadChunk) }
 
 func possible(r *store.Row) bool {
 	return r.Size() >= 0 && r.Size() <= longestPrompt && r.Output.Or(0) <= longestOutput
@@ -132,7 +132,7 @@ func (w *workload) request(place int) model.Request {
 		Prompt: w.prompt(place), Replica: w.replicaOf(i), Continues: w.continues[i], Steps: int(math.Round(r.Output.Or(1) / w.tokensPerStep)),
 		Priority: int(r.Priority), Hidden: int(math.Round(r.Phase(record.Withheld) / max(w.step, r.TPOT.Or(0)))),
 	}
-	if r.CountedInChunks {
+	if r.CountedInChunks() {
 		request.Steps = int(r.Output.Or(1)*w.chunkSteps(r)) + request.Hidden
 	}
 	request.Steps = max(request.Steps, request.Hidden+1)

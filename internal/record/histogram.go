@@ -49,14 +49,35 @@ func (h *Histogram) Merge(o Histogram) {
 		h.Least = o.Least
 	}
 	h.Count, h.Sum, h.Least, h.Max = h.Count+o.Count, h.Sum+o.Sum, min(h.Least, o.Least), max(h.Max, o.Max)
-	for _, b := range o.Buckets {
+	i := 0
+	for n, b := range o.Buckets {
 		index := min(max(b.Index, lowestBucket), highestBucket)
-		i := sort.Search(len(h.Buckets), func(i int) bool { return h.Buckets[i].Index >= index })
+		if i++; n == 0 || i >= len(h.Buckets) || h.Buckets[i].Index != index { // most often it is the next
+			i = sort.Search(len(h.Buckets), func(i int) bool { return h.Buckets[i].Index >= index })
+		}
 		if i == len(h.Buckets) || h.Buckets[i].Index != index {
 			h.Buckets = slices.Insert(h.Buckets, i, Bucket{Index: index})
 		}
 		h.Buckets[i].Count += b.Count
 	}
+}
+
+// Orderly is Histogram with the buckets in order and within their bounds, which a file's may not be.
+func (itl *ITL) Orderly() (orderly Histogram) {
+	h := itl.Histogram()
+	last := lowestBucket - 1
+	for _, b := range h.Buckets {
+		if b.Index <= last {
+			last = math.MaxInt
+			break
+		}
+		last = b.Index
+	}
+	if h.Count > 0 && last <= highestBucket {
+		return h
+	}
+	orderly.Merge(h)
+	return orderly
 }
 
 // Quantile is 0 for an empty histogram.

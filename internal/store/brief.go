@@ -3,13 +3,14 @@ package store
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"unique"
 
 	"ttftproxy/internal/record"
 	"ttftproxy/internal/stats"
 )
 
-// brief is all that analysis needs of a request, in a fifth of its record's room. It is not changed.
+// brief is all that analysis needs of a request, in a fifth of its record's room. One that is kept is not changed.
 type brief struct {
 	Row
 	Kind    unique.Handle[Kind]
@@ -46,17 +47,23 @@ func kindOf(r *record.Request) Kind {
 }
 
 func newBrief(r *record.Request) *brief {
-	b := &brief{Row: newRow(r), Kind: unique.Make(kindOf(r)), packed: packGaps(r.ITL), labels: make([]label, 0, len(r.Labels))}
+	b := &brief{labels: make([]label, 0, len(r.Labels))}
+	b.fill(r)
+	return b
+}
+
+// fill uses the room of the brief's lists again.
+func (b *brief) fill(r *record.Request) {
+	b.Row, b.Kind, b.packed = newRow(r), unique.Make(kindOf(r)), b.packed[:0].with(r.ITL)
 	b.reuse, b.changed = reuseOf(r)
-	b.clues, b.marks = cluesOf(r), keepMarks(r.Marks, &b.Row)
+	b.clues, b.labels, b.waited = cluesOf(r), b.labels[:0], slices.Grow(b.waited[:0], len(r.WaitedFor))
+	b.marks.fill(r.Marks, &b.Row)
 	for name, value := range r.Labels {
 		b.labels = append(b.labels, label{name, value})
 	}
-	b.waited = make([]Wait, min(len(r.WaitedFor), math.MaxUint8))
-	for i := range b.waited {
-		b.waited[i] = Wait{ParseID(r.WaitedFor[i].ID).key(), stats.Value(r.WaitedFor[i].Ms)}
+	for _, w := range r.WaitedFor[:min(len(r.WaitedFor), math.MaxUint8)] {
+		b.waited = append(b.waited, Wait{ParseID(w.ID).key(), stats.Value(w.Ms)})
 	}
-	return b
 }
 
 func (b *brief) Bytes() int {
@@ -72,10 +79,12 @@ func (b *brief) Bytes() int {
 // microseconds, the number of buckets, and each one's distance from the last and its count.
 type packedGaps []byte
 
-func packGaps(itl *record.ITL) packedGaps {
-	var h record.Histogram
-	h.Merge(itl.Histogram()) // which puts the buckets in order, and bounds their number
-	packed := make(packedGaps, 0, 12+2*len(h.Buckets))
+func packGaps(itl *record.ITL) packedGaps { return packedGaps(nil).with(itl) }
+
+// with appends a histogram.
+func (p packedGaps) with(itl *record.ITL) packedGaps {
+	h := itl.Orderly()
+	packed := slices.Grow(p, 12+2*len(h.Buckets))
 	for _, n := range []int{h.Count, int(math.Round(min(1e3*h.Sum, 1<<62))), int(math.Round(1e3 * h.Max)), len(h.Buckets)} {
 		packed = binary.AppendVarint(packed, int64(n))
 	}

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"sort"
-	"strconv"
 
 	"ttftproxy/internal/budget"
 	"ttftproxy/internal/record"
@@ -33,11 +32,10 @@ func cluesOf(r *record.Request) (c clues) {
 	if r.UpstreamID != "" {
 		c.upstream = ParseID(r.UpstreamID).key()
 	}
-	var size string
 	if r.RequestBytes != nil {
-		size = r.Endpoint + strconv.FormatInt(*r.RequestBytes, 10)
+		c.shared[sizeClue] = uint32(maphash.String(clueSeed, r.Endpoint)^maphash.Comparable(clueSeed, *r.RequestBytes)) | 1
 	}
-	for i, text := range [clueCount]string{r.ResponseID, r.RequestID, r.TraceID, size} {
+	for i, text := range [sizeClue]string{r.ResponseID, r.RequestID, r.TraceID} {
 		if text != "" {
 			c.shared[i] = uint32(maphash.String(clueSeed, text)) | 1
 		}

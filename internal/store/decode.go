@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"ttftproxy/internal/record"
 
@@ -21,8 +22,9 @@ import (
 )
 
 const (
-	batchBytes = 1 << 20
-	year       = 365 * 24 * 3600e3 // milliseconds
+	batchBytes   = 256 << 10
+	mostDecoders = 16                // more would only wait for the one that takes the lines
+	year         = 365 * 24 * 3600e3 // milliseconds
 )
 
 // line is one line of a file, decoded.
@@ -37,62 +39,88 @@ type line struct {
 // UnknownKind stands for a line of a later release.
 type UnknownKind string
 
-// decodeLines yields the lines in batches. Decoding is most of a report's time, so it has all cores, and
-// the next batch is read while one is being used.
-func decodeLines(source *bufio.Scanner) iter.Seq[[]line] {
+// decodeLines yields the lines in batches, in order. Each core decodes one, while the next is read and an earlier one used.
+// With lent, a record lasts only as long as its batch.
+func decodeLines(source *bufio.Scanner, lent bool) iter.Seq[[]line] {
 	return func(yield func([]line) bool) {
-		var ready, next batch
-		for more := ready.read(source); ; ready, next = next, ready {
-			var reading sync.WaitGroup
-			last := !more
-			if more {
-				reading.Go(func() { more = next.read(source) })
+		count := min(runtime.GOMAXPROCS(0), mostDecoders) + 2
+		free, filled := make(chan *batch, count), make(chan *batch, count)
+		for range count {
+			free <- new(batch)
+		}
+		var stopped atomic.Bool
+		go func() {
+			defer close(filled)
+			for more := true; more && !stopped.Load(); {
+				b := <-free
+				more = b.read(source)
+				b.decoding.Go(func() { b.decode(lent) })
+				filled <- b
 			}
-			goOn := yield(ready.lines)
-			if reading.Wait(); last || !goOn {
-				return
+		}()
+		for b := range filled {
+			if b.decoding.Wait(); !stopped.Load() && !yield(b.lines) {
+				stopped.Store(true)
 			}
+			free <- b
 		}
 	}
 }
 
 type batch struct {
-	text  []byte
-	lines []line
+	text     []byte
+	lines    []line
+	quick    quickReader
+	decoding sync.WaitGroup
 }
 
 // read replaces the batch by the next lines, and reports whether there may be more.
 func (b *batch) read(source *bufio.Scanner) (more bool) {
+	if cap(b.text) > 4*batchBytes { // a huge line has made it large
+		b.text, b.lines, b.quick = nil, nil, quickReader{}
+	}
 	b.text, b.lines = b.text[:0], b.lines[:0]
 	for more = true; len(b.text) < batchBytes && len(b.lines) < batchBytes/64; {
 		if more = source.Scan(); !more {
 			break
 		}
 		// Files that were joined can have a byte order mark on any line, and a crash can leave NULs.
-		trimmed := bytes.Trim(source.Bytes(), "\ufeff \t\r\x00")
+		trimmed := source.Bytes()
+		if !bytes.HasPrefix(trimmed, []byte("{")) || !bytes.HasSuffix(trimmed, []byte("}")) {
+			trimmed = bytes.Trim(trimmed, "\ufeff \t\r\x00")
+		}
 		b.text = append(b.text, trimmed...)
 		b.lines = append(b.lines, line{text: b.text[len(b.text)-len(trimmed):], blank: len(trimmed) == 0})
 	}
-	decodeBatch(b.lines)
 	return more
 }
 
-func decodeBatch(batch []line) {
-	var decoding sync.WaitGroup
-	for part := range slices.Chunk(batch, len(batch)/runtime.GOMAXPROCS(0)+1) {
-		decoding.Go(func() {
-			for i := range part {
-				if l := &part[i]; !l.blank {
-					l.decode()
-				}
-			}
-		})
+func (b *batch) decode(lent bool) {
+	b.quick.stocks.reset()
+	for i := range b.lines {
+		l := &b.lines[i]
+		if l.text, l.inLog = withoutPrefix(l.text); !l.blank && (!lent || !l.decodeQuickly(&b.quick)) {
+			l.decode()
+		}
 	}
-	decoding.Wait()
+}
+
+// decodeQuickly reports whether the line is in the usual form.
+func (l *line) decodeQuickly(q *quickReader) bool {
+	switch r := q.read(l.text).(type) {
+	case *record.Request:
+		l.record, l.err = r, checkRequest(r)
+	case *record.Engine:
+		l.record, l.err = r, checkEngine(r)
+	case *record.Ledger:
+		l.record, l.err = r, checkLedger(r)
+	default:
+		return false
+	}
+	return true
 }
 
 func (l *line) decode() {
-	l.text, l.inLog = withoutPrefix(l.text)
 	l.record, l.err = decodeLine(l.text)
 	switch {
 	case l.err == nil && bytes.HasPrefix(l.text, recordStart):
@@ -119,7 +147,7 @@ func decodeLine(text []byte) (any, error) {
 	case record.RequestKind, record.RunningKind:
 		return decodeAs(text, checkRequest)
 	case "engine":
-		return decodeAs(text, func(r *record.Engine) error { return checkHead(r.V, r.Time.IsZero()) })
+		return decodeAs(text, checkEngine)
 	case "ledger":
 		return decodeAs(text, checkLedger)
 	default:
@@ -185,6 +213,8 @@ func checkHead(version int, noTime bool) error {
 	}
 	return nil
 }
+
+func checkEngine(r *record.Engine) error { return checkHead(r.V, r.Time.IsZero()) }
 
 func checkRequest(r *record.Request) error {
 	if err := checkHead(r.V, r.Time.IsZero()); err != nil {

@@ -16,7 +16,7 @@ import (
 
 // hops has the clues until the table is finished, and then the records that were joined. Its maps are by the rows' numbers.
 type hops struct {
-	clues    [][][clueCount]uint32 // in blocks, as the rows are
+	clues    [][clueCount]*[rowsPerBlock]uint32 // for each block of rows, those that any of them has
 	upstream map[uint32]key
 	into     map[uint32]*Row // the request's row, for a front's or a prefill pod's
 	fronts   map[uint32]Rows // the innermost first
@@ -26,9 +26,18 @@ type hops struct {
 
 func (h *hops) add(r *Row, c clues) {
 	if r.number%rowsPerBlock == 0 {
-		h.clues = append(h.clues, make([][clueCount]uint32, rowsPerBlock))
+		h.clues = append(h.clues, [clueCount]*[rowsPerBlock]uint32{})
 	}
-	if h.clues[len(h.clues)-1][r.number%rowsPerBlock] = c.shared; c.upstream != (key{}) {
+	block := &h.clues[len(h.clues)-1]
+	for which, clue := range c.shared {
+		if clue != 0 && block[which] == nil {
+			block[which] = new([rowsPerBlock]uint32)
+		}
+		if clue != 0 {
+			block[which][r.number%rowsPerBlock] = clue
+		}
+	}
+	if c.upstream != (key{}) {
 		if h.upstream == nil {
 			h.upstream = map[uint32]key{}
 		}
@@ -37,7 +46,10 @@ func (h *hops) add(r *Row, c clues) {
 }
 
 func (h *hops) clue(r *Row, which int) uint32 {
-	return h.clues[r.number/rowsPerBlock][r.number%rowsPerBlock][which]
+	if clues := h.clues[r.number/rowsPerBlock][which]; clues != nil {
+		return clues[r.number%rowsPerBlock]
+	}
+	return 0
 }
 
 // whole returns the row that a front's has become part of, and any other as it is.
@@ -67,9 +79,13 @@ func (t *Table) joined(r *Row) bool { return t.hops.into[r.number] != nil }
 // The most milliseconds by which two proxies' clocks are taken to differ: before that is known, and once it has been allowed for.
 const unknownSkew, knownSkew = 30_000, 250
 
+func (t *Table) hasHops() bool {
+	return slices.ContainsFunc(t.kinds, func(k kind) bool { return isHop(k.Kind) })
+}
+
 func (t *Table) joinHops() {
 	defer func() { t.hops.clues, t.hops.upstream = nil, nil }()
-	hasHops := slices.ContainsFunc(t.kinds, func(k kind) bool { return k.Dialect == engine.BalancerKind || k.Prefills })
+	hasHops := t.hasHops()
 	if !hasHops && len(t.Servers) < 2 {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"hash/maphash"
 	"slices"
 	"strings"
 
@@ -52,30 +53,65 @@ func (t *Table) Culprit(w Wait) *Row { return t.find(w.other) }
 // Find returns the request with a timing id, ended or running, or nil.
 func (t *Table) Find(id string) *Row { return t.find(ParseID(id).key()) }
 
-// indexByID returns the rows' numbers in the order of their keys.
-func (t *Table) indexByID() []uint32 {
-	index := make([]uint32, t.count)
-	for i := range index {
-		index[i] = uint32(i)
-	}
-	budget.SortFunc(index, func(a, b uint32) int { return t.compareKey(a, t.row(b).ID.key()) })
-	return index
-}
-
 func (t *Table) row(number uint32) *Row { return &t.blocks[number/rowsPerBlock][number%rowsPerBlock] }
 
-func (t *Table) compareKey(number uint32, k key) int {
-	own := t.row(number).ID.key()
-	return slices.Compare(own[:], k[:])
+func (t *Table) find(k key) *Row {
+	if r := t.byID.find(t, k); r != nil {
+		return t.whole(r)
+	}
+	return nil
 }
 
-func (t *Table) find(k key) *Row {
-	index := t.byID()
-	i, found := slices.BinarySearchFunc(index, k, t.compareKey)
-	if !found {
+// idIndex finds the first row with a key. It is a hash table of the rows' numbers, in a third of a map's room.
+type idIndex []idSlot
+
+// idSlot has some bits of its key's hash, or 0 if it is empty.
+type idSlot struct {
+	tag    uint8
+	number [4]byte
+}
+
+// slot returns that of a key, or the empty one in which it belongs.
+func (x idIndex) slot(t *Table, k key) (_ *idSlot, tag uint8) {
+	hash, last := maphash.Comparable(t.seed, k), len(x)-1
+	i, tag := int(hash>>8)&last, max(1, uint8(hash))
+	for x[i].tag != 0 && (x[i].tag != tag || x[i].row(t).ID.key() != k) {
+		i = (i + 1) & last
+	}
+	return &x[i], tag
+}
+
+func (s *idSlot) row(t *Table) *Row { return t.row(binary.LittleEndian.Uint32(s.number[:])) }
+
+func (x idIndex) find(t *Table, k key) *Row {
+	if len(x) == 0 {
 		return nil
 	}
-	return t.whole(t.row(index[i]))
+	if slot, _ := x.slot(t, k); slot.tag != 0 {
+		return slot.row(t)
+	}
+	return nil
+}
+
+// add takes a table's latest row.
+func (x *idIndex) add(t *Table, r *Row) {
+	if int(r.number) >= len(*x)/4*3 {
+		*x = make(idIndex, max(64, 2*len(*x)))
+		for _, block := range t.blocks {
+			budget.Pause()
+			for i := range block {
+				x.insert(t, &block[i])
+			}
+		}
+	}
+	x.insert(t, r)
+}
+
+func (x idIndex) insert(t *Table, r *Row) {
+	if slot, tag := x.slot(t, r.ID.key()); slot.tag == 0 {
+		slot.tag = tag
+		binary.LittleEndian.PutUint32(slot.number[:], r.number)
+	}
 }
 
 // PlainID returns the trace's id if a whole traceparent is given, and else the id as it is.

@@ -16,6 +16,9 @@ const leastHole = 50
 // A table keeps about this many lines, which are enough to fit costs to, in stretches of this many seconds.
 const sampledLines, sampledStretch, mostThinning = 1 << 9, 32, 20
 
+// usualSteps is room for those of a line, on the stack.
+const usualSteps = 512
+
 // Page is what is kept of a ledger line.
 type Page struct {
 	From, To  float64
@@ -41,10 +44,11 @@ func checkLedger(r *record.Ledger) error {
 	if slices.ContainsFunc(r.Steps, impossible) {
 		return errors.New("steps_ms holds a time that cannot be")
 	}
-	for _, part := range slices.Concat(r.Prompts, r.Unexplained) {
-		if part.Step < 0 || part.Step >= len(r.Steps) || impossible(part.Ms) {
-			return errors.New("prompts or unexplained holds a step or a time that cannot be")
-		}
+	wrong := func(part record.StepPart) bool {
+		return part.Step < 0 || part.Step >= len(r.Steps) || impossible(part.Ms)
+	}
+	if slices.ContainsFunc(r.Prompts, wrong) || slices.ContainsFunc(r.Unexplained, wrong) {
+		return errors.New("prompts or unexplained holds a step or a time that cannot be")
 	}
 	return nil
 }
@@ -56,16 +60,15 @@ func (t *Table) AddLedger(r *record.Ledger) {
 	}
 	t.nameOrigin(&r.Instance)
 	server := t.server(r.Instance)
-	ends := make([]float64, len(r.Steps)+1)
-	ends[0] = Millis(r.Time)
+	ends := append(make([]float64, 0, usualSteps), Millis(r.Time))
 	for i, ms := range r.Steps {
-		ends[i+1] = ends[i] + ms
+		ends = append(ends, ends[i]+ms)
 	}
 	if t.Scope.TakesLedger(r) {
 		if t.KeepLedger {
 			server.Ledger = append(server.Ledger, r)
-		} else {
-			server.sample(r, sampledLines/len(t.Servers))
+		} else if !server.drops(r) {
+			server.sample(lasting(t, r), sampledLines/len(t.Servers))
 		}
 		if t.Copy != nil {
 			t.Copy.Ledger(r)
@@ -98,23 +101,26 @@ func (s *Selection) LedgerSample(server *Server) []*record.Ledger {
 
 // sample keeps a line, unless there are so many that only every second stretch can be, or every fourth.
 func (s *Server) sample(r *record.Ledger, most int) {
-	dropped := func(r *record.Ledger) bool { return r.Time.Unix()/sampledStretch%(1<<s.thinning) != 0 }
-	if dropped(r) || (len(s.Ledger) > most && s.thinning == mostThinning) {
+	if s.drops(r) || (len(s.Ledger) > most && s.thinning == mostThinning) {
 		return
 	}
 	if s.Ledger = append(s.Ledger, r); len(s.Ledger) > most && s.thinning < mostThinning {
 		s.thinning++
-		s.Ledger = slices.DeleteFunc(s.Ledger, dropped)
+		s.Ledger = slices.DeleteFunc(s.Ledger, s.drops)
 	}
+}
+
+func (s *Server) drops(r *record.Ledger) bool {
+	return r.Time.Unix()/sampledStretch%(1<<s.thinning) != 0
 }
 
 func newPage(r *record.Ledger, from, to float64) Page {
 	p := Page{From: from, To: to, Engine: r.Engine, Plain: stats.Unknown}
-	worked := make([]bool, len(r.Steps))
+	worked := append(make([]bool, 0, usualSteps), make([]bool, len(r.Steps))...)
 	for _, part := range r.Prompts {
 		worked[part.Step], p.Prompts = true, p.Prompts+stats.Value(part.Ms)
 	}
-	var plain []float64
+	plain := make([]float64, 0, usualSteps)
 	var sequences stats.Average
 	for i, ms := range r.Steps {
 		if kind := r.Kinds[i]; kind == record.SeenStep || kind == record.EstimatedStep {

@@ -175,11 +175,15 @@ func (m *Memory) change(change func()) (dropped int) {
 
 // addToTotals leaves out the hop of a request that a replica has recorded too, since totals cannot be joined.
 func (m *Memory) addToTotals(b *brief) {
-	kind := b.Kind.Value()
-	wentOn := isHop(kind) && (b.OK || b.clues.upstream != key{})
-	if !m.ofFleet || !wentOn || m.replica == "" || m.replica == kind.Instance {
+	if !m.wentOnTo(m.replica, b) {
 		m.totals.addRequest(b)
 	}
+}
+
+// wentOnTo reports whether a request is a hop before some replica, given the instance of one.
+func (m *Memory) wentOnTo(replica string, b *brief) bool {
+	kind := b.Kind.Value()
+	return m.ofFleet && isHop(kind) && (b.OK || b.clues.upstream != key{}) && replica != "" && replica != kind.Instance
 }
 
 func isHop(k Kind) bool { return k.Dialect == engine.BalancerKind || k.Prefills }
@@ -300,13 +304,14 @@ func (m *Memory) table(after time.Time, running []*record.Request, copyTotals fu
 
 	m.reading.RLock()
 	m.mu.RLock()
-	lines, briefs := m.lines(running), m.briefs.since(0)
+	lines, briefs, replica := m.lines(running), m.briefs.since(0), m.replica
 	m.mu.RUnlock()
 	t.older = copyTotals(m.totals)
 	m.reading.RUnlock()
 
 	for _, b := range budget.Paced(briefs) {
-		if b.End() >= Millis(after) {
+		inTotals := b.Start <= t.older.lost && m.wentOnTo(replica, b) // its replica's record may be, which ended first
+		if b.End() >= Millis(after) && !inTotals {
 			t.add(b)
 		}
 	}

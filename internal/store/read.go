@@ -19,8 +19,10 @@ var errTorn = errors.New("the line ends in the middle of a record")
 
 // Read adds the records of one file, which may be gzip. name is what errors and warnings call it.
 func (t *Table) Read(name string, source io.Reader) error {
-	t.origin = name
-	warnings, err := ReadLines(name, source, func(line any, _ []byte) error {
+	// A table that keeps few whole records only borrows them, and copies those.
+	t.origin, t.borrows = name, !t.isForPage()
+	defer func() { t.borrows = false }()
+	warnings, err := readLines(name, source, t.borrows, func(line any, _ []byte) error {
 		t.AddLine(line)
 		return nil
 	})
@@ -31,6 +33,11 @@ func (t *Table) Read(name string, source io.Reader) error {
 // ReadLines gives take each line of a file: a *record.Request, *record.Engine, *record.Ledger or UnknownKind, and
 // its text, which lasts only for the call.
 func ReadLines(name string, source io.Reader, take func(line any, text []byte) error) (warnings []string, _ error) {
+	return readLines(name, source, false, take)
+}
+
+// readLines with lent gives records that last only for the call too.
+func readLines(name string, source io.Reader, lent bool, take func(line any, text []byte) error) (warnings []string, _ error) {
 	text, err := PlainText(source)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
@@ -39,7 +46,7 @@ func ReadLines(name string, source io.Reader, take func(line any, text []byte) e
 	lines.Buffer(make([]byte, 256<<10), maxLine)
 	number, torn := 0, 0
 	foreign := foreignLines{}
-	for batch := range decodeLines(lines) {
+	for batch := range decodeLines(lines, lent) {
 		for _, l := range batch {
 			number++
 			foreign.inLog = foreign.inLog || l.inLog

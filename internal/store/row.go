@@ -42,17 +42,45 @@ type Row struct {
 	waitCount    uint8
 	hidden       bool // it is outside the table's scope
 
-	OK, Aborted     bool
-	Stream          bool
-	HadChunk        bool
-	Failed          bool
-	Opaque          bool // its output was not seen, or not all
-	Session         bool // a WebSocket
-	HiddenReasoning bool
-	CountedInChunks bool // Output is
-	HasReuse        bool
-	CachedReported  bool
+	OK, Aborted bool
+	Stream      bool
+	HadChunk    bool
+	Failed      bool
+	HasReuse    bool
+	traits      traits
 }
+
+// traits are the flags of a row that share a byte.
+type traits uint8
+
+const (
+	opaque traits = 1 << iota
+	session
+	hiddenReasoning
+	countedInChunks
+	cachedReported
+)
+
+func (t *traits) set(trait traits, on bool) {
+	if on {
+		*t |= trait
+	}
+}
+
+// Opaque reports whether its output was not seen, or not all.
+func (r *Row) Opaque() bool { return r.traits&opaque != 0 }
+
+// Session reports whether it is a WebSocket.
+func (r *Row) Session() bool { return r.traits&session != 0 }
+
+// HiddenReasoning reports whether some of its output was not streamed.
+func (r *Row) HiddenReasoning() bool { return r.traits&hiddenReasoning != 0 }
+
+// CountedInChunks reports whether Output is.
+func (r *Row) CountedInChunks() bool { return r.traits&countedInChunks != 0 }
+
+// CachedReported reports whether Cached is the engine's own count.
+func (r *Row) CachedReported() bool { return r.traits&cachedReported != 0 }
 
 // Causes are a record's. Outside is unknown if it has none, and the first four also if its steps were not seen.
 type Causes struct{ Own, Others, Plain, NoRoom, Outside, Unexplained stats.Value }
@@ -118,8 +146,10 @@ func newRow(r *record.Request) Row {
 		ITLMean: stats.Unknown, ITLMedian: stats.Unknown, ProxyDelay: stats.Unknown, ReportedQueue: stats.Unknown,
 		Prompt: stats.Unknown, Cached: stats.Unknown, Output: stats.Unknown,
 		InFlight: stats.Value(r.InFlight), OK: r.Outcome == record.OK, Aborted: r.Outcome == record.ClientGone, Stream: r.Stream,
-		Failed: r.Outcome.Failed(), Opaque: r.Opaque(), Session: r.IsSession(),
+		Failed: r.Outcome.Failed(),
 	}
+	row.traits.set(opaque, r.Opaque())
+	row.traits.set(session, r.IsSession())
 	for p, ms := range r.Phases.Values() {
 		row.Phases[p] = stats.ValueOf(ms)
 	}
@@ -128,10 +158,11 @@ func newRow(r *record.Request) Row {
 	}
 	if t := r.Tokens; t != nil {
 		row.Prompt, row.Cached, row.Output = stats.ValueOf(t.Prompt), stats.ValueOf(t.Cached), stats.ValueOf(t.Output)
-		row.CountedInChunks = t.InChunks()
-		row.HiddenReasoning, row.PromptEstimate = t.Hidden != nil, stats.ValueOf(t.PromptEstimate)
+		row.traits.set(countedInChunks, t.InChunks())
+		row.traits.set(hiddenReasoning, t.Hidden != nil)
+		row.PromptEstimate = stats.ValueOf(t.PromptEstimate)
 	}
-	if row.CachedReported = row.Cached.Known(); r.Reuse != nil {
+	if row.traits.set(cachedReported, row.Cached.Known()); r.Reuse != nil {
 		row.HasReuse, row.Cached = true, stats.Value(r.Reuse.Cached)
 	}
 	if r.Untimed {
@@ -163,7 +194,7 @@ func TPOT(r *Row) stats.Value { return r.TPOT }
 
 // EndToEnd leaves out sessions and requests that failed, whose durations are of something else.
 func EndToEnd(r *Row) stats.Value {
-	if !r.OK || r.Session {
+	if !r.OK || r.Session() {
 		return stats.Unknown
 	}
 	return r.Duration
@@ -188,7 +219,7 @@ func (rows Rows) Quantile(q float64, of func(*Row) stats.Value) float64 {
 // InChunks counts the requests whose TPOT took chunks for tokens.
 func (rows Rows) InChunks() (n int) {
 	for _, r := range rows {
-		if r.CountedInChunks && r.TPOT.Known() {
+		if r.CountedInChunks() && r.TPOT.Known() {
 			n++
 		}
 	}
@@ -211,7 +242,12 @@ func (rows Rows) StartedBetween(from, to float64) Rows {
 
 // Sort puts rows in the order of their starts.
 func (rows Rows) Sort() {
-	budget.SortFunc(rows, func(a, b *Row) int { return cmp.Or(cmp.Compare(a.Start, b.Start), bytes.Compare(a.ID[:], b.ID[:])) })
+	budget.SortFunc(rows, func(a, b *Row) int {
+		if a.Start != b.Start {
+			return cmp.Compare(a.Start, b.Start)
+		}
+		return bytes.Compare(a.ID[:], b.ID[:])
+	})
 }
 
 // Window numbers the stretch of some length in which the request started.

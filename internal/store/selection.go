@@ -80,7 +80,13 @@ func (s *Selection) Total() *Tally {
 	if s.Summed {
 		return s.sumOfCells()
 	}
-	total := s.TotalOf(func(*Row) bool { return true })
+	total := new(Tally)
+	for _, times := range []*stats.Times{&total.TTFT, &total.TPOT, &total.E2E} {
+		times.Grow(len(s.Rows))
+	}
+	for _, r := range s.WithRunning().Each() {
+		s.addRow(total, r)
+	}
 	total.merge(&s.Older)
 	return total
 }

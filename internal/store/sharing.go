@@ -26,8 +26,8 @@ type keptMarks struct {
 	list []mark
 }
 
-func keepMarks(marks record.Marks, r *Row) keptMarks {
-	kept := keptMarks{key: marks.Key()}
+func (kept *keptMarks) fill(marks record.Marks, r *Row) {
+	kept.key, kept.list = marks.Key(), kept.list[:0]
 	for m := range marks.Each {
 		if m.Share*r.Size().Or(0) <= r.Cached.Or(0) {
 			kept.list = kept.list[:0]
@@ -40,19 +40,18 @@ func keepMarks(marks record.Marks, r *Row) keptMarks {
 			kept.list = append(kept.list, k)
 		}
 	}
-	return kept
 }
 
 // sharing has the marks until the table is finished, and then what they showed.
 type sharing struct {
 	marks  arena[mark]
-	places []markPlace // by the rows' numbers, as far as any has marks
-	abroad []abroad    // the same, or nil
+	places []*markPlaces // for each block of rows, as far as any has marks
+	abroad []abroad      // by the rows' numbers, or nil
 }
 
-type markPlace struct {
-	first uint32
-	count uint8
+type markPlaces struct {
+	first [rowsPerBlock]uint32
+	count [rowsPerBlock]uint8
 }
 
 // abroad is the longest start that a prompt shares with an earlier one on another replica.
@@ -66,8 +65,11 @@ func (s *sharing) add(r *Row, server *Server, kept keptMarks) {
 	if len(kept.list) == 0 {
 		return
 	}
-	s.places = append(s.places, make([]markPlace, int(r.number)-len(s.places))...)
-	s.places = append(s.places, markPlace{s.marks.add(kept.list), uint8(len(kept.list))})
+	for len(s.places) <= int(r.number/rowsPerBlock) {
+		s.places = append(s.places, new(markPlaces))
+	}
+	block, i := s.places[r.number/rowsPerBlock], r.number%rowsPerBlock
+	block.first[i], block.count[i] = s.marks.add(kept.list), uint8(len(kept.list))
 	if server.markKeys == nil {
 		server.markKeys = map[uint32]bool{}
 	}
@@ -75,10 +77,11 @@ func (s *sharing) add(r *Row, server *Server, kept keptMarks) {
 }
 
 func (s *sharing) marksOf(r *Row) []mark {
-	if int(r.number) >= len(s.places) || s.places[r.number].count == 0 {
+	if int(r.number/rowsPerBlock) >= len(s.places) {
 		return nil
 	}
-	return s.marks.from(s.places[r.number].first)[:s.places[r.number].count]
+	block, i := s.places[r.number/rowsPerBlock], r.number%rowsPerBlock
+	return s.marks.from(block.first[i])[:block.count[i]]
 }
 
 // Replicas returns the servers that are engines, and have computed prompts.

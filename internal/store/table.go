@@ -11,6 +11,7 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 	"unique"
@@ -55,7 +56,9 @@ type Table struct {
 	hops              hops
 	sharing           sharing
 	running           map[uint32]*record.Request // by the row's number
-	byID              func() []uint32
+	byID              idIndex
+	brief             brief // of the request being added
+	borrows           bool  // the lines being added last only for the call
 	senders           func() []string
 	culprits          func() map[*Row]bool
 	older             olderTotals
@@ -77,32 +80,35 @@ func NewTable(scope Query) *Table {
 		Scope: scope, kindAt: map[unique.Handle[Kind]]uint32{}, serverAt: map[string]*Server{}, labels: map[string]*column{},
 		partAt: map[part]uint32{}, running: map[uint32]*record.Request{}, seed: maphash.MakeSeed(), seen: map[[8]byte]struct{}{}, strangers: map[string]int{},
 	}
-	t.byID, t.senders, t.culprits = sync.OnceValue(t.indexByID), sync.OnceValue(t.senderLabels), sync.OnceValue(t.findCulprits)
+	t.senders, t.culprits = sync.OnceValue(t.senderLabels), sync.OnceValue(t.findCulprits)
 	return t
 }
 
 // AddRequest adds a request, ended or running. It may keep the record.
 func (t *Table) AddRequest(r *record.Request) {
-	if r.ID != "" && t.repeated(r.ID, r.Time, 0) {
+	t.nameOrigin(&r.Instance)
+	b := &t.brief
+	if b.fill(r); r.ID != "" && t.repeatsRequest(&b.Row, r) {
 		return
 	}
-	t.nameOrigin(&r.Instance)
-	b := newBrief(r)
 	if t.Bare {
-		b.packed, b.waited = packGaps(nil), nil
+		b.packed, b.waited = b.packed[:0].with(nil), b.waited[:0]
 	}
 	row := t.add(b)
 	row.hidden = !t.Scope.Takes(r)
 	if r.Outcome == "" {
-		t.running[row.number] = r
+		t.running[row.number] = lasting(t, r)
 	}
 	if t.Keep != nil && t.Keep(r) {
-		t.Kept = append(t.Kept, r)
+		t.Kept = append(t.Kept, lasting(t, r))
 	}
 	if t.Copy != nil && !row.hidden {
 		t.Copy.Ended(r)
 	}
 }
+
+// isForPage reports whether the table keeps what only the page shows: many whole lines, and the gaps of each engine line.
+func (t *Table) isForPage() bool { return t.Copy != nil || t.KeepLedger }
 
 func (t *Table) nameOrigin(instance *string) {
 	if *instance == "" && t.origin != "" {
@@ -119,18 +125,14 @@ func (t *Table) add(b *brief) *Row {
 	row := &(*block)[len(*block)-1]
 	row.number, row.kind, t.count = t.count, t.internKind(b.Kind), t.count+1
 	row.waits, row.waitCount, row.gaps = t.waits.add(b.waited), uint8(len(b.waited)), t.gaps.add(b.packed)
+	t.byID.add(t, row)
 	t.hops.add(row, b.clues)
 	t.sharing.add(row, t.Server(row), b.marks)
 	for _, l := range b.labels {
 		t.setLabel(row, l)
 	}
-	if t.setReuse(row, b.reuse, b.changed); row.CachedReported && row.Cached > 0 {
+	if t.setReuse(row, b.reuse, b.changed); row.CachedReported() && row.Cached > 0 {
 		t.Server(row).reportsCached = true
-	}
-	if t.Kind(row).Outcome == "" {
-		t.Open = append(t.Open, row)
-	} else {
-		t.All = append(t.All, row)
 	}
 	return row
 }
@@ -151,6 +153,7 @@ func (t *Table) internKind(handle unique.Handle[Kind]) uint32 {
 
 func (t *Table) server(instance string) *Server {
 	if t.serverAt[instance] == nil {
+		instance = strings.Clone(instance)
 		t.serverAt[instance] = &Server{Instance: instance, Dialect: engine.OfKind(engine.UnknownKind), Models: map[string]bool{}, TimedBy: map[string]bool{}}
 		t.Servers = append(t.Servers, t.serverAt[instance])
 	}
@@ -165,18 +168,41 @@ func (t *Table) AddEngine(r *record.Engine) {
 	}
 	t.nameOrigin(&r.Instance)
 	server := t.server(r.Instance)
-	if server.Events = append(server.Events, r.Events...); !r.Up {
+	if r.Events != nil {
+		server.Events = append(server.Events, lasting(t, r).Events...)
+	}
+	if !r.Up {
 		return
 	}
 	server.noteDialect(r.Dialect)
-	in.edgeGaps = t.gaps.add(packGaps(r.EdgeITL))
+	gaps := r.EdgeITL
+	if !t.isForPage() {
+		gaps = nil
+	}
+	t.brief.packed = t.brief.packed[:0].with(gaps)
+	in.edgeGaps = t.gaps.add(t.brief.packed)
 	if r.Time.After(server.versionAt) {
-		server.Version, server.SmallKV, server.versionAt = engine.Version(r.Version), r.SmallKV, r.Time
+		server.Version, server.SmallKV, server.versionAt = engine.Version(strings.Clone(r.Version)), r.SmallKV, r.Time
 	}
 	server.Intervals, server.KVTokens = append(server.Intervals, in), cmp.Or(max(0, r.KVTokens), server.KVTokens)
 	for _, model := range r.Models {
-		server.Models[model] = true
+		if !server.Models[model] {
+			server.Models[strings.Clone(model)] = true
+		}
 	}
+}
+
+// repeatsRequest is repeated for a request. The first with each id is in the index, and needs no more room.
+func (t *Table) repeatsRequest(row *Row, r *record.Request) bool {
+	first := t.byID.find(t, row.ID.key())
+	if first == nil || t.seen == nil {
+		return false
+	}
+	if first.ID == row.ID && first.Start == row.Start {
+		t.twice++
+		return true
+	}
+	return t.repeated(r.ID, r.Time, 0)
 }
 
 // repeated reports whether a record has been added before, from another copy of its file.
@@ -193,9 +219,25 @@ func (t *Table) repeated(name string, at time.Time, also float64) bool {
 	return seen
 }
 
+// Lighten drops what is of no use once the last record has been added. A reader that is short of memory calls it, and collects
+// garbage, before Finish.
+func (t *Table) Lighten() {
+	if t.seen = nil; len(t.Servers) < 2 && !t.hasHops() {
+		t.hops.clues, t.sharing.marks, t.sharing.places = nil, nil, nil
+	}
+}
+
 // Finish joins each request's hops, and puts everything in order of time.
 func (t *Table) Finish() *Table {
-	t.seen = nil
+	t.Lighten()
+	t.All = make(Rows, 0, t.count)
+	for number := range t.count {
+		if row := t.row(number); t.Kind(row).Outcome == "" {
+			t.Open = append(t.Open, row)
+		} else {
+			t.All = append(t.All, row)
+		}
+	}
 	t.joinHops()
 	for _, c := range t.labels {
 		c.ids = nil

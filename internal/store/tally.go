@@ -37,7 +37,7 @@ func (t *Tally) add(r *Row, outcome record.Outcome, gaps packedGaps, fates Fates
 	t.E2E.Add(EndToEnd(r))
 	t.Caused.Add(r.DelayedOthers)
 	gaps.addTo(&t.ITL)
-	if r.CountedInChunks && r.TPOT.Known() {
+	if r.CountedInChunks() && r.TPOT.Known() {
 		t.InChunks++
 	}
 	for p, ms := range r.Phases {
