@@ -48,7 +48,9 @@ type conn struct {
 	pending []byte       // read, and not yet part of a request
 	claim   budget.Claim // for that, and for a head
 	// told says that the server's hangups will tell of the client's leaving.
-	told bool
+	told  bool
+	rtt   time.Duration
+	rttAt time.Time
 	// Its places in the server's queues, which guard them.
 	idlePlace, excessPlace *list.Element
 
@@ -83,6 +85,14 @@ func (c *conn) serve() {
 	if then == closeGently {
 		c.linger()
 	}
+}
+
+// roundTrip asks the kernel at most once a second, since its figure is smoothed anyway.
+func (c *conn) roundTrip(now time.Time) time.Duration {
+	if now.Sub(c.rttAt) >= time.Second {
+		c.rtt, c.rttAt = c.client.sys.rtt(), now
+	}
+	return c.rtt
 }
 
 // survive, deferred, keeps a panic from ending the process.

@@ -165,7 +165,7 @@ func (x *exchange) conclude() next {
 		ending.Status = f.status
 	}
 	if x.inference {
-		ending.RTT = x.client.sys.rtt()
+		ending.RTT = x.roundTrip(ending.At)
 	}
 	x.awaitHashing()
 	r := x.measured.finish(ending)

@@ -109,12 +109,9 @@ func (g *guarded) stamp(head []byte, held []heldPiece, now time.Time) (stamped [
 		punctual := p.stamped && i == len(held)-1 && slices.ContainsFunc(p.outputs, isToken)
 		g.Deliver(p.outputs, timing.Delivery{Read: p.read, Sent: now, Prompt: punctual})
 	}
+	r := g.Watch.ForHeaders()
 	if !g.Stream() {
-		return appendReplyTiming(head, g.Watch.Phases())
+		return appendReplyTiming(head, r.Phases)
 	}
-	r := g.Watch.Record()
-	if r.Phases != nil {
-		return appendStreamTiming(head, r, r.Phases)
-	}
-	return appendStreamTiming(head, r, g.Watch.Phases())
+	return appendStreamTiming(head, &r)
 }

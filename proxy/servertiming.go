@@ -34,9 +34,14 @@ func (t *serverTiming) add(name string, ms *float64) {
 
 func (t *serverTiming) end() []byte { return append(t.line, crlf...) }
 
-func appendMillis(dst []byte, ms float64) []byte { return strconv.AppendFloat(dst, ms, 'f', 3, 64) }
+// appendMillis writes three decimals of a time, which is never negative. strconv takes several times as long for a float.
+func appendMillis(dst []byte, ms float64) []byte {
+	micros := uint64(ms*1e3 + 0.5)
+	dst = strconv.AppendUint(dst, micros/1000, 10)
+	return append(dst, '.', '0'+byte(micros/100%10), '0'+byte(micros/10%10), '0'+byte(micros%10))
+}
 
-func appendStreamTiming(dst []byte, r *record.Request, phases *record.Phases) []byte {
+func appendStreamTiming(dst []byte, r *record.Request) []byte {
 	if r.TTFT != nil {
 		dst = append(appendMillis(append(dst, "X-TTFT-Ms: "...), *r.TTFT), crlf...)
 	}
@@ -46,7 +51,7 @@ func appendStreamTiming(dst []byte, r *record.Request, phases *record.Phases) []
 	t := newServerTiming(dst, append([]string{"step_wait", "first-step", "gap"}, r.Inferred...)...)
 	t.add("ttft", r.TTFT)
 	t.add("first-chunk", r.FirstChunk)
-	for name, ms := range phases.All {
+	for name, ms := range r.Phases.All {
 		t.add(name, &ms)
 	}
 	t.add("first-step", r.FirstStep)

@@ -9,12 +9,18 @@ import (
 	"ttftproxy/internal/record"
 )
 
-// Phases returns the phases that have ended by now, which is before the first token only some.
-func (w *Stopwatch) Phases() *record.Phases {
+// ForHeaders returns the part of a record that a reply's headers tell. Before the first token, only some phases have ended.
+func (w *Stopwatch) ForHeaders() (r record.Request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	phases, _ := w.waterfall(nil, new(w.entry.Explanation()))
-	return phases
+	found := w.entry.Explanation()
+	if r.TTFT, r.FirstChunk = known(w.token.sent), known(w.chunk.sent); r.TTFT == nil {
+		r.Phases, _ = w.waterfall(nil, &found)
+		return r
+	}
+	r.Engine = w.engineTimings()
+	w.explain(&r, &found)
+	return r
 }
 
 // explain fills in the waterfall and the step clock's figures of a request that has a TTFT.
