@@ -12,6 +12,7 @@ import (
 
 // relay passes the reply on, one write for each read, until it is whole or the exchange has failed.
 func (x *exchange) relay(up *socket) {
+	up.sys.willNeed([...]region{regionOf(x), regionOf(x.measured.Watch), regionOf(&x.client)})
 	take := func(p piece) bool { return x.takeReply(up, p) }
 	for !x.complete && x.failed.Load() == nil {
 		err := up.receive(take)

@@ -19,8 +19,9 @@ const unsentLimit = 64 << 10
 // sysSocket is the fast path. It reads and writes with raw, non-blocking system calls, because
 // ordinary ones wake the runtime's monitor for every event.
 type sysSocket struct {
-	conn syscall.RawConn
-	fd   uintptr // valid until the socket is closed, which its owner never does during a write
+	conn  syscall.RawConn
+	fd    uintptr // valid until the socket is closed, which its owner never does during a write
+	needs [3]region
 }
 
 // control is the ancillary data of a read: its receive time, then the bytes still queued.
@@ -57,6 +58,7 @@ func (s *sysSocket) init(c net.Conn, upstream bool) bool {
 func (s *sysSocket) receive(buffers *bufferPool, take func(piece) bool) error {
 	var failure error
 	err := s.conn.Read(func(fd uintptr) (done bool) {
+		s.prefetch()
 		budget.Relaying()
 		b := buffers.get()
 		defer buffers.put(b)
@@ -87,13 +89,25 @@ func (s *sysSocket) receive(buffers *bufferPool, take func(piece) bool) error {
 	return failure
 }
 
+// willNeed says what memory each read will lead to.
+func (s *sysSocket) willNeed(regions [3]region) { s.needs = regions }
+
+func (s *sysSocket) prefetch() {
+	const stackBytes = 1536 // that relaying and measuring a token take
+	var top byte
+	for _, r := range s.needs {
+		prefetch(r.start, r.bytes)
+	}
+	prefetch(regionOf(&top).start-stackBytes, stackBytes)
+}
+
 func readPiece(fd uintptr, b *buffer) (p piece, drained bool, errno syscall.Errno) {
 	var ctl control
 	iov := unix.Iovec{Base: &b.in[0]}
 	iov.SetLen(len(b.in))
 	msg := unix.Msghdr{Iov: &iov, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&ctl))}
 	msg.SetControllen(int(unsafe.Sizeof(ctl)))
-	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&msg)), 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&msg)), 0, 0, 0, 0)
 	if errno != 0 {
 		return p, false, errno
 	}
@@ -111,7 +125,7 @@ func readPiece(fd uintptr, b *buffer) (p piece, drained bool, errno syscall.Errn
 
 // trySend writes as much of p as there is room for. Whatever stops it, an ordinary write of the rest finds.
 func (s *sysSocket) trySend(p []byte) int {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, s.fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, s.fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
 	if errno != 0 {
 		return 0
 	}

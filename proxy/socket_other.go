@@ -45,3 +45,5 @@ func (*hangups) stop() {}
 func (*hangups) watch(*conn) bool { return false }
 
 func (*hangups) forget(*conn) {}
+
+func (*sysSocket) willNeed([3]region) {}

@@ -68,7 +68,7 @@ func (w *Stopwatch) firstChunk(at passage, reply *sse.Reply, heldBy string) {
 	w.meter.joins.firstChunk(&w.firsts, w.origin+at.read, at.sent)
 	w.tell()
 	if heldBy == "" && !w.isFront() {
-		w.meter.ledger.Clock.Tick(ledger.Tick{Stream: &w.entry.Ticks, At: w.origin + at.read, Previous: never, Kind: ledger.Opening})
+		w.meter.ledger.Clock.Tick(ledger.Tick{Stream: w.ticks, At: w.origin + at.read, Previous: never, Kind: ledger.Opening})
 	}
 }
 
@@ -85,7 +85,7 @@ func (w *Stopwatch) backdate(at *passage, outputs []sse.Output) bool {
 			earlierDeltas++
 		}
 	}
-	backlog := w.meter.ledger.Clock.Backlog(&w.entry.Ticks, w.origin+at.read, earlierDeltas).Round(time.Microsecond)
+	backlog := w.meter.ledger.Clock.Backlog(w.ticks, w.origin+at.read, earlierDeltas).Round(time.Microsecond)
 	if backlog <= 0 {
 		return false
 	}
@@ -158,7 +158,7 @@ func (w *Stopwatch) tick(c *choice, out sse.Output, at time.Duration, heldBy str
 	case heldBy != "" || w.isFront():
 		c.tick = never
 	case at != c.tick:
-		tick := ledger.Tick{Stream: &w.entry.Ticks, At: at, Previous: c.tick, Kind: ledger.Loose}
+		tick := ledger.Tick{Stream: w.ticks, At: at, Previous: c.tick, Kind: ledger.Loose}
 		if steady {
 			tick.Kind = ledger.Steady
 		}

@@ -89,7 +89,7 @@ func (m *Meter) Start(at time.Time, endpoint string, inference bool, sender reco
 	}
 	m.wall.observe(at)
 	w.entry = new(ledger.Request)
-	w.choices, w.gaps.Buckets = w.oneChoice[:0], w.fewBuckets[:0]
+	w.ticks, w.choices, w.gaps.Buckets = &w.entry.Ticks, w.oneChoice[:0], w.fewBuckets[:0]
 	if inference {
 		var id [16]byte
 		_, _ = io.ReadFull(m.ids, id[:]) // crypto/rand never fails

@@ -21,6 +21,7 @@ type Stopwatch struct {
 	start     time.Time
 	origin    time.Duration // start, on the meter's scale
 
+	ticks   *ledger.Stream // the entry's, which a token then need not read
 	choices []choice
 	// Room for the usual request, here because an event's cost is mostly cache misses.
 	oneChoice  [1]choice

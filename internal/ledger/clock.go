@@ -36,6 +36,7 @@ type Tick struct {
 	At       time.Duration
 	Previous time.Duration // the tick before in the same sequence, or Never
 	Kind     TickKind
+	order    int32 // in the inbox
 }
 
 // Clock is the step clock of one server. It is safe for concurrent use. A tick is only noted; it is
@@ -71,7 +72,11 @@ func (c *Clock) Tick(t Tick) {
 func (c *Clock) readInbox() {
 	ticks := c.inbox.take()
 	defer clear(ticks)
-	slices.SortStableFunc(ticks, func(a, b Tick) int { return cmp.Compare(a.At, b.At) })
+	for i := range ticks {
+		ticks[i].order = int32(i)
+	}
+	// Go wakes the streams of a burst last first, which is a stable sort's worst case.
+	slices.SortFunc(ticks, func(a, b Tick) int { return cmp.Or(cmp.Compare(a.At, b.At), int(a.order-b.order)) })
 	for _, t := range ticks {
 		c.stride.add(t)
 		if t.Kind != Opening {

@@ -29,7 +29,7 @@ func (s *sequence) tick(c *Clock, at time.Duration) {
 	if s.last == Never {
 		kind = Loose
 	}
-	c.Tick(Tick{&s.Stream, at, s.last, kind})
+	c.Tick(Tick{Stream: &s.Stream, At: at, Previous: s.last, Kind: kind})
 	s.last = at
 }
 

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package proxy
+
+func prefetch(uintptr, int) {}
