@@ -93,7 +93,7 @@ func newSeries(registry *prometheus.Registry, o Options) *series {
 		phases:     map[string]func() *metric{},
 		step:       histograms("engine_step_seconds", "Engine steps, inferred from the streams by the step clock.", fine).with(),
 		delay:      histograms("delay_seconds", "The proxy's own delay: from the kernel receiving a stream's bytes to their write.", short).with(),
-		rtt:        histograms("client_rtt_seconds", "The round-trip time of the client's connection, at the end of each request.", short).with(),
+		rtt:        histograms("client_rtt_seconds", "The round-trip time of the client's connection, once for each request.", short).with(),
 		requests:   counters("requests_total", "Requests that have ended.", "outcome"),
 		finishes:   counters("finish_reasons_total", "Ended requests by the reason that their reply gave for its end.", "finish_reason"),
 		inChunks:   counters("time_per_output_token_in_chunks_total", "Observations of time_per_output_token_seconds whose tokens were counted in chunks."),

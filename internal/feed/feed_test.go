@@ -177,7 +177,7 @@ func TestFastScrapesShareAFetchThatIsUnder50msOld(t *testing.T) {
 	var clock atomic.Int64 // ms
 	s, _ := newScraper(t, time.Minute, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "at", clock.Load()) })
 	s.now = func() time.Time { return time.UnixMilli(clock.Load()) }
-	for _, c := range [][2]int64{{0, 0}, {10, 0}, {39, 0}, {41, 41}, {80, 41}, {91, 91}} {
+	for _, c := range [][2]int64{{0, 0}, {1, 1}, {2, 2}, {3, 3}, {10, 3}, {39, 3}, {44, 44}, {45, 44}, {79, 44}, {91, 91}} {
 		if clock.Store(c[0]); string(s.Recent(t.Context()).Text) != fmt.Sprintln("at", c[1]) {
 			t.Errorf("at %d ms: want the fetch of %d", c[0], c[1])
 		}

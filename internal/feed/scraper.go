@@ -45,12 +45,15 @@ func NewScraper(client *Client, meter *timing.Meter, log *zap.Logger) *Scraper {
 	return &Scraper{client: client, meter: meter, log: log, now: time.Now, dialect: engine.OfKind(kind), fixed: kind != engine.UnknownKind}
 }
 
-// sharedFor is how long after a fetch began it serves further scrapes. With the time to answer, that keeps them under 50 ms old.
-const sharedFor = 40 * time.Millisecond
+// While scrapes come fast, a fetch serves those that come this long after it began. With the time to answer, that keeps
+// them under 50 ms old. The first few of a run each get their own, for a script that scrapes before and after something.
+const sharedFor, unshared = 40 * time.Millisecond, 4
 
 // fetched is the result of a fetch. Its metrics are nil if it failed.
 type fetched struct {
-	began   time.Time
+	began time.Time
+	// paid is when the fetches so far would have ended, had each taken sharedFor. It tells how fast they have come.
+	paid    time.Time
 	metrics *Metrics
 }
 
@@ -59,24 +62,19 @@ func (s *Scraper) Fetch(ctx context.Context) *Metrics { return s.fetchSince(ctx,
 
 // Recent is Fetch for scrapes, which share one if they come fast.
 func (s *Scraper) Recent(ctx context.Context) *Metrics {
-	return s.fetchSince(ctx, s.now().Add(-sharedFor))
+	now := s.now()
+	if last := s.last.Load(); last != nil && now.Sub(last.began) < sharedFor && last.paid.Sub(now) > (unshared-1)*sharedFor {
+		return last.metrics
+	}
+	return s.fetchSince(ctx, now.Add(-sharedFor))
 }
 
 // fetchSince waits for a fetch that began at a time or later. It takes the one that was under way, if that fails or ctx
 // ends during the next: an engine that is slow to answer must not seem down for it.
 func (s *Scraper) fetchSince(ctx context.Context, since time.Time) (metrics *Metrics) {
-	if last := s.last.Load(); last != nil && last.began.After(since) {
-		return last.metrics
-	}
 	for {
 		select {
-		case result := <-s.flight.DoChan("", func() (any, error) {
-			s.last.Store(nil) // the budget has room for one
-			f := &fetched{began: s.now()}
-			f.metrics = s.fetch(context.WithoutCancel(ctx))
-			s.last.Store(f)
-			return f, nil
-		}):
+		case result := <-s.flight.DoChan("", func() (any, error) { return s.fetchAndKeep(context.WithoutCancel(ctx)), nil }):
 			f := result.Val.(*fetched)
 			if metrics = f.metrics; metrics == nil || !f.began.Before(since) {
 				return metrics
@@ -85,6 +83,17 @@ func (s *Scraper) fetchSince(ctx context.Context, since time.Time) (metrics *Met
 			return metrics
 		}
 	}
+}
+
+func (s *Scraper) fetchAndKeep(ctx context.Context) *fetched {
+	f := &fetched{began: s.now()}
+	var owed time.Duration
+	if before := s.last.Swap(nil); before != nil { // the budget has room for one
+		owed = max(0, before.paid.Sub(f.began))
+	}
+	f.paid, f.metrics = f.began.Add(min(owed+sharedFor, unshared*sharedFor)), s.fetch(ctx)
+	s.last.Store(f)
+	return f
 }
 
 func (s *Scraper) fetch(ctx context.Context) *Metrics {

@@ -1,8 +1,10 @@
 package foreign
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -60,7 +62,13 @@ func readArrays(d *document, add func(*run)) error {
 
 func (a *arrays) read(d *document, key string) error {
 	if list := map[string]*[]float64{"input_lens": &a.prompts, "output_lens": &a.outputs, "ttfts": &a.ttfts, "start_times": &a.starts}[key]; list != nil {
-		return d.value(list)
+		var numbers []*float64
+		err := d.value(&numbers)
+		*list = make([]float64, len(numbers))
+		for i, n := range numbers {
+			(*list)[i] = *cmp.Or(n, new(math.NaN()))
+		}
+		return err
 	}
 	switch {
 	case key == "completed":
@@ -127,6 +135,9 @@ func (a *arrays) run(begins float64) (*run, error) {
 	}
 	a.unfailed = n - len(slices.DeleteFunc(slices.Clone(a.failed), func(failed bool) bool { return !failed }))
 	for i := range r.requests {
+		if math.IsNaN(at(a.starts, i, 0)) || (math.IsNaN(a.ttfts[i]) && !at(a.failed, i, false)) {
+			return nil, fmt.Errorf("%w: ttfts or start_times holds a null", errImpossible)
+		}
 		r.requests[i] = a.request(i)
 	}
 	a.place(r.requests, begins)

@@ -116,7 +116,7 @@ func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 }
 
 func TestATimeThatIsNoNumberIsNotTakenForZero(t *testing.T) {
-	for _, word := range []string{"NaN", "Infinity", "-Infinity"} {
+	for _, word := range []string{"NaN", "Infinity", "-Infinity", "null"} {
 		if _, err := read(strings.Replace(samples["vllm"], "[0.1,", "["+word+",", 1)); !errors.Is(err, errImpossible) {
 			t.Errorf("%s: %v", word, err)
 		}

@@ -54,6 +54,8 @@ func reachText(in analysis.Incident) string {
 		return "No other replica had enough streams to show it. "
 	case in.Reach == "one":
 		return fmt.Sprintf("It was on one of %d replicas. ", in.Serving)
+	case in.Reach == "all" && in.Serving == 2:
+		return fmt.Sprintf("It was on both replicas that were serving, and worse on %s. ", printable(in.Instance))
 	case in.Reach == "all":
 		return fmt.Sprintf("It was on all %d replicas that were serving, and worst on %s. ", in.Serving, printable(in.Instance))
 	}

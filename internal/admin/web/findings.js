@@ -24,7 +24,7 @@ function who({ caused_by, suffered_by, culprits, events }) {
 
 /** @param {Incident} incident */
 function place({ instance, instances = [], serving, reach }) {
-  if (reach === "all") return ` on all ${serving} replicas`;
+  if (reach === "all") return serving === 2 ? " on both replicas" : ` on all ${serving} replicas`;
   if (reach === "some") return ` on ${instances.length} of ${serving} replicas`;
   return instance ? ` on ${printable(instance)}${reach === "one" && serving !== 1 ? " alone" : ""}` : "";
 }
