@@ -30,7 +30,8 @@ func (p *Routes) metrics(audience export.Audience, withEngine bool) http.Handler
 			return // the scraper has gone
 		}
 		own, sofar := cutChecksum(own)
-		rest, err := p.restOfScrapes.Get(r.Context(), fmt.Sprint(s, sofar), func() ([]byte, time.Duration, error) { return p.renderRest(s, sofar, engine), 0, nil })
+		key := fmt.Sprintf("%v %v %p", s, sofar, engine) // another scrape's fetch may be older
+		rest, err := p.restOfScrapes.Get(r.Context(), key, func() ([]byte, time.Duration, error) { return p.renderRest(s, sofar, engine), 0, nil })
 		if err != nil {
 			return
 		}

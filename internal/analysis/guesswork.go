@@ -111,7 +111,7 @@ func (g *guesswork) price(d *data, r *store.Row) float64 {
 	return (stats.Value(perToken) * d.Uncached(r)).Or(0)
 }
 
-// waitedFor yields each long prompt that was at work while a stream waited, and for how long.
+// waitedFor appends each long prompt that was at work while a stream waited, and for how long.
 func (g *guesswork) waitedFor(waits []promptWait, r *store.Row) []promptWait {
 	const mostEarlier = 32
 	end := sort.Search(len(g.long), func(i int) bool { return g.long[i].row.Start > r.Chunk() })

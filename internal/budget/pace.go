@@ -22,6 +22,8 @@ import (
 const (
 	shortestSlice, longestSlice = 150 * time.Microsecond, 10 * time.Millisecond
 	turnPerSlice                = 4
+	// The core is taken to stay full for this many such turns.
+	turnsAhead = 8
 )
 
 var (
@@ -30,9 +32,9 @@ var (
 	clock = func() time.Duration { return time.Since(epoch) }
 	yield = sync.OnceValue(newYield)
 
-	slice, sliceEnd atomic.Int64
-	relayed         atomic.Bool // since the slice began
-	pausing         sync.Mutex  // so that one piece of work goes on after each turn
+	slice, sliceEnd, fullUntil atomic.Int64
+	relayed                    atomic.Bool // since the slice began
+	pausing                    sync.Mutex  // so that one piece of work goes on after each turn
 
 	garbage = newCollector()
 )
@@ -57,7 +59,11 @@ func Pause() {
 		defer pausing.Unlock()
 		before := clock()
 		yield()()
-		slice.Store(int64(min((clock()-before)/turnPerSlice, longestSlice)))
+		turn := clock() - before
+		slice.Store(int64(min(turn/turnPerSlice, longestSlice)))
+		fullUntil.Store(int64(clock() + turnsAhead*turn))
+	} else if clock() > time.Duration(fullUntil.Load()) {
+		slice.Store(0)
 	}
 	relayed.Store(false)
 	sliceEnd.Store(int64(clock() + max(time.Duration(slice.Load()), shortestSlice)))

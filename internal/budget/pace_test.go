@@ -55,5 +55,10 @@ func TestWorkGetsAShareOfAFullCoreAndShortSlicesOfAnyOther(t *testing.T) {
 		if pauses != c.pauses {
 			t.Errorf("%+v: %d pauses", c, pauses)
 		}
+		now += time.Minute
+		Relaying()
+		if Pause(); time.Duration(sliceEnd.Load()) != now+shortestSlice {
+			t.Errorf("%+v: a minute later the slice is still long", c)
+		}
 	}
 }

@@ -5,4 +5,4 @@ package budget
 import "time"
 
 // newYield sleeps, which leaves the scheduler nothing to do but look at the network.
-func newYield() func() { return func() { time.Sleep(slice) } }
+func newYield() func() { return func() { time.Sleep(shortestSlice) } }

@@ -66,6 +66,8 @@ func (s *Scraper) Recent(ctx context.Context) *Metrics {
 	if last := s.last.Load(); last != nil && now.Sub(last.began) < sharedFor && last.paid.Sub(now) > (unshared-1)*sharedFor {
 		return last.metrics
 	}
+	ctx, cancel := context.WithTimeout(ctx, s.client.Timeout) // for two fetches too
+	defer cancel()
 	return s.fetchSince(ctx, now.Add(-sharedFor))
 }
 

@@ -49,7 +49,7 @@ func TestTheTextNamesTheOddReplicaAndWhereEachIncidentWas(t *testing.T) {
 	text := strings.Join(strings.Fields(out.String()), " ")
 	for _, want := range []string{
 		`b\x1b[2J 0 – – – 7 – – 00:00:00 odd a 0`, `Odd: b\x1b[2J. It fails.`, "on a: stuck It was on one of 9 replicas.",
-		"ms: errors It was on 7 of 9 replicas: a, b, c, d, e and 2 more.", "on all 2 replicas that were serving, and worst on c.",
+		"ms: errors It was on 7 of 9 replicas: a, b, c, d, e and 2 more.", "on both replicas that were serving, and worse on c.",
 	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in %s", want, text)
