@@ -9,7 +9,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
@@ -168,6 +170,23 @@ func TestALargeScrapeSharesOnlyTheProxysOwnSeries(t *testing.T) {
 			f.stream("after "+accept, 1)
 		}
 	}
+}
+
+func TestScrapesThatWaitTogetherEachGetTheirOwnFetch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(10)
+		f.restOfScrapes.turn <- struct{}{}
+		f.ownSeries.turn <- struct{}{}
+		var scraping sync.WaitGroup
+		for _, text := range []string{"vllm:waiting 1\n", "vllm:waiting 2\n"} {
+			scraping.Go(func() { expectIn(t, f.scrape(export.Scraper, true, text, ""), true, text) })
+			synctest.Wait()
+		}
+		<-f.ownSeries.turn
+		synctest.Wait()
+		<-f.restOfScrapes.turn
+		scraping.Wait()
+	})
 }
 
 func TestABrokenBucketOfTheEnginesIsFoundWheneverItComes(t *testing.T) {
