@@ -48,7 +48,8 @@ type conn struct {
 	pending []byte       // read, and not yet part of a request
 	claim   budget.Claim // for that, and for a head
 	// told says that the server's hangups will tell of the client's leaving.
-	told  bool
+	told bool
+	// The client's round trip, and when the kernel was last asked for it.
 	rtt   time.Duration
 	rttAt time.Time
 	// Its places in the server's queues, which guard them.

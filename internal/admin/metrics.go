@@ -66,7 +66,7 @@ func (p *Routes) fetchInTime(r *http.Request) *feed.Metrics {
 	if m == nil {
 		return nil
 	}
-	if err := p.checkEngine(m); err != nil {
+	if _, err := p.checkEngine(m); err != nil {
 		p.proxy.Log.Warn("cannot repeat the engine's metrics", zap.Error(err))
 		return nil
 	}

@@ -18,26 +18,17 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// checkEngine returns an error if the engine's text would make a scraper refuse the whole reply.
-// It parses the text only if more than its numbers has changed.
-func (p *Routes) checkEngine(engine *feed.Metrics) error {
+// checkEngine returns an error if the engine's text would make a scraper refuse the whole reply, and says whether it is
+// plain: free of the proxy's names. It parses the text only if more than its numbers has changed.
+func (p *Routes) checkEngine(engine *feed.Metrics) (plain bool, _ error) {
 	if engine.Shape == p.plainShape.Load() {
-		return nil
+		return true, nil
 	}
 	families, err := engine.Families()
-	if err == nil && len(withoutOurs(families)) == len(families) {
+	if plain = err == nil && len(withoutOurs(families)) == len(families); plain {
 		p.plainShape.Store(engine.Shape)
 	}
-	return err
-}
-
-// isPlain reports whether the engine has none of the proxy's names.
-func (p *Routes) isPlain(engine *feed.Metrics) bool {
-	if engine.Shape == p.plainShape.Load() {
-		return true
-	}
-	families, _ := engine.Families()
-	return len(withoutOurs(families)) == len(families)
+	return plain, err
 }
 
 // withoutOurs leaves out another proxy's series, which would collide with this one's.
@@ -49,7 +40,7 @@ func withoutOurs(families map[string]*dto.MetricFamily) map[string]*dto.MetricFa
 
 // writeEngine repeats the engine's own series.
 func (p *Routes) writeEngine(w io.Writer, s scrape, engine *feed.Metrics) {
-	if s.isText() && p.isPlain(engine) {
+	if plain, _ := p.checkEngine(engine); plain && s.isText() { // the fetch has dealt with any error
 		// As sent: encoding again would turn le="1.0" into le="1", another series to Prometheus 2.
 		_, _ = w.Write(engine.Text)
 		if len(engine.Text) > 0 && !bytes.HasSuffix(engine.Text, []byte("\n")) {
@@ -57,7 +48,7 @@ func (p *Routes) writeEngine(w io.Writer, s scrape, engine *feed.Metrics) {
 		}
 		return
 	}
-	all, _ := engine.Families() // they have been checked
+	all, _ := engine.Families()
 	families, format := withoutOurs(all), s.format
 	if format.FormatType() == expfmt.TypeOpenMetrics {
 		foldCreated(families)

@@ -230,9 +230,9 @@ func (g *diagnosis) blameWhole(r *store.Row, n *norms, l *loss) {
 		kind = kvPressure
 	}
 	left := r.End() - r.Start - r.Phase(record.Router) - r.Phase(record.RemotePrefill)
-	missed, missedMs := g.Fates(r), 0.0
+	missed, shares, missedMs := g.Fates(r), g.missedShares(r), 0.0
 	for c, fate := range missedFor {
-		l.later[c] = min(left*g.missedShares(r)[fate], g.price(r, n, missed[fate]))
+		l.later[c] = min(left*shares[fate], g.price(r, n, missed[fate]))
 		missedMs += l.later[c]
 	}
 	left -= missedMs

@@ -65,19 +65,22 @@ func (h *Histogram) Merge(o Histogram) {
 // Orderly is Histogram with the buckets in order and within their bounds, which a file's may not be.
 func (itl *ITL) Orderly() (orderly Histogram) {
 	h := itl.Histogram()
-	last := lowestBucket - 1
-	for _, b := range h.Buckets {
-		if b.Index <= last {
-			last = math.MaxInt
-			break
-		}
-		last = b.Index
-	}
-	if h.Count > 0 && last <= highestBucket {
+	if h.Count > 0 && h.Buckets.areOrderly() {
 		return h
 	}
 	orderly.Merge(h)
 	return orderly
+}
+
+func (bs Buckets) areOrderly() bool {
+	last := lowestBucket - 1
+	for _, b := range bs {
+		if b.Index <= last {
+			return false
+		}
+		last = b.Index
+	}
+	return last <= highestBucket
 }
 
 // Quantile is 0 for an empty histogram.

@@ -30,12 +30,13 @@ func (h *hops) add(r *Row, c clues) {
 	}
 	block := &h.clues[len(h.clues)-1]
 	for which, clue := range c.shared {
-		if clue != 0 && block[which] == nil {
+		if clue == 0 {
+			continue
+		}
+		if block[which] == nil {
 			block[which] = new([rowsPerBlock]uint32)
 		}
-		if clue != 0 {
-			block[which][r.number%rowsPerBlock] = clue
-		}
+		block[which][r.number%rowsPerBlock] = clue
 	}
 	if c.upstream != (key{}) {
 		if h.upstream == nil {

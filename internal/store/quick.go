@@ -23,6 +23,7 @@ type quickReader struct {
 	at     int
 	failed bool
 	stocks stocks
+	line   unsafe.Pointer // the last that was read
 }
 
 // valueReader reads one value of some type to an address. It follows the types of package record, and their tags.
@@ -50,8 +51,8 @@ func (q *quickReader) read(text []byte) (line any) {
 }
 
 func readAs[T any](q *quickReader, read valueReader) *T {
-	read(q, unsafe.Pointer(&q.stocks.line))
-	return (*T)(q.stocks.line)
+	read(q, unsafe.Pointer(&q.line))
+	return (*T)(q.line)
 }
 
 func readerOf(t reflect.Type) valueReader {

@@ -84,9 +84,7 @@ func (s *Selection) Total() *Tally {
 	for _, times := range []*stats.Times{&total.TTFT, &total.TPOT, &total.E2E} {
 		times.Grow(len(s.Rows))
 	}
-	for _, r := range s.WithRunning().Each() {
-		s.addRow(total, r)
-	}
+	s.addRows(total, func(*Row) bool { return true })
 	total.merge(&s.Older)
 	return total
 }
@@ -94,12 +92,16 @@ func (s *Selection) Total() *Tally {
 // TotalOf adds up some of the selected rows.
 func (s *Selection) TotalOf(takes func(*Row) bool) *Tally {
 	total := new(Tally)
+	s.addRows(total, takes)
+	return total
+}
+
+func (s *Selection) addRows(total *Tally, takes func(*Row) bool) {
 	for _, r := range s.WithRunning().Each() {
 		if takes(r) {
 			s.addRow(total, r)
 		}
 	}
-	return total
 }
 
 // addTo is for a tally that also gets the cells, which may include the row.

@@ -11,7 +11,6 @@ type stocks struct {
 	byKind   []stock
 	maps     []map[string]string
 	usedMaps int
-	line     unsafe.Pointer // the last that was read
 }
 
 // stock is a block of values of one type.

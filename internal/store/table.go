@@ -194,8 +194,11 @@ func (t *Table) AddEngine(r *record.Engine) {
 
 // repeatsRequest is repeated for a request. The first with each id is in the index, and needs no more room.
 func (t *Table) repeatsRequest(row *Row, r *record.Request) bool {
+	if t.seen == nil {
+		return false
+	}
 	first := t.byID.find(t, row.ID.key())
-	if first == nil || t.seen == nil {
+	if first == nil {
 		return false
 	}
 	if first.ID == row.ID && first.Start == row.Start {
